@@ -1,0 +1,164 @@
+//! The A2A calls that the cases make.
+
+use std::net::SocketAddr;
+
+use anyhow::{Result, bail};
+use futures_util::future::try_join_all;
+use prost::Message as _;
+use tonic::metadata::MetadataValue;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Request, Status};
+use tonic_health::pb::{
+    HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
+};
+
+use crate::check::{self, Follower};
+use crate::pb::a2a_service_client::A2aServiceClient;
+use crate::pb::*;
+
+/// Wide enough that a stream which is not being read never holds up its neighbours.
+const CONNECTION_WINDOW: u32 = 1 << 30;
+const STREAM_WINDOW: u32 = 2 << 20;
+
+/// One HTTP/2 connection.
+#[derive(Clone)]
+pub struct Client(Channel);
+
+impl Client {
+    pub async fn connect(addr: SocketAddr) -> Result<Self> {
+        Self::with_window(addr, STREAM_WINDOW).await
+    }
+
+    /// `window` is how many unread bytes the server may send on each stream.
+    pub async fn with_window(addr: SocketAddr, window: u32) -> Result<Self> {
+        let endpoint = Endpoint::from_shared(format!("http://{addr}"))?
+            .tcp_nodelay(true)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .initial_stream_window_size(window);
+        Ok(Self(endpoint.connect().await?))
+    }
+
+    pub async fn connect_many(addr: SocketAddr, count: usize) -> Result<Vec<Self>> {
+        try_join_all((0..count).map(|_| Self::connect(addr))).await
+    }
+
+    pub async fn send(&self, call: Call) -> Result<Task> {
+        match self.a2a().send_message(versioned(call.into())).await?.into_inner().payload {
+            Some(send_message_response::Payload::Task(task)) => Ok(task),
+            _ => bail!("the answer is not a task"),
+        }
+    }
+
+    /// Sends a blocking echo of a text made from `number`, checks the answer and gives its size.
+    pub async fn echo(&self, number: usize) -> Result<usize> {
+        let text = echo_text(number);
+        let task = self.send(Call::new(format!("echo {text}"))).await?;
+        check::completed_with(&task, &text)?;
+        Ok(task.encoded_len())
+    }
+
+    /// Makes a task that waits for input, and gives its id.
+    pub async fn ask(&self) -> Result<String> {
+        let task = self.send(Call::new("ask")).await?;
+        check::in_state(&task, TaskState::InputRequired)?;
+        Ok(task.id)
+    }
+
+    pub async fn stream(&self, call: Call) -> Result<Follower> {
+        Follower::start(self.a2a().send_streaming_message(versioned(call.into())).await?.into_inner()).await
+    }
+
+    /// Returns once the snapshot has come, so the subscription is known to be attached.
+    pub async fn subscribe(&self, id: &str) -> Result<Follower> {
+        let request = SubscribeToTaskRequest { id: id.into(), ..Default::default() };
+        Follower::start(self.a2a().subscribe_to_task(versioned(request)).await?.into_inner()).await
+    }
+
+    pub async fn get(&self, id: &str) -> Result<Task> {
+        self.get_from("", id).await
+    }
+
+    pub async fn get_from(&self, tenant: &str, id: &str) -> Result<Task> {
+        let request = GetTaskRequest { tenant: tenant.into(), id: id.into(), history_length: None };
+        let task = self.a2a().get_task(versioned(request)).await?.into_inner();
+        anyhow::ensure!(task.id == id, "asked for task {id} and got {}", task.id);
+        Ok(task)
+    }
+
+    pub async fn cancel(&self, tenant: &str, id: &str) -> Result<Task> {
+        let request = CancelTaskRequest { tenant: tenant.into(), id: id.into(), metadata: None };
+        Ok(self.a2a().cancel_task(versioned(request)).await?.into_inner())
+    }
+
+    pub async fn list(&self, request: ListTasksRequest) -> Result<ListTasksResponse> {
+        Ok(self.a2a().list_tasks(versioned(request)).await?.into_inner())
+    }
+
+    pub async fn check_health(&self) -> Result<()> {
+        let answer = HealthClient::new(self.0.clone()).check(HealthCheckRequest::default()).await?;
+        let status = answer.get_ref().status();
+        anyhow::ensure!(status == ServingStatus::Serving, "health says {status:?}");
+        Ok(())
+    }
+
+    fn a2a(&self) -> A2aServiceClient<Channel> {
+        A2aServiceClient::new(self.0.clone()).max_decoding_message_size(usize::MAX)
+    }
+}
+
+/// Whether the server answered with this code.
+pub fn is(error: &anyhow::Error, code: Code) -> bool {
+    error.downcast_ref::<Status>().is_some_and(|status| status.code() == code)
+}
+
+pub fn echo_text(number: usize) -> String {
+    format!("{number:016}")
+}
+
+fn versioned<T>(message: T) -> Request<T> {
+    let mut request = Request::new(message);
+    request.metadata_mut().insert("a2a-version", MetadataValue::from_static("1.0"));
+    request
+}
+
+/// A message of one text part, and how to send it.
+#[derive(Default)]
+pub struct Call {
+    pub text: String,
+    pub tenant: &'static str,
+    pub task_id: String,
+    pub context_id: &'static str,
+    pub return_immediately: bool,
+    pub history_length: Option<i32>,
+}
+
+impl Call {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    pub fn immediate(text: impl Into<String>) -> Self {
+        Self { return_immediately: true, ..Self::new(text) }
+    }
+}
+
+impl From<Call> for SendMessageRequest {
+    fn from(call: Call) -> Self {
+        let message = Message {
+            // As long as the UUID that a real client would send.
+            message_id: format!("msg-{:032x}", fastrand::u128(..)),
+            task_id: call.task_id,
+            context_id: call.context_id.into(),
+            role: Role::User.into(),
+            parts: vec![Part { content: Some(part::Content::Text(call.text)), ..Part::default() }],
+            ..Message::default()
+        };
+        let configuration = SendMessageConfiguration {
+            return_immediately: call.return_immediately,
+            history_length: call.history_length,
+            ..Default::default()
+        };
+        let tenant = call.tenant.into();
+        Self { tenant, message: Some(message), configuration: Some(configuration), metadata: None }
+    }
+}

@@ -1,0 +1,199 @@
+//! Starts and stops the servers under test.
+
+use std::env;
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::NamedTempFile;
+use tokio::time::{sleep, timeout};
+
+use crate::procfs;
+
+const START_LIMIT: Duration = Duration::from_secs(60);
+const STOP_LIMIT: Duration = Duration::from_secs(60);
+
+/// The demo agent comes first, so it answers when a request names no tenant.
+const MIXED_AGENTS: &str = r#"
+[agents.demo]
+
+[agents.cat]
+command = ["/bin/cat"]
+
+[agents.sleep]
+command = ["/bin/sleep", "60"]
+"#;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Kind {
+    Floor,
+    A2ad,
+    RustSdk,
+    ProtocolServer,
+    PythonSdk,
+}
+
+impl Kind {
+    pub const PEERS: [Self; 3] = [Self::RustSdk, Self::ProtocolServer, Self::PythonSdk];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Floor => "floor",
+            Self::A2ad => "a2ad",
+            Self::RustSdk => "Rust SDK",
+            Self::ProtocolServer => "a2a-protocol-server",
+            Self::PythonSdk => "Python SDK",
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Threads {
+    One,
+    Default,
+}
+
+/// One server, run one way.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Variant {
+    pub kind: Kind,
+    pub threads: Threads,
+}
+
+impl Variant {
+    pub const A2AD: Self = Self { kind: Kind::A2ad, threads: Threads::Default };
+
+    /// Only a2ad gets `a2ad_args`.
+    pub fn command(self, a2ad_args: &[&str]) -> Result<Command> {
+        let beside = |name| env::current_exe().map(|path| Command::new(path.with_file_name(name)));
+        let mut command = match self.kind {
+            Kind::Floor => beside("floor")?,
+            Kind::RustSdk => beside("rust-sdk")?,
+            Kind::ProtocolServer => beside("protocol-server")?,
+            Kind::PythonSdk => {
+                let mut command = Command::new(python());
+                // Its tracing wrappers cost time even when nothing collects the spans.
+                command.arg(script("sdk_server.py")).env("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false");
+                command
+            }
+            Kind::A2ad => {
+                let mut command = Command::new(env::var_os("BENCH_A2AD").context("BENCH_A2AD is not set")?);
+                command.args(["serve", "--listen", "127.0.0.1:0"]).args(a2ad_args);
+                command
+            }
+        };
+        for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("A2AD_")) {
+            command.env_remove(name);
+        }
+        match self.threads {
+            Threads::One => command.env("TOKIO_WORKER_THREADS", "1"),
+            Threads::Default => command.env_remove("TOKIO_WORKER_THREADS"),
+        };
+        command.env("RUST_LOG", "warn");
+        Ok(command)
+    }
+
+    pub async fn start(self, a2ad_args: &[&str]) -> Result<Server> {
+        Server::start(self.command(a2ad_args)?, Some(NamedTempFile::new()?)).await
+    }
+
+    /// Starts a2ad with the demo agent and the `text` agents `cat` and `sleep`.
+    pub async fn start_mixed(self, a2ad_args: &[&str]) -> Result<Server> {
+        let config = tempfile::Builder::new().suffix(".toml").tempfile()?;
+        fs::write(&config, MIXED_AGENTS)?;
+        self.start(&[&["--config", &config.path().to_string_lossy()], a2ad_args].concat()).await
+    }
+}
+
+pub fn python() -> String {
+    env::var("BENCH_PYTHON").unwrap_or_else(|_| "python3".into())
+}
+
+pub fn script(name: &str) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "python", name].iter().collect()
+}
+
+/// A running server, which is killed with its children when dropped.
+pub struct Server {
+    pub addr: SocketAddr,
+    pub pid: Pid,
+    child: Child,
+    log: Option<NamedTempFile>,
+}
+
+impl Server {
+    /// Stderr goes to `log`, or else to /dev/null.
+    pub async fn start(mut command: Command, log: Option<NamedTempFile>) -> Result<Self> {
+        let stderr = match &log {
+            Some(log) => log.reopen()?.into(),
+            None => Stdio::null(),
+        };
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(stderr);
+        let mut child = command.spawn().with_context(|| format!("starting {:?}", command.get_program()))?;
+        let stdout = child.stdout.take().context("no stdout")?;
+        let pid = Pid::from_raw(child.id().try_into()?);
+        let mut server = Self { addr: ([127, 0, 0, 1], 0).into(), pid, child, log };
+
+        let first_line = tokio::task::spawn_blocking(|| BufReader::new(stdout).lines().next().transpose());
+        let line =
+            timeout(START_LIMIT, first_line).await.context("the server did not start in time")???;
+        let Some(addr) = line.as_deref().and_then(|line| line.strip_prefix("listening on ")) else {
+            bail!("the server did not start: {}", server.log_tail());
+        };
+        server.addr = addr.parse()?;
+        ensure!(server.addr.ip().is_loopback(), "the server is not on loopback");
+        Ok(server)
+    }
+
+    /// The CPU time so far, after a pause in which the server can finish what it put off.
+    pub async fn cpu(&self) -> Result<Duration> {
+        sleep(Duration::from_millis(20)).await;
+        procfs::cpu(self.pid)
+    }
+
+    /// Puts a crash ahead of the errors that it caused for the callers.
+    pub fn explain<T>(&mut self, result: Result<T>) -> Result<T> {
+        match self.child.try_wait()? {
+            Some(status) => bail!("the server ended with {status}: {}", self.log_tail()),
+            None => result,
+        }
+    }
+
+    /// Asks the server to drain, and waits until it has gone.
+    pub async fn stop(mut self) -> Result<()> {
+        kill(self.pid, Signal::SIGTERM)?;
+        let gone = async {
+            while self.child.try_wait()?.is_none() {
+                sleep(Duration::from_millis(10)).await;
+            }
+            Ok(())
+        };
+        timeout(STOP_LIMIT, gone).await.context("the server did not stop in time")?
+    }
+
+    fn log_tail(&self) -> String {
+        let log = self.log.as_ref().and_then(|log| fs::read_to_string(log).ok()).unwrap_or_default();
+        let lines: Vec<_> = log.lines().collect();
+        lines[lines.len().saturating_sub(5)..].join(" ")
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // Once it has been reaped, its id may be another process's.
+        if let Ok(None) = self.child.try_wait() {
+            for pid in procfs::descendants(self.pid) {
+                let _ = kill(pid, Signal::SIGKILL);
+            }
+            let _ = self.child.kill();
+            let _ = self.child.wait();
+        }
+    }
+}

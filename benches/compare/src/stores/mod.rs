@@ -1,0 +1,190 @@
+//! a2ad on each of its stores. These report wall time, since much of it is spent waiting for a disk.
+
+mod postgres;
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use tempfile::TempDir;
+
+use crate::cases::listing::{Contents, Filter, sizes};
+use crate::cases::streams::{CHUNKS, one_reader};
+use crate::cases::{Effort, or_all};
+use crate::client::Client;
+use crate::drive::within;
+use crate::pb::ListTasksRequest;
+use crate::server::{Server, Threads, Variant};
+use crate::table::{Base, NOISE, RowId, Sample, Table, Target, WALL_MS};
+use crate::{check, report};
+use postgres::Cluster;
+
+/// Many callers at once let a store commit in large groups.
+const FILLERS: usize = 512;
+const FILL_LIMIT: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Case {
+    Chunks,
+    /// ListTasks and start-up on large tables
+    Scale,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Store {
+    Memory,
+    Sqlite,
+    Postgres,
+}
+
+impl Store {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Memory => "memory",
+            Self::Sqlite => "SQLite",
+            Self::Postgres => "PostgreSQL",
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Options {
+    /// The cases to run [default: all]
+    #[arg(long, value_delimiter = ',')]
+    cases: Vec<Case>,
+    /// The stores to run [default: all]
+    #[arg(long, value_delimiter = ',')]
+    stores: Vec<Store>,
+    #[command(flatten)]
+    effort: Effort,
+}
+
+/// An empty store, which is deleted when dropped.
+enum Database {
+    Memory,
+    Sqlite(TempDir),
+    Postgres(Cluster),
+}
+
+impl Database {
+    async fn create(store: Store) -> Result<Self> {
+        Ok(match store {
+            Store::Memory => Self::Memory,
+            Store::Sqlite => Self::Sqlite(TempDir::new()?),
+            Store::Postgres => Self::Postgres(Cluster::start().await?),
+        })
+    }
+
+    async fn serve(&self) -> Result<Server> {
+        let store = match self {
+            Self::Memory => return Variant::A2AD.start(&["--retain-bytes", "4GiB"]).await,
+            Self::Sqlite(folder) => format!("sqlite:{}", folder.path().join("tasks.db").display()),
+            Self::Postgres(cluster) => cluster.url(),
+        };
+        Variant::A2AD.start(&["--store", &store]).await
+    }
+}
+
+pub async fn run(options: &Options) -> Table {
+    let stores = or_all(&options.stores);
+    let mut table = Table::new(stores.iter().map(|store| store.name()).collect());
+    for case in or_all(&options.cases) {
+        match case {
+            Case::Chunks => chunks(stores, &options.effort, &mut table).await,
+            Case::Scale => scale(stores, &options.effort, &mut table).await,
+        }
+    }
+    table
+}
+
+async fn chunks(stores: &[Store], effort: &Effort, table: &mut Table) {
+    let targets = [(Store::Sqlite, 5.0), (Store::Postgres, 10.0)].map(|(store, factor)| Target {
+        subject: store.name(),
+        factor,
+        base: Base::Column(Store::Memory.name()),
+    });
+    let row = table.add_row("10,000 chunks on one stream", WALL_MS, targets.into());
+    for &store in stores {
+        let rounds = async {
+            let database = Database::create(store).await?;
+            let server = database.serve().await?;
+            for _ in 0..effort.rounds() {
+                let sample = within(effort.limit() * 4, one_reader(&server, CHUNKS, effort.window())).await?;
+                table.record(row, store.name(), Threads::Default, Ok(sample.by_latency()));
+            }
+            Ok(())
+        };
+        if let Err(error) = rounds.await {
+            table.record(row, store.name(), Threads::Default, Err(error));
+        }
+    }
+}
+
+/// The rows for one size of table.
+struct Stage {
+    size: usize,
+    lists: [(Filter, RowId); Filter::ALL.len()],
+    start_up: RowId,
+}
+
+async fn scale(stores: &[Store], effort: &Effort, table: &mut Table) {
+    let [small, large] = sizes(effort);
+    let mut add_rows = |label: &dyn Fn(usize) -> String, stores: &[Store]| {
+        let first = table.add_row(label(small), WALL_MS, vec![]);
+        let flat = |store: &Store| Target {
+            subject: store.name(),
+            factor: NOISE,
+            base: Base::Row(first, "the smaller table"),
+        };
+        [first, table.add_row(label(large), WALL_MS, stores.iter().map(flat).collect())]
+    };
+    let lists = Filter::ALL.map(|filter| (filter, add_rows(&|size| filter.label(size), stores)));
+    let durable: Vec<_> = stores.iter().copied().filter(|&store| store != Store::Memory).collect();
+    let start_up = add_rows(&|size| format!("Start-up at {} tasks", report::count(size)), &durable);
+    let stages = [(0, small), (1, large)].map(|(place, size)| Stage {
+        size,
+        lists: lists.map(|(filter, rows)| (filter, rows[place])),
+        start_up: start_up[place],
+    });
+
+    for &store in stores {
+        if let Err(error) = scale_one(store, &stages, effort, table).await {
+            table.record(stages[1].lists[0].1, store.name(), Threads::Default, Err(error));
+        }
+    }
+}
+
+async fn scale_one(store: Store, stages: &[Stage], effort: &Effort, table: &mut Table) -> Result<()> {
+    let database = Database::create(store).await?;
+    let mut server = database.serve().await?;
+    let mut contents = Contents::new(true);
+    for stage in stages {
+        contents.grow(&server, FILLERS, stage.size, FILL_LIMIT).await?;
+        for _ in 0..effort.rounds() {
+            for (filter, row) in stage.lists {
+                let result = contents.measure(&server, filter, effort).await;
+                table.record(row, store.name(), Threads::Default, result.map(Sample::by_latency));
+            }
+            if store != Store::Memory {
+                let sample;
+                (server, sample) = within(effort.limit() * 20, restart(server, &database)).await?;
+                table.record(stage.start_up, store.name(), Threads::Default, Ok(sample));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Times a new server from its spawn until it has answered for a stored task.
+async fn restart(server: Server, database: &Database) -> Result<(Server, Sample)> {
+    let page = Client::connect(server.addr).await?.list(ListTasksRequest::default()).await?;
+    let known = page.tasks.first().ok_or_else(|| anyhow::anyhow!("the store is empty"))?;
+    server.stop().await?;
+
+    let start = Instant::now();
+    let server = database.serve().await?;
+    let task = Client::connect(server.addr).await?.get(&known.id).await?;
+    let value = start.elapsed().as_secs_f64();
+    check::in_state(&task, check::state(known))?;
+    Ok((server, Sample { value, speed: None }))
+}

@@ -24,8 +24,8 @@ class Agent(AgentExecutor):
         await updater.start_work()
         texts = await self.work(context.get_user_input())
         for index, text in enumerate(texts):
-            last = index + 1 == len(texts)
-            await updater.add_artifact([Part(text=text)], "output", append=index > 0, last_chunk=last)
+            parts, append, last = [Part(text=text)], index > 0, index + 1 == len(texts)
+            await updater.add_artifact(parts, "output", append=append, last_chunk=last)
         await updater.complete()
 
     async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:
@@ -52,7 +52,7 @@ async def main() -> None:
     card = AgentCard(name="bench", capabilities=AgentCapabilities(streaming=True))
     handler = GrpcHandler(DefaultRequestHandler(Agent(), InMemoryTaskStore(), card))
     server = grpc.aio.server()
-    a2a_pb2_grpc.add_A2AServiceServicer_to_server(handler, server)
+    a2a_pb2_grpc.add_A2AServiceServicer_to_server(handler, server)  # type: ignore[no-untyped-call]
     port = server.add_insecure_port("127.0.0.1:0")
     await server.start()
     print(f"listening on 127.0.0.1:{port}", flush=True)

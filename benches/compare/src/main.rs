@@ -12,6 +12,8 @@ mod server;
 mod stores;
 mod table;
 
+use std::process::ExitCode;
+
 use anyhow::{Result, bail, ensure};
 use clap::{Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
@@ -45,8 +47,17 @@ enum Command {
 
 // One thread leaves the other cores to the server.
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
-    let arguments = Arguments::parse();
+async fn main() -> ExitCode {
+    match run_until_signal(Arguments::parse()).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run_until_signal(arguments: Arguments) -> Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     // Dropping the run stops the servers that it started.
     tokio::select! {

@@ -27,7 +27,7 @@ pub async fn per_task(options: &Options, table: &mut Table) {
             // Buffers reach their working size first, so that only the tasks are counted.
             each(&clients, CALLERS, 0..2000, after(window), echo).await?;
             let before = procfs::rss(server.pid)?;
-            let count = each(&clients, CALLERS, 0..50_000, after(window * 3), echo).await?;
+            let count = each(&clients, CALLERS, 0..50_000, after(window * 4), echo).await?;
             growth(&server, before, count).await
         })
         .await;

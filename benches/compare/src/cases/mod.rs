@@ -64,7 +64,7 @@ impl Effort {
 
     /// How long one round repeats its operation.
     pub fn window(&self) -> Duration {
-        Duration::from_millis(if self.quick { 300 } else { 800 })
+        Duration::from_millis(if self.quick { 300 } else { 600 })
     }
 
     /// When to give up on one round.

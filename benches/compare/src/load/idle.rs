@@ -16,8 +16,8 @@ use crate::server::{Server, Variant};
 const TASKS: usize = 1000;
 const SUBSCRIPTIONS: usize = 50;
 const PERIOD: Duration = Duration::from_secs(10);
-/// Half of the clock tick in which `top` counts.
-const ALLOWED: Duration = Duration::from_millis(5);
+/// Room for a keepalive or an expiring thread, but not for a timer that polls several times a second.
+const ALLOWED: Duration = Duration::from_millis(2);
 
 pub async fn run() -> Result<()> {
     let mut server = Variant::A2AD.start(&[]).await?;

@@ -134,7 +134,12 @@ fn canned_message(text: String) -> Message {
 }
 
 fn artifact(text: String) -> Artifact {
-    Artifact { artifact_id: ARTIFACT.into(), parts: parts(text), ..Artifact::default() }
+    Artifact {
+        artifact_id: ARTIFACT.into(),
+        name: ARTIFACT.into(),
+        parts: parts(text),
+        ..Artifact::default()
+    }
 }
 
 fn parts(text: String) -> Vec<Part> {

@@ -1,0 +1,37 @@
+//! Agents: the trait, and the kinds that are built on it. Agents never see the store.
+
+mod demo;
+mod link;
+pub mod process;
+mod turn;
+
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+pub use self::demo::Demo;
+pub use self::link::Link;
+pub use self::turn::{Brief, Turn};
+use crate::task::Ending;
+
+/// A program that works on tasks. The server owns the protocol and the lifecycle.
+pub trait Agent: Send + Sync + 'static {
+    /// Does the work on one client message.
+    ///
+    /// A panic fails the task. After a cancel the future has the grace period to return, and is then dropped.
+    fn run(&self, turn: Turn) -> impl Future<Output = Ending> + Send;
+}
+
+/// An [`Agent`] of any type.
+pub trait AnyAgent: Send + Sync {
+    fn run(&self, turn: Turn) -> BoxFuture<'_, Ending>;
+}
+
+impl<A: Agent> AnyAgent for A {
+    fn run(&self, turn: Turn) -> BoxFuture<'_, Ending> {
+        Box::pin(Agent::run(self, turn))
+    }
+}
+
+/// How long after its grace a process agent has to reap its process and hand over its files.
+pub const PROCESS_CLEANUP: Duration = Duration::from_millis(1000);

@@ -1,0 +1,107 @@
+//! One turn of `jsonl` mode, whether a process of its own or a worker is at the other end.
+
+use tokio::sync::mpsc;
+
+use super::Program;
+use super::protocol::{self, Breach, Said};
+use crate::agent::Turn;
+use crate::task::{Ending, EndingKind, Output, Reason};
+
+/// Lines parsed but not yet handed to the server, per turn.
+pub const LINES_AHEAD: usize = 16;
+
+/// Lines for a process. A turn adds one for itself, one per cancel, and one per lock or wait that the process
+/// asked for; [`MAX_ANSWERS`] bounds those. So sending never waits, even if the process has stopped reading.
+pub type ToAgent = mpsc::UnboundedSender<Vec<u8>>;
+
+const MAX_ANSWERS: usize = 100_000;
+
+pub enum Outcome {
+    /// The agent said how the turn ends.
+    Ended(Ending),
+    /// The agent wrote a bad line, and may still be at work.
+    Breached(Ending),
+    /// There are no more lines.
+    HungUp,
+    /// The grace period is over.
+    Expired,
+}
+
+pub async fn converse(
+    program: &Program,
+    turn: &Turn,
+    to: &ToAgent,
+    from: &mut mpsc::Receiver<Said>,
+) -> Outcome {
+    let id = &turn.message().task_id;
+    // If the process is gone, `from` says so.
+    let say = |line| drop(to.send(line));
+    match protocol::turn_line(turn) {
+        Ok(line) => say(line),
+        Err(error) => return Outcome::Ended(Ending::fault(Reason::Protocol, error.message)),
+    }
+
+    let tell = async {
+        while let Some(message) = turn.next_message().await {
+            say(protocol::message_line(&message));
+        }
+        say(protocol::cancel_line(id, turn.stopped().await));
+        std::future::pending().await
+    };
+    let listen = async {
+        let (mut is_first, mut locks) = (true, 0);
+        while let Some(Said { task_id, meaning, text }) = from.recv().await {
+            let breach = |cause: &str| Outcome::Breached(Breach::protocol(cause).ending(&text));
+            let outputs = match meaning {
+                Ok(_) if task_id.is_some_and(|named| named != *id) => {
+                    return breach("its `taskId` is not this task's");
+                }
+                Ok(outputs) => outputs,
+                Err(fault) => return Outcome::Breached(fault.ending(&text)),
+            };
+            for output in outputs {
+                match output {
+                    Output::End(Ending { kind: EndingKind::Reply, .. }) if !program.may_reply => {
+                        return breach("a reply needs the option --may-reply");
+                    }
+                    Output::End(Ending { kind: EndingKind::Reply, .. }) if !is_first => {
+                        return breach("a reply must be the first line of a turn");
+                    }
+                    Output::End(ending) => return Outcome::Ended(ending),
+                    Output::Lock if locks == MAX_ANSWERS => {
+                        return breach("the turn has taken too many locks");
+                    }
+                    Output::Lock => {
+                        locks += 1;
+                        if turn.lock().await {
+                            say(protocol::locked_line(id));
+                        }
+                    }
+                    output => turn.send(output).await,
+                }
+            }
+            is_first = false;
+        }
+        Outcome::HungUp
+    };
+    tokio::select! {
+        biased;
+        () = turn.expired() => Outcome::Expired,
+        outcome = listen => outcome,
+        never = tell => never,
+    }
+}
+
+pub async fn write_lines(
+    mut stdin: tokio::process::ChildStdin,
+    lines: &mut mpsc::UnboundedReceiver<Vec<u8>>,
+) {
+    use tokio::io::AsyncWriteExt;
+    let mut batch = Vec::new();
+    while lines.recv_many(&mut batch, 64).await > 0 {
+        let bytes = if batch.len() == 1 { batch.remove(0) } else { std::mem::take(&mut batch).concat() };
+        if stdin.write_all(&bytes).await.is_err() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Cuts a stream of bytes into lines of bounded length.
+
+/// How much of a line that is too long is kept, to tell whose it was.
+const KEPT_BYTES: usize = 1024;
+const READ_BYTES: usize = 16 << 10;
+
+#[derive(Debug, PartialEq)]
+pub enum Line {
+    /// Never blank, and without its LF or CRLF.
+    Whole(Vec<u8>),
+    /// The start of a line that passed the limit. The rest of it is skipped.
+    TooLong(Vec<u8>),
+}
+
+pub struct Lines {
+    buffer: Vec<u8>,
+    /// Where the next line starts, and how far it is known to have no end.
+    start: usize,
+    searched: usize,
+    skipping: bool,
+    max_bytes: usize,
+}
+
+impl Lines {
+    pub fn new(max_bytes: usize) -> Self {
+        Self { buffer: Vec::new(), start: 0, searched: 0, skipping: false, max_bytes }
+    }
+
+    /// Where to append the next bytes, once [`next`](Self::next) has given `None`.
+    pub fn buffer(&mut self) -> &mut Vec<u8> {
+        self.buffer.drain(..self.start);
+        (self.start, self.searched) = (0, self.searched - self.start);
+        if self.buffer.is_empty() {
+            self.buffer.shrink_to(READ_BYTES * 4);
+        }
+        self.buffer.reserve(READ_BYTES);
+        &mut self.buffer
+    }
+
+    /// The stream has ended, perhaps in mid-line.
+    pub fn end(&mut self) {
+        self.buffer.push(b'\n');
+    }
+
+    pub fn next(&mut self) -> Option<Line> {
+        loop {
+            let newline = self.buffer[self.searched..].iter().position(|byte| *byte == b'\n');
+            let end = newline.map_or(self.buffer.len(), |offset| self.searched + offset);
+            let line = &self.buffer[self.start..end];
+            let too_long = line.len() > self.max_bytes;
+            self.searched = end + usize::from(newline.is_some());
+            if newline.is_none() && !too_long && !self.skipping {
+                return None;
+            }
+            self.start = self.searched;
+            match std::mem::replace(&mut self.skipping, newline.is_none()) {
+                true if newline.is_none() => return None,
+                true => {}
+                false if too_long => {
+                    return Some(Line::TooLong(line[..KEPT_BYTES.min(self.max_bytes)].to_vec()));
+                }
+                false if line.trim_ascii().is_empty() => {}
+                false => return Some(Line::Whole(line.trim_ascii().to_vec())),
+            }
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! The lines of `jsonl` mode, as pure functions.
+
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value, json};
+
+use super::lines::Line;
+use crate::agent::Turn;
+use crate::error::{Result, excerpt};
+use crate::json::{self, UnknownFields};
+use crate::pb::{Artifact, Message, TaskState};
+use crate::task::{Ending, Output, Reason, check};
+
+pub fn turn_line(turn: &Turn) -> Result<Vec<u8>> {
+    let message = turn.message();
+    let references = turn.encoded_references().iter().map(|task| json::from_encoded("Task", task));
+    let metadata = turn.metadata().map(|metadata| json::from_message("google.protobuf.Struct", metadata));
+    let mut line = json!({
+        "type": "turn",
+        "taskId": message.task_id,
+        "contextId": message.context_id,
+        "caller": turn.caller(),
+        "text": message.text(),
+    });
+    line["message"] = json::from_message("Message", message)?;
+    line["task"] = json::from_encoded("Task", &turn.encoded_task())?;
+    line["references"] = references.collect::<Result<_>>()?;
+    line["metadata"] = metadata.transpose()?.unwrap_or_else(|| json!({}));
+    line["memo"] = turn.memo().unwrap_or_default();
+    if let Some(traceparent) = turn.traceparent() {
+        line["traceparent"] = traceparent.into();
+    }
+    Ok(to_line(&line))
+}
+
+pub fn cancel_line(task_id: &str, reason: Reason) -> Vec<u8> {
+    to_line(&json!({"type": "cancel", "taskId": task_id, "reason": reason.name()}))
+}
+
+pub fn locked_line(task_id: &str) -> Vec<u8> {
+    to_line(&json!({"type": "locked", "taskId": task_id}))
+}
+
+pub fn message_line(message: &Message) -> Vec<u8> {
+    let whole = json::from_message("Message", message).unwrap_or_default();
+    to_line(&json!({"type": "message", "taskId": message.task_id, "text": message.text(), "message": whole}))
+}
+
+fn to_line(json: &Value) -> Vec<u8> {
+    let mut line = json::to_vec(json);
+    line.push(b'\n');
+    line
+}
+
+/// A line from the agent.
+pub struct Said {
+    pub task_id: Option<String>,
+    /// The outputs that it stands for, or what is wrong with it.
+    pub meaning: Result<Vec<Output>, Breach>,
+    pub text: Vec<u8>,
+}
+
+pub struct Breach {
+    pub reason: Reason,
+    pub cause: String,
+}
+
+impl Breach {
+    pub fn protocol(cause: impl Into<String>) -> Self {
+        Self { reason: Reason::Protocol, cause: cause.into() }
+    }
+
+    pub fn ending(&self, line: &[u8]) -> Ending {
+        let line = excerpt(&String::from_utf8_lossy(&line[..line.len().min(1024)]));
+        Ending::fault(self.reason, format!("The agent wrote a bad line: {}. The line: {line}", self.cause))
+    }
+}
+
+pub fn parse(line: Line) -> Said {
+    match line {
+        Line::TooLong(text) => {
+            let cause = "it is longer than a whole task may be (--max-task-bytes)".to_owned();
+            Said { task_id: None, meaning: Err(Breach { reason: Reason::Limit, cause }), text }
+        }
+        Line::Whole(text) => {
+            let json = json::parse(&text)
+                .map_err(|error| format!("{error}; stdout is for JSON lines, stderr for logs"));
+            let task_id = json.as_ref().ok().and_then(|json| Some(json.get("taskId")?.as_str()?.to_owned()));
+            Said { task_id, meaning: json.and_then(meaning).map_err(Breach::protocol), text }
+        }
+    }
+}
+
+/// Unknown keys are refused, because a misspelt one would lose content in silence.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Fields {
+    r#type: Type,
+    #[serde(rename = "taskId")]
+    _task_id: Option<String>,
+    #[serde(rename = "contextId")]
+    _context_id: Option<String>,
+    state: Option<State>,
+    id: Option<String>,
+    name: Option<String>,
+    description: Option<String>,
+    text: Option<String>,
+    #[serde(default, deserialize_with = "even_null")]
+    data: Option<Value>,
+    parts: Option<Vec<Value>>,
+    metadata: Option<Map<String, Value>>,
+    #[serde(default, deserialize_with = "even_null")]
+    memo: Option<Value>,
+    last: Option<bool>,
+    wait: Option<bool>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Type {
+    Status,
+    Artifact,
+    Chunk,
+    Reply,
+    Lock,
+    Unlock,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum State {
+    Working,
+    InputRequired,
+    AuthRequired,
+    Completed,
+    Failed,
+    Rejected,
+    Canceled,
+}
+
+fn even_null<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(source).map(Some)
+}
+
+fn meaning(json: Value) -> Result<Vec<Output>, String> {
+    if !json.is_object() {
+        return Err("it is not a JSON object; stdout is for JSON lines, stderr for logs".into());
+    }
+    let mut fields: Fields =
+        serde_path_to_error::deserialize(json).map_err(|error| excerpt(&error.to_string()))?;
+    let memo = fields.memo.take().map(|memo| Output::Memo(memo.to_string().into_bytes()));
+    let output = match fields.r#type {
+        Type::Status => fields.status()?,
+        Type::Artifact => Output::Artifact(fields.artifact()?),
+        Type::Chunk => {
+            let (artifact, last) = (fields.artifact()?, fields.last.unwrap_or_default());
+            if artifact.parts.is_empty() && !last {
+                return Err("a chunk needs `text`, `data` or `parts`".into());
+            }
+            Output::Chunk { artifact, last }
+        }
+        Type::Reply => {
+            Output::End(Ending::reply(fields.message()?.ok_or("a reply needs `text`, `data` or `parts`")?))
+        }
+        Type::Lock => Output::Lock,
+        Type::Unlock => Output::Unlock,
+    };
+    check::output(&output).map_err(|error| error.message)?;
+    Ok(memo.into_iter().chain([output]).collect())
+}
+
+impl Fields {
+    fn status(&mut self) -> Result<Output, String> {
+        let message = self.message()?;
+        let state = match (self.state.ok_or("a status needs `state`")?, self.wait.unwrap_or_default()) {
+            (State::AuthRequired, true) => return Ok(Output::Waiting(message)),
+            (_, true) => return Err("`wait` goes only with the state `auth_required`".into()),
+            (State::Working, _) => return Ok(Output::Working(message)),
+            (State::InputRequired, _) => TaskState::InputRequired,
+            (State::AuthRequired, _) => TaskState::AuthRequired,
+            (State::Completed, _) => TaskState::Completed,
+            (State::Failed, _) => TaskState::Failed,
+            (State::Rejected, _) => TaskState::Rejected,
+            (State::Canceled, _) => TaskState::Canceled,
+        };
+        Ok(Output::End(Ending { message, ..Ending::chosen(state) }))
+    }
+
+    fn message(&mut self) -> Result<Option<Message>, String> {
+        let mut message = self.content()?;
+        if message.parts.is_empty() && message.metadata.is_some() {
+            // A message must have a part.
+            message.parts.push("".into());
+        }
+        Ok(Some(message).filter(|message| !message.parts.is_empty()))
+    }
+
+    fn artifact(&mut self) -> Result<Artifact, String> {
+        let Message { parts, metadata, .. } = self.content()?;
+        let artifact_id =
+            self.id.take().or_else(|| self.name.clone()).ok_or("an artifact needs `id` or `name`")?;
+        let (name, description) =
+            (self.name.take().unwrap_or_default(), self.description.take().unwrap_or_default());
+        Ok(Artifact { artifact_id, name, description, parts, metadata, extensions: Vec::new() })
+    }
+
+    /// `text`, `data` and `parts`, in that order, and `metadata`.
+    fn content(&mut self) -> Result<Message, String> {
+        let mut message = Message::default();
+        if self.data.is_some() || self.parts.is_some() || self.metadata.is_some() {
+            let data = self.data.take().map(|data| Value::from_iter([("data", data)]));
+            let parts: Value = data.into_iter().chain(self.parts.take().unwrap_or_default()).collect();
+            let json = Value::from_iter([("parts", parts), ("metadata", self.metadata.take().into())]);
+            message =
+                json::to_message("Message", json, UnknownFields::Refuse).map_err(|error| error.message)?;
+        }
+        if let Some(text) = self.text.take() {
+            message.parts.insert(0, text.into());
+        }
+        Ok(message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::lines::Lines;
+    use super::*;
+
+    const SAMPLES: [&str; 6] = [
+        r#"{"type":"status","state":"auth_required","wait":true,"text":"é","memo":{"a":[1,null]}}"#,
+        r#"{"type":"chunk","id":"a","text":"x","last":true,"taskId":"t"}"#,
+        r#"{"type":"artifact","name":"a","parts":[{"raw":"AAE="},{"url":"u"},{"data":null}],"metadata":{"k":1}}"#,
+        r#"{"type":"reply","data":[[[1e308]]]}"#,
+        r#"{"type":"lock"}"#,
+        "\r",
+    ];
+
+    fn cut(bytes: &[u8], max_bytes: usize, mut piece_len: impl FnMut() -> usize) -> Vec<Line> {
+        let (mut lines, mut found, mut rest) = (Lines::new(max_bytes), Vec::new(), bytes);
+        while !rest.is_empty() {
+            let (piece, later) = rest.split_at(piece_len().min(rest.len()));
+            let buffer = lines.buffer();
+            assert!(buffer.len() <= max_bytes, "the buffer outgrew the line limit");
+            buffer.extend(piece);
+            found.extend(std::iter::from_fn(|| lines.next()));
+            rest = later;
+        }
+        lines.end();
+        found.extend(std::iter::from_fn(|| lines.next()));
+        found
+    }
+
+    #[test]
+    fn any_bytes_cut_anywhere_give_valid_output_or_a_clean_failure() {
+        let (mut accepted, mut refused, mut too_long) = (0, 0, 0);
+        for seed in 0..1500 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut bytes = Vec::new();
+            for _ in 0..rng.usize(1..6) {
+                bytes.extend(SAMPLES[rng.usize(..SAMPLES.len())].bytes().chain([b'\n']));
+            }
+            for _ in 0..rng.usize(..4) {
+                let at = rng.usize(..bytes.len());
+                let noise: Vec<u8> =
+                    (0..rng.usize(1..[2, 200][usize::from(seed % 5 == 0)])).map(|_| rng.u8(..)).collect();
+                bytes.splice(at..(at + rng.usize(..3)).min(bytes.len()), noise);
+            }
+
+            let lines = cut(&bytes, 128, || rng.usize(1..40));
+            assert_eq!(lines, cut(&bytes, 128, || usize::MAX), "seed {seed}: the cuts changed the lines");
+            for said in lines.into_iter().map(parse) {
+                match said.meaning {
+                    Ok(outputs) => {
+                        assert!(outputs.iter().all(|output| check::output(output).is_ok()), "seed {seed}");
+                        accepted += 1;
+                    }
+                    Err(breach) => {
+                        assert!(
+                            check::output(&Output::End(breach.ending(&said.text))).is_ok(),
+                            "seed {seed}"
+                        );
+                        *(if breach.reason == Reason::Limit { &mut too_long } else { &mut refused }) += 1;
+                    }
+                }
+            }
+        }
+        assert!(accepted > 500 && refused > 500 && too_long > 50, "{accepted}, {refused}, {too_long}");
+    }
+}

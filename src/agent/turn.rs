@@ -1,0 +1,154 @@
+//! What an agent is given: one client message, and the means to answer it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message as _;
+
+use super::Link;
+use crate::pb::{Artifact, Message, Struct, Task};
+use crate::task::log::{EventKind, events};
+use crate::task::{Ending, Input, Output, Reason, TaskId, snapshot};
+
+/// An agent's work on one client message.
+///
+/// The methods that write wait while the store catches up. Invalid output, such as an artifact with no id or no
+/// parts, fails the task.
+pub struct Turn {
+    brief: Brief,
+    link: Arc<Link>,
+}
+
+/// What is known when a turn starts.
+pub struct Brief {
+    pub id: TaskId,
+    pub caller: Arc<str>,
+    pub message: Message,
+    pub input: Input,
+    pub log: Vec<Bytes>,
+    /// Encoded `Task`s.
+    pub references: Vec<Bytes>,
+}
+
+impl Turn {
+    pub(crate) fn new(brief: Brief, link: Arc<Link>) -> Self {
+        Self { brief, link }
+    }
+
+    /// The client's message, with the ids of its task and context filled in.
+    pub fn message(&self) -> &Message {
+        &self.brief.message
+    }
+
+    /// The authenticated caller. Empty if the server has no authentication.
+    pub fn caller(&self) -> &str {
+        &self.brief.caller
+    }
+
+    /// The metadata of the request that carried the message.
+    pub fn metadata(&self) -> Option<&Struct> {
+        self.brief.input.metadata.as_ref()
+    }
+
+    /// The W3C `traceparent` header of the request that carried the message.
+    pub fn traceparent(&self) -> Option<&str> {
+        self.brief.input.traceparent.as_deref()
+    }
+
+    /// The task as it was when the turn began.
+    pub fn task(&self) -> Task {
+        Task::decode(self.encoded_task()).unwrap_or_default()
+    }
+
+    /// Those of the message's `referenceTaskIds` that the caller may see.
+    pub fn references(&self) -> Vec<Task> {
+        self.brief.references.iter().filter_map(|task| Task::decode(task.clone()).ok()).collect()
+    }
+
+    /// What an earlier turn last passed to [`remember`](Self::remember).
+    pub fn memo(&self) -> Option<serde_json::Value> {
+        let events = self.brief.log.iter().flat_map(|segment| events(segment));
+        serde_json::from_slice(events.filter(|event| event.kind == EventKind::Memo).last()?.body).ok()
+    }
+
+    /// Stores a value for the task's later turns. Clients never see it.
+    pub async fn remember(&self, memo: &serde_json::Value) {
+        self.send(Output::Memo(memo.to_string().into_bytes())).await;
+    }
+
+    /// Sets the state to `WORKING`, with a note that is not kept in the history.
+    pub async fn progress(&self, note: impl Into<Message>) {
+        self.send(Output::Working(Some(note.into()))).await;
+    }
+
+    /// Adds a whole artifact, or replaces the one with its id.
+    pub async fn artifact(&self, artifact: Artifact) {
+        self.send(Output::Artifact(artifact)).await;
+    }
+
+    /// Appends to the artifact with this id, which the first chunk creates. It counts as partial until `last`.
+    pub async fn chunk(&self, artifact: Artifact, last: bool) {
+        self.send(Output::Chunk { artifact, last }).await;
+    }
+
+    /// Sets the state to `AUTH_REQUIRED` and keeps the turn and its streams open (§7.6.1).
+    ///
+    /// Resolves to the client's next message, or to `None` on a cancel. If authorization arrives some other way,
+    /// drop the future and go on with [`progress`](Self::progress).
+    pub async fn wait_for_auth(&self, request: impl Into<Message>) -> Option<Message> {
+        self.link.peek(|state| state.inbox = None);
+        self.send(Output::Waiting(Some(request.into()))).await;
+        self.next_message().await
+    }
+
+    /// Makes the task uncancelable until [`unlock`](Self::unlock) or the turn's end. False if a cancel came first.
+    #[must_use = "if the lock is refused, the step must not start"]
+    pub async fn lock(&self) -> bool {
+        self.link.peek(|state| state.lock_answer = None);
+        self.send(Output::Lock).await;
+        self.link.until(|state| state.lock_answer.or(state.is_over().then_some(false))).await
+    }
+
+    /// Ends the step that [`lock`](Self::lock) began.
+    pub async fn unlock(&self) {
+        self.send(Output::Unlock).await;
+    }
+
+    /// Resolves when the agent should stop, to the task's `a2ad.reason`. Artifacts written after it are still kept.
+    pub async fn canceled(&self) -> &'static str {
+        self.stopped().await.name()
+    }
+
+    pub(super) async fn stopped(&self) -> Reason {
+        self.link.until(|state| state.stop).await
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.link.peek(|state| state.stop.is_some())
+    }
+
+    pub(super) async fn expired(&self) {
+        self.link.expired().await;
+    }
+
+    pub(super) async fn next_message(&self) -> Option<Message> {
+        self.link.until(|state| state.inbox.take().map(Some).or(state.is_over().then_some(None))).await
+    }
+
+    pub(super) async fn send(&self, output: Output) {
+        self.link.send(output).await;
+    }
+
+    /// Ends the turn now, while the agent keeps its slot to clean up. What it returns then is ignored.
+    pub(super) fn end_early(&self, ending: Ending) {
+        self.link.push(Output::End(ending));
+    }
+
+    pub(super) fn encoded_task(&self) -> Bytes {
+        snapshot::fold(self.brief.id, &self.brief.message.context_id, &self.brief.log, true)
+    }
+
+    pub(super) fn encoded_references(&self) -> &[Bytes] {
+        &self.brief.references
+    }
+}

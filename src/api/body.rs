@@ -1,0 +1,107 @@
+//! Reads request bodies within the size limit, and within one budget for all of them.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::Body as _;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::error::{Error, Kind, Result};
+
+/// Smaller bodies need no budget, so reads and cancels get through when it is spent.
+const SMALL_BYTES: usize = 16 << 10;
+const BUDGET_UNIT: usize = 1024;
+/// A flag byte and a length.
+const GRPC_PREFIX: usize = 5;
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Framing {
+    Grpc,
+    Plain,
+}
+
+pub struct BodyReader {
+    max_bytes: usize,
+    budget: Semaphore,
+}
+
+/// A body's share of the budget, to be held until its call is answered.
+pub type Share<'a> = Option<SemaphorePermit<'a>>;
+
+impl BodyReader {
+    pub fn new(max_bytes: usize, budget_bytes: usize) -> Self {
+        Self {
+            max_bytes,
+            budget: Semaphore::new(budget_bytes.max(max_bytes + GRPC_PREFIX).div_ceil(BUDGET_UNIT)),
+        }
+    }
+
+    pub async fn read(&self, body: Incoming, framing: Framing) -> Result<(Bytes, Share<'_>)> {
+        let late = |_| Kind::InvalidRequest.error("the request's body did not arrive within 60 seconds");
+        tokio::time::timeout(TIMEOUT, self.collect(body, framing)).await.map_err(late)?
+    }
+
+    async fn collect(&self, mut body: Incoming, framing: Framing) -> Result<(Bytes, Share<'_>)> {
+        let overhead = if framing == Framing::Grpc { GRPC_PREFIX } else { 0 };
+        let mut expected = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+        let (mut bytes, mut share) = (Vec::new(), None);
+        while let Some(frame) = body.frame().await {
+            let frame = frame
+                .map_err(|error| Kind::InvalidRequest.error(format!("the request broke off: {error}")))?;
+            bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+            if let (Framing::Grpc, Some([_, length @ ..])) = (framing, bytes.first_chunk::<GRPC_PREFIX>()) {
+                expected = GRPC_PREFIX + u32::from_be_bytes(*length) as usize;
+            }
+            expected = expected.max(bytes.len());
+            let admitted = match expected > self.max_bytes + overhead {
+                true => Err(self.too_large()),
+                false => self.grow(&mut share, expected),
+            };
+            if let Err(error) = admitted {
+                drop((bytes, share));
+                if framing == Framing::Plain {
+                    self.discard(body).await;
+                }
+                return Err(error);
+            }
+            bytes.reserve(expected - bytes.len());
+        }
+        Ok((bytes.into(), share))
+    }
+
+    /// Many HTTP/1 clients read the answer only after they have sent everything.
+    async fn discard(&self, mut body: Incoming) {
+        let mut left = self.max_bytes.saturating_mul(2);
+        while left > 0
+            && let Some(Ok(frame)) = body.frame().await
+        {
+            left = left.saturating_sub(frame.data_ref().map_or(0, Bytes::len));
+        }
+    }
+
+    fn grow<'a>(&'a self, share: &mut Share<'a>, bytes: usize) -> Result<()> {
+        let held = share.as_ref().map_or(0, SemaphorePermit::num_permits);
+        let more = bytes.div_ceil(BUDGET_UNIT).saturating_sub(held);
+        if bytes > SMALL_BYTES && more > 0 {
+            let busy = |_| {
+                Kind::Exhausted
+                    .error("too many large requests are under way (--max-buffered-bytes); try again")
+            };
+            let mut permit =
+                self.budget.try_acquire_many(u32::try_from(more).unwrap_or(u32::MAX)).map_err(busy)?;
+            share.take().into_iter().for_each(|held| permit.merge(held));
+            *share = Some(permit);
+        }
+        Ok(())
+    }
+
+    fn too_large(&self) -> Error {
+        let limit = self.max_bytes;
+        Kind::TooLarge.error(format!(
+            "the request is over {limit} bytes (--max-request-bytes); send large files by URL"
+        ))
+    }
+}

@@ -1,0 +1,93 @@
+//! tonic's codec: requests are decoded with a clear error, and responses are already encoded.
+
+use std::marker::PhantomData;
+
+use bytes::{Buf, BufMut, Bytes};
+use prost_reflect::MessageDescriptor;
+use tonic::Status;
+use tonic::codec::{BufferSettings, DecodeBuf, Decoder, EncodeBuf, Encoder};
+
+use crate::error::Error;
+use crate::{json, wire};
+
+/// Small to start with, because every open stream has one; large at the end, so ready events share a frame.
+const BUFFER_BYTES: usize = 1 << 10;
+const FRAME_BYTES: usize = 32 << 10;
+
+pub struct Codec<Request>(PhantomData<Request>);
+
+impl<Request> Default for Codec<Request> {
+    fn default() -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<Request: prost::Message + prost::Name + Default + 'static> tonic::codec::Codec for Codec<Request> {
+    type Encode = Bytes;
+    type Decode = Request;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self::default()
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self::default()
+    }
+}
+
+impl<Request> Encoder for Codec<Request> {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn encode(&mut self, response: Bytes, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        out.put_slice(&response);
+        Ok(())
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        BufferSettings::new(BUFFER_BYTES, FRAME_BYTES)
+    }
+}
+
+impl<Request: prost::Message + prost::Name + Default> Decoder for Codec<Request> {
+    type Item = Request;
+    type Error = Status;
+
+    fn decode(&mut self, source: &mut DecodeBuf<'_>) -> Result<Option<Request>, Status> {
+        let bytes = source.copy_to_bytes(source.remaining());
+        if bytes.len() > json::MAX_VALUES
+            && count_values(&json::descriptor(Request::NAME), &bytes, 0) > json::MAX_VALUES
+        {
+            return Err(json::too_many_values().into());
+        }
+        Request::decode(bytes).map(Some).map_err(|error| {
+            let text = error.to_string();
+            let problem = match text.rsplit(": ").next().unwrap_or_default() {
+                "recursion limit reached" => {
+                    "is nested too deeply; flatten its data, or send it as text".to_owned()
+                }
+                cause => format!("is not valid protobuf ({cause}); generate the client from a2a.proto"),
+            };
+            Error::invalid(Request::NAME, problem).into()
+        })
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        BufferSettings::new(BUFFER_BYTES, FRAME_BYTES)
+    }
+}
+
+/// Counts the fields that decoding would allocate for. A JSON value's own one-of is free.
+fn count_values(message: &MessageDescriptor, encoded: &[u8], depth: usize) -> usize {
+    const DECODER_DEPTH: usize = 100;
+    let count_one = |(tag, content)| match message.get_field(tag) {
+        Some(field) if depth < DECODER_DEPTH => {
+            let inner = field.kind().as_message().map_or(0, |inner| count_values(inner, content, depth + 1));
+            usize::from(field.is_list() || field.is_map()) + inner
+        }
+        _ => 0,
+    };
+    wire::fields(encoded).map(count_one).sum()
+}

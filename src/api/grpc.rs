@@ -1,0 +1,236 @@
+//! gRPC (§10), with health and reflection.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use futures_util::future::BoxFuture;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use prost::Message as _;
+use tonic::codec::CompressionEncoding::Gzip;
+use tonic::codegen::{BoxStream, Service};
+use tonic::{Code, Request, Response, Status};
+use tonic_health::pb::health_server::HealthServer;
+use tonic_health::server::{HealthReporter, HealthService};
+
+use self::generated::a2a_service_server::{A2aService, A2aServiceServer};
+use super::body::Framing;
+use super::card::Publisher;
+use super::{Api, Peer, reply, require_tls};
+use crate::engine::{Call, Engine, Events};
+use crate::error::Result;
+use crate::pb;
+
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/service.rs"));
+}
+
+pub use generated::a2a_service_server::SERVICE_NAME;
+
+/// A service that needs no credential, with its type erased.
+type OpenService = Box<dyn Fn(http::Request<Incoming>) -> BoxFuture<'static, Answer> + Send + Sync>;
+type Answer = Result<reply::Response, Infallible>;
+
+pub struct Services {
+    a2a: A2aServiceServer<Handlers>,
+    health: OpenService,
+    reflection_v1: OpenService,
+    reflection_v1alpha: OpenService,
+}
+
+impl Services {
+    pub fn new(
+        engine: &Arc<Engine>,
+        publisher: &Publisher,
+        health: &HealthReporter,
+        max_request_bytes: usize,
+    ) -> Self {
+        const MAX_OPEN_REQUEST_BYTES: usize = 4096;
+        const VALID: &str = "the descriptors are valid";
+        // grpcurl prints an error's details only if reflection can describe them.
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(pb::DESCRIPTORS)
+                .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        let handlers = Handlers { engine: engine.clone(), publisher: publisher.clone() };
+        let health = HealthServer::new(HealthService::from_health_reporter(health.clone()));
+        Self {
+            a2a: A2aServiceServer::new(handlers)
+                .accept_compressed(Gzip)
+                .send_compressed(Gzip)
+                .max_decoding_message_size(max_request_bytes),
+            health: erase(health.accept_compressed(Gzip).max_decoding_message_size(MAX_OPEN_REQUEST_BYTES)),
+            reflection_v1: erase(
+                reflection().build_v1().expect(VALID).max_decoding_message_size(MAX_OPEN_REQUEST_BYTES),
+            ),
+            reflection_v1alpha: erase(
+                reflection().build_v1alpha().expect(VALID).max_decoding_message_size(MAX_OPEN_REQUEST_BYTES),
+            ),
+        }
+    }
+}
+
+/// tonic's generated servers are always ready, so they can be called without polling first.
+fn erase<S>(service: S) -> OpenService
+where
+    S: Service<http::Request<Incoming>, Future = BoxFuture<'static, Answer>> + Clone + Send + Sync + 'static,
+{
+    Box::new(move |request| service.clone().call(request))
+}
+
+/// The extended card names the address that it was asked at.
+#[derive(Clone)]
+struct AskedAt(String);
+
+impl Api {
+    pub(super) async fn grpc(&self, peer: &Peer, request: http::Request<Incoming>) -> reply::Response {
+        let uri = request.uri().clone();
+        let (service, method) = uri.path().trim_start_matches('/').split_once('/').unwrap_or_default();
+        let open = match (service, require_tls(peer)) {
+            ("grpc.health.v1.Health", _) => &self.grpc.health,
+            (_, Err(error)) => return Status::from(error).into_http(),
+            ("grpc.reflection.v1.ServerReflection", _) => &self.grpc.reflection_v1,
+            ("grpc.reflection.v1alpha.ServerReflection", _) => &self.grpc.reflection_v1alpha,
+            (SERVICE_NAME, _) => {
+                let response = self
+                    .a2a(peer, method, request)
+                    .await
+                    .unwrap_or_else(|error| Status::from(error).into_http());
+                let status = response.headers().get(Status::GRPC_STATUS);
+                self.count("grpc", method, status.map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes())));
+                return response;
+            }
+            _ => {
+                return Status::new(Code::Unimplemented, format!("no such service; use {SERVICE_NAME}"))
+                    .into_http();
+            }
+        };
+        let Ok(response) = open(request).await;
+        response
+    }
+
+    async fn a2a(
+        &self,
+        peer: &Peer,
+        method: &str,
+        request: http::Request<Incoming>,
+    ) -> Result<reply::Response> {
+        let (mut head, body) = request.into_parts();
+        let call = self.call(peer, &head).await?;
+        head.extensions.insert(call);
+        if method == "GetExtendedAgentCard" {
+            let asked_at = AskedAt(super::card::address(peer, &head));
+            head.extensions.insert(asked_at);
+        }
+        match head.headers.get("grpc-encoding").map(|encoding| encoding.as_bytes()) {
+            Some(b"gzip") => {}
+            // Most clients accept gzip without wanting its cost. One that wants it compresses its request.
+            None | Some(b"identity") => drop(head.headers.remove("grpc-accept-encoding")),
+            Some(_) => {
+                return Err(crate::error::Error::invalid(
+                    "grpc-encoding",
+                    "is not supported; use gzip or none",
+                ));
+            }
+        }
+        let (body, _share) = self.bodies.read(body, Framing::Grpc).await?;
+        let Ok(response) = self.grpc.a2a.clone().call(http::Request::from_parts(head, Full::new(body))).await;
+        Ok(response)
+    }
+}
+
+struct Handlers {
+    engine: Arc<Engine>,
+    publisher: Publisher,
+}
+
+type Unary = Result<Response<Bytes>, Status>;
+type Streaming = Result<Response<BoxStream<Bytes>>, Status>;
+
+fn split<T>(request: Request<T>) -> (Call, T) {
+    let (_, mut extensions, message) = request.into_parts();
+    (extensions.remove().expect("Api::a2a has authenticated the call"), message)
+}
+
+fn stream(events: Events) -> Streaming {
+    Ok(Response::new(Box::pin(events.map_err(Status::from))))
+}
+
+#[tonic::async_trait]
+impl A2aService for Handlers {
+    type SendStreamingMessageStream = BoxStream<Bytes>;
+    type SubscribeToTaskStream = BoxStream<Bytes>;
+
+    async fn send_message(&self, request: Request<pb::SendMessageRequest>) -> Unary {
+        let (call, request) = split(request);
+        Ok(self.engine.send_message(&call, request).await?.into())
+    }
+
+    async fn send_streaming_message(&self, request: Request<pb::SendMessageRequest>) -> Streaming {
+        let (call, request) = split(request);
+        stream(self.engine.send_streaming(&call, request).await?)
+    }
+
+    async fn get_task(&self, request: Request<pb::GetTaskRequest>) -> Unary {
+        let (call, request) = split(request);
+        Ok(self.engine.get_task(&call, request).await?.into())
+    }
+
+    async fn list_tasks(&self, request: Request<pb::ListTasksRequest>) -> Unary {
+        let (call, request) = split(request);
+        Ok(self.engine.list_tasks(&call, request).await?.into())
+    }
+
+    async fn cancel_task(&self, request: Request<pb::CancelTaskRequest>) -> Unary {
+        let (call, request) = split(request);
+        Ok(self.engine.cancel_task(&call, request).await?.into())
+    }
+
+    async fn subscribe_to_task(&self, request: Request<pb::SubscribeToTaskRequest>) -> Streaming {
+        let (call, request) = split(request);
+        stream(self.engine.subscribe(&call, request).await?)
+    }
+
+    async fn create_task_push_notification_config(
+        &self,
+        request: Request<pb::TaskPushNotificationConfig>,
+    ) -> Unary {
+        let (call, request) = split(request);
+        Ok(self.engine.create_webhook(&call, request).await?.into())
+    }
+
+    async fn get_task_push_notification_config(
+        &self,
+        request: Request<pb::GetTaskPushNotificationConfigRequest>,
+    ) -> Unary {
+        let (call, request) = split(request);
+        Ok(self.engine.get_webhook(&call, request).await?.into())
+    }
+
+    async fn list_task_push_notification_configs(
+        &self,
+        request: Request<pb::ListTaskPushNotificationConfigsRequest>,
+    ) -> Unary {
+        let (call, request) = split(request);
+        Ok(self.engine.list_webhooks(&call, request).await?.into())
+    }
+
+    async fn delete_task_push_notification_config(
+        &self,
+        request: Request<pb::DeleteTaskPushNotificationConfigRequest>,
+    ) -> Unary {
+        let (call, request) = split(request);
+        Ok(self.engine.delete_webhook(&call, request).await?.into())
+    }
+
+    async fn get_extended_agent_card(&self, mut request: Request<pb::GetExtendedAgentCardRequest>) -> Unary {
+        let AskedAt(address) = request.extensions_mut().remove().expect("Api::a2a has noted the address");
+        let (call, request) = split(request);
+        let (hosted, card) = self.engine.extended_card(&call, &request)?;
+        Ok(Bytes::from(self.publisher.publish(&hosted.name, card, &address)?.encode_to_vec()).into())
+    }
+}

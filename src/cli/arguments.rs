@@ -1,0 +1,64 @@
+//! The command line, made from the table of options.
+
+use clap::{Arg, ArgAction, ArgMatches, Command};
+
+use crate::config::options::{OPTIONS, Scope, Shape, Spec};
+use crate::config::sources::{Layer, Setting};
+
+const SOURCES: &str = "Each option is also a variable (--cancel-grace is A2AD_CANCEL_GRACE) and a key in the TOML \
+    file (cancel-grace).\nA flag beats a variable, which beats the file.";
+
+pub fn command() -> Command {
+    let with_options = |name, about| {
+        Command::new(name)
+            .about(about)
+            .args(OPTIONS.iter().map(argument))
+            .args_override_self(true)
+            .after_help(SOURCES)
+    };
+    let address = Arg::new("addr")
+        .long("addr")
+        .value_name("HOST:PORT")
+        .help("By default, where A2AD_LISTEN or A2AD_CONFIG says");
+    Command::new("a2ad")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(env!("CARGO_PKG_DESCRIPTION"))
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .subcommand(with_options("serve", "Serve a command, the agents in --config, or else the demo agent"))
+        .subcommand(with_options("check", "Report every fault in the settings, or print them and the cards"))
+        .subcommand(Command::new("health").about("Exit 0 if a server is serving").arg(address))
+}
+
+fn argument(spec: &Spec) -> Arg {
+    let help = match (spec.shape, spec.default) {
+        (Shape::Switch, _) | (_, "") => spec.help.to_owned(),
+        (_, default) => format!("{} [default: {default}]", spec.help),
+    };
+    let argument = Arg::new(spec.name).help(help);
+    let flag = argument.clone().long(spec.name).help_heading(match spec.scope {
+        Scope::Server => "Server options",
+        Scope::Agent => "Agent options",
+    });
+    match spec.shape {
+        Shape::Switch => {
+            flag.num_args(0..=1).require_equals(true).default_missing_value("true").value_name("BOOL")
+        }
+        Shape::One(value) => flag.value_name(value).allow_negative_numbers(true),
+        Shape::List(value) => flag.value_name(value).action(ArgAction::Append),
+        Shape::Command => argument.value_name("COMMAND").num_args(1..).last(true),
+    }
+}
+
+pub fn flags(matches: &ArgMatches) -> Layer {
+    let setting = |spec: &'static Spec| {
+        let items = matches.get_many::<String>(spec.name)?.cloned().collect();
+        let origin = if spec.shape == Shape::Command {
+            "the command line".to_owned()
+        } else {
+            format!("--{}", spec.name)
+        };
+        Some((spec.name, Setting { items, origin, base: None }))
+    };
+    OPTIONS.iter().filter_map(setting).collect()
+}

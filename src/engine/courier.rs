@@ -1,0 +1,102 @@
+//! Delivers webhooks. A courier lives only while a task's webhooks have events to get; the task's head keeps
+//! their cursors and pauses, so any replica can carry on.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::Engine;
+use crate::error::Result;
+use crate::store::{Log, Written};
+use crate::task::log::{Envelope, split_event};
+use crate::task::{Command, Delivery, Hook, Key};
+
+/// How many tasks may have deliveries under way at once.
+pub const MAX_COURIERS: usize = 1024;
+
+pub struct Courier {
+    pub id: u64,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Engine {
+    pub(super) fn free_courier(&self) -> Option<Courier> {
+        let permit = self.couriers.clone().try_acquire_owned().ok()?;
+        Some(Courier { id: uuid::Uuid::new_v4().as_u64_pair().1, _permit: permit })
+    }
+
+    /// Starts on the webhooks that `courier` has just claimed.
+    pub(super) fn dispatch(self: &Arc<Self>, courier: Courier, key: &Key, written: &Written) {
+        let hooks: Vec<_> =
+            written.head.hooks.iter().filter(|hook| hook.courier == Some(courier.id)).cloned().collect();
+        if hooks.is_empty() {
+            return;
+        }
+        let (engine, key, log, context_id) =
+            (self.clone(), key.clone(), written.log.clone(), written.head.context_id.clone());
+        tokio::spawn(async move {
+            let envelope = || Envelope::new(key.id, &context_id);
+            // After a failure of the store, the lease runs out and another courier starts at the cursor.
+            join_all(hooks.into_iter().map(|hook| engine.deliver(courier.id, &key, &*log, envelope(), hook)))
+                .await;
+            drop(courier);
+        });
+    }
+
+    async fn deliver(
+        &self,
+        courier: u64,
+        key: &Key,
+        log: &dyn Log,
+        mut envelope: Envelope,
+        mut hook: Hook,
+    ) -> Result<()> {
+        loop {
+            let segment = log.read(hook.cursor).await?;
+            let (end, mut rest) = (hook.cursor + segment.len() as u64, &segment[..]);
+            while !rest.is_empty() {
+                let update =
+                    std::iter::from_fn(|| split_event(&mut rest)).find_map(|event| envelope.wrap(event));
+                let arrived = match update {
+                    Some(update) => self.post(key, &hook, &update).await,
+                    None => {
+                        rest = &[];
+                        true
+                    }
+                };
+                let result =
+                    if arrived { Delivery::Reached(end - rest.len() as u64) } else { Delivery::Failed };
+                let hook_id = hook.config.id.clone();
+                let hooks =
+                    self.command(key, Command::Delivery { courier, hook_id, result }).await?.head.hooks;
+                // It may have been deleted or replaced meanwhile.
+                match hooks
+                    .into_iter()
+                    .find(|next| next.config.id == hook.config.id && next.courier == Some(courier))
+                {
+                    Some(next) => hook = next,
+                    None => return Ok(()),
+                }
+            }
+        }
+    }
+
+    async fn post(&self, key: &Key, hook: &Hook, update: &[u8]) -> bool {
+        let posted = self.pusher.post(&hook.config, update).await;
+        let (task, webhook) = (key.id, &hook.config.id);
+        let result = match &posted {
+            Ok(()) => "delivered",
+            Err(cause) if hook.is_on_last_try() => {
+                tracing::error!(%task, webhook, cause, "gave up on the events that a webhook has not got yet");
+                "given_up"
+            }
+            Err(cause) => {
+                tracing::warn!(%task, webhook, cause, "a webhook failed, and will be tried again");
+                "failed"
+            }
+        };
+        self.metrics.webhook_posts.get_or_create(&[("result", result)]).inc();
+        posted.is_ok()
+    }
+}

@@ -1,0 +1,79 @@
+//! One sleeper for everything that happens at a time: deadlines, leases, webhooks, refinements and retention.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::{Engine, RETRY_PAUSE};
+use crate::clock;
+use crate::error::{Kind, Result};
+use crate::task::{Command, Key, Micros, Reason, SECOND, TaskId};
+
+const TICKS_AT_ONCE: usize = 256;
+/// Tasks that expire close together are purged together.
+const PURGE_PAUSE: Micros = SECOND / 4;
+
+impl Engine {
+    pub(super) async fn serve_timers(self: Arc<Self>) {
+        let mut purge_at = 0;
+        loop {
+            self.signals.alarm().await;
+            if self.fire(&mut purge_at).await.is_err() {
+                self.signals.set_alarm(clock::now() + clock::micros(RETRY_PAUSE));
+            }
+            // The memory store never waits, and much may be due.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    async fn fire(self: &Arc<Self>, purge_at: &mut Micros) -> Result<()> {
+        let timers = self.store.timers(TICKS_AT_ONCE).await?;
+        let now = clock::now();
+        let due = timers.iter().take_while(|(time, _)| *time <= now);
+        let results = join_all(due.map(|(_, key)| self.tick(key))).await;
+        results
+            .into_iter()
+            .filter(|result| !result.as_ref().is_err_and(|e| e.kind == Kind::TaskNotFound))
+            .collect::<Result<()>>()?;
+        // If that one was due, this looks again at once.
+        timers.iter().take(1).for_each(|(time, _)| self.signals.set_alarm(*time));
+
+        if *purge_at <= now {
+            let oldest = self.store.purge(now.saturating_sub(self.policy.retain)).await?;
+            let expiry = oldest.unwrap_or(now).saturating_add(self.policy.retain);
+            *purge_at = if expiry < now { now } else { expiry.max(now + PURGE_PAUSE) };
+        }
+        self.signals.set_alarm(*purge_at);
+        Ok(())
+    }
+
+    async fn tick(self: &Arc<Self>, key: &Key) -> Result<()> {
+        let courier = self.free_courier();
+        let written =
+            self.command(key, Command::Tick { courier: courier.as_ref().map(|courier| courier.id) }).await?;
+        if let Some(courier) = courier {
+            self.dispatch(courier, key, &written);
+        }
+        match written.head.supersedes {
+            Some(older) => self.supersede(key, &older.ids).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Stops the older tasks, and lets the new one start if they have all ended.
+    async fn supersede(&self, key: &Key, older: &[String]) -> Result<()> {
+        let mut all_ended = true;
+        for id in older.iter().filter_map(|id| TaskId::try_parse(id).ok()) {
+            match self.command(&Key { owner: key.owner.clone(), id }, Command::Stop(Reason::Superseded)).await
+            {
+                Ok(written) => all_ended &= written.head.is_finished(),
+                Err(error) if error.kind == Kind::TaskNotFound => {}
+                Err(error) => return Err(error),
+            }
+        }
+        if all_ended {
+            self.command(key, Command::Unblock).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,168 @@
+//! The one error table (§5.4), shared by every binding.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::time::Duration;
+
+use http::StatusCode;
+use tonic::Code;
+use tonic_types::{ErrorDetails, StatusExt};
+
+use crate::pb::TaskState;
+
+const DOMAIN: &str = "a2a-protocol.org";
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    TaskNotFound,
+    TaskNotCancelable,
+    PushNotSupported,
+    UnsupportedOperation,
+    ContentTypeNotSupported,
+    ExtensionSupportRequired,
+    VersionNotSupported,
+    InvalidParams,
+    MalformedJson,
+    InvalidRequest,
+    UnsupportedMediaType,
+    MethodNotFound,
+    MethodNotAllowed,
+    Unauthenticated,
+    Forbidden,
+    TooLarge,
+    Exhausted,
+    Unavailable,
+    Internal,
+}
+
+/// How each binding spells an error.
+pub struct Codes {
+    pub reason: &'static str,
+    pub grpc: Code,
+    pub json_rpc: i32,
+    pub http: StatusCode,
+}
+
+impl Kind {
+    #[rustfmt::skip]
+    pub fn codes(self) -> Codes {
+        use {Code::*, StatusCode as Http};
+        let (reason, grpc, json_rpc, http) = match self {
+            Self::TaskNotFound =>             ("TASK_NOT_FOUND",                  NotFound,           -32001, Http::NOT_FOUND),
+            Self::TaskNotCancelable =>        ("TASK_NOT_CANCELABLE",             FailedPrecondition, -32002, Http::BAD_REQUEST),
+            Self::PushNotSupported =>         ("PUSH_NOTIFICATION_NOT_SUPPORTED", FailedPrecondition, -32003, Http::BAD_REQUEST),
+            Self::UnsupportedOperation =>     ("UNSUPPORTED_OPERATION",           FailedPrecondition, -32004, Http::BAD_REQUEST),
+            Self::ContentTypeNotSupported =>  ("CONTENT_TYPE_NOT_SUPPORTED",      InvalidArgument,    -32005, Http::BAD_REQUEST),
+            Self::ExtensionSupportRequired => ("EXTENSION_SUPPORT_REQUIRED",      FailedPrecondition, -32008, Http::BAD_REQUEST),
+            Self::VersionNotSupported =>      ("VERSION_NOT_SUPPORTED",           FailedPrecondition, -32009, Http::BAD_REQUEST),
+            Self::InvalidParams =>            ("INVALID_PARAMS",                  InvalidArgument,    -32602, Http::BAD_REQUEST),
+            Self::MalformedJson =>            ("PARSE_ERROR",                     InvalidArgument,    -32700, Http::BAD_REQUEST),
+            Self::InvalidRequest =>           ("INVALID_REQUEST",                 InvalidArgument,    -32600, Http::BAD_REQUEST),
+            Self::UnsupportedMediaType =>     ("CONTENT_TYPE_NOT_SUPPORTED",      InvalidArgument,    -32005, Http::UNSUPPORTED_MEDIA_TYPE),
+            Self::MethodNotFound =>           ("METHOD_NOT_FOUND",                NotFound,           -32601, Http::NOT_FOUND),
+            Self::MethodNotAllowed =>         ("METHOD_NOT_ALLOWED",              InvalidArgument,    -32600, Http::METHOD_NOT_ALLOWED),
+            Self::Unauthenticated =>          ("UNAUTHENTICATED",                 Unauthenticated,    -32000, Http::UNAUTHORIZED),
+            Self::Forbidden =>                ("PERMISSION_DENIED",               PermissionDenied,   -32000, Http::FORBIDDEN),
+            Self::TooLarge =>                 ("REQUEST_TOO_LARGE",               ResourceExhausted,  -32000, Http::PAYLOAD_TOO_LARGE),
+            Self::Exhausted =>                ("RESOURCE_EXHAUSTED",              ResourceExhausted,  -32000, Http::TOO_MANY_REQUESTS),
+            Self::Unavailable =>              ("UNAVAILABLE",                     Unavailable,        -32000, Http::SERVICE_UNAVAILABLE),
+            Self::Internal =>                 ("INTERNAL_ERROR",                  Internal,           -32603, Http::INTERNAL_SERVER_ERROR),
+        };
+        Codes { reason, grpc, json_rpc, http }
+    }
+
+    pub fn error(self, message: impl Into<String>) -> Error {
+        Error { kind: self, message: message.into(), subject: Subject::None }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Error {
+    pub kind: Kind,
+    pub message: String,
+    subject: Subject,
+}
+
+#[derive(Clone, Debug)]
+enum Subject {
+    None,
+    Field(String),
+    Task(String, Option<TaskState>),
+}
+
+impl Error {
+    /// `problem` continues a sentence that starts with the field's name.
+    pub fn invalid(field: impl Into<String>, problem: impl fmt::Display) -> Self {
+        let field = field.into();
+        Kind::InvalidParams.error(format!("{field} {problem}")).in_field(field)
+    }
+
+    pub fn task_not_found(id: impl fmt::Display) -> Self {
+        let id = id.to_string();
+        let id = excerpt(&id);
+        let message =
+            format!("there is no task {id:?}; check the id and the tenant, or it may have been purged");
+        Self { subject: Subject::Task(id, None), ..Kind::TaskNotFound.error(message) }
+    }
+
+    pub fn in_field(self, field: String) -> Self {
+        Self { subject: Subject::Field(field), ..self }
+    }
+
+    pub fn about_task(self, id: impl fmt::Display, state: TaskState) -> Self {
+        Self { subject: Subject::Task(id.to_string(), Some(state)), ..self }
+    }
+
+    pub fn retry_delay(&self) -> Option<Duration> {
+        matches!(self.kind, Kind::Exhausted | Kind::Unavailable).then_some(RETRY_DELAY)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Error> for tonic::Status {
+    fn from(error: Error) -> Self {
+        let codes = error.kind.codes();
+        let mut details = ErrorDetails::new();
+        let mut metadata = HashMap::new();
+        if let Some(delay) = error.retry_delay() {
+            details.set_retry_info(Some(delay));
+        }
+        match error.subject {
+            Subject::None => {}
+            Subject::Field(field) => {
+                details.add_bad_request_violation(field, &error.message);
+            }
+            Subject::Task(id, state) => {
+                metadata.insert("taskId".to_owned(), id);
+                metadata.extend(state.map(|state| ("state".to_owned(), state.as_str_name().to_owned())));
+            }
+        }
+        details.set_error_info(codes.reason, DOMAIN, metadata);
+        Self::with_error_details(codes.grpc, error.message, details)
+    }
+}
+
+/// The start of a user's text, short enough to quote: gRPC errors travel in headers.
+pub fn excerpt(text: &str) -> String {
+    const MAX_BYTES: usize = 200;
+    match text.len() {
+        0..=MAX_BYTES => text.to_owned(),
+        _ => format!("{}…", &text[..text.floor_char_boundary(MAX_BYTES)]),
+    }
+}
+
+/// An error and its causes on one line.
+pub fn chain(error: &(dyn std::error::Error + 'static)) -> String {
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

@@ -1,0 +1,42 @@
+//! Serves any program as an A2A (Agent2Agent) agent over gRPC, JSON-RPC and REST.
+//!
+//! Most people run the `a2ad` binary. An agent written in Rust implements [`Agent`] instead, and is served by
+//! [`Server::builder`]:
+//!
+//! ```no_run
+#![doc = include_str!("../examples/shout.rs")]
+//! ```
+#![warn(missing_docs)]
+
+// Each module uses only those below it.
+mod cli;
+
+mod config;
+
+mod server;
+
+mod api;
+
+mod engine;
+
+mod agent;
+mod push;
+mod store;
+
+mod clock;
+mod metrics;
+mod outbound;
+mod task;
+
+mod error;
+mod json;
+#[allow(missing_docs, clippy::large_enum_variant)]
+pub mod pb;
+mod wire;
+
+pub use agent::{Agent, Turn};
+#[doc(hidden)]
+pub use cli::main;
+pub use config::{Builder, StartError};
+pub use server::Server;
+pub use task::Ending;

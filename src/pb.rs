@@ -1,0 +1,71 @@
+//! The A2A messages, generated from `proto/a2a.proto`.
+
+pub use prost_types::{ListValue, Struct, Timestamp, Value, value};
+
+include!(concat!(env!("OUT_DIR"), "/lf.a2a.v1.rs"));
+
+pub(crate) const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+impl TaskState {
+    /// Whether a task in this state has ended for good.
+    pub fn is_terminal(self) -> bool {
+        matches!(self, Self::Completed | Self::Failed | Self::Canceled | Self::Rejected)
+    }
+
+    /// Whether a task in this state is waiting for its client.
+    pub fn is_interrupted(self) -> bool {
+        matches!(self, Self::InputRequired | Self::AuthRequired)
+    }
+
+    /// `WORKING` for `TASK_STATE_WORKING`.
+    pub(crate) fn short_name(self) -> &'static str {
+        self.as_str_name().trim_start_matches("TASK_STATE_")
+    }
+}
+
+impl From<part::Content> for Part {
+    fn from(content: part::Content) -> Self {
+        Self { content: Some(content), ..Self::default() }
+    }
+}
+
+impl From<String> for Part {
+    fn from(text: String) -> Self {
+        part::Content::Text(text).into()
+    }
+}
+
+impl From<&str> for Part {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
+    }
+}
+
+impl<P: Into<Part>> From<P> for Message {
+    fn from(part: P) -> Self {
+        Self { parts: vec![part.into()], ..Self::default() }
+    }
+}
+
+impl Message {
+    /// The text parts, joined by newlines.
+    pub fn text(&self) -> String {
+        let texts = self.parts.iter().filter_map(|part| match &part.content {
+            Some(part::Content::Text(text)) => Some(text.as_str()),
+            _ => None,
+        });
+        texts.collect::<Vec<_>>().join("\n")
+    }
+}
+
+impl Artifact {
+    /// An artifact of one part, with `name` as both its id and its name.
+    pub fn new(name: &str, part: impl Into<Part>) -> Self {
+        Self {
+            artifact_id: name.to_owned(),
+            name: name.to_owned(),
+            parts: vec![part.into()],
+            ..Self::default()
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! One owner's tasks in listing order.
+//!
+//! A status's time is nearly always the newest, and the oldest tasks are purged first, so a sorted deque changes
+//! at its ends. Unlike a tree, it also counts a range by binary search.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::{BuildHasher, RandomState};
+
+use crate::pb::TaskState::{self, *};
+use crate::store::LISTED;
+use crate::task::page::{Position, Query};
+
+/// `Unspecified` holds the bare replies that are kept for a retry. They are purged but never listed.
+const FINISHED: [TaskState; 5] = [Completed, Failed, Canceled, Rejected, Unspecified];
+
+type Run = VecDeque<Position>;
+
+/// A context and a state, as 128 keyed bits: smaller than the context's id, and as unlikely to collide as a UUID.
+type ContextKey = [u64; 2];
+
+#[derive(Default)]
+pub struct Index {
+    by_state: [Run; 9],
+    by_context: BTreeMap<ContextKey, Run>,
+    hasher: RandomState,
+}
+
+impl Index {
+    fn context_key(&self, context_id: &[u8], state: TaskState) -> ContextKey {
+        [0u8, 1].map(|half| self.hasher.hash_one((half, state as u8, context_id)))
+    }
+
+    pub fn insert(&mut self, context_id: &[u8], state: TaskState, position: Position) {
+        let key = self.context_key(context_id, state);
+        let in_context = self.by_context.entry(key).or_insert_with(|| Run::with_capacity(1));
+        for run in [&mut self.by_state[state as usize], in_context] {
+            match run.back() {
+                Some(newest) if *newest > position => {
+                    run.insert(run.partition_point(|old| *old < position), position)
+                }
+                _ => run.push_back(position),
+            }
+        }
+    }
+
+    pub fn remove(&mut self, context_id: &[u8], state: TaskState, position: Position) {
+        let remove_from = |run: &mut Run| {
+            if let Ok(index) = run.binary_search(&position) {
+                run.remove(index);
+            }
+        };
+        remove_from(&mut self.by_state[state as usize]);
+        if let Entry::Occupied(mut run) = self.by_context.entry(self.context_key(context_id, state)) {
+            remove_from(run.get_mut());
+            if run.get().is_empty() {
+                run.remove();
+            }
+        }
+    }
+
+    /// Up to one more match than the page holds, newest first, and the number of matches on all pages.
+    pub fn find(&self, query: &Query) -> (Vec<Position>, usize) {
+        let states = LISTED.into_iter().filter(|state| query.state.is_none_or(|wanted| wanted == *state));
+        let runs = states.filter_map(|state| match &query.context_id {
+            Some(id) => self.by_context.get(&self.context_key(id.as_bytes(), state)),
+            None => Some(&self.by_state[state as usize]),
+        });
+        let (mut found, mut total) = (Vec::new(), 0);
+        for run in runs {
+            let first = query.since.map_or(0, |since| run.partition_point(|old| old.status_at < since));
+            let end = run.partition_point(|old| *old < query.before).max(first);
+            total += run.len() - first;
+            found.extend(run.range(first..end).rev().take(query.size + 1));
+        }
+        found.sort_unstable_by(|a: &Position, b| b.cmp(a));
+        found.truncate(query.size + 1);
+        (found, total)
+    }
+
+    pub fn oldest_finished(&self) -> Option<Position> {
+        FINISHED.into_iter().filter_map(|state| self.by_state[state as usize].front().copied()).min()
+    }
+
+    pub fn count(&self, state: TaskState) -> usize {
+        self.by_state[state as usize].len()
+    }
+}

@@ -1,0 +1,92 @@
+//! The default store: a task table behind a mutex. Folding a log takes long, so it happens outside the lock.
+
+mod index;
+mod log;
+mod table;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tonic::async_trait;
+
+use self::table::{Applied, Table};
+use super::{Census, Limits, Signals, Store, Write, Written};
+use crate::clock;
+use crate::error::{Error, Result};
+use crate::task::page::{Page, Query};
+use crate::task::{Key, Micros, Owner};
+
+pub struct Memory {
+    table: Mutex<Table>,
+    signals: Arc<Signals>,
+}
+
+impl Memory {
+    pub fn new(limits: Limits, signals: Arc<Signals>) -> Self {
+        Self { table: Mutex::new(Table::new(limits)), signals }
+    }
+}
+
+#[async_trait]
+impl Store for Memory {
+    async fn write(&self, write: &Arc<Write>) -> Result<Written> {
+        let Applied { written, log, grew, notices } = self.table.lock().apply(write, clock::now())?;
+        if written.ended.is_some() {
+            let task = log.seal(written.id, &written.head);
+            self.table.lock().seal(&write.key, task, &log);
+        }
+        if grew {
+            log.wake_readers();
+        }
+        notices.iter().flatten().for_each(|notice| self.signals.deliver(notice));
+        Ok(written)
+    }
+
+    async fn task(&self, key: &Key) -> Result<Bytes> {
+        let source = self.table.lock().source(key).ok_or_else(|| Error::task_not_found(key.id))?;
+        source.render(key.id, true)
+    }
+
+    async fn list(&self, owner: &Owner, query: &Query) -> Result<Bytes> {
+        let (matches, total) = self.table.lock().list(owner, query);
+        let mut page = Page::new(query);
+        for (position, source) in matches {
+            if page.wants_another() {
+                page.push(position, source.render(position.id, query.view.artifacts)?);
+            }
+        }
+        Ok(page.finish(total))
+    }
+
+    async fn queued(&self, agent: &Arc<str>, limit: usize) -> Result<Vec<Key>> {
+        Ok(self.table.lock().queued(agent, limit))
+    }
+
+    async fn timers(&self, limit: usize) -> Result<Vec<(Micros, Key)>> {
+        Ok(self.table.lock().timers(limit))
+    }
+
+    async fn purge(&self, cutoff: Micros) -> Result<Option<Micros>> {
+        Ok(self.table.lock().purge(cutoff))
+    }
+
+    async fn census(&self) -> Result<Census> {
+        Ok(self.table.lock().census())
+    }
+
+    async fn orphans(&self) -> Result<Vec<Key>> {
+        Ok(Vec::new())
+    }
+
+    fn mortal_tasks(&self) -> Vec<Key> {
+        self.table.lock().unfinished()
+    }
+
+    /// Every task has ended by now, and so will every read.
+    fn close(&self) {}
+
+    fn lease(&self) -> Option<Micros> {
+        None
+    }
+}

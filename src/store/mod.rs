@@ -1,0 +1,199 @@
+//! Where tasks live. Every store has one write path: a pure transition, then commit, then wake the readers.
+
+mod memory;
+mod signals;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod sql;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tonic::async_trait;
+
+pub use self::signals::Signals;
+use crate::error::{Error, Kind, Result};
+use crate::pb::TaskState;
+use crate::task::page::Query;
+use crate::task::{Command, EndedBy, Head, Key, Micros, Owner, TaskId};
+
+const LISTED: [TaskState; 8] = {
+    use TaskState::*;
+    [Submitted, Working, InputRequired, AuthRequired, Completed, Failed, Canceled, Rejected]
+};
+
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Applies a command atomically. When this returns, the change is stored.
+    async fn write(&self, write: &Arc<Write>) -> Result<Written>;
+
+    /// The encoded `Task`, as it is now.
+    async fn task(&self, key: &Key) -> Result<Bytes>;
+
+    /// An encoded `ListTasksResponse`.
+    async fn list(&self, owner: &Owner, query: &Query) -> Result<Bytes>;
+
+    /// The tasks that have waited longest for one of `agent`'s slots.
+    async fn queued(&self, agent: &Arc<str>, limit: usize) -> Result<Vec<Key>>;
+
+    /// The first tasks by [`Head::due_at`].
+    async fn timers(&self, limit: usize) -> Result<Vec<(Micros, Key)>>;
+
+    /// Removes tasks that ended before `cutoff`, perhaps not all at once. Returns when the oldest one left ended.
+    async fn purge(&self, cutoff: Micros) -> Result<Option<Micros>>;
+
+    async fn census(&self) -> Result<Census>;
+
+    /// The tasks whose turns or webhooks this server's predecessor held. With replicas, leases find those.
+    async fn orphans(&self) -> Result<Vec<Key>>;
+
+    /// The unfinished tasks that cannot outlive this process.
+    fn mortal_tasks(&self) -> Vec<Key>;
+
+    /// Ends the reads that are still waiting for events.
+    fn close(&self);
+
+    /// How long a turn may go without a report, if replicas share this store.
+    fn lease(&self) -> Option<Micros>;
+}
+
+/// One task's events. Positions are byte offsets, and segments hold whole events.
+#[async_trait]
+pub trait Log: Send + Sync {
+    /// The next events from `position` on, waiting if there are none yet.
+    async fn read(&self, position: u64) -> Result<Bytes>;
+
+    /// All events before `position`.
+    async fn prefix(&self, position: u64) -> Result<Vec<Bytes>>;
+
+    /// The encoded `Task` that the whole log folds to, if it is finished and the store has that at hand.
+    fn sealed(&self) -> Option<Bytes>;
+}
+
+pub struct Write {
+    pub key: Key,
+    pub command: Command,
+    /// If the store already has this receipt, it looks up that task instead of applying the command.
+    pub receipt: Option<Receipt>,
+}
+
+impl Write {
+    pub fn new(key: Key, command: Command) -> Arc<Self> {
+        Arc::new(Self { key, command, receipt: None })
+    }
+
+    /// The task to write to, the command to apply and the receipt to keep. A duplicate only looks.
+    fn resolve(
+        &self,
+        receipts: &HashMap<Digest, (TaskId, Receipt)>,
+        now: Micros,
+    ) -> Result<(TaskId, &Command, Option<Receipt>)> {
+        match self.receipt.and_then(|retry| Some((receipts.get(&retry.key)?, retry))) {
+            Some(((id, first), retry)) if first.until > now => match first.fingerprint == retry.fingerprint {
+                true => Ok((*id, &Command::Look, None)),
+                false => Err(Error::invalid(
+                    "message.messageId",
+                    "was already used for other content; use a new id",
+                )),
+            },
+            _ => Ok((self.key.id, &self.command, self.receipt)),
+        }
+    }
+}
+
+/// Proof that a message was accepted.
+#[derive(Clone, Copy)]
+pub struct Receipt {
+    /// A digest of the owner and the message's id.
+    pub key: Digest,
+    /// A digest of the message's content.
+    pub fingerprint: Digest,
+    pub until: Micros,
+}
+
+pub type Digest = [u8; 32];
+
+pub struct Written {
+    /// Differs from the id that was written to if the message was a duplicate.
+    pub id: TaskId,
+    pub head: Head,
+    /// See [`Change::mark`](crate::task::Change::mark).
+    pub mark: u64,
+    pub log: Arc<dyn Log>,
+    /// Set if this write ended the task.
+    pub ended: Option<EndedBy>,
+}
+
+#[derive(Default)]
+pub struct Census {
+    pub tasks: Vec<(TaskState, usize)>,
+    pub queued: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub max_tasks: usize,
+    pub max_tasks_per_caller: usize,
+    pub max_task_bytes: u64,
+    pub max_unfinished_bytes: u64,
+    pub retain_bytes: u64,
+}
+
+/// What unfinished tasks take up. Only the memory store counts bytes.
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    tasks: usize,
+    bytes: u64,
+}
+
+impl Limits {
+    /// Whether there is room for a new task. `callers` is `None` without authentication.
+    fn admit(&self, all: Usage, callers: Option<Usage>) -> Result<()> {
+        let own = callers.unwrap_or_default();
+        let problem = if all.tasks >= self.max_tasks {
+            format!("the server has {} unfinished tasks (--max-tasks)", all.tasks)
+        } else if own.tasks >= self.max_tasks_per_caller {
+            format!("you have {} unfinished tasks (--max-tasks-per-caller)", own.tasks)
+        } else if all.bytes >= self.max_unfinished_bytes {
+            format!("unfinished tasks hold {} bytes (--max-unfinished-bytes)", all.bytes)
+        } else if own.bytes > self.max_unfinished_bytes / 2 {
+            format!("your unfinished tasks hold {} bytes (half of --max-unfinished-bytes)", own.bytes)
+        } else {
+            return Ok(());
+        };
+        Err(Kind::Exhausted.error(format!("{problem}; try again when some have ended, or cancel some")))
+    }
+}
+
+#[derive(Clone)]
+#[cfg_attr(not(all(feature = "sqlite", feature = "postgres")), allow(dead_code))]
+pub enum Location {
+    Memory,
+    Sqlite(PathBuf),
+    /// A URL, which may hold a password.
+    Postgres(String),
+}
+
+pub async fn open(
+    location: &Location,
+    limits: Limits,
+    signals: Arc<Signals>,
+) -> Result<Arc<dyn Store>, String> {
+    match location {
+        Location::Memory => Ok(Arc::new(memory::Memory::new(limits, signals))),
+        #[cfg(feature = "sqlite")]
+        Location::Sqlite(path) => sql::open_sqlite(path, limits, signals).await,
+        #[cfg(feature = "postgres")]
+        Location::Postgres(url) => sql::open_postgres(url, limits, signals).await,
+        #[allow(unreachable_patterns)]
+        _ => Err("this build of a2ad lacks that store; build it with the default features".into()),
+    }
+}
+
+/// Says what is wrong with a PostgreSQL URL, without quoting it.
+pub fn check_postgres_url(_url: &str) -> Result<(), String> {
+    #[cfg(feature = "postgres")]
+    sql::postgres_config(_url)?;
+    Ok(())
+}

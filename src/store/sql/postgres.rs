@@ -1,0 +1,257 @@
+//! PostgreSQL, for any number of replicas.
+
+use std::error::Error;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use deadpool_postgres::{Client, Manager, Pool};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::time::{sleep, timeout};
+use tokio_postgres::AsyncMessage;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
+use tonic::async_trait;
+
+use super::Sql;
+use super::database::{Database, Failure, Row, Statement, Value, migrations_after};
+use super::postgres_url::{self, Connector};
+use super::shared::{Bulletin, Shared};
+use crate::error::chain;
+use crate::store::{Limits, Signals, Store};
+
+const MIGRATIONS: &[&str] = &[include_str!("schema/postgres-1.sql")];
+const READ_CONNECTIONS: usize = 6;
+/// The writer, and a purge or a probe. They have a pool of their own, so that readers cannot starve a lease.
+const WRITE_CONNECTIONS: usize = 2;
+const TIMEOUT: Duration = Duration::from_secs(10);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+/// The timeout frees the locks of a replica that pauses while it sends a transaction.
+const BEGIN: &str =
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '3s'";
+/// "a2ad" in ASCII.
+const MIGRATION_LOCK: &str = "SELECT pg_advisory_xact_lock(1630691684)";
+
+type AnyError = Box<dyn Error + Send + Sync>;
+
+struct Postgres {
+    readers: Pool,
+    writers: Pool,
+}
+
+pub async fn open(url: &str, limits: Limits, signals: Arc<Signals>) -> Result<Arc<dyn Store>, String> {
+    let connector = postgres_url::parse(url)?;
+    let connect = async {
+        let pool = |size| {
+            Pool::builder(Manager::new(connector.config.clone(), connector.tls.clone()))
+                .max_size(size)
+                .build()
+        };
+        let database = Postgres { readers: pool(READ_CONNECTIONS)?, writers: pool(WRITE_CONNECTIONS)? };
+        migrate(&mut client(&database.writers).await?).await?;
+        Ok::<_, AnyError>(database)
+    };
+    let database =
+        connect.await.map_err(|error| format!("cannot use the PostgreSQL store: {}", chain(&*error)))?;
+    let shared = Shared::new(database, limits, signals, Some(uuid::Uuid::new_v4().as_u64_pair().1));
+    // Waits until it listens, so that no notice is lost once the server takes calls.
+    let (listening, started) = tokio::sync::oneshot::channel();
+    let store = Sql::start(shared).with_job(|shared| keep_listening(shared, connector, listening));
+    let _ = started.await;
+    Ok(Arc::new(store))
+}
+
+async fn client(pool: &Pool) -> Result<Client, AnyError> {
+    match timeout(TIMEOUT, pool.get()).await? {
+        // The pool's own text would repeat the cause.
+        Err(deadpool_postgres::PoolError::Backend(error)) => Err(error.into()),
+        result => Ok(result?),
+    }
+}
+
+async fn migrate(client: &mut Client) -> Result<(), AnyError> {
+    let transaction = client
+        .build_transaction()
+        .isolation_level(tokio_postgres::IsolationLevel::ReadCommitted)
+        .start()
+        .await?;
+    transaction.batch_execute(MIGRATION_LOCK).await?;
+    let tables = transaction
+        .query("SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()", &[])
+        .await?;
+    if tables.is_empty() {
+        transaction
+            .batch_execute(
+                "CREATE TABLE a2ad_schema (version BIGINT NOT NULL); INSERT INTO a2ad_schema VALUES (0)",
+            )
+            .await?;
+    } else if !tables.iter().any(|table| table.get::<_, &str>(0) == "a2ad_schema") {
+        Err("it holds another program's tables; give a2ad a database or a schema of its own")?;
+    }
+    let version = transaction.query_one("SELECT version FROM a2ad_schema", &[]).await?.try_get(0)?;
+    for migration in migrations_after(version, MIGRATIONS)? {
+        transaction.batch_execute(migration).await?;
+        transaction.batch_execute("UPDATE a2ad_schema SET version = version + 1").await?;
+    }
+    Ok(transaction.commit().await?)
+}
+
+/// This connection also tells an idle replica that the database has gone.
+async fn keep_listening(
+    shared: Arc<Shared>,
+    connector: Connector,
+    started: tokio::sync::oneshot::Sender<()>,
+) {
+    let mut started = Some(started);
+    loop {
+        let on_listening = || match started.take() {
+            Some(started) => started.send(()).unwrap_or_default(),
+            None => shared.wake_all(),
+        };
+        let cause = listen(&shared, &connector, on_listening)
+            .await
+            .map_or_else(|error| chain(&error), |()| "it hung up".into());
+        shared.failed(Failure::Down(cause));
+        started = None;
+        sleep(RECONNECT_PAUSE).await;
+    }
+}
+
+async fn listen(
+    shared: &Shared,
+    connector: &Connector,
+    on_listening: impl FnOnce(),
+) -> Result<(), tokio_postgres::Error> {
+    let (client, mut connection) = connector.config.connect(connector.tls.clone()).await?;
+    let subscribe = async {
+        client.batch_execute("LISTEN a2ad").await?;
+        on_listening();
+        std::future::pending().await
+    };
+    let receive = async {
+        while let Some(message) = poll_fn(|context| connection.poll_message(context)).await {
+            if let AsyncMessage::Notification(notification) = message? {
+                match serde_json::from_str::<Bulletin>(notification.payload()) {
+                    Ok(bulletin) if Some(bulletin.from) == shared.replica => {}
+                    Ok(bulletin) => shared.deliver(&bulletin.news),
+                    // From a newer replica, perhaps.
+                    Err(_) => shared.wake_all(),
+                }
+            }
+        }
+        Ok(())
+    };
+    tokio::select! {
+        result = subscribe => result,
+        result = receive => result,
+    }
+}
+
+/// Sends all the statements before it reads any answer, so a transaction takes one round trip.
+async fn pipeline(
+    client: &Client,
+    statements: &[Statement],
+    as_transaction: bool,
+) -> Result<Vec<Vec<Row>>, tokio_postgres::Error> {
+    let mut requests: Vec<BoxFuture<'_, Result<Vec<tokio_postgres::Row>, _>>> = Vec::new();
+    let simple = |sql| client.batch_execute(sql).map(|done| done.map(|()| Vec::new())).boxed();
+    requests.extend(as_transaction.then(|| simple(BEGIN)));
+    for statement in statements {
+        let prepared = client.prepare_cached(&statement.sql).await?;
+        let params: Vec<_> = statement.params.iter().map(|param| param as &(dyn ToSql + Sync)).collect();
+        requests.push(async move { client.query(&prepared, &params).await }.boxed());
+    }
+    // After an error, COMMIT rolls back.
+    requests.extend(as_transaction.then(|| simple("COMMIT")));
+
+    // A request is sent when it is first polled.
+    let sent: Vec<_> = requests.iter_mut().map(|request| request.now_or_never()).collect();
+    let mut results = Vec::new();
+    for (request, early) in requests.into_iter().zip(sent) {
+        results.push(match early {
+            Some(result) => result,
+            None => request.await,
+        });
+    }
+    let read = |row: tokio_postgres::Row| {
+        (0..row.len()).map(|column| row.try_get(column)).collect::<Result<_, _>>().map(Row)
+    };
+    results.into_iter().map(|rows| rows?.into_iter().map(read).collect()).collect()
+}
+
+async fn run(pool: &Pool, statements: &[Statement], as_transaction: bool) -> Result<Vec<Vec<Row>>, Failure> {
+    const RACES: [SqlState; 4] = [
+        SqlState::NOT_NULL_VIOLATION,
+        SqlState::UNIQUE_VIOLATION,
+        SqlState::FOREIGN_KEY_VIOLATION,
+        SqlState::T_R_DEADLOCK_DETECTED,
+    ];
+    let client = client(pool).await.map_err(|error| Failure::Down(chain(&*error)))?;
+    // A database error's detail can quote a row, and a row can hold a webhook's credentials.
+    let cause = match timeout(TIMEOUT, pipeline(&client, statements, as_transaction)).await {
+        Ok(Ok(rows)) => return Ok(rows),
+        Ok(Err(error)) => match error.as_db_error() {
+            Some(error) if RACES.contains(error.code()) => {
+                return Err(Failure::Conflict(error.message().to_owned()));
+            }
+            Some(error) => error.message().to_owned(),
+            None => chain(&error),
+        },
+        Err(_) => format!("no answer within {TIMEOUT:?}"),
+    };
+    drop(Client::take(client));
+    Err(Failure::Down(cause))
+}
+
+#[async_trait]
+impl Database for Postgres {
+    async fn read(&self, statements: Vec<Statement>) -> Result<Vec<Vec<Row>>, Failure> {
+        run(&self.readers, &statements, false).await
+    }
+
+    async fn write(&self, statements: Vec<Statement>) -> Result<(), Failure> {
+        run(&self.writers, &statements, true).await.map(drop)
+    }
+
+    /// Autovacuum does it.
+    async fn reclaim(&self) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+impl ToSql for Value {
+    fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Result<IsNull, AnyError> {
+        match self {
+            Self::Null => Ok(IsNull::Yes),
+            Self::Int(number) => number.to_sql_checked(kind, out),
+            Self::Text(text) => (&**text).to_sql_checked(kind, out),
+            Self::Blob(bytes) => (&**bytes).to_sql_checked(kind, out),
+        }
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    to_sql_checked!();
+}
+
+impl FromSql<'_> for Value {
+    fn from_sql(kind: &Type, raw: &[u8]) -> Result<Self, AnyError> {
+        Ok(match *kind {
+            Type::INT8 => i64::from_sql(kind, raw)?.into(),
+            Type::TEXT => <&str>::from_sql(kind, raw)?.into(),
+            _ => raw.to_vec().into(),
+        })
+    }
+
+    fn from_sql_null(_: &Type) -> Result<Self, AnyError> {
+        Ok(Self::Null)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+}

@@ -1,0 +1,53 @@
+-- Times are microseconds since the Unix epoch. All columns but `head` and `version` repeat what `head` holds.
+CREATE TABLE tasks (
+    id         BLOB PRIMARY KEY,
+    agent      TEXT NOT NULL,
+    caller     TEXT NOT NULL,
+    context_id TEXT NOT NULL,
+    state      BIGINT NOT NULL, -- a TaskState, or 0 while no client may see the task
+    status_at  BIGINT NOT NULL,
+    log_len    BIGINT NOT NULL,
+    queued_at  BIGINT,
+    due_at     BIGINT,
+    ended_at   BIGINT,
+    held       BIGINT NOT NULL, -- 1 while a server runs its turn or delivers its webhooks
+    head       BLOB NOT NULL,
+    version    BIGINT NOT NULL  -- a stale write sets this to NULL, and so fails
+);
+CREATE INDEX tasks_by_time ON tasks (agent, caller, status_at, id) WHERE state <> 0;
+CREATE INDEX tasks_by_state ON tasks (agent, caller, state, status_at, id);
+CREATE INDEX tasks_by_context ON tasks (agent, caller, context_id, status_at, id);
+CREATE INDEX tasks_queued ON tasks (agent, queued_at, id) WHERE queued_at IS NOT NULL;
+CREATE INDEX tasks_due ON tasks (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX tasks_ended ON tasks (ended_at) WHERE ended_at IS NOT NULL;
+CREATE INDEX tasks_held ON tasks (id) WHERE held = 1;
+
+-- One row for the events that one commit appended.
+CREATE TABLE segments (
+    task_id        BLOB NOT NULL REFERENCES tasks ON DELETE CASCADE,
+    end_at         BIGINT NOT NULL,
+    only_artifacts BIGINT NOT NULL,
+    events         BLOB NOT NULL,
+    PRIMARY KEY (task_id, end_at)
+);
+
+CREATE TABLE receipts (
+    digest      BLOB PRIMARY KEY,
+    task_id     BLOB NOT NULL REFERENCES tasks ON DELETE CASCADE,
+    fingerprint BLOB NOT NULL,
+    until       BIGINT NOT NULL
+);
+CREATE INDEX receipts_by_task ON receipts (task_id);
+
+-- Counts, so that no call has to count rows. State -1 with no agent is a caller's unfinished tasks, or everyone's.
+CREATE TABLE tallies (
+    agent  TEXT NOT NULL,
+    caller TEXT NOT NULL,
+    state  BIGINT NOT NULL,
+    n      BIGINT NOT NULL,
+    PRIMARY KEY (agent, caller, state)
+);
+
+-- One row. `purges` lets only one of two racing purges count, and `probe` is written to see whether writes work.
+CREATE TABLE upkeep (purges BIGINT NOT NULL, probe BLOB);
+INSERT INTO upkeep VALUES (0, NULL);

@@ -1,0 +1,181 @@
+//! SQLite, for one server. Its calls block, so they run off the async threads.
+
+use std::error::Error;
+use std::fs::{File, OpenOptions, TryLockError};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use rusqlite::types::{Assign, ValueRef};
+use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, TransactionBehavior, params_from_iter};
+use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
+use tonic::async_trait;
+
+use super::Sql;
+use super::database::{Database, Failure, Row, Statement, Value, migrations_after, statement};
+use super::shared::Shared;
+use crate::store::{Limits, Signals, Store};
+
+const MIGRATIONS: &[&str] = &[include_str!("schema/sqlite-1.sql")];
+const APPLICATION_ID: i32 = i32::from_be_bytes(*b"a2ad");
+const READERS: usize = 4;
+const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
+
+struct Sqlite {
+    writer: Arc<Mutex<Connection>>,
+    readers: Vec<Arc<Mutex<Connection>>>,
+    _only_server: File,
+}
+
+pub async fn open(path: &Path, limits: Limits, signals: Arc<Signals>) -> Result<Arc<dyn Store>, String> {
+    let owned = path.to_owned();
+    let opened = spawn_blocking(move || Sqlite::open(&owned).map_err(|error| error.to_string())).await;
+    let database = opened.unwrap_or_else(|error| Err(error.to_string()));
+    let database =
+        database.map_err(|problem| format!("cannot use the store {}: {problem}", path.display()))?;
+    Ok(Arc::new(Sql::start(Shared::new(database, limits, signals, None))))
+}
+
+impl Sqlite {
+    fn open(path: &Path) -> Result<Self, Box<dyn Error>> {
+        // The file holds tasks and the credentials of webhooks.
+        let create = |path: &Path| OpenOptions::new().create(true).append(true).mode(0o600).open(path);
+        if !path.exists() {
+            create(path)?;
+        }
+        let path = path.canonicalize()?;
+        // Read-only, so that a file that is not ours stays untouched.
+        pending_migrations(&Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?)?;
+
+        let lock = create(&path.with_added_extension("lock"))?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                Err("another a2ad is using it; for several servers, use PostgreSQL")?
+            }
+            locked => locked?,
+        }
+
+        let mut writer = connect(&path)?;
+        writer.execute_batch(
+            "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+             PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 4194304; PRAGMA cache_size = -16384;",
+        )?;
+        let transaction = writer.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        for migration in pending_migrations(&transaction)? {
+            transaction.execute_batch(migration)?;
+            transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+            transaction.pragma_update(None, "user_version", MIGRATIONS.len() as i64)?;
+        }
+        transaction.commit()?;
+
+        let shared = |connection| Arc::new(Mutex::new(connection));
+        let readers = (0..READERS).map(|_| connect(&path).map(shared)).collect::<Result<_, _>>()?;
+        Ok(Self { writer: shared(writer), readers, _only_server: lock })
+    }
+}
+
+fn connect(path: &Path) -> rusqlite::Result<Connection> {
+    let connection = Connection::open_with_flags(
+        path,
+        OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+    )?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    connection.set_prepared_statement_cache_capacity(64);
+    Ok(connection)
+}
+
+fn pending_migrations(connection: &Connection) -> Result<&'static [&'static str], Box<dyn Error>> {
+    let sql = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+               FROM pragma_application_id, pragma_user_version";
+    match connection.query_row(sql, [], |row| <(i32, i64, i64)>::try_from(row))? {
+        (APPLICATION_ID, version, _) => Ok(migrations_after(version, MIGRATIONS)?),
+        (0, 0, 0) => Ok(MIGRATIONS),
+        _ => Err("it is another program's database; give a2ad a file of its own")?,
+    }
+}
+
+async fn run<T: Send + 'static>(
+    connection: &Arc<Mutex<Connection>>,
+    work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
+) -> Result<T, Failure> {
+    let mut connection = connection.clone().lock_owned().await;
+    match spawn_blocking(move || work(&mut connection)).await {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(error)) if error.sqlite_error_code() == Some(ErrorCode::ConstraintViolation) => {
+            Err(Failure::Conflict(error.to_string()))
+        }
+        Ok(Err(error)) => Err(Failure::Down(error.to_string())),
+        Err(error) => Err(Failure::Down(error.to_string())),
+    }
+}
+
+fn execute(connection: &Connection, statement: &Statement) -> rusqlite::Result<Vec<Row>> {
+    // SQLite numbers `$2` by where it first stands, and `?2` by its digit.
+    let mut prepared = connection.prepare_cached(&statement.sql.replace('$', "?"))?;
+    let columns = prepared.column_count();
+    let read = |row: &rusqlite::Row<'_>| {
+        (0..columns).map(|column| row.get_ref(column).map(Value::from)).collect::<Result<_, _>>().map(Row)
+    };
+    prepared.query_map(params_from_iter(&statement.params), read)?.collect()
+}
+
+fn transact(
+    connection: &mut Connection,
+    kind: TransactionBehavior,
+    statements: &[Statement],
+) -> rusqlite::Result<Vec<Vec<Row>>> {
+    let transaction = connection.transaction_with_behavior(kind)?;
+    let rows =
+        statements.iter().map(|statement| execute(&transaction, statement)).collect::<Result<_, _>>()?;
+    transaction.commit().map(|()| rows)
+}
+
+#[async_trait]
+impl Database for Sqlite {
+    async fn read(&self, statements: Vec<Statement>) -> Result<Vec<Vec<Row>>, Failure> {
+        let free = self.readers.iter().find(|reader| reader.try_lock().is_ok());
+        let reader = free.unwrap_or(&self.readers[fastrand::usize(..READERS)]);
+        run(reader, move |connection| transact(connection, TransactionBehavior::Deferred, &statements)).await
+    }
+
+    async fn write(&self, statements: Vec<Statement>) -> Result<(), Failure> {
+        run(&self.writer, move |connection| {
+            transact(connection, TransactionBehavior::Immediate, &statements).map(drop)
+        })
+        .await
+    }
+
+    async fn reclaim(&self) -> Result<(), Failure> {
+        let shrink = |connection: &mut Connection| {
+            execute(connection, &statement!("PRAGMA incremental_vacuum"))?;
+            execute(connection, &statement!("PRAGMA wal_checkpoint(PASSIVE)")).map(drop)
+        };
+        run(&self.writer, shrink).await
+    }
+}
+
+impl ToSql for Value {
+    fn to_sql(&self, parameter: Assign) -> rusqlite::Result<()> {
+        let value = match self {
+            Self::Null => ValueRef::Null,
+            Self::Int(number) => ValueRef::Integer(*number),
+            Self::Text(text) => ValueRef::Text(text.as_bytes()),
+            Self::Blob(bytes) => ValueRef::Blob(bytes),
+        };
+        value.to_sql(parameter)
+    }
+}
+
+impl From<ValueRef<'_>> for Value {
+    fn from(value: ValueRef<'_>) -> Self {
+        match value {
+            ValueRef::Integer(number) => Self::Int(number),
+            ValueRef::Text(text) => Self::Text(String::from_utf8_lossy(text).into()),
+            ValueRef::Blob(bytes) => Self::Blob(Bytes::copy_from_slice(bytes)),
+            ValueRef::Null | ValueRef::Real(_) => Self::Null,
+        }
+    }
+}

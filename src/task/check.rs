@@ -1,0 +1,142 @@
+//! Checks on what clients and agents send, so that nothing is stored that cannot be read back.
+
+use super::snapshot::View;
+use super::{Ending, Output};
+use crate::error::{Error, Kind, Result, excerpt};
+use crate::pb::part::Content;
+use crate::pb::{Artifact, Message, Part, Role, Struct, Value, value};
+
+const MAX_ID_BYTES: usize = 256;
+const MAX_REFERENCES: usize = 100;
+/// Protobuf decoders stop at 100 levels, and one level of JSON takes three.
+const MAX_DEPTH: usize = 30;
+
+pub fn client_message(message: &Message) -> Result<()> {
+    if message.message_id.is_empty() {
+        return Err(Error::invalid("message.messageId", "is missing; set it to a new unique string"));
+    }
+    if message.role() != Role::User {
+        return Err(Error::invalid("message.role", "must be ROLE_USER"));
+    }
+    if message.reference_task_ids.len() > MAX_REFERENCES {
+        return Err(Error::invalid(
+            "message.referenceTaskIds",
+            format_args!("may hold {MAX_REFERENCES} ids at most"),
+        ));
+    }
+    id("message.contextId", &message.context_id)?;
+    content("message", &message.parts, &message.metadata)
+}
+
+pub fn output(output: &Output) -> Result<()> {
+    match output {
+        Output::Working(Some(message))
+        | Output::Waiting(Some(message))
+        | Output::End(Ending { message: Some(message), .. }) => {
+            content("message", &message.parts, &message.metadata)
+        }
+        Output::Chunk { artifact, .. } if artifact.parts.is_empty() => artifact_id(artifact),
+        Output::Artifact(artifact) | Output::Chunk { artifact, .. } => {
+            artifact_id(artifact)?;
+            content("artifact", &artifact.parts, &artifact.metadata)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn artifact_id(artifact: &Artifact) -> Result<()> {
+    match artifact.artifact_id.len() {
+        1..=MAX_ID_BYTES => Ok(()),
+        _ => Err(Error::invalid("artifact.id", format_args!("must have 1 to {MAX_ID_BYTES} bytes"))),
+    }
+}
+
+/// An id that a client chose. It goes into variables, SQL and logs.
+pub fn id(field: &str, id: &str) -> Result<()> {
+    if id.len() > MAX_ID_BYTES || id.contains(char::is_control) {
+        return Err(Error::invalid(
+            field,
+            format_args!("must have at most {MAX_ID_BYTES} bytes and no control characters"),
+        ));
+    }
+    Ok(())
+}
+
+pub fn view(field: &str, history_length: Option<i32>) -> Result<View> {
+    let history = history_length.map(usize::try_from).transpose();
+    let history =
+        history.map_err(|_| Error::invalid(field, "is below 0; use 0 for none, or leave it out for all"))?;
+    Ok(View { history, artifacts: true })
+}
+
+fn content(owner: &str, parts: &[Part], own_metadata: &Option<Struct>) -> Result<()> {
+    if parts.is_empty() {
+        return Err(Error::invalid(format!("{owner}.parts"), "is empty; give at least one part"));
+    }
+    for (index, part) in parts.iter().enumerate() {
+        let invalid =
+            |field: &str, problem: String| Error::invalid(format!("{owner}.parts[{index}]{field}"), problem);
+        match &part.content {
+            None => return Err(invalid("", "has no content; set one of text, raw, url and data".into())),
+            Some(Content::Data(data)) => value(data).map_err(|problem| invalid(".data", problem))?,
+            Some(_) => {}
+        }
+        metadata(&part.metadata).map_err(|problem| invalid(".metadata", problem))?;
+    }
+    metadata(own_metadata).map_err(|problem| Error::invalid(format!("{owner}.metadata"), problem))
+}
+
+pub fn metadata(metadata: &Option<Struct>) -> Result<(), String> {
+    metadata.iter().flat_map(|metadata| metadata.fields.values()).try_for_each(|field| value_at(1, field))
+}
+
+pub fn value(value: &Value) -> Result<(), String> {
+    value_at(0, value)
+}
+
+fn value_at(depth: usize, value: &Value) -> Result<(), String> {
+    let inner = |value: &Value| value_at(depth + 1, value);
+    match &value.kind {
+        None => Err("holds a value of no kind; use null".into()),
+        Some(value::Kind::NumberValue(number)) if !number.is_finite() => {
+            Err(format!("holds {number}, which JSON cannot; send it as a string"))
+        }
+        Some(value::Kind::StructValue(_) | value::Kind::ListValue(_)) if depth == MAX_DEPTH => {
+            Err(format!("is nested more than {MAX_DEPTH} levels deep; flatten it, or send it as text"))
+        }
+        Some(value::Kind::StructValue(object)) => object.fields.values().try_for_each(inner),
+        Some(value::Kind::ListValue(list)) => list.values.iter().try_for_each(inner),
+        Some(_) => Ok(()),
+    }
+}
+
+/// A part with no media type counts as the usual one for its kind.
+pub fn media_types(parts: &[Part], accepted: &[String]) -> Result<()> {
+    for (index, part) in parts.iter().enumerate() {
+        let given = match (part.media_type.as_str(), &part.content) {
+            ("", Some(Content::Text(_))) => "text/plain",
+            ("", Some(Content::Data(_))) => "application/json",
+            ("", Some(Content::Raw(_))) => "application/octet-stream",
+            ("", _) => continue,
+            (given, _) => given,
+        };
+        if !accepted.iter().any(|pattern| media_type_matches(pattern, given)) {
+            let message =
+                format!("the agent does not take {:?}; it takes {}", excerpt(given), accepted.join(", "));
+            return Err(Kind::ContentTypeNotSupported
+                .error(message)
+                .in_field(format!("message.parts[{index}].mediaType")));
+        }
+    }
+    Ok(())
+}
+
+fn media_type_matches(pattern: &str, given: &str) -> bool {
+    fn halves(media_type: &str) -> (&str, &str) {
+        let essence = media_type.split(';').next().unwrap_or_default().trim();
+        essence.split_once('/').unwrap_or((essence, "*"))
+    }
+    let matches = |pattern: &str, given: &str| pattern == "*" || pattern.eq_ignore_ascii_case(given);
+    let (pattern, given) = (halves(pattern), halves(given));
+    matches(pattern.0, given.0) && matches(pattern.1, given.1)
+}

@@ -1,0 +1,89 @@
+//! A task's log. Each event is a kind byte, a varint length and a body; this is part of the storage format.
+
+use bytes::{BufMut, Bytes, BytesMut};
+use prost::encoding::{decode_varint, encode_varint};
+
+use super::{TaskId, with_text};
+use crate::wire::{self, tag};
+
+/// Updates are stored without the task and context ids, which [`Envelope`] adds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub enum EventKind {
+    /// A client's `Message`.
+    Message = 1,
+    /// The [`Input`](super::Input) that came with the message before it.
+    Input = 2,
+    /// The agent's memo, as JSON text.
+    Memo = 3,
+    /// A `TaskArtifactUpdateEvent`.
+    Artifact = 4,
+    /// A `TaskStatusUpdateEvent` to `SUBMITTED` or `WORKING`.
+    Active = 5,
+    /// One to an interrupted state, while the turn stays open.
+    Waiting = 6,
+    /// One to an interrupted state, which ends the turn.
+    Paused = 7,
+    /// One to a terminal state. Nothing follows it.
+    Final = 8,
+    /// The id of an artifact that was left unfinished.
+    Partial = 9,
+    /// A `Message` that stands in for the whole task. Nothing follows it.
+    Reply = 10,
+}
+
+#[derive(Clone, Copy)]
+pub struct Event<'a> {
+    pub kind: EventKind,
+    pub body: &'a [u8],
+}
+
+/// Takes the first event off `log`.
+pub fn split_event<'a>(log: &mut &'a [u8]) -> Option<Event<'a>> {
+    let kind = EventKind::try_from(i32::from(*log.split_off_first()?)).ok()?;
+    let len = usize::try_from(decode_varint(log).ok()?).ok()?;
+    Some(Event { kind, body: log.split_off(..len)? })
+}
+
+/// The events of a segment, which is any run of whole events.
+pub fn events(mut segment: &[u8]) -> impl Iterator<Item = Event<'_>> {
+    std::iter::from_fn(move || split_event(&mut segment))
+}
+
+/// Starts an event whose body the caller appends.
+pub(super) fn put_header(segment: &mut Vec<u8>, kind: EventKind, body_len: usize) {
+    segment.reserve(body_len + 8);
+    segment.push(kind as u8);
+    encode_varint(body_len as u64, segment);
+}
+
+/// Turns one task's events into encoded `StreamResponse`s.
+pub struct Envelope {
+    ids: Vec<u8>,
+    buffer: BytesMut,
+}
+
+impl Envelope {
+    pub fn new(id: TaskId, context_id: &str) -> Self {
+        let mut ids = Vec::with_capacity(48 + context_id.len());
+        with_text(id, |id| wire::put(&mut ids, tag::UPDATE_TASK_ID, id.as_bytes()));
+        wire::put(&mut ids, tag::UPDATE_CONTEXT_ID, context_id.as_bytes());
+        Self { ids, buffer: BytesMut::new() }
+    }
+
+    /// `None` for an event that is not an update.
+    pub fn wrap(&mut self, event: Event<'_>) -> Option<Bytes> {
+        use EventKind::*;
+        let tag = match event.kind {
+            Artifact => tag::RESPONSE_ARTIFACT_UPDATE,
+            Active | Waiting | Paused | Final => tag::RESPONSE_STATUS_UPDATE,
+            Message | Input | Memo | Partial | Reply => return None,
+        };
+        let len = self.ids.len() + event.body.len();
+        // Reuses the buffer, once the response before this one has been written out.
+        self.buffer.reserve(wire::field_len(tag, len));
+        wire::put_header(&mut self.buffer, tag, len);
+        self.buffer.put_slice(&self.ids);
+        self.buffer.put_slice(event.body);
+        Some(self.buffer.split().freeze())
+    }
+}

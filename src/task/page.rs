@@ -1,0 +1,134 @@
+//! `ListTasks`: its filter, its cursor and its pages.
+
+use base64::Engine as _;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use bytes::Bytes;
+use prost::Message as _;
+
+use super::snapshot::View;
+use super::{Micros, SECOND, TaskId, check};
+use crate::error::{Error, Result};
+use crate::pb::{ListTasksRequest, ListTasksResponse, TaskState};
+use crate::wire::{self, tag};
+
+const DEFAULT_PAGE_SIZE: i32 = 50;
+const MAX_PAGE_SIZE: i32 = 100;
+/// What gRPC clients accept by default, less room for the page's own fields.
+const MAX_PAGE_BYTES: usize = (4 << 20) - 1024;
+
+/// A task's place in a listing. The id breaks ties.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    pub status_at: Micros,
+    pub id: TaskId,
+}
+
+impl Position {
+    const END: Self = Self { status_at: Micros::MAX, id: TaskId::max() };
+
+    fn token(self) -> String {
+        BASE64_URL_SAFE_NO_PAD.encode([&self.status_at.to_be_bytes()[..], self.id.as_bytes()].concat())
+    }
+
+    fn from_token(token: &str) -> Option<Self> {
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
+        let (time, id) = bytes.split_first_chunk()?;
+        let id =
+            TaskId::from_slice(id).ok().filter(|id| id.get_version() == Some(uuid::Version::SortRand))?;
+        Some(Self { status_at: Micros::from_be_bytes(*time), id })
+    }
+}
+
+pub struct Query {
+    pub context_id: Option<String>,
+    pub state: Option<TaskState>,
+    /// Inclusive.
+    pub since: Option<Micros>,
+    /// Exclusive.
+    pub before: Position,
+    pub size: usize,
+    pub view: View,
+}
+
+impl Query {
+    pub fn new(request: ListTasksRequest) -> Result<Self> {
+        let size = request.page_size.unwrap_or(DEFAULT_PAGE_SIZE);
+        if !(1..=MAX_PAGE_SIZE).contains(&size) {
+            return Err(Error::invalid("pageSize", format_args!("is {size}; use 1 to {MAX_PAGE_SIZE}")));
+        }
+        let state = TaskState::try_from(request.status).map_err(|_| {
+            Error::invalid("status", "is not a task state; use one such as TASK_STATE_WORKING")
+        })?;
+        let before = match request.page_token.as_str() {
+            "" => Position::END,
+            token => Position::from_token(token).ok_or_else(|| {
+                Error::invalid("pageToken", "is not valid; use the nextPageToken of the last page")
+            })?,
+        };
+        let since = match request.status_timestamp_after {
+            Some(time) if !(0..1_000_000_000).contains(&time.nanos) => {
+                return Err(Error::invalid("statusTimestampAfter", "has nanos outside 0 to 999999999"));
+            }
+            Some(time) => {
+                Some(time.seconds.saturating_mul(SECOND).saturating_add((i64::from(time.nanos) + 999) / 1000))
+            }
+            None => None,
+        };
+        check::id("contextId", &request.context_id)?;
+        Ok(Self {
+            view: View {
+                artifacts: request.include_artifacts(),
+                ..check::view("historyLength", request.history_length)?
+            },
+            context_id: Some(request.context_id).filter(|id| !id.is_empty()),
+            state: Some(state).filter(|state| *state != TaskState::Unspecified),
+            since,
+            before,
+            size: size as usize,
+        })
+    }
+}
+
+/// Builds a response from the matches, newest first. Offer it one more than the page size, if there is one.
+pub struct Page<'a> {
+    query: &'a Query,
+    encoded: Vec<u8>,
+    count: usize,
+    last: Option<Position>,
+    has_more: bool,
+}
+
+impl<'a> Page<'a> {
+    pub fn new(query: &'a Query) -> Self {
+        Self { query, encoded: Vec::new(), count: 0, last: None, has_more: false }
+    }
+
+    /// Whether to read the next match and [`push`](Self::push) it.
+    pub fn wants_another(&mut self) -> bool {
+        self.has_more |= self.count == self.query.size;
+        !self.has_more
+    }
+
+    pub fn push(&mut self, position: Position, task: Bytes) {
+        let task = self.query.view.trim(task);
+        if self.count > 0 && self.encoded.len() + task.len() > MAX_PAGE_BYTES {
+            self.has_more = true;
+            return;
+        }
+        wire::put(&mut self.encoded, tag::PAGE_TASKS, &task);
+        self.count += 1;
+        self.last = Some(position);
+    }
+
+    /// An encoded `ListTasksResponse`.
+    pub fn finish(mut self, total: usize) -> Bytes {
+        let rest = ListTasksResponse {
+            tasks: Vec::new(),
+            next_page_token: self.last.filter(|_| self.has_more).map(Position::token).unwrap_or_default(),
+            page_size: self.query.size as i32,
+            total_size: i32::try_from(total).unwrap_or(i32::MAX),
+        };
+        rest.encode_raw(&mut self.encoded);
+        self.encoded.into()
+    }
+}

@@ -1,0 +1,79 @@
+//! Just enough of protobuf's wire format to join and split encoded messages without decoding them.
+
+use bytes::BufMut;
+use prost::encoding::{
+    WireType, decode_key, decode_varint, encode_key, encode_varint, encoded_len_varint, key_len,
+};
+
+/// Field numbers from `a2a.proto`.
+pub mod tag {
+    pub const TASK_ID: u32 = 1;
+    pub const TASK_CONTEXT_ID: u32 = 2;
+    pub const TASK_STATUS: u32 = 3;
+    pub const TASK_ARTIFACTS: u32 = 4;
+    pub const TASK_HISTORY: u32 = 5;
+    pub const STATUS_MESSAGE: u32 = 2;
+    pub const MESSAGE_CONTEXT_ID: u32 = 2;
+    pub const MESSAGE_TASK_ID: u32 = 3;
+    pub const ARTIFACT_ID: u32 = 1;
+    pub const ARTIFACT_PARTS: u32 = 4;
+    pub const ARTIFACT_METADATA: u32 = 5;
+    // The two kinds of update share their numbers, and so do the two kinds of response.
+    pub const UPDATE_TASK_ID: u32 = 1;
+    pub const UPDATE_CONTEXT_ID: u32 = 2;
+    pub const UPDATE_BODY: u32 = 3;
+    pub const UPDATE_APPEND: u32 = 4;
+    pub const UPDATE_LAST_CHUNK: u32 = 5;
+    pub const RESPONSE_TASK: u32 = 1;
+    pub const RESPONSE_MESSAGE: u32 = 2;
+    pub const RESPONSE_STATUS_UPDATE: u32 = 3;
+    pub const RESPONSE_ARTIFACT_UPDATE: u32 = 4;
+    pub const PAGE_TASKS: u32 = 1;
+}
+
+/// Each field's number and content. The content of a numeric field is empty. Stops at malformed input.
+pub fn fields(mut rest: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
+    std::iter::from_fn(move || {
+        if rest.is_empty() {
+            return None;
+        }
+        let (tag, wire_type) = decode_key(&mut rest).ok()?;
+        let content = match wire_type {
+            WireType::LengthDelimited => {
+                let len = usize::try_from(decode_varint(&mut rest).ok()?).ok()?;
+                rest.split_off(..len)?
+            }
+            WireType::Varint => decode_varint(&mut rest).ok().map(|_| &[][..])?,
+            WireType::SixtyFourBit => rest.split_off(..8).map(|_| &[][..])?,
+            WireType::ThirtyTwoBit => rest.split_off(..4).map(|_| &[][..])?,
+            WireType::StartGroup | WireType::EndGroup => &[],
+        };
+        Some((tag, content))
+    })
+}
+
+pub fn field(message: &[u8], wanted: u32) -> Option<&[u8]> {
+    fields(message).find(|(tag, _)| *tag == wanted).map(|(_, content)| content)
+}
+
+pub fn field_len(tag: u32, content_len: usize) -> usize {
+    key_len(tag) + encoded_len_varint(content_len as u64) + content_len
+}
+
+/// Starts a field whose content the caller appends.
+pub fn put_header(out: &mut impl BufMut, tag: u32, content_len: usize) {
+    encode_key(tag, WireType::LengthDelimited, out);
+    encode_varint(content_len as u64, out);
+}
+
+pub fn put(out: &mut impl BufMut, tag: u32, content: &[u8]) {
+    put_header(out, tag, content.len());
+    out.put_slice(content);
+}
+
+/// A message whose only field is `content`.
+pub fn wrap(tag: u32, content: &[u8]) -> bytes::Bytes {
+    let mut out = Vec::with_capacity(field_len(tag, content.len()));
+    put(&mut out, tag, content);
+    out.into()
+}

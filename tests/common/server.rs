@@ -1,0 +1,134 @@
+//! Starts the real binary on a free loopback port.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use super::{Binding, Client, Database, Setup, eventually};
+
+/// The binary, without the `A2AD_*` variables of whoever runs the tests.
+pub fn a2ad() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_a2ad"));
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("A2AD_") || name == "RUST_LOG") {
+        command.env_remove(name);
+    }
+    command
+}
+
+/// A server that has not started yet. It will run in a new folder, which is also its `TMPDIR`.
+pub struct Launch {
+    pub command: Command,
+    folder: TempDir,
+    binding: Binding,
+    database: Option<Database>,
+}
+
+impl Launch {
+    pub fn new() -> Self {
+        let (folder, mut command) = (TempDir::new().unwrap(), a2ad());
+        command.arg("serve").current_dir(&folder).env("TMPDIR", folder.path());
+        command.env("A2AD_LISTEN", "127.0.0.1:0").env("A2AD_DRAIN", "0s");
+        Self { command, folder, binding: Binding::Grpc, database: None }
+    }
+
+    pub fn on(setup: Setup) -> Self {
+        let database = Database::new(setup.store);
+        let launch = Self::new().env("A2AD_STORE", &database.url);
+        Self { binding: setup.binding, database: Some(database), ..launch }
+    }
+
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    pub fn file(self, name: &str, content: impl AsRef<[u8]>) -> Self {
+        fs::write(self.folder.path().join(name), content).unwrap();
+        self
+    }
+
+    pub fn start(self, args: &[&str]) -> Server {
+        let Self { mut command, folder, binding, database } = self;
+        let log = folder.path().join("server.log");
+        command.args(args).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(&log).unwrap());
+        let mut process = command.spawn().unwrap();
+        let mut line = String::new();
+        BufReader::new(process.stdout.take().unwrap()).read_line(&mut line).unwrap();
+        let address = line.trim().strip_prefix("listening on ").map(str::to_owned);
+        let address = address.unwrap_or_else(|| panic!("no start: {}", fs::read_to_string(&log).unwrap()));
+        Server { address, process, binding, folder, _database: database }
+    }
+}
+
+pub struct Server {
+    /// `HOST:PORT`.
+    pub address: String,
+    process: Child,
+    binding: Binding,
+    folder: TempDir,
+    _database: Option<Database>,
+}
+
+impl Server {
+    /// On gRPC and the memory store.
+    pub fn start(args: &[&str]) -> Self {
+        Launch::new().start(args)
+    }
+
+    pub fn on(setup: Setup, args: &[&str]) -> Self {
+        Launch::on(setup).start(args)
+    }
+
+    /// A new connection, on the setup's binding.
+    pub fn client(&self) -> Client {
+        Client::new(self.binding, &self.address)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.path("server.log")).unwrap()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
+    }
+
+    pub async fn exited(&mut self) -> ExitStatus {
+        eventually("the server exits", async || self.process.try_wait().unwrap()).await
+    }
+}
+
+impl Drop for Server {
+    /// SIGTERM first, so that the server ends its agents' processes.
+    fn drop(&mut self) {
+        if self.process.try_wait().unwrap().is_none() {
+            self.signal(Signal::TERM);
+            self.signal(Signal::CONT);
+            let give_up = Instant::now() + Duration::from_secs(10);
+            while self.process.try_wait().unwrap().is_none() && Instant::now() < give_up {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            let _ = self.process.kill();
+            let _ = self.process.wait();
+        }
+        if std::thread::panicking() {
+            let log = self.log();
+            eprintln!(
+                "the server's log ends:\n{}",
+                &log[log.ceil_char_boundary(log.len().saturating_sub(3000))..]
+            );
+        }
+    }
+}

@@ -31,7 +31,10 @@ pub async fn ask(address: Option<String>, variables: Layer) -> Result<(), Failur
         )
     };
     let problem = match tokio::time::timeout(TIMEOUT, check).await {
-        Ok(Ok(ServingStatus::Serving)) => return Ok(super::print("SERVING\n")),
+        Ok(Ok(ServingStatus::Serving)) => {
+            super::print("SERVING\n");
+            return Ok(());
+        }
         Ok(Ok(status)) => format!("says {}", status.as_str_name()),
         Ok(Err(cause)) => format!("cannot be reached: {}", error::chain(&*cause)),
         Err(_) => format!("did not answer within {TIMEOUT:?}"),

@@ -1,5 +1,5 @@
 //! What the suites share: the real binary, and one client for all three bindings.
-#![allow(dead_code, unused_imports, unused_macros)]
+#![allow(dead_code, unused_imports, unused_macros, clippy::result_large_err)]
 
 mod client;
 mod server;

@@ -1,13 +1,13 @@
 //! One group of writes: loads the heads, applies the pure transitions, and gives the statements that store them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use prost::Message as _;
 
 use super::database::{Row, Statement, statement};
 use super::log::SqlLog;
-use super::shared::{LEASE, News, Shared};
+use super::shared::{News, Shared};
 use super::tallies::{self, Tallies};
 use crate::error::Result;
 use crate::store::signals::Notice;
@@ -16,8 +16,10 @@ use crate::task::log::{EventKind, events};
 use crate::task::{self, Change, Command, Head, Key, Micros, Rules, TaskId};
 
 const HEAD: &str = "SELECT version, head FROM tasks WHERE id = $1 AND agent = $2 AND caller = $3";
-const RECEIPT: &str =
-    "SELECT version, head, id, fingerprint, until FROM receipts JOIN tasks ON id = task_id WHERE digest = $1";
+/// Not a plain join, for which PostgreSQL may read all receipts in the order of their tasks.
+const RECEIPT: &str = "
+    SELECT version, head, id, fingerprint, until FROM receipts, tasks
+    WHERE digest = $1 AND id = (SELECT task_id FROM receipts WHERE digest = $1)";
 const INSERT: &str = "
     INSERT INTO tasks (id, state, status_at, log_len, queued_at, due_at, ended_at, held, head, agent, caller, context_id, version)
     VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, 0)";
@@ -37,7 +39,8 @@ pub struct Batch<'a> {
     /// Unfinished tasks by caller, as stored. The empty name counts everyone's.
     unfinished: HashMap<Arc<str>, i64>,
     tallies: Tallies,
-    receipt_statements: Vec<Statement>,
+    /// In the order in which every replica locks them.
+    receipt_statements: BTreeMap<Digest, Vec<Statement>>,
 }
 
 /// A task as this batch leaves it.
@@ -104,7 +107,7 @@ impl<'a> Batch<'a> {
             receipts,
             unfinished,
             tallies: Tallies::default(),
-            receipt_statements: Vec::new(),
+            receipt_statements: BTreeMap::new(),
         })
     }
 
@@ -118,10 +121,7 @@ impl<'a> Batch<'a> {
             .transpose()
             .map_err(Clone::clone)?
             .map(|draft| &draft.head);
-        let rules = Rules {
-            max_task_bytes: self.shared.limits.max_task_bytes,
-            lease: self.shared.replica.map(|_| LEASE),
-        };
+        let rules = Rules { max_task_bytes: self.shared.limits.max_task_bytes, lease: self.shared.lease() };
         let Change { head, segment, mark, ended } = task::apply(id, before, command, rules, now)?;
         if before.is_none() {
             let caller = &key.owner.caller;
@@ -138,10 +138,11 @@ impl<'a> Batch<'a> {
         }
         if let Some(receipt) = receipt {
             let (digest, fingerprint) = (receipt.key.to_vec(), receipt.fingerprint.to_vec());
+            let statements = self.receipt_statements.entry(receipt.key).or_default();
             if self.receipts.insert(receipt.key, (id, receipt)).is_some() {
-                self.receipt_statements.push(statement!(EXPIRE_RECEIPT, digest.clone(), now));
+                statements.push(statement!(EXPIRE_RECEIPT, digest.clone(), now));
             }
-            self.receipt_statements.push(statement!(ADD_RECEIPT, digest, id, fingerprint, receipt.until));
+            statements.push(statement!(ADD_RECEIPT, digest, id, fingerprint, receipt.until));
         }
         Ok(Written { id, head, mark, log: Arc::new(SqlLog::new(self.shared.clone(), id)), ended })
     }
@@ -176,7 +177,7 @@ impl<'a> Batch<'a> {
                 news.extend(before.map(|_| News::Grew(key.id)));
             }
         }
-        statements.extend(self.receipt_statements.into_iter().chain(self.tallies.statements()));
+        statements.extend(self.receipt_statements.into_values().flatten().chain(self.tallies.statements()));
         (statements, news)
     }
 }

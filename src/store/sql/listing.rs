@@ -51,12 +51,14 @@ impl Filter {
             sql: "agent = $1 AND caller = $2".into(),
             params: vec![(&owner.agent).into(), (&owner.caller).into()],
         };
-        // `+ 0` keeps a state's index, or the time's, from being chosen over the context's.
-        let state = if query.context_id.is_some() { "state + 0" } else { "state" };
-        match query.state {
-            Some(wanted) => filter.and(&format!("{state} ="), wanted as i64),
-            None => filter.sql += &format!(" AND {state} <> 0"),
-        }
+        // Each of these repeats the `WHERE` of one index, and `+ 0` hides the state from the others.
+        let (index, state) = match (&query.context_id, query.state) {
+            (Some(_), _) => ("context_id <> '' AND state + 0 <> 0", "state + 0 ="),
+            (None, Some(_)) => ("state + 0 > 0", "state ="),
+            (None, None) => ("state <> 0", ""),
+        };
+        filter.sql += &format!(" AND {index}");
+        query.state.iter().for_each(|wanted| filter.and(state, *wanted as i64));
         query.context_id.iter().for_each(|id| filter.and("context_id =", id.as_str()));
         query.since.iter().for_each(|since| filter.and("status_at >=", *since));
         filter

@@ -90,7 +90,7 @@ impl Log for SqlLog {
                 let segments = Bytes::from(rows.iter().map(|row| row.blob(1)).collect::<Vec<_>>().concat());
                 return Ok(segments.slice(segments.len().saturating_sub(len as usize)..));
             }
-            match self.shared.replica {
+            match self.shared.replica.as_ref() {
                 _ if is_closed => {
                     return Err(Kind::Unavailable
                         .error("the server is shutting down; the task is stored, so subscribe again"));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use deadpool_postgres::{Client, Manager, Pool};
+use deadpool_postgres::{Client, Hook, HookError, Manager, Pool};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::{sleep, timeout};
@@ -18,7 +18,7 @@ use tonic::async_trait;
 use super::Sql;
 use super::database::{Database, Failure, Row, Statement, Value, migrations_after};
 use super::postgres_url::{self, Connector};
-use super::shared::{Bulletin, Shared};
+use super::shared::{Bulletin, CHANNEL, Shared};
 use crate::error::chain;
 use crate::store::{Limits, Signals, Store};
 
@@ -28,11 +28,19 @@ const READ_CONNECTIONS: usize = 6;
 const WRITE_CONNECTIONS: usize = 2;
 const TIMEOUT: Duration = Duration::from_secs(10);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
-/// The timeout frees the locks of a replica that pauses while it sends a transaction.
-const BEGIN: &str =
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '3s'";
-/// "a2ad" in ASCII.
-const MIGRATION_LOCK: &str = "SELECT pg_advisory_xact_lock(1630691684)";
+const SESSION: &str = "
+    -- Frees the locks of a replica that pauses while it sends a transaction.
+    SET idle_in_transaction_session_timeout = '3s';
+    -- The database gives up before we do. Or else a refused write would commit once the lock was free.
+    SET lock_timeout = '5s'; SET statement_timeout = '8s';
+    -- Each statement is written for one index. A plan is kept, and must still fit when a small table has grown.
+    SET plan_cache_mode = force_generic_plan; SET jit = off;
+    SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off;
+    SET enable_hashjoin = off; SET enable_mergejoin = off";
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+/// A migration may take long. The number is "a2ad" in ASCII.
+const MIGRATION_LOCK: &str =
+    "SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0; SELECT pg_advisory_xact_lock(1630691684)";
 
 type AnyError = Box<dyn Error + Send + Sync>;
 
@@ -47,6 +55,9 @@ pub async fn open(url: &str, limits: Limits, signals: Arc<Signals>) -> Result<Ar
         let pool = |size| {
             Pool::builder(Manager::new(connector.config.clone(), connector.tls.clone()))
                 .max_size(size)
+                .post_create(Hook::async_fn(|client, _| {
+                    Box::pin(async { client.batch_execute(SESSION).await.map_err(HookError::Backend) })
+                }))
                 .build()
         };
         let database = Postgres { readers: pool(READ_CONNECTIONS)?, writers: pool(WRITE_CONNECTIONS)? };
@@ -78,6 +89,10 @@ async fn migrate(client: &mut Client) -> Result<(), AnyError> {
         .start()
         .await?;
     transaction.batch_execute(MIGRATION_LOCK).await?;
+    let encoding: String = transaction.query_one("SHOW server_encoding", &[]).await?.try_get(0)?;
+    if !["UTF8", "SQL_ASCII"].contains(&&*encoding) {
+        Err(format!("its encoding is {encoding}, which cannot hold every id; use a UTF8 database"))?;
+    }
     let tables = transaction
         .query("SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()", &[])
         .await?;
@@ -126,7 +141,8 @@ async fn listen(
 ) -> Result<(), tokio_postgres::Error> {
     let (client, mut connection) = connector.config.connect(connector.tls.clone()).await?;
     let subscribe = async {
-        client.batch_execute("LISTEN a2ad").await?;
+        let channel: String = client.query_one(&format!("SELECT {CHANNEL}"), &[]).await?.try_get(0)?;
+        client.batch_execute(&format!("LISTEN {channel}")).await?;
         on_listening();
         std::future::pending().await
     };
@@ -134,7 +150,7 @@ async fn listen(
         while let Some(message) = poll_fn(|context| connection.poll_message(context)).await {
             if let AsyncMessage::Notification(notification) = message? {
                 match serde_json::from_str::<Bulletin>(notification.payload()) {
-                    Ok(bulletin) if Some(bulletin.from) == shared.replica => {}
+                    Ok(bulletin) if Some(bulletin.from) == shared.replica_id() => {}
                     Ok(bulletin) => shared.deliver(&bulletin.news),
                     // From a newer replica, perhaps.
                     Err(_) => shared.wake_all(),

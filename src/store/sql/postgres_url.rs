@@ -9,6 +9,7 @@ use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_t
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{DigitallySignedStruct, RootCertStore, SignatureScheme};
+use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::error::chain;
@@ -28,11 +29,7 @@ pub fn parse(url: &str) -> Result<Connector, String> {
     let (mut kept, mut verifies, mut root_file) = (Vec::new(), false, None);
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
         match pair.split_once('=') {
-            Some(("sslmode", "verify-ca" | "verify-full")) => {
-                verifies = true;
-                kept.push("sslmode=require");
-            }
-            Some(("sslrootcert", "system")) => verifies = true,
+            Some(("sslmode", "verify-ca" | "verify-full") | ("sslrootcert", "system")) => verifies = true,
             Some(("sslrootcert", path)) => root_file = Some(percent_decode_str(path).decode_utf8_lossy()),
             _ => kept.push(pair),
         }
@@ -45,6 +42,9 @@ pub fn parse(url: &str) -> Result<Connector, String> {
                 if query.contains('@') { "invalid connection string".to_owned() } else { chain(&error) };
             format!("{cause}; {mend}")
         })?;
+    if verifies {
+        config.ssl_mode(SslMode::Require);
+    }
     config.keepalives_idle(KEEPALIVE).keepalives_interval(KEEPALIVE).keepalives_retries(2);
     if config.get_connect_timeout().is_none() {
         config.connect_timeout(KEEPALIVE);

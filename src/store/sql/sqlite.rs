@@ -151,7 +151,10 @@ impl Database for Sqlite {
     async fn reclaim(&self) -> Result<(), Failure> {
         let shrink = |connection: &mut Connection| {
             execute(connection, &statement!("PRAGMA incremental_vacuum"))?;
-            execute(connection, &statement!("PRAGMA wal_checkpoint(PASSIVE)")).map(drop)
+            // Writes must not wait for a long reader, such as a backup. The next purge tries again.
+            connection.busy_timeout(Duration::ZERO)?;
+            let emptied = execute(connection, &statement!("PRAGMA wal_checkpoint(TRUNCATE)"));
+            connection.busy_timeout(BUSY_TIMEOUT).and(emptied.map(drop))
         };
         run(&self.writer, shrink).await
     }

@@ -4,16 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::batch::Batch;
 use super::database::Failure;
-use super::shared::{Shared, unavailable};
+use super::shared::{News, Shared, unavailable};
 use crate::clock;
 use crate::error::Result;
 use crate::store::{Write, Written};
 
 const MAX_BATCH: usize = 256;
 const MAX_TRIES: u64 = 40;
+/// The longest that one replica asks the others to wait.
+const MAX_GIVE_WAY: Duration = Duration::from_millis(500);
 
 pub type Request = (Arc<Write>, oneshot::Sender<Result<Written>>);
 
@@ -33,7 +36,12 @@ async fn commit(shared: &Arc<Shared>, writes: &[Arc<Write>]) -> Result<Vec<Resul
     if !*shared.signals.healthy.borrow() {
         return Err(unavailable());
     }
+    let way_is_free = *shared.gives_way_until.lock();
+    if way_is_free > Instant::now() {
+        sleep_until(way_is_free).await;
+    }
     for tries in 0..MAX_TRIES {
+        let started = Instant::now();
         let mut batch = Batch::load(shared, writes).await?;
         let results = writes.iter().map(|write| batch.apply(write, clock::now())).collect();
         let (mut statements, news) = batch.finish();
@@ -43,7 +51,10 @@ async fn commit(shared: &Arc<Shared>, writes: &[Arc<Write>]) -> Result<Vec<Resul
             return Ok(results);
         }
         if tries > 2 {
-            tokio::time::sleep(Duration::from_millis(fastrand::u64(..tries))).await;
+            // A replica that streams a task rewrites its row without a pause, and would beat a slower one every time.
+            let give_way = News::GiveWay((started.elapsed() * 3).min(MAX_GIVE_WAY));
+            sleep(Duration::from_millis(fastrand::u64(..tries))).await;
+            shared.commit(shared.bulletins(&[give_way])).await?;
         }
     }
     Err(shared.failed(Failure::Down(format!("a write lost {MAX_TRIES} races in a row"))))

@@ -1,9 +1,9 @@
 -- Times are microseconds since the Unix epoch. All columns but `head` and `version` repeat what `head` holds.
 CREATE TABLE tasks (
     id         BYTEA PRIMARY KEY,
-    agent      TEXT NOT NULL,
-    caller     TEXT NOT NULL,
-    context_id TEXT NOT NULL,
+    agent      TEXT COLLATE "C" NOT NULL,
+    caller     TEXT COLLATE "C" NOT NULL,
+    context_id TEXT COLLATE "C" NOT NULL,
     state      BIGINT NOT NULL, -- a TaskState, or 0 while no client may see the task
     status_at  BIGINT NOT NULL,
     log_len    BIGINT NOT NULL,
@@ -14,9 +14,10 @@ CREATE TABLE tasks (
     head       BYTEA NOT NULL,
     version    BIGINT NOT NULL  -- a stale write sets this to NULL, and so fails
 );
+-- Only a statement that repeats the WHERE can use the index, so a planner with stale statistics cannot mix them up.
 CREATE INDEX tasks_by_time ON tasks (agent, caller, status_at, id) WHERE state <> 0;
-CREATE INDEX tasks_by_state ON tasks (agent, caller, state, status_at, id);
-CREATE INDEX tasks_by_context ON tasks (agent, caller, context_id, status_at, id);
+CREATE INDEX tasks_by_state ON tasks (agent, caller, state, status_at, id) WHERE state + 0 > 0;
+CREATE INDEX tasks_by_context ON tasks (agent, caller, context_id, status_at, id) WHERE context_id <> '';
 CREATE INDEX tasks_queued ON tasks (agent, queued_at, id) WHERE queued_at IS NOT NULL;
 CREATE INDEX tasks_due ON tasks (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX tasks_ended ON tasks (ended_at) WHERE ended_at IS NOT NULL;
@@ -40,8 +41,8 @@ CREATE INDEX receipts_by_task ON receipts (task_id);
 
 -- Counts, so that no call has to count rows. State -1 with no agent is a caller's unfinished tasks, or everyone's.
 CREATE TABLE tallies (
-    agent  TEXT NOT NULL,
-    caller TEXT NOT NULL,
+    agent  TEXT COLLATE "C" NOT NULL,
+    caller TEXT COLLATE "C" NOT NULL,
     state  BIGINT NOT NULL,
     n      BIGINT NOT NULL,
     PRIMARY KEY (agent, caller, state)

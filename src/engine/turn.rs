@@ -51,11 +51,18 @@ impl Engine {
                 link.expired().await;
                 sleep(hosted.cleanup).await;
             };
-            let ending = tokio::select! {
-                biased;
-                ending = self.work(hosted, &turn) => Some(ending),
-                () = dropped => None,
+            let run = async {
+                tokio::select! {
+                    biased;
+                    ending = self.work(hosted, &turn) => Some(ending),
+                    () = dropped => None,
+                }
             };
+            // Around the select, because an agent can also panic as it is dropped.
+            let ending = AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(|_| {
+                tracing::error!(task = %turn.key.id, "the agent panicked");
+                Some(Ending::fault(Reason::Crash, Reason::Crash.sentence()))
+            });
             // Past the grace, the reason to stop is already stored, unless a lock kept a shutdown waiting.
             let cut_off = || Ending::fault(Reason::Shutdown, Reason::Shutdown.sentence());
             link.push(Output::End(ending.filter(|_| !link.has_expired()).unwrap_or_else(cut_off)));
@@ -76,11 +83,7 @@ impl Engine {
             Err(error) if error.kind == Kind::TooLarge => return Ending::fault(Reason::Limit, error.message),
             Err(error) => return Ending::fault(Reason::Spawn, format!("The turn could not start: {error}.")),
         };
-        let run = async { hosted.agent.run(Turn::new(brief, turn.slot.link.clone())).await };
-        AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(|_| {
-            tracing::error!(task = %turn.key.id, "the agent panicked");
-            Ending::fault(Reason::Crash, Reason::Crash.sentence())
-        })
+        hosted.agent.run(Turn::new(brief, turn.slot.link.clone())).await
     }
 
     async fn brief(&self, turn: &StartedTurn) -> Result<Brief> {

@@ -71,7 +71,9 @@ impl Step {
     fn admit(&mut self, output: &Output) -> bool {
         let is_the_servers = matches!(output, Output::End(Ending { kind: EndingKind::Fault(_), .. }));
         let size = output.size();
-        if size > 0 && !is_the_servers && !self.fits(size) {
+        // A status takes room even with no message.
+        let takes_room = size > 0 || matches!(output, Output::Waiting(_));
+        if takes_room && !is_the_servers && !self.fits(size) {
             let limit = self.rules.max_task_bytes;
             self.fault(
                 Reason::Limit,

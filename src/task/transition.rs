@@ -114,7 +114,8 @@ impl Step {
             let limit = self.rules.max_task_bytes;
             let message =
                 format!("the message would take the task past {limit} bytes (--max-task-bytes); send less");
-            return Err(Kind::TooLarge.error(message));
+            let error = Kind::TooLarge.error(message);
+            return Err(if is_new { error } else { error.about_task(self.id, self.head.state()) });
         }
         if let Some(config) = &send.hook {
             self.add_hook(config)?;

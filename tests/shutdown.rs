@@ -1,0 +1,92 @@
+//! SIGTERM: health turns, new work is refused, running tasks drain, and every stream hears how it ended.
+
+mod common;
+
+use common::demo::*;
+use common::*;
+use rustix::process::Signal;
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
+
+on_every_setup!(
+    running_tasks_get_the_drain_time,
+    after_the_drain_running_tasks_fail,
+    no_stream_ends_cleanly_before_its_task,
+);
+
+async fn health(server: &Server) -> ServingStatus {
+    let endpoint = tonic::transport::Endpoint::from_shared(format!("http://{}", server.address)).unwrap();
+    let mut client = HealthClient::new(endpoint.connect().await.unwrap());
+    client.check(HealthCheckRequest::default()).await.unwrap().into_inner().status()
+}
+
+async fn running_tasks_get_the_drain_time(setup: Setup) {
+    let script = "until [ -e go ]; do sleep 0.01; done; echo done";
+    let mut server = Server::on(setup, &["--drain", "1h", "--", "sh", "-c", script]);
+    let client = server.client();
+    let (drained, events) = client.follow(say("")).await;
+    let canceled = client.submit(say("")).await.unwrap();
+    assert_eq!(health(&server).await, ServingStatus::Serving);
+
+    server.signal(Signal::TERM);
+    eventually("health turns", async || (health(&server).await == ServingStatus::NotServing).then_some(()))
+        .await;
+    for method in ["SendMessage", "SendStreamingMessage"] {
+        client.refused(client.call(method, say("")).await, "UNAVAILABLE");
+    }
+    assert_eq!((state(&client.get(&drained).await.unwrap()), client.count_tasks().await), ("WORKING", 2));
+    assert_eq!(reason(&client.cancel(&canceled).await.unwrap()), "client");
+
+    std::fs::write(server.path("go"), "").unwrap();
+    let events = events.rest().await;
+    assert_eq!(states(&events), ["WORKING", "COMPLETED"]);
+    assert_eq!(text(&events[1]["artifactUpdate"]["artifact"]), "done\n");
+    assert_eq!(server.exited().await.code(), Some(0), "it does not sit out the rest of the drain");
+}
+
+async fn after_the_drain_running_tasks_fail(setup: Setup) {
+    let mut server = Server::on(setup, &["--drain", "50ms"]);
+    let client = server.client();
+    let (streamed, mut sender) = client.follow(say("chunks 2 3600000")).await;
+    while sender.next().await.get("artifactUpdate").is_none() {}
+    let subscriber = client.subscribe(&streamed).await.unwrap();
+    let resumed = client.ask().await;
+    let (blocked, ()) = tokio::join!(client.answer(&resumed, "hold"), async {
+        client.wait_for(&resumed, "WORKING").await;
+        server.signal(Signal::TERM);
+    });
+    let blocked = blocked.unwrap();
+    assert_eq!((state(&blocked), reason(&blocked)), ("FAILED", "shutdown"));
+
+    for stream in [sender, subscriber] {
+        let last = stream.rest().await.pop().unwrap();
+        assert_eq!(state(&last), "FAILED");
+        assert_eq!(
+            last["statusUpdate"]["status"]["message"]["metadata"],
+            json!({"a2ad.reason": "shutdown", "a2ad.partial": ["output"]})
+        );
+    }
+    assert_eq!(server.exited().await.code(), Some(0));
+}
+
+/// Tasks with no running turn end with a memory store, and outlive the server in any other.
+async fn no_stream_ends_cleanly_before_its_task(setup: Setup) {
+    let mut server = Server::on(setup, &["--max-running", "1"]);
+    let client = server.client();
+    let mut interrupted = client.subscribe(&client.ask().await).await.unwrap();
+    interrupted.next().await;
+    client.hold().await;
+    let (_, queued) = client.follow(say("echo")).await;
+
+    server.signal(Signal::INT);
+    for mut stream in [interrupted, queued] {
+        if setup.store == Store::Memory {
+            let events = stream.rest().await;
+            assert_eq!((states(&events), reason(&events[0]["statusUpdate"])), (vec!["FAILED"], "shutdown"));
+        } else {
+            client.refused(stream.try_next().await, "UNAVAILABLE");
+        }
+    }
+    assert_eq!(server.exited().await.code(), Some(0));
+}

@@ -7,17 +7,18 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
-use tokio::io::AsyncReadExt;
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
-use tokio::time::{Instant, sleep};
+use tokio::process::Command;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::Program;
+use super::pipes::{Reader, Stdin, Stdout};
 use crate::agent::Turn;
 use crate::task::{Ending, Reason};
 
 /// `EX_NOPERM` in sysexits.h.
 const REJECTED_EXIT: i32 = 77;
-const STDERR_TAIL_BYTES: usize = 4096;
 /// How long pipes may stay open after their process has exited: a child of its own may hold them.
 pub const PIPE_LINGER: Duration = Duration::from_millis(100);
 
@@ -33,12 +34,17 @@ pub struct Child {
     process: tokio::process::Child,
     /// `None` once the group is known to be gone: its number may then be reused.
     group: Option<Pid>,
+    killed: CancellationToken,
+    /// For stdout and stderr.
+    closed: [CancellationToken; 2],
+    stderr: JoinHandle<String>,
 }
 
-pub struct Pipes {
-    pub stdin: ChildStdin,
-    pub stdout: ChildStdout,
-    pub stderr: ChildStderr,
+/// How a process ended.
+#[derive(Default)]
+pub struct Exit {
+    pub status: Option<ExitStatus>,
+    stderr_tail: String,
 }
 
 impl Program {
@@ -66,26 +72,31 @@ impl Program {
     }
 
     /// What an exit with no final status means.
-    pub(super) fn ending_for(&self, status: Option<ExitStatus>, stderr: &Tail) -> Ending {
-        match status.and_then(|status| status.code()) {
-            Some(code) if self.ok_exit.contains(&code) => Ending::completed(),
-            Some(REJECTED_EXIT) if stderr.text().is_empty() => {
-                Ending::rejected("The agent declined the task.")
-            }
-            Some(REJECTED_EXIT) => Ending::rejected(stderr.text()),
-            _ => death(status, stderr),
+    pub(super) fn ending_for(&self, exit: &Exit) -> Ending {
+        match (exit.code(), exit.stderr_tail.as_str()) {
+            (Some(code), _) if self.ok_exit.contains(&code) => Ending::completed(),
+            (Some(REJECTED_EXIT), "") => Ending::rejected("The agent declined the task."),
+            (Some(REJECTED_EXIT), stderr) => Ending::rejected(stderr),
+            _ => exit.failure(),
         }
     }
 }
 
-/// The ending for a process that exited when it should not have.
-pub fn death(status: Option<ExitStatus>, stderr: &Tail) -> Ending {
-    let (reason, sentence) = match status.map(|status| (status.code(), status.signal())) {
-        Some((Some(code), _)) => (Reason::Exit, format!("The agent exited with code {code}.")),
-        Some((_, Some(signal))) => (Reason::Crash, format!("The agent was killed by signal {signal}.")),
-        _ => (Reason::Crash, Reason::Crash.sentence().to_owned()),
-    };
-    Ending::fault(reason, format!("{sentence}\n{}", stderr.text()).trim_end())
+impl Exit {
+    /// `None` if a signal ended the process.
+    pub fn code(&self) -> Option<i32> {
+        self.status?.code()
+    }
+
+    /// The ending for a process that exited when it should not have.
+    pub fn failure(&self) -> Ending {
+        let (reason, sentence) = match (self.code(), self.status.and_then(|status| status.signal())) {
+            (Some(code), _) => (Reason::Exit, format!("The agent exited with code {code}.")),
+            (_, Some(signal)) => (Reason::Crash, format!("The agent was killed by signal {signal}.")),
+            _ => (Reason::Crash, Reason::Crash.sentence().to_owned()),
+        };
+        Ending::fault(reason, format!("{sentence}\n{}", self.stderr_tail).trim_end())
+    }
 }
 
 pub fn spawn_failure(error: &std::io::Error) -> Ending {
@@ -93,28 +104,57 @@ pub fn spawn_failure(error: &std::io::Error) -> Ending {
 }
 
 impl Child {
-    pub fn spawn(mut command: Command) -> std::io::Result<(Self, Pipes)> {
+    /// `log` gets the process's id and each line of its stderr.
+    pub fn spawn(
+        mut command: Command,
+        log: impl Fn(i32, &str) + Send + 'static,
+    ) -> std::io::Result<(Self, Stdin, Stdout)> {
         let mut process = command.spawn()?;
         let group = process.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        let pipes = (process.stdin.take(), process.stdout.take(), process.stderr.take());
-        let child = Self { process, group };
-        match pipes {
-            (Some(stdin), Some(stdout), Some(stderr)) => Ok((child, Pipes { stdin, stdout, stderr })),
-            _ => Err(std::io::Error::other("its pipes are missing")),
-        }
+        let (Some(stdin), Some(stdout), Some(stderr)) =
+            (process.stdin.take(), process.stdout.take(), process.stderr.take())
+        else {
+            unreachable!("`Program::command` asks for all three pipes");
+        };
+        let (killed, closed) = (CancellationToken::new(), [(); 2].map(|()| CancellationToken::new()));
+        let stdin = Stdin { pipe: stdin, killed: killed.clone() };
+        let (stdout, stderr) =
+            (Reader::new(stdout, &killed, &closed[0]), Reader::new(stderr, &killed, &closed[1]));
+        let stderr = tokio::spawn(stderr.tail(move |line| log(Pid::as_raw(group), line)));
+        Ok((Self { process, group, killed, closed, stderr }, stdin, stdout))
     }
 
     pub fn id(&self) -> i32 {
         Pid::as_raw(self.group)
     }
 
-    /// Resolves when the first process has exited, and at once from then on.
-    pub async fn exited(&mut self) -> Option<ExitStatus> {
-        self.process.wait().await.ok()
+    /// Is cancelled once nothing in the group runs any more.
+    pub fn killed(&self) -> CancellationToken {
+        self.killed.clone()
     }
 
-    pub fn terminate(&self) {
+    /// Resolves when the first process has exited, and at once from then on.
+    pub async fn exited(&mut self) {
+        let _ = self.process.wait().await;
+    }
+
+    /// Gives the children of a process that has exited a moment to finish writing.
+    pub async fn linger(&self) {
+        let _ = timeout(PIPE_LINGER, self.pipes_closed()).await;
+    }
+
+    /// Sends SIGTERM, and waits for the group to stop. A shell dies at once, while its children may still be
+    /// writing their partial result; they show by holding stdout or stderr.
+    pub async fn terminate(&mut self) {
         self.signal(Signal::TERM);
+        self.exited().await;
+        self.pipes_closed().await;
+    }
+
+    async fn pipes_closed(&self) {
+        for closed in &self.closed {
+            closed.cancelled().await;
+        }
     }
 
     fn signal(&self, signal: Signal) -> bool {
@@ -122,11 +162,11 @@ impl Child {
     }
 
     /// Kills what is left of the group, and waits until it is gone.
-    pub async fn kill(&mut self) -> Option<ExitStatus> {
+    pub async fn kill(mut self) -> Exit {
         let had_members = self.signal(Signal::KILL);
         // The first process may have moved to another group.
         let _ = self.process.start_kill();
-        let status = self.exited().await;
+        let status = self.process.wait().await.ok();
         // Init reaps the others, and may never do so. They run no more code either way.
         let give_up = Instant::now() + PIPE_LINGER;
         while had_members
@@ -136,7 +176,8 @@ impl Child {
             sleep(Duration::from_millis(2)).await;
         }
         self.group = None;
-        status
+        self.killed.cancel();
+        Exit { status, stderr_tail: (&mut self.stderr).await.unwrap_or_default() }
     }
 }
 
@@ -144,42 +185,6 @@ impl Drop for Child {
     /// tokio reaps the first process in the background.
     fn drop(&mut self) {
         self.signal(Signal::KILL);
-    }
-}
-
-/// The end of what a process wrote to stderr.
-#[derive(Default)]
-pub struct Tail(Vec<u8>);
-
-impl Tail {
-    /// Reads to the end, and passes each piece to `log`.
-    pub async fn collect(&mut self, mut stderr: ChildStderr, log: impl Fn(&str)) {
-        let mut piece = Vec::with_capacity(STDERR_TAIL_BYTES);
-        while stderr.read_buf(&mut piece).await.is_ok_and(|count| count > 0) {
-            String::from_utf8_lossy(&piece).lines().filter(|line| !line.is_empty()).for_each(&log);
-            self.0.append(&mut piece);
-            self.0.drain(..self.0.len().saturating_sub(STDERR_TAIL_BYTES));
-        }
-    }
-
-    fn text(&self) -> String {
-        String::from_utf8_lossy(&self.0).trim_start_matches(char::REPLACEMENT_CHARACTER).trim_end().to_owned()
-    }
-}
-
-/// A pipe that ends when its process group has been killed, even if a process outside the group still holds it.
-pub async fn read_until_killed(
-    stdout: &mut ChildStdout,
-    buffer: &mut Vec<u8>,
-    killed: &tokio_util::sync::CancellationToken,
-) -> bool {
-    let quiet_after_kill = async {
-        killed.cancelled().await;
-        sleep(PIPE_LINGER).await;
-    };
-    tokio::select! {
-        biased;
-        read = stdout.read_buf(buffer) => read.is_ok_and(|count| count > 0),
-        () = quiet_after_kill => false,
+        self.killed.cancel();
     }
 }

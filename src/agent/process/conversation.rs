@@ -91,17 +91,3 @@ pub async fn converse(
         never = tell => never,
     }
 }
-
-pub async fn write_lines(
-    mut stdin: tokio::process::ChildStdin,
-    lines: &mut mpsc::UnboundedReceiver<Vec<u8>>,
-) {
-    use tokio::io::AsyncWriteExt;
-    let mut batch = Vec::new();
-    while lines.recv_many(&mut batch, 64).await > 0 {
-        let bytes = if batch.len() == 1 { batch.remove(0) } else { std::mem::take(&mut batch).concat() };
-        if stdin.write_all(&bytes).await.is_err() {
-            return;
-        }
-    }
-}

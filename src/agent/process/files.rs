@@ -33,13 +33,12 @@ impl Folder {
 
     /// Removes the folder if it is empty, which is quick enough for an async thread. Otherwise gives it back.
     pub fn remove_if_empty(self) -> Option<Self> {
-        match fs::remove_dir(self.path()) {
-            Ok(()) => {
-                let _ = self.0.keep();
-                None
-            }
-            Err(_) => Some(self),
+        // The agent may have removed it already.
+        if fs::remove_dir(self.path()).is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
+            return Some(self);
         }
+        let _ = self.0.keep();
+        None
     }
 
     /// Also removes what the agent made read-only.
@@ -56,41 +55,44 @@ impl Folder {
             );
         }
     }
+}
 
-    /// Every regular file, by its path from the folder. Links are not followed.
-    pub fn files(&self) -> io::Result<Vec<(String, PathBuf)>> {
-        let (mut files, mut folders, mut seen) = (Vec::new(), vec![self.path().to_owned()], 0);
-        while let Some(folder) = folders.pop() {
-            for entry in fs::read_dir(folder)? {
-                let entry = entry?;
-                let (kind, path) = (entry.file_type()?, entry.path());
-                let name = path.strip_prefix(self.path()).unwrap_or(&path).to_string_lossy().into_owned();
-                seen += 1;
-                if seen > MAX_ENTRIES {
-                    return Err(io::Error::other(format!("it has over {MAX_ENTRIES} entries")));
-                } else if kind.is_dir() {
-                    folders.push(path);
-                } else if kind.is_file() {
-                    files.push((name, path));
-                } else {
-                    tracing::warn!(file = ?name, "an agent's output is not a regular file, and is left out");
-                }
+/// Every regular file, by its path from `root`. Links are not followed.
+pub fn list(root: &Path) -> io::Result<Vec<(String, PathBuf)>> {
+    let (mut files, mut folders, mut seen) = (Vec::new(), vec![root.to_owned()], 0);
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            let (kind, path) = (entry.file_type()?, entry.path());
+            let name = path.strip_prefix(root).unwrap_or(&path).to_string_lossy().into_owned();
+            seen += 1;
+            if seen > MAX_ENTRIES {
+                return Err(io::Error::other(format!("it has over {MAX_ENTRIES} entries")));
+            } else if kind.is_dir() {
+                folders.push(path);
+            } else if kind.is_file() {
+                files.push((name, path));
+            } else {
+                tracing::warn!(file = ?name, "an agent's output is not a regular file, and is left out");
             }
         }
-        files.sort();
-        Ok(files)
     }
+    files.sort();
+    Ok(files)
 }
 
 /// Saves the raw parts. A name that is taken gets a number in front.
 pub fn write_inputs(folder: &Path, parts: &[Part]) -> io::Result<()> {
     for (index, part) in parts.iter().enumerate() {
         let Some(Content::Raw(bytes)) = &part.content else { continue };
-        let mut name = safe_name(&part.filename).unwrap_or_else(|| format!("part-{index}"));
-        if folder.join(&name).exists() {
-            name = format!("{index}-{name}");
+        let name = safe_name(&part.filename).unwrap_or_else(|| format!("part-{index}"));
+        let (mut path, mut number) = (folder.join(&name), index);
+        while path.exists() {
+            path = folder.join(format!("{number}-{name}"));
+            // No other part tries this number.
+            number += parts.len();
         }
-        File::create_new(folder.join(name))?.write_all(bytes)?;
+        File::create_new(path)?.write_all(bytes)?;
     }
     Ok(())
 }
@@ -108,7 +110,9 @@ fn safe_name(given: &str) -> Option<String> {
 /// Reads one byte past `max_bytes` at most, which is enough to pass the task's limit.
 pub fn read_output(name: &str, path: &Path, max_bytes: usize) -> io::Result<Artifact> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
+    File::open(path)
+        .and_then(|file| file.take(max_bytes as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| io::Error::new(error.kind(), format!("{name:?}: {error}")))?;
     let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
     let (media_type, content) = match is_json.then(|| as_data(&bytes)).flatten() {
         Some(data) => ("application/json", data),

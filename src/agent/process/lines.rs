@@ -1,12 +1,15 @@
 //! Cuts a stream of bytes into lines of bounded length.
 
+use super::pipes::Stdout;
+
 /// How much of a line that is too long is kept, to tell whose it was.
 const KEPT_BYTES: usize = 1024;
 const READ_BYTES: usize = 16 << 10;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Debug, PartialEq)]
 pub enum Line {
-    /// Never blank, and without its LF or CRLF.
+    /// Never blank, and without a byte-order mark, LF or CRLF.
     Whole(Vec<u8>),
     /// The start of a line that passed the limit. The rest of it is skipped.
     TooLong(Vec<u8>),
@@ -18,12 +21,26 @@ pub struct Lines {
     start: usize,
     searched: usize,
     skipping: bool,
+    ended: bool,
     max_bytes: usize,
 }
 
 impl Lines {
     pub fn new(max_bytes: usize) -> Self {
-        Self { buffer: Vec::new(), start: 0, searched: 0, skipping: false, max_bytes }
+        Self { buffer: Vec::new(), start: 0, searched: 0, skipping: false, ended: false, max_bytes }
+    }
+
+    /// The next line of a pipe, or `None` at its end.
+    pub async fn read(&mut self, stdout: &mut Stdout) -> Option<Line> {
+        loop {
+            match self.next() {
+                None if !self.ended => {}
+                line => return line,
+            }
+            if !stdout.read(self.buffer()).await {
+                self.end();
+            }
+        }
     }
 
     /// Where to append the next bytes, once [`next`](Self::next) has given `None`.
@@ -40,6 +57,7 @@ impl Lines {
     /// The stream has ended, perhaps in mid-line.
     pub fn end(&mut self) {
         self.buffer.push(b'\n');
+        self.ended = true;
     }
 
     pub fn next(&mut self) -> Option<Line> {
@@ -59,8 +77,10 @@ impl Lines {
                 false if too_long => {
                     return Some(Line::TooLong(line[..KEPT_BYTES.min(self.max_bytes)].to_vec()));
                 }
-                false if line.trim_ascii().is_empty() => {}
-                false => return Some(Line::Whole(line.trim_ascii().to_vec())),
+                false => match line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii() {
+                    [] => {}
+                    line => return Some(Line::Whole(line.to_vec())),
+                },
             }
         }
     }

@@ -5,8 +5,10 @@ mod conversation;
 mod files;
 mod lines;
 mod per_turn;
+mod pipes;
 mod protocol;
 mod text;
+mod worker;
 mod workers;
 
 use std::ffi::OsString;

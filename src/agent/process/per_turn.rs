@@ -1,18 +1,16 @@
 //! `jsonl` mode with one process per turn.
 
-use std::pin::pin;
 use std::time::Duration;
 
-use tokio::process::ChildStdout;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Program;
-use super::child::{Child, PIPE_LINGER, Pipes, Tail, read_until_killed, spawn_failure};
-use super::conversation::{LINES_AHEAD, Outcome, converse, write_lines};
+use super::child::{Child, spawn_failure};
+use super::conversation::{LINES_AHEAD, Outcome, converse};
 use super::lines::Lines;
-use super::protocol::{self, Said};
+use super::protocol;
 use crate::agent::{Agent, Turn};
 use crate::task::Ending;
 
@@ -23,35 +21,33 @@ pub struct PerTurn(pub Program);
 
 impl Agent for PerTurn {
     async fn run(&self, turn: Turn) -> Ending {
-        let (mut child, Pipes { stdin, stdout, stderr }) = match Child::spawn(self.0.command_for(&turn)) {
+        let id = turn.message().task_id.clone();
+        let log = move |_, line: &str| tracing::info!(task = %id, stderr = line);
+        let (mut child, stdin, mut stdout) = match Child::spawn(self.0.command_for(&turn), log) {
             Ok(spawned) => spawned,
             Err(error) => return spawn_failure(&error),
         };
-        let (to_agent, mut lines_out) = mpsc::unbounded_channel();
+        let (to_agent, lines_out) = mpsc::unbounded_channel();
         let (lines_in, mut from_agent) = mpsc::channel(LINES_AHEAD);
-        let [drained, killed, kill_now] = [(); 3].map(|()| CancellationToken::new());
-        let mut tail = Tail::default();
+        let (killed, kill_now) = (child.killed(), CancellationToken::new());
 
         let life = async {
-            let mut halfway = pin!(async {
+            let halfway = async {
                 turn.stopped().await;
                 sleep(self.0.cancel_grace / 2).await;
-            });
-            let mut terminated = false;
-            loop {
+            };
+            let stops = async {
                 tokio::select! {
-                    _ = child.exited() => break drop(timeout(PIPE_LINGER, drained.cancelled()).await),
-                    () = turn.expired() => break,
-                    () = kill_now.cancelled() => break,
-                    () = &mut halfway, if !terminated => {
-                        child.terminate();
-                        terminated = true;
-                    }
+                    () = child.exited() => child.linger().await,
+                    () = halfway => child.terminate().await,
                 }
+            };
+            tokio::select! {
+                () = stops => {}
+                () = turn.expired() => {}
+                () = kill_now.cancelled() => {}
             }
-            let status = child.kill().await;
-            killed.cancel();
-            status
+            child.kill().await
         };
         let talk = async {
             let outcome = converse(&self.0, &turn, &to_agent, &mut from_agent).await;
@@ -70,45 +66,19 @@ impl Agent for PerTurn {
             }
             outcome
         };
-        let read = async {
-            read_lines(stdout, lines_in, self.0.max_task_bytes, &killed).await;
-            drained.cancel();
-        };
-        let input_and_errors = async {
-            let id = &turn.message().task_id;
-            let errors = tail.collect(stderr, |line| tracing::info!(task = %id, stderr = line));
-            tokio::select! {
-                biased;
-                _ = async { tokio::join!(write_lines(stdin, &mut lines_out), errors) } => {}
-                () = async { killed.cancelled().await; sleep(PIPE_LINGER).await } => {}
+        let read = async move {
+            let mut lines = Lines::new(self.0.max_task_bytes);
+            while let Some(line) = lines.read(&mut stdout).await {
+                if let Ok(place) = lines_in.reserve().await {
+                    place.send(protocol::parse(line));
+                }
             }
+            drop((stdout, lines_in));
         };
 
-        match tokio::join!(life, talk, read, input_and_errors) {
+        match tokio::join!(life, talk, read, stdin.write_lines(lines_out)) {
             (_, Outcome::Ended(ending) | Outcome::Breached(ending), (), ()) => ending,
-            (status, Outcome::HungUp | Outcome::Expired, (), ()) => self.0.ending_for(status, &tail),
-        }
-    }
-}
-
-async fn read_lines(
-    mut stdout: ChildStdout,
-    to_turn: mpsc::Sender<Said>,
-    max_bytes: usize,
-    killed: &CancellationToken,
-) {
-    let mut lines = Lines::new(max_bytes);
-    let mut open = true;
-    // A process outside the group could write for ever.
-    while open && !(to_turn.is_closed() && killed.is_cancelled()) {
-        open = read_until_killed(&mut stdout, lines.buffer(), killed).await;
-        if !open {
-            lines.end();
-        }
-        while let Some(line) = lines.next() {
-            if let Ok(place) = to_turn.reserve().await {
-                place.send(protocol::parse(line));
-            }
+            (exit, Outcome::HungUp | Outcome::Expired, (), ()) => self.0.ending_for(&exit),
         }
     }
 }

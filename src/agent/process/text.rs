@@ -2,15 +2,13 @@
 
 use std::io;
 
-use tokio::io::AsyncWriteExt;
-use tokio::process::ChildStdout;
+use tokio::process::Command;
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 
 use super::Program;
-use super::child::{Child, PIPE_LINGER, Pipes, Tail, read_until_killed, spawn_failure};
+use super::child::{Child, Exit, spawn_failure};
 use super::files::{self, Folder};
+use super::pipes::Stdout;
 use crate::agent::{Agent, Turn};
 use crate::json;
 use crate::pb::part::Content;
@@ -35,10 +33,13 @@ impl Agent for Text {
         };
         let mut command = self.0.command_for(&turn);
         command.env("A2A_INPUT_DIR", input.path()).env("A2A_OUTPUT_DIR", output.path());
-        let (mut ending, finished) = match Child::spawn(command) {
-            Ok((child, pipes)) => self.supervise(&turn, child, pipes).await,
+        let (mut ending, finished) = match supervise(&turn, command).await {
+            Ok(exit) => (self.0.ending_for(&exit), exit.code().is_some() && !turn.is_stopped()),
             Err(error) => (spawn_failure(&error), false),
         };
+        if finished {
+            turn.chunk(Artifact { artifact_id: STDOUT_ARTIFACT.into(), ..Artifact::default() }, true).await;
+        }
 
         if let Some(output) = output.remove_if_empty() {
             if let Err(error) = self.send_files(&turn, &output, finished).await {
@@ -55,58 +56,18 @@ impl Agent for Text {
 }
 
 impl Text {
-    /// Also returns whether the process ended by itself.
-    async fn supervise(&self, turn: &Turn, mut child: Child, pipes: Pipes) -> (Ending, bool) {
-        let Pipes { mut stdin, stdout, stderr } = pipes;
-        let (drained, killed) = (CancellationToken::new(), CancellationToken::new());
-        let mut tail = Tail::default();
-
-        let life = async {
-            tokio::select! {
-                _ = child.exited() => drop(timeout(PIPE_LINGER, drained.cancelled()).await),
-                () = turn.expired() => {}
-                _ = turn.stopped() => {
-                    child.terminate();
-                    // A shell dies at once, while its children may still be writing their partial result.
-                    let all_done = async { tokio::join!(child.exited(), drained.cancelled()) };
-                    tokio::select! {
-                        _ = all_done => {}
-                        () = turn.expired() => {}
-                    }
-                }
-            }
-            let status = child.kill().await;
-            killed.cancel();
-            status
-        };
-        let output = async {
-            stream_stdout(turn, stdout, &killed).await;
-            drained.cancel();
-        };
-        let input_and_errors = async {
-            // A program need not read its input.
-            let feed = async move { drop(stdin.write_all(&stdin_of(turn.message())).await) };
-            let id = &turn.message().task_id;
-            let errors = tail.collect(stderr, |line| tracing::debug!(task = %id, stderr = line));
-            tokio::select! {
-                biased;
-                _ = async { tokio::join!(feed, errors) } => {}
-                () = async { killed.cancelled().await; tokio::time::sleep(PIPE_LINGER).await } => {}
-            }
-        };
-        let (status, (), ()) = tokio::join!(life, output, input_and_errors);
-
-        let finished = !turn.is_stopped() && status.is_some_and(|status| status.code().is_some());
-        if finished {
-            turn.chunk(Artifact { artifact_id: STDOUT_ARTIFACT.into(), ..Artifact::default() }, true).await;
-        }
-        (self.0.ending_for(status, &tail), finished)
-    }
-
+    /// A file that cannot be read is reported, and does not cost the others.
     async fn send_files(&self, turn: &Turn, folder: &Folder, finished: bool) -> io::Result<()> {
-        let mut room = self.0.max_task_bytes;
-        for (name, path) in folder.files()? {
-            let artifact = spawn_blocking(move || files::read_output(&name, &path, room)).await??;
+        let (mut room, mut result) = (self.0.max_task_bytes, Ok(()));
+        let path = folder.path().to_owned();
+        for (name, path) in spawn_blocking(move || files::list(&path)).await?? {
+            let artifact = match spawn_blocking(move || files::read_output(&name, &path, room)).await? {
+                Ok(artifact) => artifact,
+                Err(error) => {
+                    result = result.and(Err(error));
+                    continue;
+                }
+            };
             let output = Output::Chunk { artifact, last: finished };
             let left = room.checked_sub(output.size());
             turn.send(output).await;
@@ -116,8 +77,34 @@ impl Text {
                 None => break,
             }
         }
-        Ok(())
+        result
     }
+}
+
+/// Runs the process to its end, and streams its stdout.
+async fn supervise(turn: &Turn, command: Command) -> io::Result<Exit> {
+    let id = turn.message().task_id.clone();
+    let log = move |_, line: &str| tracing::debug!(task = %id, stderr = line);
+    let (mut child, mut stdin, stdout) = Child::spawn(command, log)?;
+    let life = async {
+        let stops = async {
+            tokio::select! {
+                () = child.exited() => child.linger().await,
+                _ = turn.stopped() => child.terminate().await,
+            }
+        };
+        tokio::select! {
+            () = stops => {}
+            () = turn.expired() => {}
+        }
+        child.kill().await
+    };
+    let feed = async move {
+        // A program need not read its input.
+        stdin.write(&stdin_of(turn.message())).await;
+        drop(stdin);
+    };
+    Ok(tokio::join!(life, feed, stream_stdout(turn, stdout)).0)
 }
 
 async fn make_folders(message: &Message) -> io::Result<(Folder, Folder)> {
@@ -140,9 +127,9 @@ fn stdin_of(message: &Message) -> Vec<u8> {
     pieces.collect::<Vec<_>>().join(&b'\n')
 }
 
-async fn stream_stdout(turn: &Turn, mut stdout: ChildStdout, killed: &CancellationToken) {
+async fn stream_stdout(turn: &Turn, mut stdout: Stdout) {
     let mut buffer = Vec::with_capacity(READ_BYTES);
-    while read_until_killed(&mut stdout, &mut buffer, killed).await {
+    while stdout.read(&mut buffer).await {
         if let Some(part) = take_part(&mut buffer) {
             turn.chunk(Artifact::new(STDOUT_ARTIFACT, part), false).await;
         }

@@ -1,0 +1,77 @@
+//! A child's pipes. Each ends when the child's group has been killed, even if a process that left the group holds it.
+
+use std::os::fd::AsFd;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, Take};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
+use tokio::sync::mpsc;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+const STDERR_TAIL_BYTES: usize = 4096;
+
+pub struct Stdin {
+    pub(super) pipe: ChildStdin,
+    pub(super) killed: CancellationToken,
+}
+
+impl Stdin {
+    /// False if no one will read any more.
+    pub async fn write(&mut self, bytes: &[u8]) -> bool {
+        matches!(self.killed.run_until_cancelled(self.pipe.write_all(bytes)).await, Some(Ok(())))
+    }
+
+    /// Closes the pipe after the last line.
+    pub async fn write_lines(mut self, mut lines: mpsc::UnboundedReceiver<Vec<u8>>) {
+        let mut batch = Vec::new();
+        while lines.recv_many(&mut batch, 64).await > 0 {
+            let bytes = if batch.len() == 1 { batch.remove(0) } else { std::mem::take(&mut batch).concat() };
+            if !self.write(&bytes).await {
+                return;
+            }
+        }
+    }
+}
+
+pub type Stdout = Reader<ChildStdout>;
+
+pub struct Reader<P> {
+    pipe: Take<P>,
+    /// `None` once the kill has been seen.
+    killed: Option<CancellationToken>,
+    _closed: DropGuard,
+}
+
+impl<P: AsyncRead + AsFd + Unpin> Reader<P> {
+    /// Dropping it cancels `closed`.
+    pub fn new(pipe: P, killed: &CancellationToken, closed: &CancellationToken) -> Self {
+        Self { pipe: pipe.take(u64::MAX), killed: Some(killed.clone()), _closed: closed.clone().drop_guard() }
+    }
+
+    /// Appends to `buffer`. False at the end.
+    pub async fn read(&mut self, buffer: &mut Vec<u8>) -> bool {
+        if let Some(killed) = &self.killed {
+            tokio::select! {
+                biased;
+                () = killed.cancelled() => {}
+                read = self.pipe.read_buf(buffer) => return read.is_ok_and(|count| count > 0),
+            }
+            // All that the group wrote is in the pipe by now. What comes later is someone else's.
+            self.pipe.set_limit(rustix::io::ioctl_fionread(self.pipe.get_ref()).unwrap_or_default());
+            self.killed = None;
+        }
+        self.pipe.read_buf(buffer).await.is_ok_and(|count| count > 0)
+    }
+}
+
+impl Reader<ChildStderr> {
+    /// Passes each line to `log`, and gives the end of what was written.
+    pub async fn tail(mut self, log: impl Fn(&str)) -> String {
+        let (mut tail, mut piece) = (Vec::new(), Vec::with_capacity(STDERR_TAIL_BYTES));
+        while self.read(&mut piece).await {
+            String::from_utf8_lossy(&piece).lines().filter(|line| !line.is_empty()).for_each(&log);
+            tail.append(&mut piece);
+            tail.drain(..tail.len().saturating_sub(STDERR_TAIL_BYTES));
+        }
+        String::from_utf8_lossy(&tail).trim_start_matches(char::REPLACEMENT_CHARACTER).trim_end().to_owned()
+    }
+}

@@ -1,0 +1,115 @@
+//! One long-lived process, and which turn each of its lines belongs to.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::child::{Child, Exit};
+use super::conversation::{LINES_AHEAD, ToAgent};
+use super::lines::Lines;
+use super::pipes::Stdout;
+use super::protocol::{self, Breach, Said};
+use crate::error::excerpt;
+use crate::task::{Ending, Reason};
+
+pub struct Worker {
+    pub pid: i32,
+    pub to_agent: ToAgent,
+    pub killed: CancellationToken,
+    /// It failed to answer a cancel or closed its stdin, and is killed once it has no turn.
+    pub condemned: CancellationToken,
+    /// Its last turn has left.
+    pub vacated: Notify,
+    turns: Mutex<Turns>,
+    exit: OnceLock<Exit>,
+}
+
+struct Turns {
+    by_task: HashMap<String, mpsc::Sender<Said>>,
+    last_left: Instant,
+}
+
+impl Worker {
+    pub fn new(child: &Child, to_agent: ToAgent) -> Self {
+        Self {
+            pid: child.id(),
+            to_agent,
+            killed: child.killed(),
+            condemned: CancellationToken::new(),
+            vacated: Notify::new(),
+            turns: Mutex::new(Turns { by_task: HashMap::new(), last_left: Instant::now() }),
+            exit: OnceLock::new(),
+        }
+    }
+
+    pub fn load(&self) -> usize {
+        self.turns.lock().by_task.len()
+    }
+
+    /// `None` while it has a turn.
+    pub fn idle_since(&self) -> Option<Instant> {
+        let turns = self.turns.lock();
+        turns.by_task.is_empty().then_some(turns.last_left)
+    }
+
+    /// Gives the lines about this task.
+    pub fn enter(&self, task_id: &str) -> mpsc::Receiver<Said> {
+        let (sender, lines) = mpsc::channel(LINES_AHEAD);
+        self.turns.lock().by_task.insert(task_id.to_owned(), sender);
+        lines
+    }
+
+    pub fn leave(&self, task_id: &str) {
+        let mut turns = self.turns.lock();
+        turns.by_task.remove(task_id);
+        if turns.by_task.is_empty() {
+            turns.last_left = Instant::now();
+            self.vacated.notify_one();
+        }
+    }
+
+    /// Ends the lines of every turn that is left.
+    pub fn hang_up(&self, exit: Exit) {
+        let _ = self.exit.set(exit);
+        self.turns.lock().by_task.clear();
+    }
+
+    /// The ending for a turn that was hung up on.
+    pub fn failure(&self) -> Ending {
+        self.exit.get_or_init(Exit::default).failure()
+    }
+
+    /// Returns when the worker has nothing more to say.
+    pub async fn route_lines(&self, mut stdout: Stdout, max_bytes: usize) {
+        let mut lines = Lines::new(max_bytes);
+        while let Some(line) = lines.read(&mut stdout).await {
+            let mut said = protocol::parse(line);
+            if said.task_id.is_none() && said.meaning.is_ok() {
+                said.meaning = Err(Breach::protocol("a worker's line needs `taskId`"));
+            }
+            match self.addressee(&said) {
+                Some(turn) => drop(turn.send(said).await),
+                // An endless line that no turn owns ends the worker.
+                None if said.meaning.as_ref().is_err_and(|breach| breach.reason == Reason::Limit) => return,
+                None => {
+                    let line = excerpt(&String::from_utf8_lossy(&said.text));
+                    tracing::warn!(worker = self.pid, line, "ignored a line that belongs to no running turn");
+                }
+            }
+        }
+    }
+
+    /// A line with no readable `taskId` belongs to the turn that it mentions, or to the only one there is.
+    fn addressee(&self, said: &Said) -> Option<mpsc::Sender<Said>> {
+        let turns = &self.turns.lock().by_task;
+        if let Some(id) = &said.task_id {
+            return turns.get(id).cloned();
+        }
+        let text = String::from_utf8_lossy(&said.text);
+        turns.iter().find(|(id, _)| turns.len() == 1 || text.contains(*id)).map(|(_, turn)| turn.clone())
+    }
+}

@@ -81,7 +81,8 @@ impl<'a> Reader<'a> {
     ) -> Vec<T> {
         let items = self.items(name).into_iter();
         let read = |text: String| {
-            parse(text.trim()).map_err(|mend| self.fault(name, format!("cannot use {text:?}; {mend}"))).ok()
+            let shown = if text.contains("://") { super::without_secrets(&text) } else { text.clone() };
+            parse(text.trim()).map_err(|mend| self.fault(name, format!("cannot use {shown:?}; {mend}"))).ok()
         };
         items.filter_map(read).collect()
     }

@@ -77,8 +77,8 @@ pub fn read_text(path: &Path) -> Result<String, String> {
     let text = match &bytes[..] {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [1.., 0, ..] => utf16(&bytes, u16::from_le_bytes),
-        [0, 1.., ..] => utf16(&bytes, u16::from_be_bytes),
+        [_, 0, ..] => utf16(&bytes, u16::from_le_bytes),
+        [0, _, ..] => utf16(&bytes, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
     };
     let text = text.ok_or_else(|| format!("{} is not Unicode text; save it as UTF-8", path.display()))?;

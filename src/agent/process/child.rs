@@ -41,7 +41,6 @@ pub struct Child {
 }
 
 /// How a process ended.
-#[derive(Default)]
 pub struct Exit {
     pub status: Option<ExitStatus>,
     stderr_tail: String,
@@ -95,6 +94,11 @@ impl Exit {
             (_, Some(signal)) => (Reason::Crash, format!("The agent was killed by signal {signal}.")),
             _ => (Reason::Crash, Reason::Crash.sentence().to_owned()),
         };
+        self.explain(reason, &sentence)
+    }
+
+    /// A failure that ends with the tail of stderr.
+    pub fn explain(&self, reason: Reason, sentence: &str) -> Ending {
         Ending::fault(reason, format!("{sentence}\n{}", self.stderr_tail).trim_end())
     }
 }

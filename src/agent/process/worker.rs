@@ -8,7 +8,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::child::{Child, Exit};
+use super::child::Child;
 use super::conversation::{LINES_AHEAD, ToAgent};
 use super::lines::Lines;
 use super::pipes::Stdout;
@@ -20,12 +20,12 @@ pub struct Worker {
     pub pid: i32,
     pub to_agent: ToAgent,
     pub killed: CancellationToken,
-    /// It failed to answer a cancel or closed its stdin, and is killed once it has no turn.
+    /// It failed to answer a cancel, and is killed once it has no turn.
     pub condemned: CancellationToken,
     /// Its last turn has left.
     pub vacated: Notify,
     turns: Mutex<Turns>,
-    exit: OnceLock<Exit>,
+    failure: OnceLock<Ending>,
 }
 
 struct Turns {
@@ -42,7 +42,7 @@ impl Worker {
             condemned: CancellationToken::new(),
             vacated: Notify::new(),
             turns: Mutex::new(Turns { by_task: HashMap::new(), last_left: Instant::now() }),
-            exit: OnceLock::new(),
+            failure: OnceLock::new(),
         }
     }
 
@@ -73,14 +73,14 @@ impl Worker {
     }
 
     /// Ends the lines of every turn that is left.
-    pub fn hang_up(&self, exit: Exit) {
-        let _ = self.exit.set(exit);
+    pub fn hang_up(&self, failure: Ending) {
+        let _ = self.failure.set(failure);
         self.turns.lock().by_task.clear();
     }
 
     /// The ending for a turn that was hung up on.
     pub fn failure(&self) -> Ending {
-        self.exit.get_or_init(Exit::default).failure()
+        self.failure.get().cloned().unwrap_or_else(|| Ending::fault(Reason::Crash, Reason::Crash.sentence()))
     }
 
     /// Returns when the worker has nothing more to say.

@@ -19,6 +19,7 @@ use crate::task::{Ending, Output, Reason};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+const BROKEN_PIPE: &str = "The worker was killed: it closed its stdin or stdout, or wrote an endless line.";
 
 #[derive(Clone, Copy)]
 pub struct PoolSize {
@@ -156,36 +157,35 @@ impl Pool {
     ) {
         let silent = CancellationToken::new();
         let life = async {
-            let write = async {
-                // It may still finish its turns with its stdin closed, but it cannot get another.
-                write.await;
-                self.dismiss(&worker, false);
-                worker.condemned.cancel();
-                std::future::pending().await
-            };
+            // A worker that has closed a pipe is as good as dead: its turns would wait for ever.
             let died = tokio::select! {
                 () = child.exited() => true,
                 () = silent.cancelled() => true,
+                () = write => true,
                 () = self.no_longer_wanted(&worker) => false,
                 () = self.closed.cancelled() => false,
-                never = write => never,
             };
             self.dismiss(&worker, died);
             // Its stdin is closed now, which asks it to exit.
-            if died || !worker.condemned.is_cancelled() {
-                let patience = if died { PIPE_LINGER } else { self.program.cancel_grace };
-                let _ = timeout(patience, child.exited()).await;
-            }
-            child.kill().await
+            let patience = match (died, worker.condemned.is_cancelled()) {
+                (true, _) => PIPE_LINGER,
+                (false, true) => Duration::ZERO,
+                (false, false) => self.program.cancel_grace,
+            };
+            let lives_on = timeout(patience, child.exited()).await.is_err();
+            (child.kill().await, lives_on)
         };
         let read = async {
             worker.route_lines(stdout, self.program.max_task_bytes).await;
             silent.cancel();
         };
-        let (exit, ()) = tokio::join!(life, read);
+        let ((exit, lived_on), ()) = tokio::join!(life, read);
         let status = exit.status.map(|status| status.to_string());
         tracing::info!(worker = worker.pid, status, "worker stopped");
-        worker.hang_up(exit);
+        worker.hang_up(match exit.code() {
+            None if lived_on => exit.explain(Reason::Protocol, BROKEN_PIPE),
+            _ => exit.failure(),
+        });
     }
 
     /// Resolves when `worker` has no turn and will get none.
@@ -201,7 +201,6 @@ impl Pool {
             };
             tokio::select! {
                 () = worker.vacated.notified() => {}
-                () = worker.condemned.cancelled(), if idle_until.is_some() => {}
                 () = sleep_until(idle_until.unwrap_or_else(Instant::now)), if idle_until.is_some() => {}
             }
         }

@@ -65,17 +65,45 @@ pub enum UnknownFields {
 }
 
 /// Reads the message called `name` from its JSON form. An error names the path to the fault.
-pub fn to_message<M: prost::Message + Default>(name: &str, json: Value, unknown: UnknownFields) -> Result<M> {
+pub fn to_message<M: prost::Message + Default>(
+    name: &str,
+    mut json: Value,
+    unknown: UnknownFields,
+) -> Result<M> {
+    let descriptor = descriptor(name);
+    drop_absent_data(&descriptor, &mut json);
     let options = DeserializeOptions::new().deny_unknown_fields(unknown == UnknownFields::Refuse);
     let mut track = serde_path_to_error::Track::new();
     let source = serde_path_to_error::Deserializer::new(json, &mut track);
     let message =
-        DynamicMessage::deserialize_with_options(descriptor(name), source, &options).map_err(|error| {
+        DynamicMessage::deserialize_with_options(descriptor, source, &options).map_err(|error| {
             let path = track.path();
             let field = if path.iter().len() == 0 { name.to_owned() } else { excerpt(&path.to_string()) };
             Error::invalid(field, format_args!("is not valid: {}", excerpt(&error.to_string())))
         })?;
     message.transcode_to().map_err(|_| Error::invalid(name, "is nested too deeply; flatten its data"))
+}
+
+/// In a part that has other content, `"data": null` means no data. ProtoJSON would see two contents.
+fn drop_absent_data(message: &MessageDescriptor, json: &mut Value) {
+    match json {
+        Value::Array(items) => items.iter_mut().for_each(|item| drop_absent_data(message, item)),
+        Value::Object(part) if message.name() == "Part" => {
+            let has = |name| part.get(name).is_some_and(|content| !content.is_null());
+            if !has("data") && ["text", "raw", "url"].into_iter().any(has) {
+                part.remove("data");
+            }
+        }
+        Value::Object(fields) if message.package_name() == "lf.a2a.v1" => {
+            for (key, value) in fields {
+                let field = message.get_field_by_json_name(key).or_else(|| message.get_field_by_name(key));
+                if let Some(prost_reflect::Kind::Message(inner)) = field.map(|field| field.kind()) {
+                    drop_absent_data(&inner, value);
+                }
+            }
+        }
+        _ => {}
+    }
 }
 
 /// The JSON form of the encoded message called `name`.

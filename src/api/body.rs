@@ -33,10 +33,7 @@ pub type Share<'a> = Option<SemaphorePermit<'a>>;
 
 impl BodyReader {
     pub fn new(max_bytes: usize, budget_bytes: usize) -> Self {
-        Self {
-            max_bytes,
-            budget: Semaphore::new(budget_bytes.max(max_bytes + GRPC_PREFIX).div_ceil(BUDGET_UNIT)),
-        }
+        Self { max_bytes, budget: Semaphore::new(budget_bytes.max(max_bytes).div_ceil(BUDGET_UNIT)) }
     }
 
     pub async fn read(&self, body: Incoming, framing: Framing) -> Result<(Bytes, Share<'_>)> {
@@ -56,11 +53,7 @@ impl BodyReader {
                 expected = GRPC_PREFIX + u32::from_be_bytes(*length) as usize;
             }
             expected = expected.max(bytes.len());
-            let admitted = match expected > self.max_bytes + overhead {
-                true => Err(self.too_large()),
-                false => self.grow(&mut share, expected),
-            };
-            if let Err(error) = admitted {
+            if let Err(error) = self.admit(&mut share, expected.saturating_sub(overhead)) {
                 drop((bytes, share));
                 if framing == Framing::Plain {
                     self.discard(body).await;
@@ -68,6 +61,11 @@ impl BodyReader {
                 return Err(error);
             }
             bytes.reserve(expected - bytes.len());
+        }
+        if framing == Framing::Grpc
+            && let Some(size) = gunzipped_size(&bytes)
+        {
+            self.admit(&mut share, size)?;
         }
         Ok((bytes.into(), share))
     }
@@ -82,7 +80,10 @@ impl BodyReader {
         }
     }
 
-    fn grow<'a>(&'a self, share: &mut Share<'a>, bytes: usize) -> Result<()> {
+    fn admit<'a>(&'a self, share: &mut Share<'a>, bytes: usize) -> Result<()> {
+        if bytes > self.max_bytes {
+            return Err(self.too_large());
+        }
         let held = share.as_ref().map_or(0, SemaphorePermit::num_permits);
         let more = bytes.div_ceil(BUDGET_UNIT).saturating_sub(held);
         if bytes > SMALL_BYTES && more > 0 {
@@ -104,4 +105,11 @@ impl BodyReader {
             "the request is over {limit} bytes (--max-request-bytes); send large files by URL"
         ))
     }
+}
+
+/// For a compressed gRPC message, the room that it needs by its gzip trailer. The decoder must hold it to that.
+pub fn gunzipped_size(body: &[u8]) -> Option<usize> {
+    let ([1, length @ ..], rest) = body.split_first_chunk::<GRPC_PREFIX>()? else { return None };
+    let message = rest.get(..u32::from_be_bytes(*length) as usize)?;
+    Some(message.len().max(u32::from_le_bytes(*message.last_chunk()?) as usize))
 }

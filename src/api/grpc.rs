@@ -16,7 +16,7 @@ use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 
 use self::generated::a2a_service_server::{A2aService, A2aServiceServer};
-use super::body::Framing;
+use super::body::{Framing, gunzipped_size};
 use super::card::Publisher;
 use super::{Api, Peer, reply, require_tls};
 use crate::engine::{Call, Engine, Events};
@@ -138,7 +138,11 @@ impl Api {
             }
         }
         let (body, _share) = self.bodies.read(body, Framing::Grpc).await?;
-        let Ok(response) = self.grpc.a2a.clone().call(http::Request::from_parts(head, Full::new(body))).await;
+        let mut service = self.grpc.a2a.clone();
+        if let Some(size) = gunzipped_size(&body) {
+            service = service.max_decoding_message_size(size);
+        }
+        let Ok(response) = service.call(http::Request::from_parts(head, Full::new(body))).await;
         Ok(response)
     }
 }

@@ -45,7 +45,7 @@ struct KeySet {
 
 #[derive(Deserialize)]
 struct Claims {
-    sub: Option<String>,
+    sub: Option<Value>,
 }
 
 impl Jwt {
@@ -104,16 +104,20 @@ impl Jwt {
         };
         set.keys.iter().filter(|(jwk, _)| fits(jwk)).find_map(|(_, key)| {
             let problem = match jsonwebtoken::decode::<Claims>(token, key, &validation) {
-                Ok(data) => match data.claims.sub.filter(|name| is_caller_name(name)) {
-                    Some(caller) => return Some(Ok(caller.into())),
-                    None => "has no usable `sub` claim",
-                },
+                Ok(data) => {
+                    match data.claims.sub.as_ref().and_then(Value::as_str).filter(|name| is_caller_name(name))
+                    {
+                        Some(caller) => return Some(Ok(caller.into())),
+                        None => "has no usable `sub` claim",
+                    }
+                }
                 Err(error) => match error.kind() {
                     ErrorKind::ExpiredSignature => "has expired; get a new one",
                     ErrorKind::ImmatureSignature => "is not valid yet",
                     ErrorKind::InvalidIssuer => "is from another issuer",
                     ErrorKind::InvalidAudience => "is for another audience",
                     ErrorKind::MissingRequiredClaim(_) => "lacks one of the claims `exp`, `iss` and `aud`",
+                    ErrorKind::InvalidClaimFormat(_) => "has a standard claim of the wrong type",
                     _ => return None,
                 },
             };

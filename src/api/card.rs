@@ -5,7 +5,7 @@ use std::sync::Arc;
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine as _;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
-use http::header::{CACHE_CONTROL, ETAG, IF_NONE_MATCH};
+use http::header::{CACHE_CONTROL, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED};
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
 use jsonwebtoken::jwk::{Jwk, ThumbprintHash};
@@ -89,8 +89,11 @@ impl Api {
             "\"{}\"",
             BASE64.encode(&digest(&SHA256, &[&content, key_id.as_bytes()].concat()).as_ref()[..18])
         );
-        let is_cached =
-            header(&head.headers, IF_NONE_MATCH).is_some_and(|tags| tags == "*" || tags.contains(&tag));
+        let is_cached = match header(&head.headers, IF_NONE_MATCH) {
+            Some(tags) => tags == "*" || tags.contains(&tag),
+            // Only the same date: a later one may come from a replica with another card.
+            None => header(&head.headers, IF_MODIFIED_SINCE) == Some(&self.started),
+        };
         let tag = if key_id.is_empty() { tag } else { format!("W/{tag}") };
 
         let mut response = reply::whole("application/json", if is_cached { Vec::new() } else { text }.into());
@@ -98,6 +101,7 @@ impl Api {
             *response.status_mut() = StatusCode::NOT_MODIFIED;
         }
         response.headers_mut().extend(HeaderValue::try_from(tag).map(|tag| (ETAG, tag)));
+        response.headers_mut().extend(HeaderValue::try_from(&self.started).map(|date| (LAST_MODIFIED, date)));
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("public, max-age=300"));
         Ok(response)
     }

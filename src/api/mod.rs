@@ -46,6 +46,8 @@ pub struct Api {
     engine: Arc<Engine>,
     auth: Auth,
     publisher: Publisher,
+    /// As an HTTP date. Cards change only with a restart.
+    started: String,
     bodies: BodyReader,
     grpc: grpc::Services,
     pub health: tonic_health::server::HealthReporter,
@@ -73,7 +75,8 @@ impl Api {
         let health = tonic_health::server::HealthReporter::new();
         let grpc = grpc::Services::new(&engine, &publisher, &health, max_request_bytes);
         let bodies = BodyReader::new(max_request_bytes, max_buffered_bytes);
-        Arc::new(Self { engine, auth, publisher, bodies, grpc, health })
+        let started = httpdate::fmt_http_date(std::time::SystemTime::now());
+        Arc::new(Self { engine, auth, publisher, started, bodies, grpc, health })
     }
 
     pub async fn handle(&self, peer: &Peer, request: Request<Incoming>) -> Response {
@@ -193,5 +196,7 @@ fn extensions(headers: &HeaderMap) -> impl Iterator<Item = &str> {
 /// A malformed one is ignored, as W3C Trace Context asks.
 fn is_traceparent(value: &str) -> bool {
     value.split('-').map(str::len).eq([2, 32, 16, 2])
+        && !value.starts_with("ff")
+        && value.split('-').skip(1).take(2).all(|id| id.bytes().any(|byte| byte != b'0'))
         && value.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-'))
 }

@@ -31,7 +31,7 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 const SESSION: &str = "
     -- Frees the locks of a replica that pauses while it sends a transaction.
     SET idle_in_transaction_session_timeout = '3s';
-    -- The database gives up before we do. Or else a refused write would commit once the lock was free.
+    -- The database gives up before we do, so that a refusal is certain and no session is left waiting.
     SET lock_timeout = '5s'; SET statement_timeout = '8s';
     -- Each statement is written for one index. A plan is kept, and must still fit when a small table has grown.
     SET plan_cache_mode = force_generic_plan; SET jit = off;

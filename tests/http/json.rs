@@ -121,7 +121,7 @@ fn any_message(rng: &mut Rng) -> pb::Message {
     let any_part = |rng: &mut Rng| pb::Part {
         content: Some(match rng.u8(..4) {
             0 => Content::Text(any_text(rng)),
-            1 => Content::Raw(some(rng, 9, |rng| rng.u8(..)).into()),
+            1 => Content::Raw(some(rng, 9, |rng| rng.u8(..))),
             2 => Content::Url(any_text(rng)),
             _ => Content::Data(any_value(rng, 4)),
         }),

@@ -13,6 +13,7 @@ on_every_setup!(
     history_holds_each_message_and_question_once,
     of_follow_ups_at_once_only_one_runs,
     a_bare_reply_leaves_no_task,
+    a_slot_is_free_by_the_time_its_turn_is_seen_to_end,
     a_task_moves_between_bindings,
 );
 
@@ -199,6 +200,15 @@ async fn a_bare_reply_leaves_no_task(setup: Setup) {
     // A task that the client has seen cannot vanish, so the reply ends it.
     let task = client.answer(&client.ask().await, "reply hello").await.unwrap();
     assert_eq!((state(&task), &*text(&task["status"]["message"])), ("COMPLETED", "hello"));
+}
+
+/// If it were not, the next message would queue, and so get a task in place of its reply.
+async fn a_slot_is_free_by_the_time_its_turn_is_seen_to_end(setup: Setup) {
+    let (_server, client) = demo(setup, &["--max-running", "1"]);
+    for _ in 0..100 {
+        let answer = client.call("SendMessage", say("reply hello")).await.unwrap();
+        assert_eq!(text(&answer["message"]), "hello", "{answer}");
+    }
 }
 
 async fn a_task_moves_between_bindings(setup: Setup) {

@@ -18,7 +18,7 @@ pub struct Slot {
     pub lease: u64,
     pub link: Arc<Link>,
     signals: Arc<Signals>,
-    _permit: OwnedSemaphorePermit,
+    pub permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Slot {
@@ -46,7 +46,7 @@ impl Engine {
     fn slot(&self, permit: OwnedSemaphorePermit) -> Slot {
         let (lease, link) = (uuid::Uuid::new_v4().as_u64_pair().1, Arc::<Link>::default());
         self.signals.watch_turn(lease, link.to_server.clone());
-        Slot { lease, link, signals: self.signals.clone(), _permit: permit }
+        Slot { lease, link, signals: self.signals.clone(), permit: Some(permit) }
     }
 
     /// A slot that no queued task is waiting for.

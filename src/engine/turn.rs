@@ -43,7 +43,8 @@ pub async fn persist<T, F: Future<Output = Result<T>>>(
 }
 
 impl Engine {
-    pub(super) async fn run_turn(&self, hosted: &Hosted, turn: StartedTurn) {
+    pub(super) async fn run_turn(&self, hosted: &Hosted, mut turn: StartedTurn) {
+        let mut permit = turn.slot.permit.take();
         let link = &turn.slot.link;
         let work = async {
             let started = Instant::now();
@@ -63,6 +64,9 @@ impl Engine {
                 tracing::error!(task = %turn.key.id, "the agent panicked");
                 Some(Ending::fault(Reason::Crash, Reason::Crash.sentence()))
             });
+            // A client that sends again as soon as it sees this ending must find the slot free: a task that has
+            // to queue cannot get a bare reply. One that is queued already waits until the ending is stored.
+            drop(permit.take_if(|_| self.signals.backlog(&hosted.name).is_clear()));
             // Past the grace, the reason to stop is already stored, unless a lock kept a shutdown waiting.
             let cut_off = || Ending::fault(Reason::Shutdown, Reason::Shutdown.sentence());
             link.push(Output::End(ending.filter(|_| !link.has_expired()).unwrap_or_else(cut_off)));

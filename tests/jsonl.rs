@@ -230,7 +230,8 @@ async fn a_bad_line_fails_the_task_with_the_line_and_the_cause() {
         (r#"{"type":"artifact","id":"a"}"#, "at least one part"),
         (r#"{"type":"artifact","id":"a","txt":"x"}"#, "unknown field `txt`"),
         (r#"{"type":"artifact","id":"a","parts":[{"raw":"!"}]}"#, "parts[0]"),
-        (r#"{"type":"chunk","id":"a"}"#, "a chunk needs"),
+        (r#"{"type":"chunk","id":"a"}"#, "at least one part"),
+        (r#"{"type":"lock","text":"lost"}"#, "`text` means nothing"),
         (r#"{"type":"reply","text":"x"}"#, "--may-reply"),
     ] {
         let task = shell.run(&format!("chunk pid $$; echo '{bad}'; chunk late x; exec sleep 600")).await;

@@ -82,6 +82,20 @@ async fn stdout_streams_at_once_and_a_split_character_stays_whole() {
 }
 
 #[tokio::test]
+async fn output_ends_with_a_last_chunk_only_if_the_process_ended_by_itself() {
+    let shell = Shell::text(Launch::new(), &[]);
+    for (script, is_finished) in
+        [("echo a", true), ("echo a; exec >&-; sleep 0.05; exit 3", true), ("echo a; kill -9 $$", false)]
+    {
+        let events = shell.stream(script).await.rest().await;
+        let updates: Vec<_> = events.iter().filter_map(|event| event.get("artifactUpdate")).collect();
+        assert_eq!(updates.iter().map(|update| text(&update["artifact"])).collect::<String>(), "a\n");
+        let last_chunk = updates.iter().position(|update| update["lastChunk"] == true);
+        assert_eq!(last_chunk, is_finished.then_some(updates.len() - 1), "{script}");
+    }
+}
+
+#[tokio::test]
 async fn stdout_arrives_byte_for_byte() {
     let shell = Shell::text(Launch::new(), &[]);
     let mut rng = fastrand::Rng::with_seed(1);

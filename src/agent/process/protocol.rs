@@ -152,9 +152,10 @@ fn meaning(json: Value) -> Result<Vec<Output>, String> {
         Type::Status => fields.status()?,
         Type::Artifact => Output::Artifact(fields.artifact()?),
         Type::Chunk => {
-            let (artifact, last) = (fields.artifact()?, fields.last.unwrap_or_default());
-            if artifact.parts.is_empty() && !last {
-                return Err("a chunk needs `text`, `data` or `parts`".into());
+            let (mut artifact, last) = (fields.artifact()?, fields.last.take().unwrap_or_default());
+            if artifact.parts.is_empty() && last {
+                // An update must have a part.
+                artifact.parts.push("".into());
             }
             Output::Chunk { artifact, last }
         }
@@ -164,14 +165,37 @@ fn meaning(json: Value) -> Result<Vec<Output>, String> {
         Type::Lock => Output::Lock,
         Type::Unlock => Output::Unlock,
     };
+    if let Some(key) = fields.left_over() {
+        return Err(format!("`{key}` means nothing in a line of this type"));
+    }
     check::output(&output).map_err(|error| error.message)?;
     Ok(memo.into_iter().chain([output]).collect())
 }
 
 impl Fields {
+    /// Reading a field takes it, so this is one that the line's type has no use for.
+    fn left_over(&self) -> Option<&'static str> {
+        let keys = [
+            ("state", self.state.is_some()),
+            ("id", self.id.is_some()),
+            ("name", self.name.is_some()),
+            ("description", self.description.is_some()),
+            ("text", self.text.is_some()),
+            ("data", self.data.is_some()),
+            ("parts", self.parts.is_some()),
+            ("wait", self.wait == Some(true)),
+            // A whole artifact is its own last chunk.
+            ("last", self.last == Some(false)),
+        ];
+        keys.into_iter().find_map(|(key, is_there)| is_there.then_some(key))
+    }
+
     fn status(&mut self) -> Result<Output, String> {
         let message = self.message()?;
-        let state = match (self.state.ok_or("a status needs `state`")?, self.wait.unwrap_or_default()) {
+        let state = match (
+            self.state.take().ok_or("a status needs `state`")?,
+            self.wait.take().unwrap_or_default(),
+        ) {
             (State::AuthRequired, true) => return Ok(Output::Waiting(message)),
             (_, true) => return Err("`wait` goes only with the state `auth_required`".into()),
             (State::Working, _) => return Ok(Output::Working(message)),

@@ -1,9 +1,12 @@
 //! `text` mode: one process per task, with the message on stdin and the result on stdout.
 
 use std::io;
+use std::time::Duration;
 
 use tokio::process::Command;
 use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::Program;
 use super::child::{Child, Exit, spawn_failure};
@@ -17,6 +20,8 @@ use crate::task::{Ending, Output, Reason};
 
 pub const STDOUT_ARTIFACT: &str = "output";
 const READ_BYTES: usize = 64 << 10;
+/// How long output waits to see whether it is the last, which spares most commands an empty closing chunk.
+const HOLD: Duration = Duration::from_millis(5);
 
 pub struct Text(pub Program);
 
@@ -33,12 +38,14 @@ impl Agent for Text {
         };
         let mut command = self.0.command_for(&turn);
         command.env("A2A_INPUT_DIR", input.path()).env("A2A_OUTPUT_DIR", output.path());
-        let (mut ending, finished) = match supervise(&turn, command).await {
-            Ok(exit) => (self.0.ending_for(&exit), exit.code().is_some() && !turn.is_stopped()),
-            Err(error) => (spawn_failure(&error), false),
+        let (mut ending, finished, closing) = match supervise(&turn, command).await {
+            Ok((exit, closing)) => {
+                (self.0.ending_for(&exit), exit.code().is_some() && !turn.is_stopped(), closing)
+            }
+            Err(error) => (spawn_failure(&error), false, None),
         };
-        if finished {
-            turn.chunk(Artifact { artifact_id: STDOUT_ARTIFACT.into(), ..Artifact::default() }, true).await;
+        if let Some(part) = closing.filter(|part| finished || *part != "".into()) {
+            turn.chunk(Artifact::new(STDOUT_ARTIFACT, part), finished).await;
         }
 
         if let Some(output) = output.remove_if_empty() {
@@ -81,11 +88,12 @@ impl Text {
     }
 }
 
-/// Runs the process to its end, and streams its stdout.
-async fn supervise(turn: &Turn, command: Command) -> io::Result<Exit> {
+/// Runs the process to its end, and streams its stdout. Also gives the closing part of that.
+async fn supervise(turn: &Turn, command: Command) -> io::Result<(Exit, Option<Part>)> {
     let id = turn.message().task_id.clone();
     let log = move |_, line: &str| tracing::debug!(task = %id, stderr = line);
     let (mut child, mut stdin, stdout) = Child::spawn(command, log)?;
+    let output = stream_stdout(turn, stdout, child.killed());
     let life = async {
         let stops = async {
             tokio::select! {
@@ -104,7 +112,8 @@ async fn supervise(turn: &Turn, command: Command) -> io::Result<Exit> {
         stdin.write(&stdin_of(turn.message())).await;
         drop(stdin);
     };
-    Ok(tokio::join!(life, feed, stream_stdout(turn, stdout)).0)
+    let (exit, (), closing) = tokio::join!(life, feed, output);
+    Ok((exit, closing))
 }
 
 async fn make_folders(message: &Message) -> io::Result<(Folder, Folder)> {
@@ -127,21 +136,38 @@ fn stdin_of(message: &Message) -> Vec<u8> {
     pieces.collect::<Vec<_>>().join(&b'\n')
 }
 
-async fn stream_stdout(turn: &Turn, mut stdout: Stdout) {
-    let mut buffer = Vec::with_capacity(READ_BYTES);
-    while stdout.read(&mut buffer).await {
-        if let Some(part) = take_part(&mut buffer) {
+/// Streams all but the closing part, which it gives back: only the exit tells whether that is the last chunk.
+/// It is what the process wrote just before it ended, or else empty. `None` if there was no output.
+async fn stream_stdout(turn: &Turn, mut stdout: Stdout, killed: CancellationToken) -> Option<Part> {
+    let send = async |part: Option<Part>| {
+        if let Some(part) = part {
             turn.chunk(Artifact::new(STDOUT_ARTIFACT, part), false).await;
         }
+    };
+    let mut buffer = Vec::with_capacity(READ_BYTES);
+    let (mut held, mut has_output, mut is_open) = (None, false, true);
+    while is_open {
+        tokio::select! {
+            biased;
+            more = stdout.read(&mut buffer) => is_open = more,
+            () = sleep(HOLD), if held.is_some() => send(held.take()).await,
+        }
+        if let Some(part) = take_part(&mut buffer, is_open) {
+            has_output = true;
+            send(held.replace(part)).await;
+        }
     }
-    if !buffer.is_empty() {
-        turn.chunk(Artifact::new(STDOUT_ARTIFACT, Content::Raw(buffer)), false).await;
+    drop(stdout);
+    if timeout(HOLD, killed.cancelled()).await.is_err() {
+        send(held.take()).await;
     }
+    held.or_else(|| has_output.then(|| "".into()))
 }
 
-/// Takes all of `buffer` but a character that is still incomplete.
-fn take_part(buffer: &mut Vec<u8>) -> Option<Part> {
-    let incomplete = |bytes: &&[u8]| str::from_utf8(bytes).is_err_and(|error| error.error_len().is_none());
+/// Takes all of `buffer`, but for a character that more input may still complete.
+fn take_part(buffer: &mut Vec<u8>, is_open: bool) -> Option<Part> {
+    let incomplete =
+        |bytes: &&[u8]| is_open && str::from_utf8(bytes).is_err_and(|error| error.error_len().is_none());
     let rest =
         buffer.utf8_chunks().last().map(|chunk| chunk.invalid()).filter(incomplete).map_or(0, <[u8]>::len);
     let end = buffer.len() - rest;

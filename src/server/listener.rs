@@ -19,6 +19,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::cork::Corked;
 use super::tls;
 use crate::api::{Api, Peer};
 
@@ -153,17 +154,18 @@ impl Listener {
             }
         };
 
-        let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
+        let stream = Corked::new(stream);
+        let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream.clone()), service));
         tokio::select! {
             biased;
-            result = connection.as_mut() => return result.map_err(io::Error::other),
+            result = stream.drive(connection.as_mut()) => return result,
             () = silent => {}
             () = self.closing.cancelled() => {}
         }
         connection.as_mut().graceful_shutdown();
-        match timeout(LAST_CHANCE, connection.as_mut()).await {
-            Ok(result) => result.map_err(io::Error::other),
-            Err(_) if has_spoken.load(Relaxed) => connection.await.map_err(io::Error::other),
+        match timeout(LAST_CHANCE, stream.drive(connection.as_mut())).await {
+            Ok(result) => result,
+            Err(_) if has_spoken.load(Relaxed) => stream.drive(connection).await,
             Err(silence) => Err(silence.into()),
         }
     }

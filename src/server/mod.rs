@@ -1,5 +1,6 @@
 //! Wires the parts together, and takes them down in order.
 
+mod cork;
 mod listener;
 pub mod tls;
 

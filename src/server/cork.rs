@@ -1,0 +1,81 @@
+//! Gathers what a connection writes in one go into one system call.
+//!
+//! h2 flushes after every DATA frame of 256 bytes or more, so each response would cost a write of its own, and
+//! writes are most of what a small call costs.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, BufWriter, ReadBuf};
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+
+/// A stream that ignores `flush`. Whatever uses it must run inside [`drive`](Self::drive).
+pub struct Corked<S>(Arc<Mutex<BufWriter<S>>>);
+
+impl<S> Clone for Corked<S> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<S: AsyncWrite + Unpin> Corked<S> {
+    pub fn new(stream: S) -> Self {
+        Self(Arc::new(Mutex::new(BufWriter::with_capacity(BUFFER_BYTES, stream))))
+    }
+
+    /// Runs `connection`, and flushes each time that it has nothing more to do.
+    pub async fn drive(&self, mut connection: Pin<&mut impl Future<Output = Outcome>>) -> io::Result<()> {
+        poll_fn(|context| {
+            let progress = connection.as_mut().poll(context).map_err(io::Error::other);
+            match Pin::new(&mut *self.0.lock()).poll_flush(context) {
+                Poll::Ready(Err(error)) if progress.is_pending() => Poll::Ready(Err(error)),
+                _ => progress,
+            }
+        })
+        .await
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for Corked<S> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.0.lock()).poll_read(context, buffer)
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Corked<S> {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut *self.0.lock()).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut *self.0.lock()).poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    /// This does flush, and hyper calls it before it ends a connection in good order.
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.0.lock()).poll_shutdown(context)
+    }
+}

@@ -75,7 +75,7 @@ impl Kind {
     }
 
     pub fn error(self, message: impl Into<String>) -> Error {
-        Error { kind: self, message: message.into(), subject: Subject::None }
+        Error { kind: self, message: message.into(), field: None, task: None }
     }
 }
 
@@ -83,14 +83,9 @@ impl Kind {
 pub struct Error {
     pub kind: Kind,
     pub message: String,
-    subject: Subject,
-}
-
-#[derive(Clone, Debug)]
-enum Subject {
-    None,
-    Field(String),
-    Task(String, Option<TaskState>),
+    field: Option<String>,
+    /// With its state, if the task exists.
+    task: Option<(String, Option<TaskState>)>,
 }
 
 impl Error {
@@ -105,15 +100,15 @@ impl Error {
         let id = excerpt(&id);
         let message =
             format!("there is no task {id:?}; check the id and the tenant, or it may have been purged");
-        Self { subject: Subject::Task(id, None), ..Kind::TaskNotFound.error(message) }
+        Self { task: Some((id, None)), ..Kind::TaskNotFound.error(message) }
     }
 
     pub fn in_field(self, field: String) -> Self {
-        Self { subject: Subject::Field(field), ..self }
+        Self { field: Some(field), ..self }
     }
 
     pub fn about_task(self, id: impl fmt::Display, state: TaskState) -> Self {
-        Self { subject: Subject::Task(id.to_string(), Some(state)), ..self }
+        Self { task: Some((id.to_string(), Some(state))), ..self }
     }
 
     pub fn retry_delay(&self) -> Option<Duration> {
@@ -137,15 +132,12 @@ impl From<Error> for tonic::Status {
         if let Some(delay) = error.retry_delay() {
             details.set_retry_info(Some(delay));
         }
-        match error.subject {
-            Subject::None => {}
-            Subject::Field(field) => {
-                details.add_bad_request_violation(field, &error.message);
-            }
-            Subject::Task(id, state) => {
-                metadata.insert("taskId".to_owned(), id);
-                metadata.extend(state.map(|state| ("state".to_owned(), state.as_str_name().to_owned())));
-            }
+        if let Some(field) = error.field {
+            details.add_bad_request_violation(field, &error.message);
+        }
+        if let Some((id, state)) = error.task {
+            metadata.insert("taskId".to_owned(), id);
+            metadata.extend(state.map(|state| ("state".to_owned(), state.as_str_name().to_owned())));
         }
         details.set_error_info(codes.reason, DOMAIN, metadata);
         Self::with_error_details(codes.grpc, error.message, details)

@@ -19,7 +19,7 @@ impl TaskState {
 
     /// `WORKING` for `TASK_STATE_WORKING`.
     pub(crate) fn short_name(self) -> &'static str {
-        self.as_str_name().trim_start_matches("TASK_STATE_")
+        &self.as_str_name()["TASK_STATE_".len()..]
     }
 }
 

@@ -111,7 +111,8 @@ async fn contexts_are_kept_or_made(setup: Setup) {
     let own = "my context/é";
     let task = client.send(with(say("ask"), "message.contextId", own)).await.unwrap();
     let elsewhere = client.send(with(say_to(id(&task), "ask"), "message.contextId", "another")).await;
-    assert_eq!(client.refused(elsewhere, "INVALID_PARAMS").field, "message.contextId");
+    let failure = client.refused(elsewhere, "INVALID_PARAMS");
+    assert_eq!((&*failure.field, &failure.metadata["taskId"]), ("message.contextId", &task["id"]));
     assert_eq!(client.get(id(&task)).await.unwrap(), task);
 
     client.send(with(say_to(id(&task), "ask"), "message.contextId", own)).await.unwrap();

@@ -19,6 +19,8 @@ pub trait Agent: Send + Sync + 'static {
     /// Does the work on one client message.
     ///
     /// A panic fails the task. After a cancel the future has the grace period to return, and is then dropped.
+    /// Put blocking work in [`spawn_blocking`](tokio::task::spawn_blocking): until this future yields, its output is
+    /// not stored and no cancel reaches it.
     fn run(&self, turn: Turn) -> impl Future<Output = Ending> + Send;
 }
 

@@ -1,5 +1,6 @@
 //! HTTP+JSON (§11).
 
+use http::header::ALLOW;
 use http::request::Parts;
 use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
@@ -36,7 +37,10 @@ impl Api {
         tenant: &str,
         path: &str,
     ) -> Result<Response> {
-        let (method, from_path) = route(head.method.as_str(), path)?;
+        let (method, from_path) = match route(head.method.as_str(), path) {
+            Ok(found) => found,
+            Err(other_verbs) => return Ok(no_route(Reply::to(&head.headers), path, &other_verbs)),
+        };
         let answer = async {
             let call = self.call(peer, head).await?;
             let mut params = query(head.uri.query().unwrap_or_default());
@@ -69,7 +73,8 @@ impl Api {
     }
 }
 
-fn route(verb: &str, path: &str) -> Result<(&'static str, Map<String, Value>)> {
+/// The method and the path's variables, or else the verbs that the path does take.
+fn route(verb: &str, path: &str) -> Result<(&'static str, Map<String, Value>), Vec<&'static str>> {
     let path = path.strip_suffix('/').unwrap_or(path);
     let mut other_verbs = Vec::new();
     for (route_verb, template, method) in ROUTES {
@@ -79,12 +84,19 @@ fn route(verb: &str, path: &str) -> Result<(&'static str, Map<String, Value>)> {
             None => {}
         }
     }
+    Err(other_verbs)
+}
+
+fn no_route(reply: Reply, path: &str, other_verbs: &[&str]) -> Response {
     let path = excerpt(path);
-    Err(match other_verbs[..] {
-        [] => Kind::MethodNotFound
-            .error(format!("nothing is at {path:?}; the card is at /.well-known/agent-card.json")),
-        _ => Kind::MethodNotAllowed.error(format!("{path:?} takes {}", other_verbs.join(" or "))),
-    })
+    if other_verbs.is_empty() {
+        let message = format!("nothing is at {path:?}; the card is at /.well-known/agent-card.json");
+        return reply.error(Kind::MethodNotFound.error(message));
+    }
+    let mut response =
+        reply.error(Kind::MethodNotAllowed.error(format!("{path:?} takes {}", other_verbs.join(" or "))));
+    response.headers_mut().extend(other_verbs.join(", ").try_into().map(|verbs| (ALLOW, verbs)));
+    response
 }
 
 /// The values of a template's variables. A task's id ends at a colon; a config's id may hold one.

@@ -4,9 +4,9 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::Engine;
+use super::quota::Ticket;
 use crate::error::Result;
 use crate::store::{Log, Written};
 use crate::task::log::{Envelope, split_event};
@@ -17,13 +17,13 @@ pub const MAX_COURIERS: usize = 1024;
 
 pub struct Courier {
     pub id: u64,
-    _permit: OwnedSemaphorePermit,
+    _ticket: Ticket,
 }
 
 impl Engine {
-    pub(super) fn free_courier(&self) -> Option<Courier> {
-        let permit = self.couriers.clone().try_acquire_owned().ok()?;
-        Some(Courier { id: uuid::Uuid::new_v4().as_u64_pair().1, _permit: permit })
+    pub(super) fn free_courier(&self, key: &Key) -> Option<Courier> {
+        let ticket = self.couriers.take(&key.owner.caller)?;
+        Some(Courier { id: uuid::Uuid::new_v4().as_u64_pair().1, _ticket: ticket })
     }
 
     /// Starts on the webhooks that `courier` has just claimed.

@@ -1,15 +1,14 @@
 //! Readers of a task's log. Each is only a cursor, so a slow one holds up no one and loses nothing.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use parking_lot::Mutex;
-use prometheus_client::metrics::gauge::Gauge;
 
+use super::quota::Ticket;
 use super::send::DisconnectGuard;
+use super::{Call, Engine};
 use crate::error::{Kind, Result};
 use crate::store::{Log, Written};
 use crate::task::log::{Envelope, Event, EventKind, split_event};
@@ -160,7 +159,7 @@ pub struct Follower {
     envelope: Envelope,
     until: Until,
     guard: Option<DisconnectGuard>,
-    _ticket: StreamTicket,
+    _ticket: Ticket,
 }
 
 impl Follower {
@@ -168,7 +167,7 @@ impl Follower {
         mut cursor: Cursor,
         view: View,
         until: Until,
-        ticket: StreamTicket,
+        ticket: Ticket,
         guard: Option<DisconnectGuard>,
     ) -> Result<Events> {
         let first = cursor.response(view, None).await?;
@@ -206,40 +205,11 @@ impl Follower {
     }
 }
 
-/// Bounds the open streams. An authenticated caller may hold half of them.
-pub struct StreamCount {
-    max: usize,
-    by_caller: Mutex<HashMap<Arc<str>, usize>>,
-    open: Gauge,
-}
-
-pub struct StreamTicket(Arc<StreamCount>, Arc<str>);
-
-impl StreamCount {
-    pub fn new(max: usize, open: Gauge) -> Arc<Self> {
-        Arc::new(Self { max, by_caller: Mutex::default(), open })
-    }
-
-    pub fn admit(self: &Arc<Self>, caller: &Arc<str>) -> Result<StreamTicket> {
-        let mut by_caller = self.by_caller.lock();
-        let own = by_caller.get(caller).copied().unwrap_or_default();
-        if self.open.get() as usize >= self.max || (!caller.is_empty() && own >= self.max.div_ceil(2)) {
-            return Err(Kind::Exhausted
-                .error("too many streams are open (--max-streams); close some, or poll GetTask"));
-        }
-        by_caller.insert(caller.clone(), own + 1);
-        self.open.inc();
-        Ok(StreamTicket(self.clone(), caller.clone()))
-    }
-}
-
-impl Drop for StreamTicket {
-    fn drop(&mut self) {
-        let Self(count, caller) = self;
-        let mut by_caller = count.by_caller.lock();
-        if let Some(own @ 2..) = by_caller.remove(caller) {
-            by_caller.insert(caller.clone(), own - 1);
-        }
-        count.open.dec();
+impl Engine {
+    pub(super) fn stream_ticket(&self, call: &Call) -> Result<Ticket> {
+        let full = || {
+            Kind::Exhausted.error("too many streams are open (--max-streams); close some, or poll GetTask")
+        };
+        self.streams.take(&call.caller).ok_or_else(full)
     }
 }

@@ -4,6 +4,7 @@ mod courier;
 mod follower;
 mod operations;
 mod queue;
+mod quota;
 mod scope;
 mod send;
 mod shutdown;
@@ -22,7 +23,7 @@ use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 pub use self::follower::Events;
-use self::follower::StreamCount;
+use self::quota::Quota;
 pub use self::scope::Call;
 use crate::agent::AnyAgent;
 use crate::error::Result;
@@ -42,8 +43,8 @@ pub struct Engine {
     agents: Vec<Arc<Hosted>>,
     policy: Policy,
     pusher: Pusher,
-    couriers: Arc<Semaphore>,
-    streams: Arc<StreamCount>,
+    couriers: Arc<Quota>,
+    streams: Arc<Quota>,
     turns: TaskTracker,
     draining: AtomicBool,
     /// Set when the drain time is over: the latest that any turn may run.
@@ -91,8 +92,8 @@ impl Engine {
             signals,
             agents: agents.into_iter().map(Arc::new).collect(),
             pusher: Pusher::new(policy.push_guard.clone()),
-            couriers: Arc::new(Semaphore::new(courier::MAX_COURIERS)),
-            streams: StreamCount::new(policy.max_streams, metrics.open_streams.clone()),
+            couriers: Quota::new(courier::MAX_COURIERS, Default::default()),
+            streams: Quota::new(policy.max_streams, metrics.open_streams.clone()),
             metrics,
             policy,
             turns: TaskTracker::new(),

@@ -53,7 +53,7 @@ impl Engine {
                 "be subscribed to",
             ));
         }
-        let ticket = self.streams.admit(&call.caller)?;
+        let ticket = self.stream_ticket(call)?;
         Follower::start(Cursor::new(written), View::WHOLE, Until::TaskEnds, ticket, None).await
     }
 

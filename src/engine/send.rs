@@ -34,7 +34,7 @@ impl Engine {
     ) -> Result<Events> {
         let scope = self.scope(call, &request.tenant)?;
         scope.require_streaming()?;
-        let ticket = self.streams.admit(&call.caller)?;
+        let ticket = self.stream_ticket(call)?;
         let (cursor, view, guard) = self.accept(call, scope, request, true).await?;
         Follower::start(cursor, view, Until::TurnEnds, ticket, guard).await
     }

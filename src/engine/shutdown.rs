@@ -6,7 +6,6 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Engine;
-use super::courier::MAX_COURIERS;
 use crate::clock;
 use crate::error::{Error, Kind};
 use crate::task::{Command, Reason};
@@ -49,8 +48,7 @@ impl Engine {
 
     async fn webhooks_delivered(&self) {
         let is_due = |timers: Vec<(i64, _)>| timers.first().is_some_and(|(time, _)| *time <= clock::now());
-        while self.store.timers(1).await.is_ok_and(is_due) || self.couriers.available_permits() < MAX_COURIERS
-        {
+        while self.store.timers(1).await.is_ok_and(is_due) || self.couriers.taken() > 0 {
             sleep(Duration::from_millis(5)).await;
         }
     }

@@ -13,13 +13,17 @@ const TICKS_AT_ONCE: usize = 256;
 /// Tasks that expire close together are purged together.
 const PURGE_PAUSE: Micros = SECOND / 4;
 
+fn retry_time() -> Micros {
+    clock::now() + clock::micros(RETRY_PAUSE)
+}
+
 impl Engine {
     pub(super) async fn serve_timers(self: Arc<Self>) {
         let mut purge_at = 0;
         loop {
             self.signals.alarm().await;
             if self.fire(&mut purge_at).await.is_err() {
-                self.signals.set_alarm(clock::now() + clock::micros(RETRY_PAUSE));
+                self.signals.set_alarm(retry_time());
             }
             // The memory store never waits, and much may be due.
             tokio::task::yield_now().await;
@@ -31,12 +35,11 @@ impl Engine {
         let now = clock::now();
         let due = timers.iter().take_while(|(time, _)| *time <= now);
         let results = join_all(due.map(|(_, key)| self.tick(key))).await;
-        results
-            .into_iter()
-            .filter(|result| !result.as_ref().is_err_and(|e| e.kind == Kind::TaskNotFound))
-            .collect::<Result<()>>()?;
-        // If that one was due, this looks again at once.
-        timers.iter().take(1).for_each(|(time, _)| self.signals.set_alarm(*time));
+        let has_failed =
+            results.iter().any(|result| result.as_ref().is_err_and(|error| error.kind != Kind::TaskNotFound));
+        // If the first was due, this looks again at once. A task that fails must not stop the purge below.
+        let next = if has_failed { Some(retry_time()) } else { timers.first().map(|(time, _)| *time) };
+        next.into_iter().for_each(|time| self.signals.set_alarm(time));
 
         if *purge_at <= now {
             let oldest = self.store.purge(now.saturating_sub(self.policy.retain)).await?;
@@ -48,7 +51,7 @@ impl Engine {
     }
 
     async fn tick(self: &Arc<Self>, key: &Key) -> Result<()> {
-        let courier = self.free_courier();
+        let courier = self.free_courier(key);
         let written =
             self.command(key, Command::Tick { courier: courier.as_ref().map(|courier| courier.id) }).await?;
         if let Some(courier) = courier {

@@ -32,9 +32,17 @@ impl<S: AsyncWrite + Unpin> Corked<S> {
 
     /// Runs `connection`, and flushes each time that it has nothing more to do.
     pub async fn drive(&self, mut connection: Pin<&mut impl Future<Output = Outcome>>) -> io::Result<()> {
+        let mut has_yielded = false;
         poll_fn(|context| {
             let progress = connection.as_mut().poll(context).map_err(io::Error::other);
-            match Pin::new(&mut *self.0.lock()).poll_flush(context) {
+            let mut stream = self.0.lock();
+            has_yielded = !has_yielded && progress.is_pending() && !stream.buffer().is_empty();
+            if has_yielded {
+                // Calls that are about to answer get to run first, and share the write.
+                context.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            match Pin::new(&mut *stream).poll_flush(context) {
                 Poll::Ready(Err(error)) if progress.is_pending() => Poll::Ready(Err(error)),
                 _ => progress,
             }

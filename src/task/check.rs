@@ -35,7 +35,6 @@ pub fn output(output: &Output) -> Result<()> {
         | Output::End(Ending { message: Some(message), .. }) => {
             content("message", &message.parts, &message.metadata)
         }
-        Output::Chunk { artifact, .. } if artifact.parts.is_empty() => artifact_id(artifact),
         Output::Artifact(artifact) | Output::Chunk { artifact, .. } => {
             artifact_id(artifact)?;
             content("artifact", &artifact.parts, &artifact.metadata)
@@ -135,6 +134,9 @@ fn media_type_matches(pattern: &str, given: &str) -> bool {
     fn halves(media_type: &str) -> (&str, &str) {
         let essence = media_type.split(';').next().unwrap_or_default().trim();
         essence.split_once('/').unwrap_or((essence, "*"))
+    }
+    if pattern == given {
+        return true;
     }
     let matches = |pattern: &str, given: &str| pattern == "*" || pattern.eq_ignore_ascii_case(given);
     let (pattern, given) = (halves(pattern), halves(given));

@@ -79,7 +79,6 @@ pub enum Output {
     /// `AUTH_REQUIRED`, with the turn kept open.
     Waiting(Option<Message>),
     Artifact(Artifact),
-    /// With no parts, it only says whether the artifact is finished.
     Chunk {
         artifact: Artifact,
         last: bool,

@@ -120,7 +120,6 @@ impl Step {
                 marks[index].finished = last;
                 is_chunk
             }
-            None if artifact.parts.is_empty() => return,
             None if marks.len() == MAX_ARTIFACTS => {
                 let sentence =
                     format!("The task passed {MAX_ARTIFACTS} artifacts; put the rest in an archive.");
@@ -131,9 +130,6 @@ impl Step {
                 false
             }
         };
-        if artifact.parts.is_empty() {
-            return;
-        }
         // A `TaskArtifactUpdateEvent`, written field by field so that the artifact is not cloned.
         let flags = [(tag::UPDATE_APPEND, append), (tag::UPDATE_LAST_CHUNK, last)];
         let flags = flags.into_iter().filter(|(_, on)| *on).map(|(tag, _)| tag);

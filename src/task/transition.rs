@@ -150,7 +150,7 @@ impl Step {
         if !send.context_id.is_empty() && send.context_id != self.head.context_id {
             let context = excerpt(&self.head.context_id);
             let problem = format_args!("differs from {context:?}, the context of task {id}; leave it out");
-            return Err(Error::invalid("message.contextId", problem));
+            return Err(Error::invalid("message.contextId", problem).about_task(id, state));
         }
         if state.is_terminal() {
             return Err(finished_error(Kind::UnsupportedOperation, id, state, "take another message"));

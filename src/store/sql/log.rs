@@ -92,8 +92,10 @@ impl Log for SqlLog {
             }
             match self.shared.replica.as_ref() {
                 _ if is_closed => {
-                    return Err(Kind::Unavailable
-                        .error("the server is shutting down; the task is stored, so subscribe again"));
+                    let mend = "subscribe to it rather than send its message again";
+                    let message =
+                        format!("the server is shutting down; task {} is stored, so {mend}", self.id);
+                    return Err(Kind::Unavailable.error(message));
                 }
                 Some(_) => drop(timeout(SLOW_POLL, grown).await),
                 None => grown.await,

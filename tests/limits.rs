@@ -125,6 +125,7 @@ async fn unfinished_bytes_are_capped() {
     let (first, _) = (large().await.unwrap(), large().await.unwrap());
     let failure = client.refused(client.send(say("echo")).await, "RESOURCE_EXHAUSTED");
     assert!(failure.message.contains("--max-unfinished-bytes"));
+    client.refused(client.send(padded(say_to(id(&first), "ask"), 60 << 10)).await, "RESOURCE_EXHAUSTED");
     client.answer(id(&first), "echo").await.unwrap();
     assert_eq!(state(&large().await.unwrap()), "INPUT_REQUIRED");
 }

@@ -147,23 +147,34 @@ struct Usage {
     bytes: u64,
 }
 
+/// Each check takes everyone's usage and the caller's own, which is zero without authentication.
 impl Limits {
-    /// Whether there is room for a new task. `callers` is `None` without authentication.
-    fn admit(&self, all: Usage, callers: Option<Usage>) -> Result<()> {
-        let own = callers.unwrap_or_default();
-        let problem = if all.tasks >= self.max_tasks {
-            format!("the server has {} unfinished tasks (--max-tasks)", all.tasks)
+    fn admit_task(&self, (all, own): (Usage, Usage)) -> Result<()> {
+        if all.tasks >= self.max_tasks {
+            no_room(format!("the server has {} unfinished tasks (--max-tasks)", all.tasks))
         } else if own.tasks >= self.max_tasks_per_caller {
-            format!("you have {} unfinished tasks (--max-tasks-per-caller)", own.tasks)
-        } else if all.bytes >= self.max_unfinished_bytes {
-            format!("unfinished tasks hold {} bytes (--max-unfinished-bytes)", all.bytes)
-        } else if own.bytes > self.max_unfinished_bytes / 2 {
-            format!("your unfinished tasks hold {} bytes (half of --max-unfinished-bytes)", own.bytes)
+            no_room(format!("you have {} unfinished tasks (--max-tasks-per-caller)", own.tasks))
         } else {
-            return Ok(());
-        };
-        Err(Kind::Exhausted.error(format!("{problem}; try again when some have ended, or cancel some")))
+            self.admit_bytes((all, own))
+        }
     }
+
+    fn admit_bytes(&self, (all, own): (Usage, Usage)) -> Result<()> {
+        if all.bytes >= self.max_unfinished_bytes {
+            no_room(format!("unfinished tasks hold {} bytes (--max-unfinished-bytes)", all.bytes))
+        } else if own.bytes > self.max_unfinished_bytes / 2 {
+            no_room(format!(
+                "your unfinished tasks hold {} bytes (half of --max-unfinished-bytes)",
+                own.bytes
+            ))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn no_room(problem: String) -> Result<()> {
+    Err(Kind::Exhausted.error(format!("{problem}; try again when some have ended, or cancel some")))
 }
 
 #[derive(Clone)]

@@ -13,12 +13,14 @@ use crate::pb::TaskState;
 use crate::store::signals::Notice;
 use crate::store::{Census, Digest, LISTED, Limits, Receipt, Usage, Write, Written};
 use crate::task::page::{Position, Query};
-use crate::task::{self, Change, Head, Key, Micros, Owner, Rules, TaskId, snapshot};
+use crate::task::{self, Change, Command, Head, Key, Micros, Owner, Rules, TaskId, snapshot};
 use crate::wire::{self, tag};
 
 /// What the table's own structures take for a finished task and for a receipt.
 const TASK_OVERHEAD: u64 = 320;
 const RECEIPT_OVERHEAD: u64 = 200;
+/// A follow-up this small is taken even when the table is full, so that waiting tasks can end.
+const SHORT_ANSWER_BYTES: usize = 4 << 10;
 /// The most tasks that one hold of the lock purges by age.
 const PURGE_BATCH: usize = 2000;
 
@@ -156,8 +158,12 @@ impl Table {
         let before = open.map(|open| &open.head);
         let rules = Rules { max_task_bytes: self.limits.max_task_bytes, lease: None };
         let Change { head, segment, mark, ended } = task::apply(id, before, command, rules, now)?;
+        let usage =
+            || (self.unfinished, self.unfinished_by_caller.get(&owner.caller).copied().unwrap_or_default());
         if before.is_none() {
-            self.limits.admit(self.unfinished, self.unfinished_by_caller.get(&owner.caller).copied())?;
+            self.limits.admit_task(usage())?;
+        } else if matches!(command, Command::Send(_)) && segment.len() > SHORT_ANSWER_BYTES {
+            self.limits.admit_bytes(usage())?;
         }
 
         let log = open.map_or_else(|| MemoryLog::new(None), |open| open.log.clone());

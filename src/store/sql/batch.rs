@@ -125,9 +125,8 @@ impl<'a> Batch<'a> {
         let Change { head, segment, mark, ended } = task::apply(id, before, command, rules, now)?;
         if before.is_none() {
             let caller = &key.owner.caller;
-            self.shared
-                .limits
-                .admit(self.usage(&Arc::default()), (!caller.is_empty()).then(|| self.usage(caller)))?;
+            let own = if caller.is_empty() { Usage::default() } else { self.usage(caller) };
+            self.shared.limits.admit_task((self.usage(&Arc::default()), own))?;
         }
 
         before.into_iter().for_each(|before| self.tallies.add(&key.owner, before, -1));

@@ -111,8 +111,15 @@ impl Error {
         Self { task: Some((id.to_string(), Some(state))), ..self }
     }
 
+    /// For a call that was accepted, and then could not follow its task to the end.
+    pub fn following(self, id: impl fmt::Display) -> Self {
+        Self { task: Some((id.to_string(), None)), ..self }
+    }
+
+    /// Only a call that was refused invites a retry: a send that has its task would run the work twice.
     pub fn retry_delay(&self) -> Option<Duration> {
-        matches!(self.kind, Kind::Exhausted | Kind::Unavailable).then_some(RETRY_DELAY)
+        (matches!(self.kind, Kind::Exhausted | Kind::Unavailable) && self.task.is_none())
+            .then_some(RETRY_DELAY)
     }
 }
 

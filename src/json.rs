@@ -28,7 +28,7 @@ pub fn descriptor(name: &str) -> MessageDescriptor {
 }
 
 pub fn method(name: &str) -> Option<prost_reflect::MethodDescriptor> {
-    POOL.get_service_by_name("lf.a2a.v1.A2AService")?.methods().find(|method| method.name() == name)
+    POOL.get_service_by_name(pb::SERVICE)?.methods().find(|method| method.name() == name)
 }
 
 /// Parses JSON text, with or without a byte-order mark.

@@ -26,6 +26,7 @@ mod store;
 mod clock;
 mod metrics;
 mod outbound;
+mod quota;
 mod task;
 
 mod error;

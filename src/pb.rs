@@ -4,6 +4,7 @@ pub use prost_types::{ListValue, Struct, Timestamp, Value, value};
 
 include!(concat!(env!("OUT_DIR"), "/lf.a2a.v1.rs"));
 
+pub(crate) const SERVICE: &str = "lf.a2a.v1.A2AService";
 pub(crate) const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 impl TaskState {

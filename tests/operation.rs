@@ -167,6 +167,22 @@ async fn large_requests_share_one_budget_and_small_ones_need_none() {
 }
 
 #[tokio::test]
+async fn one_caller_cannot_spend_the_budget_of_the_others() {
+    let limits = ["--tokens", "tokens", "--max-request-bytes", "64KiB", "--max-buffered-bytes", "200KiB"];
+    let server = Launch::new().file("tokens", "greedy:one\nother:two").start(&limits);
+    let (greedy, large) = (server.client().with_token("one"), "z".repeat(60_000));
+    for _ in 0..2 {
+        let (holder, request) = (greedy.clone(), say(&format!("hold {large}")));
+        tokio::spawn(async move { holder.send(request).await });
+    }
+    let both_wait =
+        async || (greedy.call("ListTasks", json!({})).await.unwrap()["totalSize"] == 2).then_some(());
+    eventually("both have started", both_wait).await;
+    assert!(greedy.send(say(&large)).await.unwrap_err().message.contains("--max-buffered-bytes"));
+    assert_eq!(state(&server.client().with_token("two").run(&large).await), "COMPLETED");
+}
+
+#[tokio::test]
 async fn a_connection_that_never_asks_is_closed_but_a_quiet_stream_is_not() {
     let server = Server::start(&["--silence-timeout", "1s"]);
     // A machine under load may itself be silent for that long.

@@ -85,7 +85,11 @@ async fn no_stream_ends_cleanly_before_its_task(setup: Setup) {
             let events = stream.rest().await;
             assert_eq!((states(&events), reason(&events[0]["statusUpdate"])), (vec!["FAILED"], "shutdown"));
         } else {
-            client.refused(stream.try_next().await, "UNAVAILABLE");
+            let failure = client.refused(stream.try_next().await, "UNAVAILABLE");
+            assert!(
+                failure.metadata["taskId"].is_string() && !failure.has_retry_info,
+                "a retry would run it twice"
+            );
         }
     }
     assert_eq!(server.exited().await.code(), Some(0));

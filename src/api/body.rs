@@ -1,18 +1,18 @@
 //! Reads request bodies within the size limit, and within one budget for all of them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::error::{Error, Kind, Result};
+use crate::quota::{Quota, Ticket};
 
 /// Smaller bodies need no budget, so reads and cancels get through when it is spent.
 const SMALL_BYTES: usize = 16 << 10;
-const BUDGET_UNIT: usize = 1024;
 /// A flag byte and a length.
 const GRPC_PREFIX: usize = 5;
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -25,26 +25,31 @@ pub enum Framing {
 
 pub struct BodyReader {
     max_bytes: usize,
-    budget: Semaphore,
+    budget: Arc<Quota>,
 }
 
 /// A body's share of the budget, to be held until its call is answered.
-pub type Share<'a> = Option<SemaphorePermit<'a>>;
+pub type Share = Vec<Ticket>;
 
 impl BodyReader {
     pub fn new(max_bytes: usize, budget_bytes: usize) -> Self {
-        Self { max_bytes, budget: Semaphore::new(budget_bytes.max(max_bytes).div_ceil(BUDGET_UNIT)) }
+        Self { max_bytes, budget: Quota::new(budget_bytes.max(max_bytes), Default::default()) }
     }
 
-    pub async fn read(&self, body: Incoming, framing: Framing) -> Result<(Bytes, Share<'_>)> {
+    pub async fn read(&self, caller: &Arc<str>, body: Incoming, framing: Framing) -> Result<(Bytes, Share)> {
         let late = |_| Kind::InvalidRequest.error("the request's body did not arrive within 60 seconds");
-        tokio::time::timeout(TIMEOUT, self.collect(body, framing)).await.map_err(late)?
+        tokio::time::timeout(TIMEOUT, self.collect(caller, body, framing)).await.map_err(late)?
     }
 
-    async fn collect(&self, mut body: Incoming, framing: Framing) -> Result<(Bytes, Share<'_>)> {
+    async fn collect(
+        &self,
+        caller: &Arc<str>,
+        mut body: Incoming,
+        framing: Framing,
+    ) -> Result<(Bytes, Share)> {
         let overhead = if framing == Framing::Grpc { GRPC_PREFIX } else { 0 };
         let mut expected = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-        let (mut bytes, mut share) = (Vec::new(), None);
+        let (mut bytes, mut share) = (Vec::new(), Share::new());
         while let Some(frame) = body.frame().await {
             let frame = frame
                 .map_err(|error| Kind::InvalidRequest.error(format!("the request broke off: {error}")))?;
@@ -53,7 +58,7 @@ impl BodyReader {
                 expected = GRPC_PREFIX + u32::from_be_bytes(*length) as usize;
             }
             expected = expected.max(bytes.len());
-            if let Err(error) = self.admit(&mut share, expected.saturating_sub(overhead)) {
+            if let Err(error) = self.admit(caller, &mut share, expected.saturating_sub(overhead)) {
                 drop((bytes, share));
                 if framing == Framing::Plain {
                     self.discard(body).await;
@@ -65,7 +70,7 @@ impl BodyReader {
         if framing == Framing::Grpc
             && let Some(size) = gunzipped_size(&bytes)
         {
-            self.admit(&mut share, size)?;
+            self.admit(caller, &mut share, size)?;
         }
         Ok((bytes.into(), share))
     }
@@ -80,21 +85,16 @@ impl BodyReader {
         }
     }
 
-    fn admit<'a>(&'a self, share: &mut Share<'a>, bytes: usize) -> Result<()> {
+    fn admit(&self, caller: &Arc<str>, share: &mut Share, bytes: usize) -> Result<()> {
         if bytes > self.max_bytes {
             return Err(self.too_large());
         }
-        let held = share.as_ref().map_or(0, SemaphorePermit::num_permits);
-        let more = bytes.div_ceil(BUDGET_UNIT).saturating_sub(held);
-        if bytes > SMALL_BYTES && more > 0 {
-            let busy = |_| {
-                Kind::Exhausted
-                    .error("too many large requests are under way (--max-buffered-bytes); try again")
-            };
-            let mut permit =
-                self.budget.try_acquire_many(u32::try_from(more).unwrap_or(u32::MAX)).map_err(busy)?;
-            share.take().into_iter().for_each(|held| permit.merge(held));
-            *share = Some(permit);
+        let held: usize = share.iter().map(Ticket::amount).sum();
+        if bytes > SMALL_BYTES.max(held) {
+            // A body of unknown length takes its share in steps, so that it has few tickets.
+            let more = (bytes - held).max(held / 2).min(self.max_bytes - held);
+            let busy = "too many large requests are under way (--max-buffered-bytes); try again";
+            share.push(self.budget.take(caller, more).ok_or_else(|| Kind::Exhausted.error(busy))?);
         }
         Ok(())
     }

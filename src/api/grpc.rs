@@ -15,7 +15,7 @@ use tonic::{Code, Request, Response, Status};
 use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 
-use self::generated::a2a_service_server::{A2aService, A2aServiceServer};
+use self::generated::a2a_service_server::{A2aService, A2aServiceServer, SERVICE_NAME};
 use super::body::{Framing, gunzipped_size};
 use super::card::Publisher;
 use super::{Api, Peer, reply, require_tls};
@@ -26,8 +26,6 @@ use crate::pb;
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/service.rs"));
 }
-
-pub use generated::a2a_service_server::SERVICE_NAME;
 
 /// A service that needs no credential, with its type erased.
 type OpenService = Box<dyn Fn(http::Request<Incoming>) -> BoxFuture<'static, Answer> + Send + Sync>;
@@ -121,6 +119,7 @@ impl Api {
     ) -> Result<reply::Response> {
         let (mut head, body) = request.into_parts();
         let call = self.call(peer, &head).await?;
+        let caller = call.caller.clone();
         head.extensions.insert(call);
         if method == "GetExtendedAgentCard" {
             let asked_at = AskedAt(super::card::address(peer, &head));
@@ -137,7 +136,7 @@ impl Api {
                 ));
             }
         }
-        let (body, _share) = self.bodies.read(body, Framing::Grpc).await?;
+        let (body, _share) = self.bodies.read(&caller, body, Framing::Grpc).await?;
         let mut service = self.grpc.a2a.clone();
         if let Some(size) = gunzipped_size(&body) {
             service = service.max_decoding_message_size(size);

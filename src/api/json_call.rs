@@ -13,16 +13,26 @@ use crate::engine::{Call, Events};
 use crate::error::{Error, Kind, Result, excerpt};
 use crate::json::{self, UnknownFields};
 use crate::pb::TaskState;
+use crate::task::page;
 
 pub enum Answer {
     One(Value),
     Many(Events),
 }
 
+pub fn code_of(answer: &Result<Answer>) -> tonic::Code {
+    answer.as_ref().map_or_else(|error| error.kind.codes().grpc, |_| tonic::Code::Ok)
+}
+
 impl Api {
     /// `None` for an empty body. A web page can send any other content type without asking first.
-    pub(super) async fn read_json(&self, head: &Parts, body: Incoming) -> Result<(Option<Value>, Share<'_>)> {
-        let (bytes, share) = self.bodies.read(body, Framing::Plain).await?;
+    pub(super) async fn read_json(
+        &self,
+        call: &Call,
+        head: &Parts,
+        body: Incoming,
+    ) -> Result<(Option<Value>, Share)> {
+        let (bytes, share) = self.bodies.read(&call.caller, body, Framing::Plain).await?;
         let is_json = header(&head.headers, CONTENT_TYPE).and_then(reply::json_type).is_some();
         if !is_json && (!bytes.is_empty() || head.headers.contains_key(ORIGIN)) {
             return Err(Kind::UnsupportedMediaType
@@ -84,9 +94,7 @@ fn unknown_method(method: &str) -> Error {
 /// ProtoJSON skips an unknown enum name as it does an unknown field, which here would list every task.
 fn with_known_state(params: Map<String, Value>) -> Result<Map<String, Value>> {
     match params.get("status").and_then(Value::as_str) {
-        Some(name) if TaskState::from_str_name(name).is_none() => {
-            Err(Error::invalid("status", "is not a task state; use one such as TASK_STATE_WORKING"))
-        }
+        Some(name) if TaskState::from_str_name(name).is_none() => Err(page::unknown_state()),
         _ => Ok(params),
     }
 }

@@ -4,9 +4,8 @@ use http::StatusCode;
 use http::request::Parts;
 use hyper::body::Incoming;
 use serde_json::{Map, Value, json};
-use tonic::Code;
 
-use super::json_call::Answer;
+use super::json_call::{Answer, code_of};
 use super::reply::{self, Reply, Response};
 use super::{Api, Peer};
 use crate::error::{Error, Kind, Result};
@@ -26,7 +25,7 @@ impl Api {
         let mut envelope = Envelope::default();
         let answer = async {
             let call = self.call(peer, head).await?;
-            let (request, _share) = self.read_json(head, body).await?;
+            let (request, _share) = self.read_json(&call, head, body).await?;
             let mut params = envelope.open(request)?;
             if !tenant.is_empty() {
                 params.insert("tenant".into(), tenant.into());
@@ -35,11 +34,7 @@ impl Api {
         };
         let answer = answer.await;
         let Envelope { id, method } = envelope;
-        self.count(
-            "jsonrpc",
-            &method,
-            answer.as_ref().map_or_else(|error| error.kind.codes().grpc, |_| Code::Ok),
-        );
+        self.count("jsonrpc", &method, code_of(&answer));
 
         let reply = Reply::to(&head.headers);
         match answer {

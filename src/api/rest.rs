@@ -5,9 +5,8 @@ use http::request::Parts;
 use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
-use tonic::Code;
 
-use super::json_call::Answer;
+use super::json_call::{Answer, code_of};
 use super::reply::{self, Reply, Response};
 use super::{Api, Peer};
 use crate::error::{Error, Kind, Result, excerpt};
@@ -44,8 +43,11 @@ impl Api {
         let answer = async {
             let call = self.call(peer, head).await?;
             let mut params = query(head.uri.query().unwrap_or_default());
-            let (json, _share) =
-                if head.method == "POST" { self.read_json(head, body).await? } else { (None, None) };
+            let (json, _share) = if head.method == "POST" {
+                self.read_json(&call, head, body).await?
+            } else {
+                Default::default()
+            };
             match json {
                 Some(Value::Object(fields)) => params.extend(fields),
                 Some(_) => return Err(Error::invalid("body", "must be a JSON object")),
@@ -59,11 +61,7 @@ impl Api {
             self.json_call(peer, head, &call, method, params).await
         };
         let answer = answer.await;
-        self.count(
-            "rest",
-            method,
-            answer.as_ref().map_or_else(|error| error.kind.codes().grpc, |_| Code::Ok),
-        );
+        self.count("rest", method, code_of(&answer));
         Ok(match answer? {
             Answer::One(response) => Reply::to(&head.headers).json(&response),
             Answer::Many(events) => {

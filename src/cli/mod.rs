@@ -69,12 +69,20 @@ async fn serve(config: Config) -> Result<(), Failure> {
         |kind| signal(kind).map_err(|error| Failure::Other(format!("cannot handle signals: {error}")));
     let (mut terminate, mut interrupt) =
         (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
+    // Agents have process groups of their own, so a terminal that closes would leave them running. Under `nohup`
+    // stderr is no terminal, and the signal stays ignored.
+    let mut hangup = listen_for(if std::io::stderr().is_terminal() {
+        SignalKind::hangup()
+    } else {
+        SignalKind::terminate()
+    })?;
     let server = Server::bind(config.plan).await.map_err(Failure::Other)?;
     print(&format!("listening on {}\n", server.local_addr()));
     let shutdown = async {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
+            _ = hangup.recv() => {}
         }
     };
     server.run(shutdown).await;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 
 use super::Engine;
-use super::quota::Ticket;
 use crate::error::Result;
+use crate::quota::Ticket;
 use crate::store::{Log, Written};
 use crate::task::log::{Envelope, split_event};
 use crate::task::{Command, Delivery, Hook, Key};
@@ -22,8 +22,8 @@ pub struct Courier {
 
 impl Engine {
     pub(super) fn free_courier(&self, key: &Key) -> Option<Courier> {
-        let ticket = self.couriers.take(&key.owner.caller)?;
-        Some(Courier { id: uuid::Uuid::new_v4().as_u64_pair().1, _ticket: ticket })
+        let ticket = self.couriers.take(&key.owner.caller, 1)?;
+        Some(Courier { id: crate::store::random_id(), _ticket: ticket })
     }
 
     /// Starts on the webhooks that `courier` has just claimed.

@@ -6,10 +6,10 @@ use bytes::{Buf, Bytes};
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 
-use super::quota::Ticket;
 use super::send::DisconnectGuard;
 use super::{Call, Engine};
 use crate::error::{Kind, Result};
+use crate::quota::Ticket;
 use crate::store::{Log, Written};
 use crate::task::log::{Envelope, Event, EventKind, split_event};
 use crate::task::snapshot::{self, View};
@@ -69,7 +69,7 @@ impl Cursor {
 
     async fn fill(&mut self) -> Result<()> {
         if self.unread.is_empty() {
-            self.unread = self.log.read(self.position).await?;
+            self.unread = self.log.read(self.position).await.map_err(|error| error.following(self.id))?;
         }
         Ok(())
     }
@@ -77,8 +77,7 @@ impl Cursor {
     /// Moves past one event of those that [`fill`](Self::fill) has read.
     fn step<T>(&mut self, look: impl FnOnce(Event<'_>) -> T) -> Result<T> {
         let mut rest = &self.unread[..];
-        let event =
-            split_event(&mut rest).ok_or_else(|| Kind::Internal.error("the task's log is damaged"))?;
+        let event = split_event(&mut rest).ok_or_else(crate::task::log::damaged)?;
         if !matches!(event.kind, EventKind::Artifact | EventKind::Memo | EventKind::Partial) {
             self.status = event.kind;
         }
@@ -100,9 +99,12 @@ impl Cursor {
     pub async fn task(&self) -> Result<Bytes> {
         match self.log.sealed().filter(|_| self.status == EventKind::Final) {
             Some(task) => Ok(task),
-            None => {
-                Ok(snapshot::fold(self.id, &self.context_id, &self.log.prefix(self.position).await?, true))
-            }
+            None => Ok(snapshot::fold(
+                self.id,
+                &self.context_id,
+                &self.log.prefix(self.position).await.map_err(|error| error.following(self.id))?,
+                true,
+            )),
         }
     }
 
@@ -210,6 +212,6 @@ impl Engine {
         let full = || {
             Kind::Exhausted.error("too many streams are open (--max-streams); close some, or poll GetTask")
         };
-        self.streams.take(&call.caller).ok_or_else(full)
+        self.streams.take(&call.caller, 1).ok_or_else(full)
     }
 }

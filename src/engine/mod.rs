@@ -4,7 +4,6 @@ mod courier;
 mod follower;
 mod operations;
 mod queue;
-mod quota;
 mod scope;
 mod send;
 mod shutdown;
@@ -23,13 +22,13 @@ use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 pub use self::follower::Events;
-use self::quota::Quota;
 pub use self::scope::Call;
 use crate::agent::AnyAgent;
 use crate::error::Result;
 use crate::metrics::Metrics;
 use crate::pb::AgentCard;
 use crate::push::{Guard, Pusher};
+use crate::quota::Quota;
 use crate::store::{Signals, Store, Write, Written};
 use crate::task::{Command, EndedBy, Key, Micros};
 

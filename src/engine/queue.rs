@@ -44,7 +44,7 @@ impl Drop for Slot {
 
 impl Engine {
     fn slot(&self, permit: OwnedSemaphorePermit) -> Slot {
-        let (lease, link) = (uuid::Uuid::new_v4().as_u64_pair().1, Arc::<Link>::default());
+        let (lease, link) = (crate::store::random_id(), Arc::<Link>::default());
         self.signals.watch_turn(lease, link.to_server.clone());
         Slot { lease, link, signals: self.signals.clone(), permit: Some(permit) }
     }

@@ -194,5 +194,5 @@ impl Engine {
 fn read_input(segment: &[u8]) -> Result<(Message, Input)> {
     let mut bodies = events(segment).map(|event| event.body);
     let mut read = || Some((Message::decode(bodies.next()?).ok()?, Input::decode(bodies.next()?).ok()?));
-    read().ok_or_else(|| Kind::Internal.error("the task's log is damaged"))
+    read().ok_or_else(crate::task::log::damaged)
 }

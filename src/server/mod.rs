@@ -19,7 +19,6 @@ use crate::api::{self, Api};
 use crate::engine::{Engine, Hosted, Policy};
 use crate::store::{self, Limits, Location, Signals};
 
-const A2A_SERVICE: &str = "lf.a2a.v1.A2AService";
 const ACCEPT_BACKLOG: u32 = 4096;
 /// The least time that connections get to send their last events.
 const LAST_EVENTS: Duration = Duration::from_millis(500);
@@ -113,7 +112,7 @@ fn listen(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
 
 async fn set_health(api: &Api, serving: bool) {
     let status = if serving { ServingStatus::Serving } else { ServingStatus::NotServing };
-    for service in ["", A2A_SERVICE] {
+    for service in ["", crate::pb::SERVICE] {
         api.health.set_service_status(service, status).await;
     }
 }

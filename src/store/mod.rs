@@ -71,6 +71,11 @@ pub trait Log: Send + Sync {
     fn sealed(&self) -> Option<Bytes>;
 }
 
+/// For a lease, a courier or a replica. It comes from the system's entropy, so no two servers share a sequence.
+pub fn random_id() -> u64 {
+    uuid::Uuid::new_v4().as_u64_pair().1
+}
+
 pub struct Write {
     pub key: Key,
     pub command: Command,

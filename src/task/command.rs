@@ -150,6 +150,10 @@ impl Ending {
         Self { message: Some(message.into()), ..self }
     }
 
+    pub(crate) fn interrupts(&self) -> bool {
+        matches!(self.kind, EndingKind::Chosen(state) if state.is_interrupted())
+    }
+
     pub(crate) fn chosen(state: TaskState) -> Self {
         Self { kind: EndingKind::Chosen(state), message: None }
     }

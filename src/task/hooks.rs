@@ -43,7 +43,7 @@ impl Step {
             None => {
                 let problem =
                     format_args!("names a task that already has {MAX_HOOKS} webhooks; delete one first");
-                return Err(Error::invalid("taskId", problem));
+                return Err(Error::invalid("taskId", problem).about_task(self.id, self.head.state()));
             }
         }
         Ok(())

@@ -4,6 +4,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use prost::encoding::{decode_varint, encode_varint};
 
 use super::{TaskId, with_text};
+use crate::error::{Error, Kind};
 use crate::wire::{self, tag};
 
 /// Updates are stored without the task and context ids, which [`Envelope`] adds.
@@ -35,6 +36,10 @@ pub enum EventKind {
 pub struct Event<'a> {
     pub kind: EventKind,
     pub body: &'a [u8],
+}
+
+pub fn damaged() -> Error {
+    Kind::Internal.error("the task's log is damaged")
 }
 
 /// Takes the first event off `log`.

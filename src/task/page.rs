@@ -39,6 +39,10 @@ impl Position {
     }
 }
 
+pub fn unknown_state() -> Error {
+    Error::invalid("status", "is not a task state; use one such as TASK_STATE_WORKING")
+}
+
 pub struct Query {
     pub context_id: Option<String>,
     pub state: Option<TaskState>,
@@ -56,9 +60,7 @@ impl Query {
         if !(1..=MAX_PAGE_SIZE).contains(&size) {
             return Err(Error::invalid("pageSize", format_args!("is {size}; use 1 to {MAX_PAGE_SIZE}")));
         }
-        let state = TaskState::try_from(request.status).map_err(|_| {
-            Error::invalid("status", "is not a task state; use one such as TASK_STATE_WORKING")
-        })?;
+        let state = TaskState::try_from(request.status).map_err(|_| unknown_state())?;
         let before = match request.page_token.as_str() {
             "" => Position::END,
             token => Position::from_token(token).ok_or_else(|| {

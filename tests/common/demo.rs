@@ -88,7 +88,12 @@ impl Client {
         let failure = result.expect_err(reason);
         assert_eq!(
             (&*failure.reason, failure.code, &*failure.domain, failure.has_retry_info),
-            (reason, code, "a2a-protocol.org", matches!(http, 429 | 503)),
+            (
+                reason,
+                code,
+                "a2a-protocol.org",
+                matches!(http, 429 | 503) && failure.metadata["taskId"].is_null()
+            ),
             "{failure:?}"
         );
         failure

@@ -111,7 +111,7 @@ impl Child {
     /// `log` gets the process's id and each line of its stderr.
     pub fn spawn(
         mut command: Command,
-        log: impl Fn(i32, &str) + Send + 'static,
+        log: impl Fn(i32, &str) + Send + Sync + 'static,
     ) -> std::io::Result<(Self, Stdin, Stdout)> {
         let mut process = command.spawn()?;
         let group = process.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));

@@ -69,7 +69,13 @@ pub async fn converse(
                     }
                     Output::End(ending) => return Outcome::Ended(ending),
                     Output::Lock if locks == MAX_ANSWERS => {
-                        return breach("the turn has taken too many locks");
+                        return Outcome::Breached(
+                            Breach {
+                                reason: Reason::Limit,
+                                cause: "the turn has taken too many locks".into(),
+                            }
+                            .ending(&text),
+                        );
                     }
                     Output::Lock => {
                         locks += 1;

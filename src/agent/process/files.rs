@@ -67,7 +67,10 @@ pub fn list(root: &Path) -> io::Result<Vec<(String, PathBuf)>> {
             let name = path.strip_prefix(root).unwrap_or(&path).to_string_lossy().into_owned();
             seen += 1;
             if seen > MAX_ENTRIES {
-                return Err(io::Error::other(format!("it has over {MAX_ENTRIES} entries")));
+                return Err(io::Error::new(
+                    io::ErrorKind::QuotaExceeded,
+                    format!("it has over {MAX_ENTRIES} entries"),
+                ));
             } else if kind.is_dir() {
                 folders.push(path);
             } else if kind.is_file() {

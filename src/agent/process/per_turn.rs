@@ -14,7 +14,7 @@ use super::protocol;
 use crate::agent::{Agent, Turn};
 use crate::task::Ending;
 
-/// How long a turn's ending waits for its process to exit, so that clients rarely see one without the other.
+/// How long an interruption or a cancel waits for its process to exit, so that clients rarely see one without the other.
 const PROMPT_EXIT: Duration = Duration::from_millis(250);
 
 pub struct PerTurn(pub Program);
@@ -55,6 +55,10 @@ impl Agent for PerTurn {
             drop((to_agent, from_agent));
             match &outcome {
                 Outcome::Breached(_) => kill_now.cancel(),
+                // At once, or a cancel that comes later could still win.
+                Outcome::Ended(ending) if !ending.interrupts() && !turn.is_stopped() => {
+                    turn.end_early(ending.clone())
+                }
                 Outcome::Ended(ending) if timeout(PROMPT_EXIT, killed.cancelled()).await.is_err() => {
                     if turn.is_stopped() {
                         kill_now.cancel();

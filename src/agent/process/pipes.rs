@@ -8,6 +8,8 @@ use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 const STDERR_TAIL_BYTES: usize = 4096;
+/// A longer line of stderr is logged in pieces.
+const MAX_LOG_LINE_BYTES: usize = 16 << 10;
 
 pub struct Stdin {
     pub(super) pipe: ChildStdin,
@@ -66,10 +68,18 @@ impl<P: AsyncRead + AsFd + Unpin> Reader<P> {
 impl Reader<ChildStderr> {
     /// Passes each line to `log`, and gives the end of what was written.
     pub async fn tail(mut self, log: impl Fn(&str)) -> String {
-        let (mut tail, mut piece) = (Vec::new(), Vec::with_capacity(STDERR_TAIL_BYTES));
-        while self.read(&mut piece).await {
-            String::from_utf8_lossy(&piece).lines().filter(|line| !line.is_empty()).for_each(&log);
-            tail.append(&mut piece);
+        let log_lines = |bytes: &[u8]| {
+            String::from_utf8_lossy(bytes).lines().filter(|line| !line.is_empty()).for_each(&log)
+        };
+        let (mut tail, mut unlogged) = (Vec::new(), Vec::with_capacity(STDERR_TAIL_BYTES));
+        let mut is_open = true;
+        while is_open {
+            is_open = self.read(&mut unlogged).await;
+            let whole_lines = unlogged.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);
+            let can_wait = is_open && unlogged.len() - whole_lines < MAX_LOG_LINE_BYTES;
+            let end = if can_wait { whole_lines } else { unlogged.len() };
+            log_lines(&unlogged[..end]);
+            tail.extend(unlogged.drain(..end));
             tail.drain(..tail.len().saturating_sub(STDERR_TAIL_BYTES));
         }
         String::from_utf8_lossy(&tail).trim_start_matches(char::REPLACEMENT_CHARACTER).trim_end().to_owned()

@@ -50,8 +50,12 @@ impl Agent for Text {
 
         if let Some(output) = output.remove_if_empty() {
             if let Err(error) = self.send_files(&turn, &output, finished).await {
-                ending =
-                    Ending::fault(Reason::Protocol, format!("The output folder could not be read: {error}."));
+                let reason = if error.kind() == io::ErrorKind::QuotaExceeded {
+                    Reason::Limit
+                } else {
+                    Reason::Protocol
+                };
+                ending = Ending::fault(reason, format!("The output folder could not be read: {error}."));
             }
             let _ = spawn_blocking(|| output.remove()).await;
         }

@@ -66,7 +66,7 @@ pub async fn open(url: &str, limits: Limits, signals: Arc<Signals>) -> Result<Ar
     };
     let database =
         connect.await.map_err(|error| format!("cannot use the PostgreSQL store: {}", chain(&*error)))?;
-    let shared = Shared::new(database, limits, signals, Some(uuid::Uuid::new_v4().as_u64_pair().1));
+    let shared = Shared::new(database, limits, signals, Some(crate::store::random_id()));
     // Waits until it listens, so that no notice is lost once the server takes calls.
     let (listening, started) = tokio::sync::oneshot::channel();
     let store = Sql::start(shared).with_job(|shared| keep_listening(shared, connector, listening));

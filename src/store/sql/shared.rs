@@ -103,7 +103,7 @@ impl Shared {
             }
             Err(failure) => {
                 // It may still commit. Under a new id, this server takes its bulletin for another's and acts on it.
-                self.replica.iter().for_each(|id| id.store(fastrand::u64(..), SeqCst));
+                self.replica.iter().for_each(|id| id.store(crate::store::random_id(), SeqCst));
                 Err(self.failed(failure))
             }
         }

@@ -2,7 +2,7 @@
 
 import asyncio
 
-import grpc  # type: ignore[import-untyped]
+import grpc
 from a2a.helpers.proto_helpers import new_task_from_user_message
 from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.events import EventQueue

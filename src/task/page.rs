@@ -13,6 +13,7 @@ use crate::wire::{self, tag};
 
 const DEFAULT_PAGE_SIZE: i32 = 50;
 const MAX_PAGE_SIZE: i32 = 100;
+const USUAL_TASK_BYTES: usize = 320;
 /// What gRPC clients accept by default, less room for the page's own fields.
 const MAX_PAGE_BYTES: usize = (4 << 20) - 1024;
 
@@ -102,7 +103,13 @@ pub struct Page<'a> {
 
 impl<'a> Page<'a> {
     pub fn new(query: &'a Query) -> Self {
-        Self { query, encoded: Vec::new(), count: 0, last: None, has_more: false }
+        Self {
+            query,
+            encoded: Vec::with_capacity(query.size * USUAL_TASK_BYTES),
+            count: 0,
+            last: None,
+            has_more: false,
+        }
     }
 
     /// Whether to read the next match and [`push`](Self::push) it.
@@ -112,12 +119,13 @@ impl<'a> Page<'a> {
     }
 
     pub fn push(&mut self, position: Position, task: Bytes) {
-        let task = self.query.view.trim(task);
-        if self.count > 0 && self.encoded.len() + task.len() > MAX_PAGE_BYTES {
+        let len = self.query.view.len_of(&task);
+        if self.count > 0 && self.encoded.len() + len > MAX_PAGE_BYTES {
             self.has_more = true;
             return;
         }
-        wire::put(&mut self.encoded, tag::PAGE_TASKS, &task);
+        wire::put_header(&mut self.encoded, tag::PAGE_TASKS, len);
+        self.query.view.write(&task, &mut self.encoded);
         self.count += 1;
         self.last = Some(position);
     }

@@ -24,17 +24,30 @@ impl View {
         if self == Self::WHOLE {
             return task;
         }
-        let messages = || wire::fields(&task).filter(|(tag, _)| *tag == tag::TASK_HISTORY).count();
-        let mut too_old = self.history.map_or(0, |keep| messages().saturating_sub(keep));
-        let mut out = Vec::with_capacity(task.len().min(1024));
-        for (tag, content) in wire::fields(&task) {
-            match tag {
-                tag::TASK_ARTIFACTS if !self.artifacts => {}
-                tag::TASK_HISTORY if too_old > 0 => too_old -= 1,
-                _ => wire::put(&mut out, tag, content),
-            }
-        }
+        let mut out = Vec::with_capacity(self.len_of(&task));
+        self.write(&task, &mut out);
         out.into()
+    }
+
+    pub fn len_of(self, task: &[u8]) -> usize {
+        fields_len(self.fields(task))
+    }
+
+    pub fn write(self, task: &[u8], out: &mut Vec<u8>) {
+        self.fields(task).for_each(|(tag, content)| wire::put(out, tag, content));
+    }
+
+    fn fields(self, task: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
+        let messages = || wire::fields(task).filter(|(tag, _)| *tag == tag::TASK_HISTORY).count();
+        let mut too_old = self.history.map_or(0, |keep| messages().saturating_sub(keep));
+        wire::fields(task).filter(move |(tag, _)| match *tag {
+            tag::TASK_ARTIFACTS => self.artifacts,
+            tag::TASK_HISTORY if too_old > 0 => {
+                too_old -= 1;
+                false
+            }
+            _ => true,
+        })
     }
 }
 

@@ -39,7 +39,8 @@ pub struct Table {
 /// One owner's tasks.
 #[derive(Default)]
 struct Shelf {
-    tasks: BTreeMap<TaskId, Box<Slot>>,
+    /// By the id as a number, which compares faster than its bytes.
+    tasks: BTreeMap<u128, Box<Slot>>,
     index: Index,
     finished_bytes: u64,
 }
@@ -144,7 +145,7 @@ impl Table {
     }
 
     fn slot(&self, owner: &Owner, id: TaskId) -> Option<&Slot> {
-        self.shelves.get(owner)?.tasks.get(&id).map(Box::as_ref)
+        self.shelves.get(owner)?.tasks.get(&id.as_u128()).map(Box::as_ref)
     }
 
     pub fn apply(&mut self, write: &Write, now: Micros) -> Result<Applied> {
@@ -180,7 +181,7 @@ impl Table {
 
     fn put(&mut self, owner: &Owner, id: TaskId, open: Open, receipt: Option<Receipt>) {
         let shelf = self.shelves.entry(owner.clone()).or_default();
-        let slot = shelf.tasks.entry(id).or_default();
+        let slot = shelf.tasks.entry(id.as_u128()).or_default();
         let old_bytes = slot.retained_bytes();
         let old = slot.open.take();
         let (before, after) = (old.as_ref().map(|open| &open.head), &open.head);
@@ -225,7 +226,7 @@ impl Table {
     /// Swaps a task that has just ended for its encoded form.
     pub fn seal(&mut self, key: &Key, task: Bytes, log: &Arc<MemoryLog>) {
         let Some(shelf) = self.shelves.get_mut(&key.owner) else { return };
-        let Some(slot) = shelf.tasks.get_mut(&key.id) else { return };
+        let Some(slot) = shelf.tasks.get_mut(&key.id.as_u128()) else { return };
         let Some(Open { head, .. }) = slot.open.as_deref() else { return };
         let is_forgotten_reply = head.hidden && slot.receipts.is_empty();
         slot.sealed = indexed_state(head).map(|state| Sealed { task, state, status_at: head.status_at });
@@ -278,7 +279,7 @@ impl Table {
     /// Leaves a task that has ended but is not sealed yet.
     fn remove(&mut self, owner: &Owner, id: TaskId) -> bool {
         let Some(shelf) = self.shelves.get_mut(owner) else { return false };
-        let Some(slot) = shelf.tasks.get(&id) else { return false };
+        let Some(slot) = shelf.tasks.get(&id.as_u128()) else { return false };
         let Some(sealed) = &slot.sealed else { return false };
         shelf.index.remove(sealed.context_id(), sealed.state, Position { status_at: sealed.status_at, id });
         shelf.finished_bytes -= slot.retained_bytes();
@@ -293,7 +294,7 @@ impl Table {
                 self.receipts.remove(receipt);
             }
         }
-        shelf.tasks.remove(&id);
+        shelf.tasks.remove(&id.as_u128());
         if shelf.tasks.is_empty() {
             self.shelves.remove(owner);
         }
@@ -307,7 +308,8 @@ impl Table {
     pub fn list(&self, owner: &Owner, query: &Query) -> (Vec<(Position, Source)>, usize) {
         let Some(shelf) = self.shelves.get(owner) else { return (Vec::new(), 0) };
         let (positions, total) = shelf.index.find(query);
-        let with_source = |position: Position| Some((position, shelf.tasks.get(&position.id)?.source()?));
+        let with_source =
+            |position: Position| Some((position, shelf.tasks.get(&position.id.as_u128())?.source()?));
         (positions.into_iter().filter_map(with_source).collect(), total)
     }
 
@@ -337,7 +339,7 @@ impl Table {
         let mut keys = Vec::new();
         for (owner, shelf) in &self.shelves {
             let unsealed = shelf.tasks.iter().filter(|(_, slot)| slot.sealed.is_none());
-            keys.extend(unsealed.map(|(id, _)| Key { owner: owner.clone(), id: *id }));
+            keys.extend(unsealed.map(|(id, _)| Key { owner: owner.clone(), id: TaskId::from_u128(*id) }));
         }
         keys
     }

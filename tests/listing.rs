@@ -3,6 +3,7 @@
 mod common;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use common::demo::*;
 use common::*;
@@ -11,6 +12,7 @@ use futures_util::{StreamExt, stream};
 on_every_setup!(
     a_burst_is_listed_once_newest_first,
     filters_combine,
+    the_total_is_exact_from_any_time,
     a_cursor_survives_changes_between_pages,
     bad_requests_name_their_field,
     a_page_ends_before_four_mebibytes,
@@ -54,7 +56,7 @@ async fn a_burst_is_listed_once_newest_first(setup: Setup) {
     assert_eq!(sizes(&by_seven), [vec![7; 35], vec![5]].concat());
     assert!(by_seven.iter().all(|page| page["totalSize"] == 250 && page["pageSize"] == 7));
     assert_eq!(BTreeSet::from_iter(ids(&by_seven)), made.iter().map(id).collect());
-    let times = tasks(&by_seven).into_iter().map(|task| humantime::parse_rfc3339(timestamp(task)).unwrap());
+    let times = tasks(&by_seven).into_iter().map(status_time);
     assert!(times.rev().is_sorted());
 
     for (request, expected) in [(json!({}), vec![50; 5]), (json!({"pageSize": 100}), vec![100, 100, 50])] {
@@ -70,7 +72,7 @@ async fn filters_combine(setup: Setup) {
         made.push(client.send(with(say(word), "message.contextId", context)).await.unwrap());
     }
     let (completed, since) = ("TASK_STATE_COMPLETED", timestamp(&made[2]));
-    let just_after = humantime::parse_rfc3339(since).unwrap() + std::time::Duration::from_nanos(1);
+    let just_after = status_time(&made[2]) + Duration::from_nanos(1);
     for (filter, expected) in [
         (json!({"status": "TASK_STATE_UNSPECIFIED"}), &[4, 3, 2, 1, 0][..]),
         (json!({"contextId": "a"}), &[3, 1, 0]),
@@ -97,6 +99,33 @@ async fn filters_combine(setup: Setup) {
     }
     let whole = pages(&client, json!({"includeArtifacts": true})).await;
     assert_eq!(tasks(&whole), made.iter().rev().collect::<Vec<_>>());
+}
+
+async fn the_total_is_exact_from_any_time(setup: Setup) {
+    let (_server, client) = demo(setup, &[]);
+    // The sleepers spread the endings out, and each canceled task leaves the counts that it was in.
+    let words = (0..20).flat_map(|step| [format!("sleep {}", f64::from(step) * 0.015), "ask".into()]);
+    let made = futures_util::future::join_all(words.map(async |word| client.run(&word).await)).await;
+    for task in made.iter().skip(1).step_by(4) {
+        client.cancel(id(task)).await.unwrap();
+    }
+    let all = pages(&client, json!({})).await;
+    let earlier =
+        [1, 20, 300, 5000, 100_000].map(|seconds| status_time(&made[0]) - Duration::from_secs(seconds));
+    for since in tasks(&all).into_iter().map(status_time).chain(earlier) {
+        for wanted in ["UNSPECIFIED", "COMPLETED", "INPUT_REQUIRED"] {
+            let matches =
+                |task: &&Value| status_time(task) >= since && [state(task), "UNSPECIFIED"].contains(&wanted);
+            let filter = json!({
+                "status": format!("TASK_STATE_{wanted}"),
+                "statusTimestampAfter": humantime::format_rfc3339_nanos(since).to_string(),
+                "pageSize": 1,
+            });
+            let total = client.call("ListTasks", filter.clone()).await.unwrap()["totalSize"].as_u64();
+            let expected = tasks(&all).into_iter().filter(matches).count();
+            assert_eq!(total.unwrap_or_default(), expected as u64, "{filter}");
+        }
+    }
 }
 
 async fn a_cursor_survives_changes_between_pages(setup: Setup) {

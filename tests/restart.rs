@@ -123,6 +123,10 @@ async fn retention_purges_only_finished_tasks_and_gives_the_space_back(store: St
     assert_eq!(client.get(id(&last)).await.unwrap_err().reason, "TASK_NOT_FOUND");
     assert_eq!(client.get(id(&asked)).await.unwrap(), asked);
     assert_eq!(total(&client).await, 1);
+    let since = json!({"statusTimestampAfter": "2000-01-01T00:00:00Z"});
+    assert_eq!(client.call("ListTasks", since).await.unwrap()["totalSize"], 1);
+    // One for the waiting task's context, and one for each of its three stretches of time.
+    assert_eq!(site.count("tallies WHERE span <> 0 OR context_id <> ''"), 4);
 }
 
 #[tokio::test]

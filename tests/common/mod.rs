@@ -80,6 +80,10 @@ pub fn state(value: &Value) -> &str {
     holder["status"]["state"].as_str().unwrap_or_default().trim_start_matches("TASK_STATE_")
 }
 
+pub fn status_time(task: &Value) -> std::time::SystemTime {
+    humantime::parse_rfc3339(task["status"]["timestamp"].as_str().unwrap()).unwrap()
+}
+
 /// A task's `a2ad.reason`, or empty.
 pub fn reason(task: &Value) -> &str {
     task["status"]["message"]["metadata"]["a2ad.reason"].as_str().unwrap_or_default()

@@ -188,15 +188,13 @@ fn has_ended(task: &Value) -> bool {
 }
 
 fn assert_kept(seen: &Value, stored: &Value) {
-    let time =
-        |task: &Value| humantime::parse_rfc3339(task["status"]["timestamp"].as_str().unwrap()).unwrap();
     let [history_seen, history] = [seen, stored].map(|task| task["history"].as_array().unwrap());
     let is_kept = match has_ended(seen) {
         true => {
             seen["status"] == stored["status"] && output(seen) == output(stored) && history_seen == history
         }
         false => {
-            (seen["status"] == stored["status"] || time(seen) < time(stored))
+            (seen["status"] == stored["status"] || status_time(seen) < status_time(stored))
                 && output(stored).starts_with(&output(seen))
                 && history.starts_with(history_seen)
         }
@@ -224,8 +222,26 @@ async fn every_task(client: &Client) -> BTreeMap<String, Value> {
             Some(token) => request["pageToken"] = token.into(),
             None => {
                 assert_eq!(page["totalSize"], tasks.len(), "the tallies are in step with the tasks");
+                for task in tasks.values().step_by(tasks.len() / 5 + 1) {
+                    assert_totals_around(client, task, &tasks).await;
+                }
                 return tasks;
             }
         }
+    }
+}
+
+async fn assert_totals_around(client: &Client, task: &Value, all: &BTreeMap<String, Value>) {
+    let newer = all.values().filter(|other| status_time(other) >= status_time(task)).count();
+    let in_context = all.values().filter(|other| other["contextId"] == task["contextId"]).count();
+    for (filter, expected) in [
+        (json!({"statusTimestampAfter": task["status"]["timestamp"]}), newer),
+        (json!({"contextId": task["contextId"]}), in_context),
+    ] {
+        assert_eq!(
+            client.call("ListTasks", filter.clone()).await.unwrap()["totalSize"],
+            expected,
+            "{filter}"
+        );
     }
 }

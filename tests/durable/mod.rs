@@ -107,6 +107,16 @@ impl Site {
         }
     }
 
+    pub fn count(&self, rows: &str) -> i64 {
+        let sql = format!("SELECT count(*) FROM {rows}");
+        match self.sqlite_file() {
+            Some(file) => {
+                rusqlite::Connection::open(file).unwrap().query_row(&sql, [], |row| row.get(0)).unwrap()
+            }
+            None => self.psql(&sql).trim().parse().unwrap(),
+        }
+    }
+
     pub fn psql(&self, sql: &str) -> String {
         let script = tempfile::NamedTempFile::new().unwrap();
         fs::write(&script, sql).unwrap();

@@ -1,12 +1,15 @@
 //! `ListTasks` in SQL.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 
 use super::database::{Row, Statement, Value, statement};
 use super::shared::Shared;
+use super::tallies;
 use crate::error::Result;
 use crate::task::page::{Page, Position, Query};
-use crate::task::{Owner, snapshot};
+use crate::task::{Micros, Owner, snapshot};
 
 /// How much of the tasks' logs is read at once.
 const READ_BYTES: i64 = 4 << 20;
@@ -39,54 +42,84 @@ pub async fn list(shared: &Shared, owner: &Owner, query: &Query) -> Result<Bytes
     Ok(page.finish(total as usize))
 }
 
-/// A `WHERE` clause and its parameters.
-struct Filter {
-    sql: String,
-    params: Vec<Value>,
+/// The parameters of a statement that is put together from pieces.
+#[derive(Default)]
+struct Params(Vec<Value>);
+
+impl Params {
+    /// Gives the placeholder for `value`.
+    fn bind(&mut self, value: impl Into<Value>) -> String {
+        self.0.push(value.into());
+        format!("${}", self.0.len())
+    }
+
+    fn owned_by(&mut self, owner: &Owner) -> String {
+        format!("agent = {} AND caller = {}", self.bind(&owner.agent), self.bind(&owner.caller))
+    }
+
+    /// Empty if there is no `value` to test.
+    fn and(&mut self, test: &str, value: Option<impl Into<Value>>) -> String {
+        value.map(|value| format!(" AND {test} {}", self.bind(value))).unwrap_or_default()
+    }
 }
 
-impl Filter {
-    fn new(owner: &Owner, query: &Query) -> Self {
-        let mut filter = Self {
-            sql: "agent = $1 AND caller = $2".into(),
-            params: vec![(&owner.agent).into(), (&owner.caller).into()],
-        };
-        // Each of these repeats the `WHERE` of one index, and `+ 0` hides the state from the others.
-        let (index, state) = match (&query.context_id, query.state) {
-            (Some(_), _) => ("context_id <> '' AND state + 0 <> 0", "state + 0 ="),
-            (None, Some(_)) => ("state + 0 > 0", "state ="),
-            (None, None) => ("state <> 0", ""),
-        };
-        filter.sql += &format!(" AND {index}");
-        query.state.iter().for_each(|wanted| filter.and(state, *wanted as i64));
-        query.context_id.iter().for_each(|id| filter.and("context_id =", id.as_str()));
-        query.since.iter().for_each(|since| filter.and("status_at >=", *since));
-        filter
-    }
-
-    fn and(&mut self, test: &str, value: impl Into<Value>) {
-        self.params.push(value.into());
-        self.sql += &format!(" AND {test} ${}", self.params.len());
-    }
+/// The `WHERE` clause for the rows of `tasks` that match.
+fn filter(params: &mut Params, owner: &Owner, query: &Query) -> String {
+    // Each of these repeats the `WHERE` of one index, and `+ 0` hides the state from the others.
+    let (index, state) = match (&query.context_id, query.state) {
+        (Some(_), _) => ("context_id <> '' AND state + 0 <> 0", "state + 0 ="),
+        (None, Some(_)) => ("state + 0 > 0", "state ="),
+        (None, None) => ("state <> 0", ""),
+    };
+    format!(
+        "{} AND {index}{}{}{}",
+        params.owned_by(owner),
+        params.and(state, query.state.map(|wanted| wanted as i64)),
+        params.and("context_id =", query.context_id.as_deref()),
+        params.and("status_at >=", query.since),
+    )
 }
 
 fn matches(owner: &Owner, query: &Query) -> Statement {
-    let Filter { sql: filter, mut params } = Filter::new(owner, query);
-    let [time, id, limit] = [1, 2, 3].map(|offset| params.len() + offset);
-    params.extend([query.before.status_at.into(), query.before.id.into(), (query.size as i64 + 1).into()]);
+    let mut params = Params::default();
     let sql = format!(
-        "SELECT id, status_at, context_id, log_len FROM tasks WHERE {filter} AND (status_at, id) < (${time}, ${id})
-         ORDER BY status_at DESC, id DESC LIMIT ${limit}"
+        "SELECT id, status_at, context_id, log_len FROM tasks WHERE {} AND (status_at, id) < ({}, {})
+         ORDER BY status_at DESC, id DESC LIMIT {}",
+        filter(&mut params, owner, query),
+        params.bind(query.before.status_at),
+        params.bind(query.before.id),
+        params.bind(query.size as i64 + 1),
     );
-    Statement { sql: sql.into(), params }
+    Statement { sql: sql.into(), params: params.0 }
 }
 
-/// The tallies know only owners and states. Other filters count their matches in an index.
+/// One statement, so that a task that changes meanwhile counts once.
 fn total(owner: &Owner, query: &Query) -> Statement {
-    let Filter { sql: filter, params } = Filter::new(owner, query);
-    let sql = match (&query.context_id, query.since) {
-        (None, None) => format!("SELECT CAST(sum(n) AS BIGINT) FROM tallies WHERE {filter}"),
-        _ => format!("SELECT count(*) FROM tasks WHERE {filter}"),
+    let mut params = Params::default();
+    let rows = |params: &mut Params, before: Option<Micros>| {
+        let filter = filter(params, owner, query);
+        format!("(SELECT count(*) FROM tasks WHERE {filter}{})", params.and("status_at <", before))
     };
-    Statement { sql: sql.into(), params }
+    let tallied = |params: &mut Params, (span, run): (Micros, Range<Micros>)| {
+        format!(
+            "(SELECT CAST(coalesce(sum(n), 0) AS BIGINT) FROM tallies
+              WHERE span = {} AND context_id = {} AND {} AND start_at >= {} AND start_at < {}{})",
+            params.bind(span),
+            params.bind(query.context_id.as_deref().unwrap_or_default()),
+            params.owned_by(owner),
+            params.bind(run.start),
+            params.bind(run.end),
+            params.and("state =", query.state.map(|wanted| wanted as i64)),
+        )
+    };
+    let sum = match (&query.context_id, query.since.map(tallies::runs_from)) {
+        (_, None) => tallied(&mut params, (tallies::ALL_TIME, 0..1)),
+        (None, Some(runs)) => {
+            let gap = rows(&mut params, Some(runs[0].1.start));
+            format!("{gap} + {}", runs.map(|run| tallied(&mut params, run)).join(" + "))
+        }
+        // Most contexts hold a task or two, which tallies by time as well would outweigh.
+        (Some(_), Some(_)) => rows(&mut params, None),
+    };
+    Statement { sql: format!("SELECT {sum}").into(), params: params.0 }
 }

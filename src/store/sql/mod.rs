@@ -97,7 +97,7 @@ impl Store for Sql {
 
     /// A task stays until its webhooks are done with it.
     async fn purge(&self, cutoff: Micros) -> Result<Option<Micros>> {
-        let sql = "SELECT id, agent, caller, state, ended_at, purges FROM tasks, upkeep
+        let sql = "SELECT id, agent, caller, state, ended_at, purges, context_id FROM tasks, upkeep
                    WHERE ended_at IS NOT NULL AND due_at IS NULL ORDER BY ended_at LIMIT $1";
         let rows = self.shared.query(statement!(sql, PURGE_BATCH)).await?;
         let (expired, kept) = rows.split_at(rows.partition_point(|row| row.int(4) < cutoff));
@@ -110,7 +110,7 @@ impl Store for Sql {
         let mut tallies = Tallies::default();
         for row in expired {
             statements.push(statement!("DELETE FROM tasks WHERE id = $1", row.id(0)));
-            tallies.add_listed(&row.key().owner, row.int(3), -1);
+            tallies.add_listed(&row.key().owner, row.text(6), row.int(3), row.int(4), -1);
         }
         statements.extend(tallies.statements());
         if self.shared.commit(statements).await? {
@@ -121,9 +121,8 @@ impl Store for Sql {
     }
 
     async fn census(&self) -> Result<Census> {
-        let by_state = statement!("SELECT state, CAST(sum(n) AS BIGINT) FROM tallies GROUP BY state");
         let queued = statement!("SELECT count(*) FROM tasks WHERE queued_at IS NOT NULL");
-        let rows = self.shared.read(vec![by_state, queued]).await?;
+        let rows = self.shared.read(vec![statement!(tallies::READ_BY_STATE), queued]).await?;
         let count = |state| {
             rows[0].iter().find(|row| row.int(0) == state as i64).map_or(0, |row| row.int(1) as usize)
         };

@@ -1,19 +1,44 @@
-//! The counts of tasks, kept in step with the tasks in the same transaction.
+//! The counts of tasks, kept in step with the tasks in the same transaction, so that no call counts many rows.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::database::{Statement, statement};
-use crate::task::{Head, Owner};
+use crate::task::{Head, Micros, Owner};
 
 const UNFINISHED: i64 = -1;
-const ADD: &str = "INSERT INTO tallies (agent, caller, state, n) VALUES ($1, $2, $3, $4)
-                   ON CONFLICT (agent, caller, state) DO UPDATE SET n = tallies.n + excluded.n";
-const DROP_EMPTY: &str = "DELETE FROM tallies WHERE agent = $1 AND caller = $2 AND state = $3 AND n = 0";
+/// The span of a tally that counts tasks of any age.
+pub const ALL_TIME: Micros = 0;
+/// A listed task also counts in one stretch of time of each of these lengths: 66 ms, 17 s and 72 minutes.
+/// They are part of the storage format.
+const SPANS: [Micros; 3] = [1 << 16, 1 << 24, 1 << 32];
 
-/// Changes by agent, caller and state, in the order in which every replica locks them.
+const ADD: &str = "
+    INSERT INTO tallies (span, context_id, agent, caller, start_at, state, n) VALUES ($1, $2, $3, $4, $5, $6, $7)
+    ON CONFLICT (span, context_id, agent, caller, start_at, state) DO UPDATE SET n = tallies.n + excluded.n";
+const DROP_EMPTY: &str = "
+    DELETE FROM tallies
+    WHERE span = $1 AND context_id = $2 AND agent = $3 AND caller = $4 AND start_at = $5 AND state = $6 AND n = 0";
+const READ_UNFINISHED: &str = "
+    SELECT n FROM tallies WHERE span = 0 AND context_id = '' AND agent = '' AND caller = $1 AND start_at = 0 AND state = $2";
+pub const READ_BY_STATE: &str =
+    "SELECT state, CAST(sum(n) AS BIGINT) FROM tallies WHERE span = 0 AND context_id = '' GROUP BY state";
+
+/// The key of a row.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Tally {
+    span: Micros,
+    context_id: Arc<str>,
+    agent: Arc<str>,
+    caller: Arc<str>,
+    start_at: Micros,
+    state: i64,
+}
+
+/// Changes, in the order in which every replica locks their rows.
 #[derive(Default)]
-pub struct Tallies(BTreeMap<(Arc<str>, Arc<str>, i64), i64>);
+pub struct Tallies(BTreeMap<Tally, i64>);
 
 /// The `state` column: 0 for a task that no client may see.
 pub fn listed_state(head: &Head) -> i64 {
@@ -21,39 +46,98 @@ pub fn listed_state(head: &Head) -> i64 {
 }
 
 pub fn unfinished(caller: &Arc<str>) -> Statement {
-    statement!("SELECT n FROM tallies WHERE agent = '' AND caller = $1 AND state = $2", caller, UNFINISHED)
+    statement!(READ_UNFINISHED, caller, UNFINISHED)
+}
+
+/// Cuts the time from `since` on into runs of whole stretches, each with its span. The first run starts less than
+/// its span after `since`, and the tasks in that gap have to be counted one by one.
+pub fn runs_from(since: Micros) -> [(Micros, Range<Micros>); SPANS.len()] {
+    let since = since.clamp(0, Micros::MAX / 2);
+    let next_start = |span: &Micros| (since + span - 1) / span * span;
+    std::array::from_fn(|level| {
+        (SPANS[level], next_start(&SPANS[level])..SPANS.get(level + 1).map_or(Micros::MAX, next_start))
+    })
+}
+
+impl Tally {
+    fn unfinished(caller: Arc<str>) -> Self {
+        Self { caller, state: UNFINISHED, ..Self::default() }
+    }
+
+    /// Callers, contexts and stretches of time come and go.
+    fn is_lasting(&self) -> bool {
+        self.caller.is_empty() && self.context_id.is_empty() && self.span == ALL_TIME
+    }
+
+    fn statement(&self, sql: &'static str) -> Statement {
+        statement!(sql, self.span, &self.context_id, &self.agent, &self.caller, self.start_at, self.state)
+    }
 }
 
 impl Tallies {
     pub fn add(&mut self, owner: &Owner, head: &Head, change: i64) {
-        self.add_listed(owner, listed_state(head), change);
+        self.add_listed(owner, (*head.context_id).into(), listed_state(head), head.status_at, change);
         if !head.is_finished() {
             let own = Some(owner.caller.clone()).filter(|caller| !caller.is_empty());
             for caller in own.into_iter().chain([Arc::default()]) {
-                *self.0.entry((Arc::default(), caller, UNFINISHED)).or_default() += change;
+                *self.0.entry(Tally::unfinished(caller)).or_default() += change;
             }
         }
     }
 
-    pub fn add_listed(&mut self, owner: &Owner, state: i64, change: i64) {
-        if state != 0 {
-            *self.0.entry((owner.agent.clone(), owner.caller.clone(), state)).or_default() += change;
+    pub fn add_listed(&mut self, owner: &Owner, context_id: Arc<str>, state: i64, at: Micros, change: i64) {
+        if state == 0 {
+            return;
+        }
+        let all =
+            Tally { agent: owner.agent.clone(), caller: owner.caller.clone(), state, ..Tally::default() };
+        let by_time = SPANS.map(|span| Tally { span, start_at: at - at % span, ..all.clone() });
+        for tally in by_time.into_iter().chain([Tally { context_id, ..all.clone() }, all]) {
+            *self.0.entry(tally).or_default() += change;
         }
     }
 
     pub fn unfinished_change(&self, caller: &Arc<str>) -> i64 {
-        self.0.get(&(Arc::default(), caller.clone(), UNFINISHED)).copied().unwrap_or_default()
+        self.0.get(&Tally::unfinished(caller.clone())).copied().unwrap_or_default()
     }
 
     pub fn statements(self) -> Vec<Statement> {
         let mut statements = Vec::new();
-        for ((agent, caller, state), change) in self.0.into_iter().filter(|(_, change)| *change != 0) {
-            statements.push(statement!(ADD, &agent, &caller, state, change));
-            // Callers come and go.
-            if change < 0 && !caller.is_empty() {
-                statements.push(statement!(DROP_EMPTY, &agent, &caller, state));
+        for (tally, change) in self.0.into_iter().filter(|(_, change)| *change != 0) {
+            let mut add = tally.statement(ADD);
+            add.params.push(change.into());
+            statements.push(add);
+            if change < 0 && !tally.is_lasting() {
+                statements.push(tally.statement(DROP_EMPTY));
             }
         }
         statements
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_counts_once_from_any_time_up_to_its_own_and_never_after() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let owner = Owner { agent: "agent".into(), caller: Arc::default() };
+        for _ in 0..20_000 {
+            // Near the edge of a stretch, at every scale.
+            let edge = random.i64(1..1 << 20) << 32;
+            let [at, since] = [(); 2].map(|()| edge + (random.i64(-3..=3) << random.u32(0..31)));
+            let since = *random.choice(&[since, since, since, at, Micros::MIN, Micros::MAX]).unwrap();
+            let mut tallies = Tallies::default();
+            tallies.add_listed(&owner, "context".into(), 3, at, 1);
+
+            let runs = runs_from(since);
+            let is_read = |tally: &&Tally| {
+                runs.iter().any(|(span, run)| tally.span == *span && run.contains(&tally.start_at))
+            };
+            let in_gap = (since..runs[0].1.start).contains(&at);
+            let counted = tallies.0.keys().filter(is_read).count() + usize::from(in_gap);
+            assert_eq!(counted, usize::from(at >= since), "{at} from {since}");
+        }
     }
 }

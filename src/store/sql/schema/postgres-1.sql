@@ -41,11 +41,14 @@ CREATE INDEX receipts_by_task ON receipts (task_id);
 
 -- Counts, so that no call has to count rows. State -1 with no agent is a caller's unfinished tasks, or everyone's.
 CREATE TABLE tallies (
-    agent  TEXT COLLATE "C" NOT NULL,
-    caller TEXT COLLATE "C" NOT NULL,
-    state  BIGINT NOT NULL,
-    n      BIGINT NOT NULL,
-    PRIMARY KEY (agent, caller, state)
+    span       BIGINT NOT NULL, -- the length of the stretch of `status_at` that begins at `start_at`, or 0 for all time
+    context_id TEXT COLLATE "C" NOT NULL, -- empty for any context
+    agent      TEXT COLLATE "C" NOT NULL,
+    caller     TEXT COLLATE "C" NOT NULL,
+    start_at   BIGINT NOT NULL,
+    state      BIGINT NOT NULL,
+    n          BIGINT NOT NULL,
+    PRIMARY KEY (span, context_id, agent, caller, start_at, state)
 );
 
 -- One row. `purges` lets only one of two racing purges count, and `probe` is written to see whether writes work.

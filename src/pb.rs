@@ -1,5 +1,7 @@
 //! The A2A messages, generated from `proto/a2a.proto`.
 
+use std::borrow::Cow;
+
 pub use prost_types::{ListValue, Struct, Timestamp, Value, value};
 
 include!(concat!(env!("OUT_DIR"), "/lf.a2a.v1.rs"));
@@ -42,6 +44,12 @@ impl From<&str> for Part {
     }
 }
 
+impl From<Cow<'_, str>> for Part {
+    fn from(text: Cow<'_, str>) -> Self {
+        text.into_owned().into()
+    }
+}
+
 impl<P: Into<Part>> From<P> for Message {
     fn from(part: P) -> Self {
         Self { parts: vec![part.into()], ..Self::default() }
@@ -50,12 +58,12 @@ impl<P: Into<Part>> From<P> for Message {
 
 impl Message {
     /// The text parts, joined by newlines.
-    pub fn text(&self) -> String {
+    pub fn text(&self) -> Cow<'_, str> {
         let texts = self.parts.iter().filter_map(|part| match &part.content {
             Some(part::Content::Text(text)) => Some(text.as_str()),
             _ => None,
         });
-        texts.collect::<Vec<_>>().join("\n")
+        texts.map(Cow::from).reduce(|joined, text| joined + "\n" + text).unwrap_or_default()
     }
 }
 

@@ -71,9 +71,10 @@ pub fn put(out: &mut impl BufMut, tag: u32, content: &[u8]) {
     out.put_slice(content);
 }
 
-/// A message whose only field is `content`.
-pub fn wrap(tag: u32, content: &[u8]) -> bytes::Bytes {
-    let mut out = Vec::with_capacity(field_len(tag, content.len()));
-    put(&mut out, tag, content);
+/// A message whose only field is the `content_len` bytes that `write` appends.
+pub fn wrap(tag: u32, content_len: usize, write: impl FnOnce(&mut Vec<u8>)) -> bytes::Bytes {
+    let mut out = Vec::with_capacity(field_len(tag, content_len));
+    put_header(&mut out, tag, content_len);
+    write(&mut out);
     out.into()
 }

@@ -90,7 +90,7 @@ impl Secure {
 
     async fn caller(&self) -> Result<String, Code> {
         let mut task = send(&self.channel(), sending("")).await.map_err(|status| status.code())?;
-        Ok(a2ad::pb::Message::from(task.artifacts[0].parts.remove(0)).text())
+        Ok(a2ad::pb::Message::from(task.artifacts[0].parts.remove(0)).text().into())
     }
 }
 

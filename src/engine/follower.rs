@@ -139,12 +139,14 @@ impl Cursor {
         if let Some(until) = wait {
             self.skip(until).await?;
         }
-        Ok(wire::wrap(tag::RESPONSE_TASK, &view.trim(self.task().await?)))
+        let task = self.task().await?;
+        Ok(wire::wrap(tag::RESPONSE_TASK, view.len_of(&task), |out| view.write(&task, out)))
     }
 }
 
 fn as_reply(event: Event<'_>) -> Option<Bytes> {
-    (event.kind == EventKind::Reply).then(|| wire::wrap(tag::RESPONSE_MESSAGE, event.body))
+    (event.kind == EventKind::Reply)
+        .then(|| wire::wrap(tag::RESPONSE_MESSAGE, event.body.len(), |out| out.extend(event.body)))
 }
 
 fn last_status(head: &Head) -> EventKind {

@@ -154,21 +154,28 @@ async fn scale(stores: &[Store], effort: &Effort, table: &mut Table) {
     }
 }
 
+/// Each size has a database of its own. They take turns, so that a slow spell of the machine falls on both.
 async fn scale_one(store: Store, stages: &[Stage], effort: &Effort, table: &mut Table) -> Result<()> {
-    let database = Database::create(store).await?;
-    let mut server = database.serve().await?;
-    let mut contents = Contents::new(true);
+    let mut filled = Vec::new();
     for stage in stages {
+        let database = Database::create(store).await?;
+        let (server, mut contents) = (database.serve().await?, Contents::new(true));
         contents.grow(&server, FILLERS, stage.size, FILL_LIMIT).await?;
-        for _ in 0..effort.rounds() {
-            for (filter, row) in stage.lists {
-                let result = contents.measure(&server, filter, effort).await;
+        filled.push((server, database, stage, contents));
+    }
+    for _ in 0..effort.rounds() {
+        for place in 0..Filter::ALL.len() {
+            for (server, _, stage, contents) in &filled {
+                let (filter, row) = stage.lists[place];
+                let result = contents.measure(server, filter, effort).await;
                 table.record(row, store.name(), Threads::Default, result.map(Sample::by_latency));
             }
-            if store != Store::Memory {
-                let sample;
-                (server, sample) = within(effort.limit() * 20, restart(server, &database)).await?;
+        }
+        if store != Store::Memory {
+            for (server, database, stage, contents) in std::mem::take(&mut filled) {
+                let (server, sample) = within(effort.limit() * 20, restart(server, &database)).await?;
                 table.record(stage.start_up, store.name(), Threads::Default, Ok(sample));
+                filled.push((server, database, stage, contents));
             }
         }
     }

@@ -23,6 +23,11 @@ const LISTED: [TaskState; 8] = {
     [Submitted, Working, InputRequired, AuthRequired, Completed, Failed, Canceled, Rejected]
 };
 
+/// Every store keeps a sorted run of tasks for each state, and a listing merges the runs of these.
+fn listed_states(query: &Query) -> impl Iterator<Item = TaskState> {
+    LISTED.into_iter().filter(|state| query.state.is_none_or(|wanted| wanted == *state))
+}
+
 #[async_trait]
 pub trait Store: Send + Sync {
     /// Applies a command atomically. When this returns, the change is stored.

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 
 use crate::pb::TaskState::{self, *};
-use crate::store::LISTED;
+use crate::store::listed_states;
 use crate::task::page::{Position, Query};
 
 /// `Unspecified` holds the bare replies that are kept for a retry. They are purged but never listed.
@@ -61,8 +61,7 @@ impl Index {
 
     /// Up to one more match than the page holds, newest first, and the number of matches on all pages.
     pub fn find(&self, query: &Query) -> (Vec<Position>, usize) {
-        let states = LISTED.into_iter().filter(|state| query.state.is_none_or(|wanted| wanted == *state));
-        let runs = states.filter_map(|state| match &query.context_id {
+        let runs = listed_states(query).filter_map(|state| match &query.context_id {
             Some(id) => self.by_context.get(&self.context_key(id.as_bytes(), state)),
             None => Some(&self.by_state[state as usize]),
         });

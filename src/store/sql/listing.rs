@@ -8,6 +8,7 @@ use super::database::{Row, Statement, Value, statement};
 use super::shared::Shared;
 use super::tallies;
 use crate::error::Result;
+use crate::store::listed_states;
 use crate::task::page::{Page, Position, Query};
 use crate::task::{Micros, Owner, snapshot};
 
@@ -63,60 +64,57 @@ impl Params {
     }
 }
 
-/// The `WHERE` clause for the rows of `tasks` that match.
-fn filter(params: &mut Params, owner: &Owner, query: &Query) -> String {
-    // Each of these repeats the `WHERE` of one index, and `+ 0` hides the state from the others.
-    let (index, state) = match (&query.context_id, query.state) {
-        (Some(_), _) => ("context_id <> '' AND state + 0 <> 0", "state + 0 ="),
-        (None, Some(_)) => ("state + 0 > 0", "state ="),
-        (None, None) => ("state <> 0", ""),
-    };
-    format!(
-        "{} AND {index}{}{}{}",
+/// For each state that the query wants, the `FROM` and `WHERE` of its matches: a sorted run of one index.
+fn runs(params: &mut Params, owner: &Owner, query: &Query) -> Vec<String> {
+    // Repeats the `WHERE` of the index to use.
+    let index = if query.context_id.is_some() { "context_id <> ''" } else { "state + 0 > 0" };
+    let rows = format!(
+        "FROM tasks WHERE {index} AND {}{}{}",
         params.owned_by(owner),
-        params.and(state, query.state.map(|wanted| wanted as i64)),
         params.and("context_id =", query.context_id.as_deref()),
         params.and("status_at >=", query.since),
-    )
+    );
+    listed_states(query).map(|state| format!("{rows} AND state = {}", params.bind(state as i64))).collect()
 }
 
 fn matches(owner: &Owner, query: &Query) -> Statement {
     let mut params = Params::default();
-    let sql = format!(
-        "SELECT id, status_at, context_id, log_len FROM tasks WHERE {} AND (status_at, id) < ({}, {})
-         ORDER BY status_at DESC, id DESC LIMIT {}",
-        filter(&mut params, owner, query),
-        params.bind(query.before.status_at),
-        params.bind(query.before.id),
-        params.bind(query.size as i64 + 1),
-    );
-    Statement { sql: sql.into(), params: params.0 }
+    let (time, id) = (params.bind(query.before.status_at), params.bind(query.before.id));
+    let newest = format!("ORDER BY status_at DESC, id DESC LIMIT {}", params.bind(query.size as i64 + 1));
+    let start_of = |run| {
+        let rows =
+            format!("SELECT id, status_at, context_id, log_len {run} AND (status_at, id) < ({time}, {id})");
+        format!("SELECT * FROM ({rows} {newest}) AS run")
+    };
+    let starts: Vec<_> = runs(&mut params, owner, query).into_iter().map(start_of).collect();
+    Statement { sql: format!("{} {newest}", starts.join(" UNION ALL ")).into(), params: params.0 }
 }
 
 /// One statement, so that a task that changes meanwhile counts once.
 fn total(owner: &Owner, query: &Query) -> Statement {
     let mut params = Params::default();
     let rows = |params: &mut Params, before: Option<Micros>| {
-        let filter = filter(params, owner, query);
-        format!("(SELECT count(*) FROM tasks WHERE {filter}{})", params.and("status_at <", before))
+        let before = params.and("status_at <", before);
+        let count = |run| format!("(SELECT count(*) {run}{before})");
+        runs(params, owner, query).into_iter().map(count).collect::<Vec<_>>().join(" + ")
     };
-    let tallied = |params: &mut Params, (span, run): (Micros, Range<Micros>)| {
+    let tallied = |params: &mut Params, (span, starts): (Micros, Range<Micros>)| {
         format!(
             "(SELECT CAST(coalesce(sum(n), 0) AS BIGINT) FROM tallies
               WHERE span = {} AND context_id = {} AND {} AND start_at >= {} AND start_at < {}{})",
             params.bind(span),
             params.bind(query.context_id.as_deref().unwrap_or_default()),
             params.owned_by(owner),
-            params.bind(run.start),
-            params.bind(run.end),
+            params.bind(starts.start),
+            params.bind(starts.end),
             params.and("state =", query.state.map(|wanted| wanted as i64)),
         )
     };
-    let sum = match (&query.context_id, query.since.map(tallies::runs_from)) {
+    let sum = match (&query.context_id, query.since.map(tallies::stretches_from)) {
         (_, None) => tallied(&mut params, (tallies::ALL_TIME, 0..1)),
-        (None, Some(runs)) => {
-            let gap = rows(&mut params, Some(runs[0].1.start));
-            format!("{gap} + {}", runs.map(|run| tallied(&mut params, run)).join(" + "))
+        (None, Some(stretches)) => {
+            let gap = rows(&mut params, Some(stretches[0].1.start));
+            format!("{gap} + {}", stretches.map(|level| tallied(&mut params, level)).join(" + "))
         }
         // Most contexts hold a task or two, which tallies by time as well would outweigh.
         (Some(_), Some(_)) => rows(&mut params, None),

@@ -72,7 +72,7 @@ impl Store for Sql {
 
     async fn task(&self, Key { owner, id }: &Key) -> Result<Bytes> {
         let sql = "SELECT context_id, events FROM tasks JOIN segments ON task_id = id
-                   WHERE id = $1 AND agent = $2 AND caller = $3 AND state + 0 <> 0 ORDER BY end_at";
+                   WHERE id = $1 AND agent = $2 AND caller = $3 AND state <> 0 ORDER BY end_at";
         let rows = self.shared.query(statement!(sql, *id, &owner.agent, &owner.caller)).await?;
         let context_id = rows.first().ok_or_else(|| Error::task_not_found(id))?.text(0);
         Ok(snapshot::fold(*id, &context_id, &rows.iter().map(|row| row.blob(1)).collect::<Vec<_>>(), true))

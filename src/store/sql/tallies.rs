@@ -49,9 +49,9 @@ pub fn unfinished(caller: &Arc<str>) -> Statement {
     statement!(READ_UNFINISHED, caller, UNFINISHED)
 }
 
-/// Cuts the time from `since` on into runs of whole stretches, each with its span. The first run starts less than
-/// its span after `since`, and the tasks in that gap have to be counted one by one.
-pub fn runs_from(since: Micros) -> [(Micros, Range<Micros>); SPANS.len()] {
+/// Covers the time from `since` on with whole stretches: for each span, the range in which they start. The first
+/// starts less than its span after `since`, and the tasks in that gap have to be counted one by one.
+pub fn stretches_from(since: Micros) -> [(Micros, Range<Micros>); SPANS.len()] {
     let since = since.clamp(0, Micros::MAX / 2);
     let next_start = |span: &Micros| (since + span - 1) / span * span;
     std::array::from_fn(|level| {
@@ -131,7 +131,7 @@ mod tests {
             let mut tallies = Tallies::default();
             tallies.add_listed(&owner, "context".into(), 3, at, 1);
 
-            let runs = runs_from(since);
+            let runs = stretches_from(since);
             let is_read = |tally: &&Tally| {
                 runs.iter().any(|(span, run)| tally.span == *span && run.contains(&tally.start_at))
             };

@@ -28,12 +28,19 @@ pub enum Filter {
     CommonState,
     RareState,
     Context,
+    RareStateInContext,
     Timestamp,
 }
 
 impl Filter {
-    pub const ALL: [Self; 5] =
-        [Self::None, Self::CommonState, Self::RareState, Self::Context, Self::Timestamp];
+    pub const ALL: [Self; 6] = [
+        Self::None,
+        Self::CommonState,
+        Self::RareState,
+        Self::Context,
+        Self::RareStateInContext,
+        Self::Timestamp,
+    ];
 
     pub fn label(self, size: usize) -> String {
         let filter = match self {
@@ -41,6 +48,7 @@ impl Filter {
             Self::CommonState => ", by a common state",
             Self::RareState => ", by a rare state",
             Self::Context => ", by context",
+            Self::RareStateInContext => ", by context and a rare state",
             Self::Timestamp => ", by timestamp",
         };
         format!("ListTasks page at {} tasks{filter}", report::count(size))
@@ -109,7 +117,12 @@ impl Contents {
             }
             Filter::Context => {
                 request.context_id = SHARED_CONTEXT.into();
-                self.size.div_ceil(SHARED_EVERY)
+                FAILED + (self.size - FAILED).div_ceil(SHARED_EVERY)
+            }
+            Filter::RareStateInContext => {
+                request.context_id = SHARED_CONTEXT.into();
+                request.set_status(TaskState::Failed);
+                FAILED
             }
             Filter::Timestamp => {
                 request.status_timestamp_after = Some(self.halfway.into());
@@ -127,8 +140,10 @@ impl Contents {
 }
 
 async fn add(client: &Client, number: usize, varied: bool) -> Result<()> {
-    let context_id = if varied && number.is_multiple_of(SHARED_EVERY) { SHARED_CONTEXT } else { "" };
-    if varied && number < FAILED {
+    let fails = varied && number < FAILED;
+    let context_id =
+        if fails || (varied && number.is_multiple_of(SHARED_EVERY)) { SHARED_CONTEXT } else { "" };
+    if fails {
         return check::in_state(
             &client.send(Call { context_id, ..Call::new("fail") }).await?,
             TaskState::Failed,

@@ -15,9 +15,8 @@ CREATE TABLE tasks (
     version    BIGINT NOT NULL  -- a stale write sets this to NULL, and so fails
 );
 -- Only a statement that repeats the WHERE can use the index, so a planner with stale statistics cannot mix them up.
-CREATE INDEX tasks_by_time ON tasks (agent, caller, status_at, id) WHERE state <> 0;
 CREATE INDEX tasks_by_state ON tasks (agent, caller, state, status_at, id) WHERE state + 0 > 0;
-CREATE INDEX tasks_by_context ON tasks (agent, caller, context_id, status_at, id) WHERE context_id <> '';
+CREATE INDEX tasks_by_context ON tasks (agent, caller, context_id, state, status_at, id) WHERE context_id <> '';
 CREATE INDEX tasks_queued ON tasks (agent, queued_at, id) WHERE queued_at IS NOT NULL;
 CREATE INDEX tasks_due ON tasks (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX tasks_ended ON tasks (ended_at) WHERE ended_at IS NOT NULL;

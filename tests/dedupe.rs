@@ -14,6 +14,7 @@ on_every_setup!(
     a_retry_gets_the_same_bare_reply,
     a_refused_message_may_be_sent_again,
     a_message_id_is_forgotten_in_time,
+    a_retry_that_meets_the_purge_gets_the_old_task_or_a_new_one,
 );
 
 async fn retries_get_the_same_task(setup: Setup) {
@@ -88,4 +89,17 @@ async fn a_message_id_is_forgotten_in_time(setup: Setup) {
         .await;
         assert!(start.elapsed() >= Duration::from_millis(window), "{args:?}");
     }
+}
+
+/// Enough retries at once that some are under way as their tasks are purged.
+async fn a_retry_that_meets_the_purge_gets_the_old_task_or_a_new_one(setup: Setup) {
+    let (_server, client) = demo(setup, &["--dedupe", "1h", "--retain", "0s"]);
+    let lane = async |word| {
+        let (request, give_up) = (say(word), Instant::now() + PATIENCE);
+        let first = client.call("SendMessage", request.clone()).await.unwrap();
+        while client.call("SendMessage", request.clone()).await.unwrap() == first {
+            assert!(Instant::now() < give_up, "the task is never purged");
+        }
+    };
+    join_all(["echo", "reply hi"].repeat(16).into_iter().map(lane)).await;
 }

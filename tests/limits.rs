@@ -2,6 +2,8 @@
 
 mod common;
 
+use std::time::Duration;
+
 use common::demo::*;
 use common::*;
 
@@ -184,10 +186,12 @@ async fn the_deepest_value_reads_back_everywhere(setup: Setup) {
 async fn finished_tasks_are_purged_by_age(setup: Setup) {
     let (_server, client) = demo(setup, &["--retain", "100ms"]);
     let (waiting, held) = (client.ask().await, client.hold().await);
+    let retention = Duration::from_millis(if setup.store == Store::Memory { 100 } else { 1000 });
     // The second round starts from a store with no finished task.
     for word in ["echo", "fail"] {
         let task = client.run(word).await;
         let gone = eventually("it is purged", async || client.get(id(&task)).await.err()).await;
+        assert!(status_time(&task).elapsed().unwrap() >= retention, "it was purged early");
         let others = [client.cancel(id(&task)).await, client.answer(id(&task), "echo").await];
         for answer in [Err(gone)].into_iter().chain(others) {
             client.refused(answer, "TASK_NOT_FOUND");

@@ -42,8 +42,9 @@ impl Engine {
         next.into_iter().for_each(|time| self.signals.set_alarm(time));
 
         if *purge_at <= now {
-            let oldest = self.store.purge(now.saturating_sub(self.policy.retain)).await?;
-            let expiry = oldest.unwrap_or(now).saturating_add(self.policy.retain);
+            let retain = self.policy.retain.max(self.store.min_retention());
+            let oldest = self.store.purge(now.saturating_sub(retain)).await?;
+            let expiry = oldest.unwrap_or(now).saturating_add(retain);
             *purge_at = if expiry < now { now } else { expiry.max(now + PURGE_PAUSE) };
         }
         self.signals.set_alarm(*purge_at);

@@ -48,6 +48,9 @@ pub trait Store: Send + Sync {
     /// Removes tasks that ended before `cutoff`, perhaps not all at once. Returns when the oldest one left ended.
     async fn purge(&self, cutoff: Micros) -> Result<Option<Micros>>;
 
+    /// How long a finished task must stay, so that the calls that waited for its ending can read it.
+    fn min_retention(&self) -> Micros;
+
     async fn census(&self) -> Result<Census>;
 
     /// The tasks whose turns or webhooks this server's predecessor held. With replicas, leases find those.

@@ -71,6 +71,11 @@ impl Store for Memory {
         Ok(self.table.lock().purge(cutoff))
     }
 
+    /// Readers keep a purged task's log alive.
+    fn min_retention(&self) -> Micros {
+        0
+    }
+
     async fn census(&self) -> Result<Census> {
         Ok(self.table.lock().census())
     }

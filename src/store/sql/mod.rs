@@ -22,6 +22,7 @@ use tokio::task::JoinSet;
 use tonic::async_trait;
 
 use self::database::{Row, statement};
+use self::log::CopiedLog;
 #[cfg(feature = "postgres")]
 pub use self::postgres::open as open_postgres;
 #[cfg(feature = "postgres")]
@@ -31,9 +32,9 @@ use self::shared::{Shared, unavailable};
 pub use self::sqlite::open as open_sqlite;
 use self::tallies::Tallies;
 use super::{Census, LISTED, Store, Write, Written};
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::task::page::Query;
-use crate::task::{Key, Micros, Owner, snapshot};
+use crate::task::{Key, Micros, Owner, SECOND, snapshot};
 
 const MAX_WAITING_WRITES: usize = 4096;
 const PURGE_BATCH: i64 = 500;
@@ -60,14 +61,28 @@ impl Sql {
         self.jobs.spawn(job(self.shared.clone()));
         self
     }
+
+    async fn submit(&self, write: &Arc<Write>) -> Result<Written> {
+        let (answer, answered) = oneshot::channel();
+        self.writes.send((write.clone(), answer)).await.map_err(|_| unavailable())?;
+        answered.await.map_err(|_| unavailable())?
+    }
 }
 
 #[async_trait]
 impl Store for Sql {
     async fn write(&self, write: &Arc<Write>) -> Result<Written> {
-        let (answer, answered) = oneshot::channel();
-        self.writes.send((write.clone(), answer)).await.map_err(|_| unavailable())?;
-        answered.await.map_err(|_| unavailable())?
+        let written = self.submit(write).await?;
+        if written.id == write.key.id || !written.head.is_finished() {
+            return Ok(written);
+        }
+        // A retry has found a finished task, which any replica may purge at any moment.
+        match written.log.prefix(written.head.log_len).await {
+            Ok(segments) => Ok(Written { log: Arc::new(CopiedLog(segments.concat().into())), ..written }),
+            // The receipt went with the task, so the message is a new one now.
+            Err(error) if error.kind == Kind::TaskNotFound => self.submit(write).await,
+            Err(error) => Err(error),
+        }
     }
 
     async fn task(&self, Key { owner, id }: &Key) -> Result<Bytes> {
@@ -118,6 +133,10 @@ impl Store for Sql {
         }
         // After a conflict or a full batch, there may be more.
         Ok(Some(kept.first().unwrap_or(oldest).int(4)))
+    }
+
+    fn min_retention(&self) -> Micros {
+        SECOND
     }
 
     async fn census(&self) -> Result<Census> {

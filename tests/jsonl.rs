@@ -67,6 +67,9 @@ async fn the_first_final_status_or_else_the_exit_ends_the_turn() {
         ("echo why not >&2; exit 77", ("REJECTED", ""), "why not"),
         ("echo for the log >&2; exit 2", ("FAILED", "exit"), "code 2.\nfor the log"),
         ("kill -9 $$", ("FAILED", "crash"), "signal 9"),
+        ("printf '{\"type\":'; kill -9 $$", ("FAILED", "crash"), "signal 9"),
+        ("printf '{\"type\":'; echo no memory >&2; exit 2", ("FAILED", "exit"), "code 2.\nno memory"),
+        ("printf '{\"type\":'", ("FAILED", "protocol"), "malformed JSON"),
     ] {
         let task = shell.run(&format!("echo $$ >pid; {script}")).await;
         assert_eq!((ending(&task), artifact_ids(&task)), (expected, vec![]), "{script}");

@@ -79,7 +79,8 @@ async fn only_an_idle_worker_is_stopped() {
 async fn a_death_fails_only_that_workers_turns() {
     let shell = Shell::workers(&["--workers", "2", "--worker-concurrency", "2"]);
     let turns = [hold(&shell, FINISH_LATER).await, hold(&shell, FINISH_LATER).await];
-    let killer = shell.run("chunk pid $$; echo out of memory >&2; exit 3").await;
+    let killer =
+        shell.run(r#"chunk pid $$; printf '{"taskId":"%s",' "$id"; echo out of memory >&2; exit 3"#).await;
     let dead = text(artifact(&killer, "pid"));
     let (lost, spared) = if turns[0].1 == dead { (&turns[0], &turns[1]) } else { (&turns[1], &turns[0]) };
     for task in [killer, shell.client.wait_for(&lost.0, "FAILED").await] {

@@ -60,6 +60,11 @@ impl Lines {
         self.ended = true;
     }
 
+    /// Whether the line just read had no line end, so that the process may have died while writing it.
+    pub fn may_be_torn(&self) -> bool {
+        self.ended
+    }
+
     pub fn next(&mut self) -> Option<Line> {
         loop {
             let newline = self.buffer[self.searched..].iter().position(|byte| *byte == b'\n');

@@ -10,9 +10,9 @@ use super::Program;
 use super::child::{Child, spawn_failure};
 use super::conversation::{LINES_AHEAD, Outcome, converse};
 use super::lines::Lines;
-use super::protocol;
+use super::protocol::{self, Said};
 use crate::agent::{Agent, Turn};
-use crate::task::Ending;
+use crate::task::{Ending, EndingKind};
 
 /// How long an interruption or a cancel waits for its process to exit, so that clients rarely see one without the other.
 const PROMPT_EXIT: Duration = Duration::from_millis(250);
@@ -71,18 +71,27 @@ impl Agent for PerTurn {
             outcome
         };
         let read = async move {
-            let mut lines = Lines::new(self.0.max_task_bytes);
+            let (mut lines, mut torn) = (Lines::new(self.0.max_task_bytes), None);
             while let Some(line) = lines.read(&mut stdout).await {
-                if let Ok(place) = lines_in.reserve().await {
-                    place.send(protocol::parse(line));
+                let Ok(place) = lines_in.reserve().await else { continue };
+                match protocol::parse(line) {
+                    Said { meaning: Err(breach), text, .. } if lines.may_be_torn() => {
+                        torn = Some(breach.ending(&text))
+                    }
+                    said => place.send(said),
                 }
             }
             drop((stdout, lines_in));
+            torn
         };
 
         match tokio::join!(life, talk, read, stdin.write_lines(lines_out)) {
-            (_, Outcome::Ended(ending) | Outcome::Breached(ending), (), ()) => ending,
-            (exit, Outcome::HungUp | Outcome::Expired, (), ()) => self.0.ending_for(&exit),
+            (_, Outcome::Ended(ending) | Outcome::Breached(ending), _, ()) => ending,
+            (exit, Outcome::HungUp | Outcome::Expired, torn, ()) => {
+                // A failed exit explains a torn line, and its stderr says more.
+                let ending = self.0.ending_for(&exit);
+                torn.filter(|_| !matches!(ending.kind, EndingKind::Fault(_))).unwrap_or(ending)
+            }
         }
     }
 }

@@ -92,6 +92,8 @@ impl Worker {
                 said.meaning = Err(Breach::protocol("a worker's line needs `taskId`"));
             }
             match self.addressee(&said) {
+                // Its turns are about to fail with the worker's exit, which says more.
+                _ if said.meaning.is_err() && lines.may_be_torn() => return,
                 Some(turn) => drop(turn.send(said).await),
                 // An endless line that no turn owns ends the worker.
                 None if said.meaning.as_ref().is_err_and(|breach| breach.reason == Reason::Limit) => return,

@@ -94,3 +94,22 @@ async fn no_stream_ends_cleanly_before_its_task(setup: Setup) {
     }
     assert_eq!(server.exited().await.code(), Some(0));
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_terminal_that_closes_shuts_the_server_down_in_good_order() {
+    use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let terminal = openpt(flags).unwrap();
+    unlockpt(&terminal).unwrap();
+    let mut launch = Launch::new();
+    launch.command.stderr(ioctl_tiocgptpeer(&terminal, flags).unwrap());
+    let mut server = launch.start(&[]);
+    let client = server.client();
+    let events = client.subscribe(&client.hold().await).await.unwrap();
+
+    drop(terminal);
+    server.signal(Signal::HUP);
+    assert_eq!(reason(&events.rest().await.pop().unwrap()["statusUpdate"]), "shutdown");
+    assert_eq!(server.exited().await.code(), Some(0));
+}

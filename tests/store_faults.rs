@@ -83,6 +83,8 @@ async fn sqlite_full() {
             None => shell.env_remove(name),
         };
     }
+    let log = launch.command.get_current_dir().unwrap().join("server.log");
+    shell.stderr(std::fs::File::create(log).unwrap());
     launch.command = shell;
     let server = site.serve_with(launch, &[]);
     let (pid, room) = (Pid::from_raw(server.pid() as i32), getrlimit(Resource::Fsize));

@@ -33,6 +33,7 @@ impl Launch {
         let (folder, mut command) = (TempDir::new().unwrap(), a2ad());
         command.arg("serve").current_dir(&folder).env("TMPDIR", folder.path());
         command.env("A2AD_LISTEN", "127.0.0.1:0").env("A2AD_DRAIN", "0s");
+        command.stderr(File::create(folder.path().join("server.log")).unwrap());
         Self { command, folder, binding: Binding::Grpc, database: None }
     }
 
@@ -55,7 +56,7 @@ impl Launch {
     pub fn start(self, args: &[&str]) -> Server {
         let Self { mut command, folder, binding, database } = self;
         let log = folder.path().join("server.log");
-        command.args(args).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(&log).unwrap());
+        command.args(args).stdin(Stdio::null()).stdout(Stdio::piped());
         let mut process = command.spawn().unwrap();
         let mut line = String::new();
         BufReader::new(process.stdout.take().unwrap()).read_line(&mut line).unwrap();

@@ -31,25 +31,37 @@ pub mod tag {
     pub const PAGE_TASKS: u32 = 1;
 }
 
-/// Each field's number and content. The content of a numeric field is empty. Stops at malformed input.
-pub fn fields(mut rest: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
-    std::iter::from_fn(move || {
-        if rest.is_empty() {
-            return None;
+/// Takes the first field off `rest`, as its number and content. The content of a numeric field is empty.
+fn split_field<'a>(rest: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
+    if rest.is_empty() {
+        return None;
+    }
+    let (tag, wire_type) = decode_key(rest).ok()?;
+    let content = match wire_type {
+        WireType::LengthDelimited => {
+            let len = usize::try_from(decode_varint(rest).ok()?).ok()?;
+            rest.split_off(..len)?
         }
-        let (tag, wire_type) = decode_key(&mut rest).ok()?;
-        let content = match wire_type {
-            WireType::LengthDelimited => {
-                let len = usize::try_from(decode_varint(&mut rest).ok()?).ok()?;
-                rest.split_off(..len)?
-            }
-            WireType::Varint => decode_varint(&mut rest).ok().map(|_| &[][..])?,
-            WireType::SixtyFourBit => rest.split_off(..8).map(|_| &[][..])?,
-            WireType::ThirtyTwoBit => rest.split_off(..4).map(|_| &[][..])?,
-            WireType::StartGroup | WireType::EndGroup => &[],
-        };
-        Some((tag, content))
-    })
+        WireType::Varint => decode_varint(rest).ok().map(|_| &[][..])?,
+        WireType::SixtyFourBit => rest.split_off(..8).map(|_| &[][..])?,
+        WireType::ThirtyTwoBit => rest.split_off(..4).map(|_| &[][..])?,
+        WireType::StartGroup | WireType::EndGroup => &[],
+    };
+    Some((tag, content))
+}
+
+/// Stops at malformed input.
+pub fn fields(mut rest: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
+    std::iter::from_fn(move || split_field(&mut rest))
+}
+
+/// The message from its first field whose number `skips` refuses.
+pub fn skip_while(mut message: &[u8], mut skips: impl FnMut(u32) -> bool) -> &[u8] {
+    let mut rest = message;
+    while split_field(&mut rest).is_some_and(|(tag, _)| skips(tag)) {
+        message = rest;
+    }
+    message
 }
 
 pub fn field(message: &[u8], wanted: u32) -> Option<&[u8]> {
@@ -71,10 +83,17 @@ pub fn put(out: &mut impl BufMut, tag: u32, content: &[u8]) {
     out.put_slice(content);
 }
 
-/// A message whose only field is the `content_len` bytes that `write` appends.
-pub fn wrap(tag: u32, content_len: usize, write: impl FnOnce(&mut Vec<u8>)) -> bytes::Bytes {
-    let mut out = Vec::with_capacity(field_len(tag, content_len));
-    put_header(&mut out, tag, content_len);
-    write(&mut out);
+/// Appends a field whose content is these pieces, joined.
+pub fn put_joined(out: &mut Vec<u8>, tag: u32, pieces: &[&[u8]]) {
+    let content_len = pieces.iter().map(|piece| piece.len()).sum();
+    out.reserve(field_len(tag, content_len));
+    put_header(out, tag, content_len);
+    pieces.iter().for_each(|piece| out.extend_from_slice(piece));
+}
+
+/// A message with that one field.
+pub fn wrap(tag: u32, pieces: &[&[u8]]) -> bytes::Bytes {
+    let mut out = Vec::new();
+    put_joined(&mut out, tag, pieces);
     out.into()
 }

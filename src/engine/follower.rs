@@ -140,13 +140,12 @@ impl Cursor {
             self.skip(until).await?;
         }
         let task = self.task().await?;
-        Ok(wire::wrap(tag::RESPONSE_TASK, view.len_of(&task), |out| view.write(&task, out)))
+        Ok(wire::wrap(tag::RESPONSE_TASK, &view.select(&task)))
     }
 }
 
 fn as_reply(event: Event<'_>) -> Option<Bytes> {
-    (event.kind == EventKind::Reply)
-        .then(|| wire::wrap(tag::RESPONSE_MESSAGE, event.body.len(), |out| out.extend(event.body)))
+    (event.kind == EventKind::Reply).then(|| wire::wrap(tag::RESPONSE_MESSAGE, &[event.body]))
 }
 
 fn last_status(head: &Head) -> EventKind {

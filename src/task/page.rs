@@ -119,13 +119,12 @@ impl<'a> Page<'a> {
     }
 
     pub fn push(&mut self, position: Position, task: Bytes) {
-        let len = self.query.view.len_of(&task);
-        if self.count > 0 && self.encoded.len() + len > MAX_PAGE_BYTES {
+        let [front, back] = self.query.view.select(&task);
+        if self.count > 0 && self.encoded.len() + front.len() + back.len() > MAX_PAGE_BYTES {
             self.has_more = true;
             return;
         }
-        wire::put_header(&mut self.encoded, tag::PAGE_TASKS, len);
-        self.query.view.write(&task, &mut self.encoded);
+        wire::put_joined(&mut self.encoded, tag::PAGE_TASKS, &[front, back]);
         self.count += 1;
         self.last = Some(position);
     }

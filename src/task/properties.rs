@@ -265,3 +265,23 @@ fn the_final_status_lists_exactly_the_artifacts_that_are_marked_partial() {
         !marked.is_empty()
     });
 }
+
+#[test]
+fn a_view_cuts_from_the_encoded_task_what_it_would_from_the_decoded_one() {
+    every_step(|&Step { seed, appended, log, .. }| {
+        if appended.is_empty() {
+            return false;
+        }
+        let view = snapshot::View {
+            history: [None, Some(0), Some(1), Some(3)][seed as usize % 4],
+            artifacts: seed % 8 < 4,
+        };
+        let whole = task(log);
+        let mut expected = whole.clone();
+        expected.history.drain(..view.history.map_or(0, |keep| whole.history.len().saturating_sub(keep)));
+        expected.artifacts.retain(|_| view.artifacts);
+        let trimmed = view.trim(snapshot::fold(TaskId::nil(), "context", log, true));
+        assert_eq!(Task::decode(trimmed).unwrap(), expected, "seed {seed}");
+        expected.history.len() < whole.history.len() && expected.artifacts.len() < whole.artifacts.len()
+    });
+}

@@ -21,33 +21,23 @@ impl View {
     pub const WHOLE: Self = Self { history: None, artifacts: true };
 
     pub fn trim(self, task: Bytes) -> Bytes {
-        if self == Self::WHOLE {
-            return task;
+        match self.select(&task) {
+            [front, []] => task.slice(..front.len()),
+            pieces => pieces.concat().into(),
         }
-        let mut out = Vec::with_capacity(self.len_of(&task));
-        self.write(&task, &mut out);
-        out.into()
     }
 
-    pub fn len_of(self, task: &[u8]) -> usize {
-        fields_len(self.fields(task))
-    }
-
-    pub fn write(self, task: &[u8], out: &mut Vec<u8>) {
-        self.fields(task).for_each(|(tag, content)| wire::put(out, tag, content));
-    }
-
-    fn fields(self, task: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
-        let messages = || wire::fields(task).filter(|(tag, _)| *tag == tag::TASK_HISTORY).count();
-        let mut too_old = self.history.map_or(0, |keep| messages().saturating_sub(keep));
-        wire::fields(task).filter(move |(tag, _)| match *tag {
-            tag::TASK_ARTIFACTS => self.artifacts,
-            tag::TASK_HISTORY if too_old > 0 => {
-                too_old -= 1;
-                false
-            }
-            _ => true,
-        })
+    /// What is left of a task, which [`fold`] lays out with its artifacts and then its history at the end.
+    pub fn select(self, task: &[u8]) -> [&[u8]; 2] {
+        if self == Self::WHOLE {
+            return [task, &[]];
+        }
+        let artifacts_on = wire::skip_while(task, |tag| tag < tag::TASK_ARTIFACTS);
+        let history = wire::skip_while(artifacts_on, |tag| tag == tag::TASK_ARTIFACTS);
+        let front_len = task.len() - if self.artifacts { history.len() } else { artifacts_on.len() };
+        let mut too_old =
+            0..self.history.map_or(0, |keep| wire::fields(history).count().saturating_sub(keep));
+        [&task[..front_len], wire::skip_while(history, |_| too_old.next().is_some())]
     }
 }
 

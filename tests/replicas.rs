@@ -139,7 +139,12 @@ async fn a_replica_paused_past_its_lease_changes_nothing_and_stops_its_agents() 
         assert_eq!((reason(&task), a.get(id(&task)).await.unwrap()), ("restart", task.clone()));
     }
     assert_eq!(state(&a.get(&silent).await.unwrap()), "WORKING");
-    assert_eq!(state(&a.run("finish").await), "COMPLETED");
+    // If the pause caught it in mid-query, it takes the store for lost until a probe gets through.
+    let is_back = async || {
+        Some(a.send(say("finish")).await)
+            .filter(|sent| !sent.as_ref().is_err_and(|no| no.code == UNAVAILABLE))
+    };
+    assert_eq!(state(&eventually("it takes work again", is_back).await.unwrap()), "COMPLETED");
 }
 
 #[tokio::test]

@@ -154,7 +154,9 @@ async fn three_replicas_lose_nothing_through_a_kill_a_pause_and_a_database_crash
     let (site, options) = (Site::at(cluster.url()), ["--max-running", "5"]);
     let mut servers = [(); 3].map(|()| site.demo(&options));
     let mut load = Load::on(&servers.each_ref());
-    for round in 0..setting("TEST_ROUNDS", 1) as usize {
+    let rounds = setting("TEST_ROUNDS", 1) as usize;
+    // The spare rounds are for when, by chance, no fault has hit a running task yet.
+    for round in 0..rounds + 3 {
         let (killed, paused) = (round % 3, (round + 1) % 3);
         load.random_moment().await;
         servers[paused].signal(Signal::STOP);
@@ -167,12 +169,12 @@ async fn three_replicas_lose_nothing_through_a_kill_a_pause_and_a_database_crash
 
         // These include the turns of the paused replica and of the killed one.
         let client = servers[killed].client();
-        let working = async || {
-            client.call("ListTasks", json!({"status": "TASK_STATE_WORKING", "pageSize": 100})).await.ok()
+        let tasks_in = async |status: &str| {
+            let list =
+                async || client.call("ListTasks", json!({"status": status, "pageSize": 100})).await.ok();
+            demo::items(&eventually("the tasks are listed", list).await["tasks"]).to_vec()
         };
-        for task in
-            eventually("the tasks are listed", working).await["tasks"].as_array().into_iter().flatten()
-        {
+        for task in &tasks_in("TASK_STATE_WORKING").await {
             let has_moved_on = async || client.get(id(task)).await.ok().filter(|now| state(now) != "WORKING");
             eventually("the leases of both have run out", has_moved_on).await;
         }
@@ -182,6 +184,9 @@ async fn three_replicas_lose_nothing_through_a_kill_a_pause_and_a_database_crash
         cluster.crash();
         cluster.start();
         load.random_moment().await;
+        if round + 1 >= rounds && !tasks_in("TASK_STATE_FAILED").await.is_empty() {
+            break;
+        }
     }
     load.audit(&servers[0].client()).await;
 }

@@ -1,7 +1,7 @@
 //! The default store: a task table behind a mutex. Folding a log takes long, so it happens outside the lock.
 
 mod index;
-mod log;
+pub(super) mod log;
 mod table;
 
 use std::sync::Arc;

@@ -129,22 +129,3 @@ impl Drop for SqlLog {
         }
     }
 }
-
-/// The whole log of a finished task, out of a purge's reach.
-pub struct CopiedLog(pub Bytes);
-
-#[async_trait]
-impl Log for CopiedLog {
-    async fn read(&self, position: u64) -> Result<Bytes> {
-        let has_more = position < self.0.len() as u64;
-        has_more.then(|| self.0.slice(position as usize..)).ok_or_else(crate::task::log::damaged)
-    }
-
-    async fn prefix(&self, position: u64) -> Result<Vec<Bytes>> {
-        Ok(vec![self.0.slice(..self.0.len().min(position as usize))])
-    }
-
-    fn sealed(&self) -> Option<Bytes> {
-        None
-    }
-}

@@ -22,7 +22,6 @@ use tokio::task::JoinSet;
 use tonic::async_trait;
 
 use self::database::{Row, statement};
-use self::log::CopiedLog;
 #[cfg(feature = "postgres")]
 pub use self::postgres::open as open_postgres;
 #[cfg(feature = "postgres")]
@@ -31,6 +30,7 @@ use self::shared::{Shared, unavailable};
 #[cfg(feature = "sqlite")]
 pub use self::sqlite::open as open_sqlite;
 use self::tallies::Tallies;
+use super::memory::log::MemoryLog;
 use super::{Census, LISTED, Store, Write, Written};
 use crate::error::{Error, Kind, Result};
 use crate::task::page::Query;
@@ -78,7 +78,11 @@ impl Store for Sql {
         }
         // A retry has found a finished task, which any replica may purge at any moment.
         match written.log.prefix(written.head.log_len).await {
-            Ok(segments) => Ok(Written { log: Arc::new(CopiedLog(segments.concat().into())), ..written }),
+            Ok(segments) => {
+                let copy = MemoryLog::new(None);
+                copy.append(0, segments.concat().into());
+                Ok(Written { log: copy, ..written })
+            }
             // The receipt went with the task, so the message is a new one now.
             Err(error) if error.kind == Kind::TaskNotFound => self.submit(write).await,
             Err(error) => Err(error),

@@ -11,13 +11,21 @@ fn main() -> Result<(), Box<dyn Error>> {
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
 
     let mut compiler = protox::Compiler::new(["proto"])?;
-    compiler.include_imports(true).include_source_info(true).open_file("a2a.proto")?;
-    fs::write(out_dir.join("descriptors.bin"), compiler.encode_file_descriptor_set())?;
+    compiler
+        .include_imports(true)
+        .include_source_info(true)
+        .open_file("a2a.proto")?;
+    fs::write(
+        out_dir.join("descriptors.bin"),
+        compiler.encode_file_descriptor_set(),
+    )?;
 
     prost_build::Config::new()
         .btree_map(["."])
         .enable_type_names()
-        .service_generator(Box::new(EncodedResponses { file: out_dir.join("service.rs") }))
+        .service_generator(Box::new(EncodedResponses {
+            file: out_dir.join("service.rs"),
+        }))
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

@@ -13,7 +13,10 @@ const MAX_DEPTH: usize = 30;
 
 pub fn client_message(message: &Message) -> Result<()> {
     if message.message_id.is_empty() {
-        return Err(Error::invalid("message.messageId", "is missing; set it to a new unique string"));
+        return Err(Error::invalid(
+            "message.messageId",
+            "is missing; set it to a new unique string",
+        ));
     }
     if message.role() != Role::User {
         return Err(Error::invalid("message.role", "must be ROLE_USER"));
@@ -32,9 +35,10 @@ pub fn output(output: &Output) -> Result<()> {
     match output {
         Output::Working(Some(message))
         | Output::Waiting(Some(message))
-        | Output::End(Ending { message: Some(message), .. }) => {
-            content("message", &message.parts, &message.metadata)
-        }
+        | Output::End(Ending {
+            message: Some(message),
+            ..
+        }) => content("message", &message.parts, &message.metadata),
         Output::Artifact(artifact) | Output::Chunk { artifact, .. } => {
             artifact_id(artifact)?;
             content("artifact", &artifact.parts, &artifact.metadata)
@@ -46,7 +50,10 @@ pub fn output(output: &Output) -> Result<()> {
 fn artifact_id(artifact: &Artifact) -> Result<()> {
     match artifact.artifact_id.len() {
         1..=MAX_ID_BYTES => Ok(()),
-        _ => Err(Error::invalid("artifact.id", format_args!("must have 1 to {MAX_ID_BYTES} bytes"))),
+        _ => Err(Error::invalid(
+            "artifact.id",
+            format_args!("must have 1 to {MAX_ID_BYTES} bytes"),
+        )),
     }
 }
 
@@ -63,21 +70,36 @@ pub fn id(field: &str, id: &str) -> Result<()> {
 
 pub fn view(field: &str, history_length: Option<i32>) -> Result<View> {
     let history = history_length.map(usize::try_from).transpose();
-    let history =
-        history.map_err(|_| Error::invalid(field, "is below 0; use 0 for none, or leave it out for all"))?;
-    Ok(View { history, artifacts: true })
+    let history = history.map_err(|_| {
+        Error::invalid(field, "is below 0; use 0 for none, or leave it out for all")
+    })?;
+    Ok(View {
+        history,
+        artifacts: true,
+    })
 }
 
 fn content(owner: &str, parts: &[Part], own_metadata: &Option<Struct>) -> Result<()> {
     if parts.is_empty() {
-        return Err(Error::invalid(format!("{owner}.parts"), "is empty; give at least one part"));
+        return Err(Error::invalid(
+            format!("{owner}.parts"),
+            "is empty; give at least one part",
+        ));
     }
     for (index, part) in parts.iter().enumerate() {
-        let invalid =
-            |field: &str, problem: String| Error::invalid(format!("{owner}.parts[{index}]{field}"), problem);
+        let invalid = |field: &str, problem: String| {
+            Error::invalid(format!("{owner}.parts[{index}]{field}"), problem)
+        };
         match &part.content {
-            None => return Err(invalid("", "has no content; set one of text, raw, url and data".into())),
-            Some(Content::Data(data)) => value(data).map_err(|problem| invalid(".data", problem))?,
+            None => {
+                return Err(invalid(
+                    "",
+                    "has no content; set one of text, raw, url and data".into(),
+                ));
+            }
+            Some(Content::Data(data)) => {
+                value(data).map_err(|problem| invalid(".data", problem))?
+            }
             Some(_) => {}
         }
         metadata(&part.metadata).map_err(|problem| invalid(".metadata", problem))?;
@@ -86,7 +108,10 @@ fn content(owner: &str, parts: &[Part], own_metadata: &Option<Struct>) -> Result
 }
 
 pub fn metadata(metadata: &Option<Struct>) -> Result<(), String> {
-    metadata.iter().flat_map(|metadata| metadata.fields.values()).try_for_each(|field| value_at(1, field))
+    metadata
+        .iter()
+        .flat_map(|metadata| metadata.fields.values())
+        .try_for_each(|field| value_at(1, field))
 }
 
 pub fn value(value: &Value) -> Result<(), String> {
@@ -97,12 +122,12 @@ fn value_at(depth: usize, value: &Value) -> Result<(), String> {
     let inner = |value: &Value| value_at(depth + 1, value);
     match &value.kind {
         None => Err("holds a value of no kind; use null".into()),
-        Some(value::Kind::NumberValue(number)) if !number.is_finite() => {
-            Err(format!("holds {number}, which JSON cannot; send it as a string"))
-        }
-        Some(value::Kind::StructValue(_) | value::Kind::ListValue(_)) if depth == MAX_DEPTH => {
-            Err(format!("is nested more than {MAX_DEPTH} levels deep; flatten it, or send it as text"))
-        }
+        Some(value::Kind::NumberValue(number)) if !number.is_finite() => Err(format!(
+            "holds {number}, which JSON cannot; send it as a string"
+        )),
+        Some(value::Kind::StructValue(_) | value::Kind::ListValue(_)) if depth == MAX_DEPTH => Err(
+            format!("is nested more than {MAX_DEPTH} levels deep; flatten it, or send it as text"),
+        ),
         Some(value::Kind::StructValue(object)) => object.fields.values().try_for_each(inner),
         Some(value::Kind::ListValue(list)) => list.values.iter().try_for_each(inner),
         Some(_) => Ok(()),
@@ -119,9 +144,15 @@ pub fn media_types(parts: &[Part], accepted: &[String]) -> Result<()> {
             ("", _) => continue,
             (given, _) => given,
         };
-        if !accepted.iter().any(|pattern| media_type_matches(pattern, given)) {
-            let message =
-                format!("the agent does not take {:?}; it takes {}", excerpt(given), accepted.join(", "));
+        if !accepted
+            .iter()
+            .any(|pattern| media_type_matches(pattern, given))
+        {
+            let message = format!(
+                "the agent does not take {:?}; it takes {}",
+                excerpt(given),
+                accepted.join(", ")
+            );
             return Err(Kind::ContentTypeNotSupported
                 .error(message)
                 .in_field(format!("message.parts[{index}].mediaType")));
@@ -138,7 +169,8 @@ fn media_type_matches(pattern: &str, given: &str) -> bool {
     if pattern == given {
         return true;
     }
-    let matches = |pattern: &str, given: &str| pattern == "*" || pattern.eq_ignore_ascii_case(given);
+    let matches =
+        |pattern: &str, given: &str| pattern == "*" || pattern.eq_ignore_ascii_case(given);
     let (pattern, given) = (halves(pattern), halves(given));
     matches(pattern.0, given.0) && matches(pattern.1, given.1)
 }

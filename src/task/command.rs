@@ -142,12 +142,18 @@ impl Ending {
     /// A bare message and no task. That needs the `may-reply` option and no output before it; if clients can
     /// already see the task, it completes with this message instead.
     pub fn reply(message: impl Into<Message>) -> Self {
-        Self { kind: EndingKind::Reply, message: Some(message.into()) }
+        Self {
+            kind: EndingKind::Reply,
+            message: Some(message.into()),
+        }
     }
 
     /// Sets the status message.
     pub fn with_message(self, message: impl Into<Message>) -> Self {
-        Self { message: Some(message.into()), ..self }
+        Self {
+            message: Some(message.into()),
+            ..self
+        }
     }
 
     pub(crate) fn interrupts(&self) -> bool {
@@ -155,11 +161,17 @@ impl Ending {
     }
 
     pub(crate) fn chosen(state: TaskState) -> Self {
-        Self { kind: EndingKind::Chosen(state), message: None }
+        Self {
+            kind: EndingKind::Chosen(state),
+            message: None,
+        }
     }
 
     pub(crate) fn fault(reason: Reason, sentence: impl Into<String>) -> Self {
-        Self { kind: EndingKind::Fault(reason), message: Some(sentence.into().into()) }
+        Self {
+            kind: EndingKind::Fault(reason),
+            message: Some(sentence.into().into()),
+        }
     }
 }
 

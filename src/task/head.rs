@@ -167,8 +167,16 @@ impl Head {
     pub fn due_at(&self) -> Option<Micros> {
         let lease = self.turn.as_ref().and_then(|turn| turn.lease_until);
         let supersedes = self.supersedes.as_ref().map(|older| older.check_at);
-        let hooks = self.hooks.iter().filter(|hook| self.owes(hook)).map(|hook| hook.free_at);
-        [self.deadline, self.abandon_at, lease, supersedes].into_iter().flatten().chain(hooks).min()
+        let hooks = self
+            .hooks
+            .iter()
+            .filter(|hook| self.owes(hook))
+            .map(|hook| hook.free_at);
+        [self.deadline, self.abandon_at, lease, supersedes]
+            .into_iter()
+            .flatten()
+            .chain(hooks)
+            .min()
     }
 
     /// Whether `hook` has events still to get.

@@ -29,10 +29,20 @@ impl Hook {
 impl Step {
     /// A config with a known id replaces that one, and keeps its place in the log.
     pub fn add_hook(&mut self, config: &TaskPushNotificationConfig) -> Result<()> {
-        let config = TaskPushNotificationConfig { task_id: self.id.to_string(), ..config.clone() };
-        let mut hook = Hook { config, cursor: self.position(), ..Hook::default() };
+        let config = TaskPushNotificationConfig {
+            task_id: self.id.to_string(),
+            ..config.clone()
+        };
+        let mut hook = Hook {
+            config,
+            cursor: self.position(),
+            ..Hook::default()
+        };
         let hooks = &mut self.head.hooks;
-        match hooks.iter().position(|known| known.config.id == hook.config.id) {
+        match hooks
+            .iter()
+            .position(|known| known.config.id == hook.config.id)
+        {
             Some(index) => {
                 hook.cursor = hooks[index].cursor;
                 hook.courier = hooks[index].courier;
@@ -41,9 +51,12 @@ impl Step {
             }
             None if hooks.len() < MAX_HOOKS => hooks.push(hook),
             None => {
-                let problem =
-                    format_args!("names a task that already has {MAX_HOOKS} webhooks; delete one first");
-                return Err(Error::invalid("taskId", problem).about_task(self.id, self.head.state()));
+                let problem = format_args!(
+                    "names a task that already has {MAX_HOOKS} webhooks; delete one first"
+                );
+                return Err(
+                    Error::invalid("taskId", problem).about_task(self.id, self.head.state())
+                );
             }
         }
         Ok(())
@@ -52,14 +65,29 @@ impl Step {
     /// With no courier free, the webhooks that are due wait a little.
     pub fn claim_hooks(&mut self, courier: Option<u64>) {
         let end = if self.head.hidden { 0 } else { self.position() };
-        for hook in self.head.hooks.iter_mut().filter(|hook| hook.cursor < end && hook.free_at <= self.now) {
+        for hook in self
+            .head
+            .hooks
+            .iter_mut()
+            .filter(|hook| hook.cursor < end && hook.free_at <= self.now)
+        {
             hook.courier = courier;
-            hook.free_at = self.now + if courier.is_some() { COURIER_LEASE } else { SECOND };
+            hook.free_at = self.now
+                + if courier.is_some() {
+                    COURIER_LEASE
+                } else {
+                    SECOND
+                };
         }
     }
 
     pub fn release_hooks(&mut self) {
-        for hook in self.head.hooks.iter_mut().filter(|hook| hook.courier.is_some()) {
+        for hook in self
+            .head
+            .hooks
+            .iter_mut()
+            .filter(|hook| hook.courier.is_some())
+        {
             (hook.courier, hook.free_at) = (None, 0);
         }
     }
@@ -67,7 +95,9 @@ impl Step {
     pub fn record_delivery(&mut self, courier: u64, hook_id: &str, result: Delivery) {
         let end = self.position();
         let is_held = |hook: &&mut Hook| hook.config.id == hook_id && hook.courier == Some(courier);
-        let Some(hook) = self.head.hooks.iter_mut().find(is_held) else { return };
+        let Some(hook) = self.head.hooks.iter_mut().find(is_held) else {
+            return;
+        };
         let cursor = match result {
             Delivery::Reached(cursor) => cursor,
             // Later events get their own tries: the receiver may be back by then.
@@ -80,7 +110,10 @@ impl Step {
             }
         };
         (hook.cursor, hook.failures) = (cursor, 0);
-        (hook.courier, hook.free_at) =
-            if cursor < end { (Some(courier), self.now + COURIER_LEASE) } else { (None, 0) };
+        (hook.courier, hook.free_at) = if cursor < end {
+            (Some(courier), self.now + COURIER_LEASE)
+        } else {
+            (None, 0)
+        };
     }
 }

@@ -46,7 +46,10 @@ pub fn damaged() -> Error {
 pub fn split_event<'a>(log: &mut &'a [u8]) -> Option<Event<'a>> {
     let kind = EventKind::try_from(i32::from(*log.split_off_first()?)).ok()?;
     let len = usize::try_from(decode_varint(log).ok()?).ok()?;
-    Some(Event { kind, body: log.split_off(..len)? })
+    Some(Event {
+        kind,
+        body: log.split_off(..len)?,
+    })
 }
 
 /// The events of a segment, which is any run of whole events.
@@ -70,9 +73,14 @@ pub struct Envelope {
 impl Envelope {
     pub fn new(id: TaskId, context_id: &str) -> Self {
         let mut ids = Vec::with_capacity(48 + context_id.len());
-        with_text(id, |id| wire::put(&mut ids, tag::UPDATE_TASK_ID, id.as_bytes()));
+        with_text(id, |id| {
+            wire::put(&mut ids, tag::UPDATE_TASK_ID, id.as_bytes())
+        });
         wire::put(&mut ids, tag::UPDATE_CONTEXT_ID, context_id.as_bytes());
-        Self { ids, buffer: BytesMut::new() }
+        Self {
+            ids,
+            buffer: BytesMut::new(),
+        }
     }
 
     /// `None` for an event that is not an update.

@@ -25,23 +25,34 @@ pub struct Position {
 }
 
 impl Position {
-    const END: Self = Self { status_at: Micros::MAX, id: TaskId::max() };
+    const END: Self = Self {
+        status_at: Micros::MAX,
+        id: TaskId::max(),
+    };
 
     fn token(self) -> String {
-        BASE64_URL_SAFE_NO_PAD.encode([&self.status_at.to_be_bytes()[..], self.id.as_bytes()].concat())
+        BASE64_URL_SAFE_NO_PAD
+            .encode([&self.status_at.to_be_bytes()[..], self.id.as_bytes()].concat())
     }
 
     fn from_token(token: &str) -> Option<Self> {
         let bytes = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
         let (time, id) = bytes.split_first_chunk()?;
-        let id =
-            TaskId::from_slice(id).ok().filter(|id| id.get_version() == Some(uuid::Version::SortRand))?;
-        Some(Self { status_at: Micros::from_be_bytes(*time), id })
+        let id = TaskId::from_slice(id)
+            .ok()
+            .filter(|id| id.get_version() == Some(uuid::Version::SortRand))?;
+        Some(Self {
+            status_at: Micros::from_be_bytes(*time),
+            id,
+        })
     }
 }
 
 pub fn unknown_state() -> Error {
-    Error::invalid("status", "is not a task state; use one such as TASK_STATE_WORKING")
+    Error::invalid(
+        "status",
+        "is not a task state; use one such as TASK_STATE_WORKING",
+    )
 }
 
 pub struct Query {
@@ -59,22 +70,33 @@ impl Query {
     pub fn new(request: ListTasksRequest) -> Result<Self> {
         let size = request.page_size.unwrap_or(DEFAULT_PAGE_SIZE);
         if !(1..=MAX_PAGE_SIZE).contains(&size) {
-            return Err(Error::invalid("pageSize", format_args!("is {size}; use 1 to {MAX_PAGE_SIZE}")));
+            return Err(Error::invalid(
+                "pageSize",
+                format_args!("is {size}; use 1 to {MAX_PAGE_SIZE}"),
+            ));
         }
         let state = TaskState::try_from(request.status).map_err(|_| unknown_state())?;
         let before = match request.page_token.as_str() {
             "" => Position::END,
             token => Position::from_token(token).ok_or_else(|| {
-                Error::invalid("pageToken", "is not valid; use the nextPageToken of the last page")
+                Error::invalid(
+                    "pageToken",
+                    "is not valid; use the nextPageToken of the last page",
+                )
             })?,
         };
         let since = match request.status_timestamp_after {
             Some(time) if !(0..1_000_000_000).contains(&time.nanos) => {
-                return Err(Error::invalid("statusTimestampAfter", "has nanos outside 0 to 999999999"));
+                return Err(Error::invalid(
+                    "statusTimestampAfter",
+                    "has nanos outside 0 to 999999999",
+                ));
             }
-            Some(time) => {
-                Some(time.seconds.saturating_mul(SECOND).saturating_add((i64::from(time.nanos) + 999) / 1000))
-            }
+            Some(time) => Some(
+                time.seconds
+                    .saturating_mul(SECOND)
+                    .saturating_add((i64::from(time.nanos) + 999) / 1000),
+            ),
             None => None,
         };
         check::id("contextId", &request.context_id)?;
@@ -133,7 +155,11 @@ impl<'a> Page<'a> {
     pub fn finish(mut self, total: usize) -> Bytes {
         let rest = ListTasksResponse {
             tasks: Vec::new(),
-            next_page_token: self.last.filter(|_| self.has_more).map(Position::token).unwrap_or_default(),
+            next_page_token: self
+                .last
+                .filter(|_| self.has_more)
+                .map(Position::token)
+                .unwrap_or_default(),
             page_size: self.query.size as i32,
             total_size: i32::try_from(total).unwrap_or(i32::MAX),
         };

@@ -9,12 +9,18 @@ use super::*;
 use crate::pb::stream_response::Payload;
 use crate::pb::{Artifact, Message, StreamResponse, Task, TaskPushNotificationConfig, TaskState};
 
-const RULES: Rules = Rules { max_task_bytes: 3000, lease: Some(10 * SECOND) };
+const RULES: Rules = Rules {
+    max_task_bytes: 3000,
+    lease: Some(10 * SECOND),
+};
 const SEEDS: u64 = 600;
 const STEPS: usize = 60;
 
 fn random_output(rng: &mut Rng) -> Output {
-    let artifact = Artifact::new(["a", "b", "c"][rng.usize(..3)], "x".repeat(rng.usize(..120)));
+    let artifact = Artifact::new(
+        ["a", "b", "c"][rng.usize(..3)],
+        "x".repeat(rng.usize(..120)),
+    );
     let endings = [
         Ending::completed(),
         Ending::failed("no"),
@@ -27,7 +33,10 @@ fn random_output(rng: &mut Rng) -> Output {
         0..3 => Output::Working(rng.bool().then(|| "note".into())),
         3 => Output::Waiting(Some("may I?".into())),
         4..6 => Output::Artifact(artifact),
-        6..14 => Output::Chunk { artifact, last: rng.u8(..4) == 0 },
+        6..14 => Output::Chunk {
+            artifact,
+            last: rng.u8(..4) == 0,
+        },
         14 => Output::Memo(b"1".into()),
         15..17 => Output::Lock,
         17 => Output::Unlock,
@@ -46,29 +55,53 @@ fn random_send(rng: &mut Rng, creates: bool) -> Command {
         lease: rng.bool().then(|| rng.u64(..)),
         may_reply: rng.bool(),
         timeout: (rng.u8(..4) == 0).then_some(20 * SECOND),
-        supersedes: if creates && rng.u8(..8) == 0 { vec!["older".into()] } else { Vec::new() },
+        supersedes: if creates && rng.u8(..8) == 0 {
+            vec!["older".into()]
+        } else {
+            Vec::new()
+        },
         ..Send::default()
     }))
 }
 
 fn random_command(rng: &mut Rng, head: &Head, leases: &[u64], serial: u64) -> Command {
-    let hook = || TaskPushNotificationConfig { id: "hook".into(), ..Default::default() };
+    let hook = || TaskPushNotificationConfig {
+        id: "hook".into(),
+        ..Default::default()
+    };
     match rng.u8(..40) {
         0..5 => random_send(rng, false),
         5..10 => Command::Start { lease: rng.u64(..) },
         10 => Command::Cancel,
         11 => Command::Stop([Reason::Client, Reason::Superseded, Reason::Shutdown][rng.usize(..3)]),
-        12..15 => Command::Tick { courier: rng.bool().then_some(1) },
+        12..15 => Command::Tick {
+            courier: rng.bool().then_some(1),
+        },
         15 => Command::Unblock,
         16 if rng.bool() => Command::Orphan,
         16 => Command::RemoveHook { id: hook().id },
         17 => Command::AddHook(Box::new(hook())),
-        18 => Command::Delivery { courier: 1, hook_id: hook().id, result: Delivery::Failed },
+        18 => Command::Delivery {
+            courier: 1,
+            hook_id: hook().id,
+            result: Delivery::Failed,
+        },
         choice => {
-            let current = head.turn.as_ref().map(|turn| turn.lease).filter(|_| choice > 21);
-            let lease = current.or_else(|| rng.choice(leases).copied()).unwrap_or_default();
+            let current = head
+                .turn
+                .as_ref()
+                .map(|turn| turn.lease)
+                .filter(|_| choice > 21);
+            let lease = current
+                .or_else(|| rng.choice(leases).copied())
+                .unwrap_or_default();
             let outputs = (0..rng.usize(..4)).map(|_| random_output(rng)).collect();
-            Command::Report(Report { lease, serial, outputs, input_timeout: Some(8 * SECOND) })
+            Command::Report(Report {
+                lease,
+                serial,
+                outputs,
+                input_timeout: Some(8 * SECOND),
+            })
         }
     }
 }
@@ -88,15 +121,25 @@ fn every_step(check: impl Fn(&Step<'_>) -> bool) {
     let mut tested = 0;
     for seed in 0..SEEDS {
         let (mut rng, mut now) = (Rng::with_seed(seed), SECOND);
-        let first = apply(TaskId::nil(), None, &random_send(&mut rng, true), RULES, now).unwrap();
+        let first = apply(
+            TaskId::nil(),
+            None,
+            &random_send(&mut rng, true),
+            RULES,
+            now,
+        )
+        .unwrap();
         let (mut head, mut log, mut leases) = (first.head, vec![first.segment], Vec::new());
         for serial in 1..STEPS as u64 {
             // The clock sometimes steps back.
             now = (now + rng.i64(-SECOND / 2..2 * SECOND)).max(0);
             leases.extend(head.turn.as_ref().map(|turn| turn.lease));
             let command = random_command(&mut rng, &head, &leases, serial);
-            let Ok(Change { head: after, segment, .. }) =
-                apply(TaskId::nil(), Some(&head), &command, RULES, now)
+            let Ok(Change {
+                head: after,
+                segment,
+                ..
+            }) = apply(TaskId::nil(), Some(&head), &command, RULES, now)
             else {
                 continue;
             };
@@ -122,166 +165,312 @@ fn task(log: &[Bytes]) -> Task {
 
 #[test]
 fn nothing_changes_a_terminal_task() {
-    every_step(|&Step { seed, before, after, appended, .. }| {
-        if before.is_finished() {
-            assert!(appended.is_empty(), "seed {seed}");
-            assert_eq!(Head { hooks: before.hooks.clone(), ..after.clone() }, *before, "seed {seed}");
-        }
-        before.is_finished()
-    });
+    every_step(
+        |&Step {
+             seed,
+             before,
+             after,
+             appended,
+             ..
+         }| {
+            if before.is_finished() {
+                assert!(appended.is_empty(), "seed {seed}");
+                assert_eq!(
+                    Head {
+                        hooks: before.hooks.clone(),
+                        ..after.clone()
+                    },
+                    *before,
+                    "seed {seed}"
+                );
+            }
+            before.is_finished()
+        },
+    );
 }
 
 #[test]
 fn a_task_ends_with_exactly_one_ending_as_its_last_event() {
-    every_step(|&Step { seed, before, after, appended, .. }| {
-        let is_ending: Vec<_> =
-            events(appended).map(|event| matches!(event.kind, EventKind::Final | EventKind::Reply)).collect();
-        let ends = after.is_finished() && !before.is_finished();
-        assert_eq!(is_ending.iter().filter(|is| **is).count(), usize::from(ends), "seed {seed}");
-        assert_eq!(is_ending.last() == Some(&true), ends, "seed {seed}");
-        ends
-    });
+    every_step(
+        |&Step {
+             seed,
+             before,
+             after,
+             appended,
+             ..
+         }| {
+            let is_ending: Vec<_> = events(appended)
+                .map(|event| matches!(event.kind, EventKind::Final | EventKind::Reply))
+                .collect();
+            let ends = after.is_finished() && !before.is_finished();
+            assert_eq!(
+                is_ending.iter().filter(|is| **is).count(),
+                usize::from(ends),
+                "seed {seed}"
+            );
+            assert_eq!(is_ending.last() == Some(&true), ends, "seed {seed}");
+            ends
+        },
+    );
 }
 
 #[test]
 fn a_decision_to_stop_holds_whatever_comes_next() {
-    every_step(|&Step { seed, before, after, log, .. }| {
-        let Some(stop) = before.turn.as_ref().and_then(|turn| turn.stop.as_ref()) else { return false };
-        match &after.turn {
-            Some(turn) => {
-                assert_eq!(turn.stop.as_ref().map(|stop| stop.reason), Some(stop.reason), "seed {seed}")
+    every_step(
+        |&Step {
+             seed,
+             before,
+             after,
+             log,
+             ..
+         }| {
+            let Some(stop) = before.turn.as_ref().and_then(|turn| turn.stop.as_ref()) else {
+                return false;
+            };
+            match &after.turn {
+                Some(turn) => {
+                    assert_eq!(
+                        turn.stop.as_ref().map(|stop| stop.reason),
+                        Some(stop.reason),
+                        "seed {seed}"
+                    )
+                }
+                None => {
+                    let metadata = task(log).status.unwrap().message.unwrap().metadata.unwrap();
+                    assert_eq!(after.state(), stop.reason().state(), "seed {seed}");
+                    assert_eq!(
+                        metadata.fields["a2ad.reason"],
+                        stop.reason().name().into(),
+                        "seed {seed}"
+                    );
+                }
             }
-            None => {
-                let metadata = task(log).status.unwrap().message.unwrap().metadata.unwrap();
-                assert_eq!(after.state(), stop.reason().state(), "seed {seed}");
-                assert_eq!(metadata.fields["a2ad.reason"], stop.reason().name().into(), "seed {seed}");
-            }
-        }
-        after.is_finished()
-    });
+            after.is_finished()
+        },
+    );
 }
 
 #[test]
 fn no_cancel_interrupts_a_locked_step() {
-    every_step(|&Step { seed, before, command, after, .. }| {
-        let is_locked = before.turn.as_ref().is_some_and(|turn| turn.locked && turn.stop.is_none());
-        let is_from_outside = matches!(command, Command::Cancel | Command::Stop(_) | Command::Tick { .. });
-        if is_locked && is_from_outside {
-            assert_ne!(after.state(), TaskState::Canceled, "seed {seed}");
-            assert!(after.turn.iter().all(|turn| turn.stop.is_none()), "seed {seed}");
-        }
-        is_locked && is_from_outside
-    });
+    every_step(
+        |&Step {
+             seed,
+             before,
+             command,
+             after,
+             ..
+         }| {
+            let is_locked = before
+                .turn
+                .as_ref()
+                .is_some_and(|turn| turn.locked && turn.stop.is_none());
+            let is_from_outside = matches!(
+                command,
+                Command::Cancel | Command::Stop(_) | Command::Tick { .. }
+            );
+            if is_locked && is_from_outside {
+                assert_ne!(after.state(), TaskState::Canceled, "seed {seed}");
+                assert!(
+                    after.turn.iter().all(|turn| turn.stop.is_none()),
+                    "seed {seed}"
+                );
+            }
+            is_locked && is_from_outside
+        },
+    );
 }
 
 #[test]
 fn a_stale_or_repeated_report_stores_nothing() {
-    every_step(|&Step { seed, before, command, after, appended, now, .. }| {
-        let Command::Report(report) = command else { return false };
-        if before.turn_of(report.lease).is_none() {
-            assert_eq!(after, before, "seed {seed}");
-        }
-        let again = apply(TaskId::nil(), Some(after), command, RULES, now).unwrap();
-        assert!(again.segment.is_empty() && again.head == *after, "seed {seed}");
-        !appended.is_empty()
-    });
+    every_step(
+        |&Step {
+             seed,
+             before,
+             command,
+             after,
+             appended,
+             now,
+             ..
+         }| {
+            let Command::Report(report) = command else {
+                return false;
+            };
+            if before.turn_of(report.lease).is_none() {
+                assert_eq!(after, before, "seed {seed}");
+            }
+            let again = apply(TaskId::nil(), Some(after), command, RULES, now).unwrap();
+            assert!(
+                again.segment.is_empty() && again.head == *after,
+                "seed {seed}"
+            );
+            !appended.is_empty()
+        },
+    );
 }
 
 #[test]
 fn an_unfinished_task_is_always_on_its_way_somewhere() {
-    every_step(|&Step { seed, command, after, now, .. }| {
-        let is_paused = after.state().is_interrupted() && after.turn.is_none();
-        let ways = [
-            after.turn.is_some(),
-            after.queued_at.is_some(),
-            after.supersedes.is_some(),
-            is_paused,
-            after.is_finished(),
-        ];
-        assert_eq!(ways.iter().filter(|way| **way).count(), 1, "seed {seed}: {after:?}");
-        // Or the timers would spin.
-        let is_tick = matches!(command, Command::Tick { .. });
-        assert!(!is_tick || after.due_at().is_none_or(|due| due > now), "seed {seed}");
-        is_tick
-    });
+    every_step(
+        |&Step {
+             seed,
+             command,
+             after,
+             now,
+             ..
+         }| {
+            let is_paused = after.state().is_interrupted() && after.turn.is_none();
+            let ways = [
+                after.turn.is_some(),
+                after.queued_at.is_some(),
+                after.supersedes.is_some(),
+                is_paused,
+                after.is_finished(),
+            ];
+            assert_eq!(
+                ways.iter().filter(|way| **way).count(),
+                1,
+                "seed {seed}: {after:?}"
+            );
+            // Or the timers would spin.
+            let is_tick = matches!(command, Command::Tick { .. });
+            assert!(
+                !is_tick || after.due_at().is_none_or(|due| due > now),
+                "seed {seed}"
+            );
+            is_tick
+        },
+    );
 }
 
 #[test]
 fn a_snapshot_plus_its_updates_is_the_next_snapshot() {
-    every_step(|&Step { seed, after, appended, log, .. }| {
-        if appended.is_empty() || after.hidden {
-            return false;
-        }
-        let (mut followed, stored) = (task(&log[..log.len() - 1]), task(log));
-        let mut envelope = Envelope::new(TaskId::nil(), "context");
-        for update in events(appended).filter_map(|event| envelope.wrap(event)) {
-            match StreamResponse::decode(update).unwrap().payload.unwrap() {
-                Payload::StatusUpdate(update) => {
-                    let time = |status: &Option<crate::pb::TaskStatus>| {
-                        status.as_ref()?.timestamp.map(|at| (at.seconds, at.nanos))
-                    };
-                    assert!(time(&update.status) > time(&followed.status), "seed {seed}");
-                    followed.status = update.status;
-                }
-                Payload::ArtifactUpdate(update) => {
-                    let new = update.artifact.unwrap();
-                    match (
-                        followed.artifacts.iter_mut().find(|old| old.artifact_id == new.artifact_id),
-                        update.append,
-                    ) {
-                        (Some(old), true) => old.parts.extend(new.parts),
-                        (Some(old), false) => *old = new,
-                        (None, false) => followed.artifacts.push(new),
-                        (None, true) => panic!("seed {seed}: an append to nothing"),
-                    }
-                }
-                other => panic!("seed {seed}: {other:?} is no update"),
+    every_step(
+        |&Step {
+             seed,
+             after,
+             appended,
+             log,
+             ..
+         }| {
+            if appended.is_empty() || after.hidden {
+                return false;
             }
-        }
-        let parts = |task: &Task| {
-            task.artifacts.iter().map(|one| (one.artifact_id.clone(), one.parts.clone())).collect::<Vec<_>>()
-        };
-        assert_eq!((&followed.status, parts(&followed)), (&stored.status, parts(&stored)), "seed {seed}");
-        assert_eq!(stored.status.unwrap().state, after.state, "seed {seed}");
-        true
-    });
+            let (mut followed, stored) = (task(&log[..log.len() - 1]), task(log));
+            let mut envelope = Envelope::new(TaskId::nil(), "context");
+            for update in events(appended).filter_map(|event| envelope.wrap(event)) {
+                match StreamResponse::decode(update).unwrap().payload.unwrap() {
+                    Payload::StatusUpdate(update) => {
+                        let time = |status: &Option<crate::pb::TaskStatus>| {
+                            status.as_ref()?.timestamp.map(|at| (at.seconds, at.nanos))
+                        };
+                        assert!(time(&update.status) > time(&followed.status), "seed {seed}");
+                        followed.status = update.status;
+                    }
+                    Payload::ArtifactUpdate(update) => {
+                        let new = update.artifact.unwrap();
+                        match (
+                            followed
+                                .artifacts
+                                .iter_mut()
+                                .find(|old| old.artifact_id == new.artifact_id),
+                            update.append,
+                        ) {
+                            (Some(old), true) => old.parts.extend(new.parts),
+                            (Some(old), false) => *old = new,
+                            (None, false) => followed.artifacts.push(new),
+                            (None, true) => panic!("seed {seed}: an append to nothing"),
+                        }
+                    }
+                    other => panic!("seed {seed}: {other:?} is no update"),
+                }
+            }
+            let parts = |task: &Task| {
+                task.artifacts
+                    .iter()
+                    .map(|one| (one.artifact_id.clone(), one.parts.clone()))
+                    .collect::<Vec<_>>()
+            };
+            assert_eq!(
+                (&followed.status, parts(&followed)),
+                (&stored.status, parts(&stored)),
+                "seed {seed}"
+            );
+            assert_eq!(stored.status.unwrap().state, after.state, "seed {seed}");
+            true
+        },
+    );
 }
 
 #[test]
 fn the_final_status_lists_exactly_the_artifacts_that_are_marked_partial() {
-    every_step(|&Step { seed, before, after, log, .. }| {
-        if before.is_finished() || !after.is_finished() {
-            return false;
-        }
-        let task = task(log);
-        let is_marked = |one: &&Artifact| {
-            one.metadata.as_ref().is_some_and(|all| all.fields["a2ad.partial"] == true.into())
-        };
-        let marked: Vec<crate::pb::Value> =
-            task.artifacts.iter().filter(is_marked).map(|one| one.artifact_id.clone().into()).collect();
-        let listed = task.status.and_then(|status| status.message?.metadata?.fields.remove("a2ad.partial"));
-        assert_eq!(listed, (!marked.is_empty()).then(|| marked.clone().into()), "seed {seed}");
-        assert!(marked.is_empty() || after.state() != TaskState::Completed, "seed {seed}");
-        !marked.is_empty()
-    });
+    every_step(
+        |&Step {
+             seed,
+             before,
+             after,
+             log,
+             ..
+         }| {
+            if before.is_finished() || !after.is_finished() {
+                return false;
+            }
+            let task = task(log);
+            let is_marked = |one: &&Artifact| {
+                one.metadata
+                    .as_ref()
+                    .is_some_and(|all| all.fields["a2ad.partial"] == true.into())
+            };
+            let marked: Vec<crate::pb::Value> = task
+                .artifacts
+                .iter()
+                .filter(is_marked)
+                .map(|one| one.artifact_id.clone().into())
+                .collect();
+            let listed = task
+                .status
+                .and_then(|status| status.message?.metadata?.fields.remove("a2ad.partial"));
+            assert_eq!(
+                listed,
+                (!marked.is_empty()).then(|| marked.clone().into()),
+                "seed {seed}"
+            );
+            assert!(
+                marked.is_empty() || after.state() != TaskState::Completed,
+                "seed {seed}"
+            );
+            !marked.is_empty()
+        },
+    );
 }
 
 #[test]
 fn a_view_cuts_from_the_encoded_task_what_it_would_from_the_decoded_one() {
-    every_step(|&Step { seed, appended, log, .. }| {
-        if appended.is_empty() {
-            return false;
-        }
-        let view = snapshot::View {
-            history: [None, Some(0), Some(1), Some(3)][seed as usize % 4],
-            artifacts: seed % 8 < 4,
-        };
-        let whole = task(log);
-        let mut expected = whole.clone();
-        expected.history.drain(..view.history.map_or(0, |keep| whole.history.len().saturating_sub(keep)));
-        expected.artifacts.retain(|_| view.artifacts);
-        let trimmed = view.trim(snapshot::fold(TaskId::nil(), "context", log, true));
-        assert_eq!(Task::decode(trimmed).unwrap(), expected, "seed {seed}");
-        expected.history.len() < whole.history.len() && expected.artifacts.len() < whole.artifacts.len()
-    });
+    every_step(
+        |&Step {
+             seed,
+             appended,
+             log,
+             ..
+         }| {
+            if appended.is_empty() {
+                return false;
+            }
+            let view = snapshot::View {
+                history: [None, Some(0), Some(1), Some(3)][seed as usize % 4],
+                artifacts: seed % 8 < 4,
+            };
+            let whole = task(log);
+            let mut expected = whole.clone();
+            expected.history.drain(
+                ..view
+                    .history
+                    .map_or(0, |keep| whole.history.len().saturating_sub(keep)),
+            );
+            expected.artifacts.retain(|_| view.artifacts);
+            let trimmed = view.trim(snapshot::fold(TaskId::nil(), "context", log, true));
+            assert_eq!(Task::decode(trimmed).unwrap(), expected, "seed {seed}");
+            expected.history.len() < whole.history.len()
+                && expected.artifacts.len() < whole.artifacts.len()
+        },
+    );
 }

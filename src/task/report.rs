@@ -15,7 +15,14 @@ const MAX_ARTIFACTS: usize = 1000;
 impl Step {
     pub fn report(&mut self, report: &Report) {
         let lease_until = self.lease_end();
-        let Some(turn) = self.head.turn.as_mut().filter(|turn| turn.lease == report.lease) else { return };
+        let Some(turn) = self
+            .head
+            .turn
+            .as_mut()
+            .filter(|turn| turn.lease == report.lease)
+        else {
+            return;
+        };
         turn.lease_until = lease_until;
         if report.outputs.is_empty() || report.serial <= turn.serial {
             return;
@@ -30,11 +37,16 @@ impl Step {
 
     fn output(&mut self, output: &Output, input_timeout: Option<Micros>) {
         let kept = self.admit(output);
-        let Some(turn) = &mut self.head.turn else { return };
+        let Some(turn) = &mut self.head.turn else {
+            return;
+        };
         let stopping = turn.stop.is_some();
         if self.head.hidden {
             match output {
-                Output::End(Ending { kind: EndingKind::Reply, message: Some(message) }) if !stopping => {
+                Output::End(Ending {
+                    kind: EndingKind::Reply,
+                    message: Some(message),
+                }) if !stopping => {
                     return self.reply(message);
                 }
                 _ => self.show(),
@@ -69,7 +81,13 @@ impl Step {
 
     /// Whether the content of `output` may be stored. Passing the size limit fails the task.
     fn admit(&mut self, output: &Output) -> bool {
-        let is_the_servers = matches!(output, Output::End(Ending { kind: EndingKind::Fault(_), .. }));
+        let is_the_servers = matches!(
+            output,
+            Output::End(Ending {
+                kind: EndingKind::Fault(_),
+                ..
+            })
+        );
         let size = output.size();
         // A status takes room even with no message.
         let takes_room = size > 0 || matches!(output, Output::Waiting(_));
@@ -84,11 +102,18 @@ impl Step {
     }
 
     fn fault(&mut self, reason: Reason, sentence: String) {
-        let Some(turn) = self.head.turn.as_mut().filter(|turn| !turn.muted) else { return };
+        let Some(turn) = self.head.turn.as_mut().filter(|turn| !turn.muted) else {
+            return;
+        };
         turn.muted = true;
         match &mut turn.stop {
             Some(earlier) => earlier.sentence = format!("{} {sentence}", earlier.sentence),
-            None => turn.stop = Some(Stop { reason: reason.into(), sentence }),
+            None => {
+                turn.stop = Some(Stop {
+                    reason: reason.into(),
+                    sentence,
+                })
+            }
         }
     }
 
@@ -98,7 +123,10 @@ impl Step {
     }
 
     fn reply(&mut self, message: &Message) {
-        let message = Message { task_id: String::new(), ..self.addressed(message.clone()) };
+        let message = Message {
+            task_id: String::new(),
+            ..self.addressed(message.clone())
+        };
         self.record(EventKind::Reply, &message.encode_to_vec());
         self.head.set_state(TaskState::Completed);
         self.head.hooks.clear();
@@ -106,34 +134,50 @@ impl Step {
     }
 
     fn set_lock(&mut self, locked: bool) {
-        let Some(turn) = &mut self.head.turn else { return };
+        let Some(turn) = &mut self.head.turn else {
+            return;
+        };
         turn.locked = locked;
-        if let Some(reason) = turn.deferred.take_if(|_| !locked).and_then(|reason| reason.try_into().ok()) {
+        if let Some(reason) = turn
+            .deferred
+            .take_if(|_| !locked)
+            .and_then(|reason| reason.try_into().ok())
+        {
             self.stop(reason);
         }
     }
 
     fn artifact(&mut self, artifact: &Artifact, is_chunk: bool, last: bool) {
         let marks = &mut self.head.artifacts;
-        let append = match marks.iter().rposition(|mark| mark.id == artifact.artifact_id) {
+        let append = match marks
+            .iter()
+            .rposition(|mark| mark.id == artifact.artifact_id)
+        {
             Some(index) => {
                 marks[index].finished = last;
                 is_chunk
             }
             None if marks.len() == MAX_ARTIFACTS => {
-                let sentence =
-                    format!("The task passed {MAX_ARTIFACTS} artifacts; put the rest in an archive.");
+                let sentence = format!(
+                    "The task passed {MAX_ARTIFACTS} artifacts; put the rest in an archive."
+                );
                 return self.fault(Reason::Limit, sentence);
             }
             None => {
-                marks.push(ArtifactMark { id: artifact.artifact_id.clone(), finished: last });
+                marks.push(ArtifactMark {
+                    id: artifact.artifact_id.clone(),
+                    finished: last,
+                });
                 false
             }
         };
         // A `TaskArtifactUpdateEvent`, written field by field so that the artifact is not cloned.
         let flags = [(tag::UPDATE_APPEND, append), (tag::UPDATE_LAST_CHUNK, last)];
         let flags = flags.into_iter().filter(|(_, on)| *on).map(|(tag, _)| tag);
-        let flags_len: usize = flags.clone().map(|tag| encoding::bool::encoded_len(tag, &true)).sum();
+        let flags_len: usize = flags
+            .clone()
+            .map(|tag| encoding::bool::encoded_len(tag, &true))
+            .sum();
         let len = encoding::message::encoded_len(tag::UPDATE_BODY, artifact) + flags_len;
         log::put_header(&mut self.segment, EventKind::Artifact, len);
         encoding::message::encode(tag::UPDATE_BODY, artifact, &mut self.segment);
@@ -152,7 +196,9 @@ impl Step {
     }
 
     fn end_turn(&mut self, ending: &Ending, keep_message: bool, input_timeout: Option<Micros>) {
-        let Some(turn) = self.head.turn.take() else { return };
+        let Some(turn) = self.head.turn.take() else {
+            return;
+        };
         let message = from_agent(&ending.message).filter(|_| keep_message);
         let canceled = EndingKind::Chosen(TaskState::Canceled);
         if let Some(stop) = turn.stop {
@@ -186,7 +232,9 @@ impl Step {
 fn from_agent(message: &Option<Message>) -> Option<Message> {
     let mut message = message.clone()?;
     if let Some(metadata) = &mut message.metadata {
-        metadata.fields.retain(|key, _| key != REASON_KEY && key != PARTIAL_KEY);
+        metadata
+            .fields
+            .retain(|key, _| key != REASON_KEY && key != PARTIAL_KEY);
     }
     Some(message)
 }

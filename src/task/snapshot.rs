@@ -18,7 +18,10 @@ pub struct View {
 }
 
 impl View {
-    pub const WHOLE: Self = Self { history: None, artifacts: true };
+    pub const WHOLE: Self = Self {
+        history: None,
+        artifacts: true,
+    };
 
     pub fn trim(self, task: Bytes) -> Bytes {
         match self.select(&task) {
@@ -34,10 +37,19 @@ impl View {
         }
         let artifacts_on = wire::skip_while(task, |tag| tag < tag::TASK_ARTIFACTS);
         let history = wire::skip_while(artifacts_on, |tag| tag == tag::TASK_ARTIFACTS);
-        let front_len = task.len() - if self.artifacts { history.len() } else { artifacts_on.len() };
-        let mut too_old =
-            0..self.history.map_or(0, |keep| wire::fields(history).count().saturating_sub(keep));
-        [&task[..front_len], wire::skip_while(history, |_| too_old.next().is_some())]
+        let front_len = task.len()
+            - if self.artifacts {
+                history.len()
+            } else {
+                artifacts_on.len()
+            };
+        let mut too_old = 0..self
+            .history
+            .map_or(0, |keep| wire::fields(history).count().saturating_sub(keep));
+        [
+            &task[..front_len],
+            wire::skip_while(history, |_| too_old.next().is_some()),
+        ]
     }
 }
 
@@ -72,14 +84,21 @@ pub fn fold(id: TaskId, context_id: &str, log: &[Bytes], with_artifacts: bool) -
         ];
         let history = history.iter().map(|message| (tag::TASK_HISTORY, *message));
         // Sized exactly, because a finished task is kept in this very buffer.
-        let artifacts_len: usize =
-            artifacts.iter().map(|one| wire::field_len(tag::TASK_ARTIFACTS, one.len())).sum();
-        let mut out =
-            Vec::with_capacity(fields_len(front.into_iter().chain(history.clone())) + artifacts_len);
-        front.into_iter().for_each(|(tag, content)| wire::put(&mut out, tag, content));
+        let artifacts_len: usize = artifacts
+            .iter()
+            .map(|one| wire::field_len(tag::TASK_ARTIFACTS, one.len()))
+            .sum();
+        let mut out = Vec::with_capacity(
+            fields_len(front.into_iter().chain(history.clone())) + artifacts_len,
+        );
+        front
+            .into_iter()
+            .for_each(|(tag, content)| wire::put(&mut out, tag, content));
         for artifact in &artifacts {
             wire::put_header(&mut out, tag::TASK_ARTIFACTS, artifact.len());
-            artifact.fields().for_each(|(tag, content)| wire::put(&mut out, tag, content));
+            artifact
+                .fields()
+                .for_each(|(tag, content)| wire::put(&mut out, tag, content));
         }
         history.for_each(|(tag, content)| wire::put(&mut out, tag, content));
         out.into()
@@ -91,7 +110,9 @@ fn update_body(update: &[u8]) -> &[u8] {
 }
 
 fn fields_len<'a>(fields: impl Iterator<Item = (u32, &'a [u8])>) -> usize {
-    fields.map(|(tag, content)| wire::field_len(tag, content.len())).sum()
+    fields
+        .map(|(tag, content)| wire::field_len(tag, content.len()))
+        .sum()
 }
 
 /// An artifact as slices of the log. Its first update names it; later ones add parts and metadata.
@@ -122,8 +143,15 @@ fn merge<'a>(artifacts: &mut Vec<Merged<'a>>, update: &'a [u8]) {
 
 impl<'a> Merged<'a> {
     fn new(id: &'a [u8], first: &'a [u8]) -> Self {
-        let metadata = wire::field(first, tag::ARTIFACT_METADATA).unwrap_or_default().to_vec();
-        Self { id, first, later_parts: Vec::new(), metadata }
+        let metadata = wire::field(first, tag::ARTIFACT_METADATA)
+            .unwrap_or_default()
+            .to_vec();
+        Self {
+            id,
+            first,
+            later_parts: Vec::new(),
+            metadata,
+        }
     }
 
     fn append(&mut self, chunk: &'a [u8]) {
@@ -137,15 +165,25 @@ impl<'a> Merged<'a> {
     }
 
     fn mark_partial(&mut self) {
-        self.metadata
-            .extend(Struct { fields: [(PARTIAL_KEY.to_owned(), true.into())].into() }.encode_to_vec());
+        self.metadata.extend(
+            Struct {
+                fields: [(PARTIAL_KEY.to_owned(), true.into())].into(),
+            }
+            .encode_to_vec(),
+        );
     }
 
     fn fields(&self) -> impl Iterator<Item = (u32, &[u8])> {
         wire::fields(self.first)
             .filter(|(tag, _)| *tag != tag::ARTIFACT_METADATA)
-            .chain(self.later_parts.iter().map(|part| (tag::ARTIFACT_PARTS, *part)))
-            .chain((!self.metadata.is_empty()).then_some((tag::ARTIFACT_METADATA, &self.metadata[..])))
+            .chain(
+                self.later_parts
+                    .iter()
+                    .map(|part| (tag::ARTIFACT_PARTS, *part)),
+            )
+            .chain(
+                (!self.metadata.is_empty()).then_some((tag::ARTIFACT_METADATA, &self.metadata[..])),
+            )
     }
 
     fn len(&self) -> usize {

@@ -51,12 +51,21 @@ pub fn apply(
 ) -> Result<Change> {
     let head = match (before, command) {
         (Some(head), _) => head.clone(),
-        (None, Command::Send(send)) if send.creates => {
-            Head { context_id: send.context_id.clone(), ..Head::default() }
-        }
+        (None, Command::Send(send)) if send.creates => Head {
+            context_id: send.context_id.clone(),
+            ..Head::default()
+        },
         (None, _) => return Err(Error::task_not_found(id)),
     };
-    let mut step = Step { id, head, rules, now, segment: Vec::new(), mark: None, reason: None };
+    let mut step = Step {
+        id,
+        head,
+        rules,
+        now,
+        segment: Vec::new(),
+        mark: None,
+        reason: None,
+    };
     match command {
         Command::Look => {}
         Command::Send(send) => step.send(send)?,
@@ -69,10 +78,20 @@ pub fn apply(
         Command::Orphan => step.orphan(),
         Command::AddHook(config) => step.add_hook(config)?,
         Command::RemoveHook { id } => step.head.hooks.retain(|hook| hook.config.id != *id),
-        Command::Delivery { courier, hook_id, result } => step.record_delivery(*courier, hook_id, *result),
+        Command::Delivery {
+            courier,
+            hook_id,
+            result,
+        } => step.record_delivery(*courier, hook_id, *result),
     }
     let log_len = step.position();
-    let Step { head, segment, mark, reason, .. } = step;
+    let Step {
+        head,
+        segment,
+        mark,
+        reason,
+        ..
+    } = step;
     let ends = head.is_finished() && !before.is_some_and(Head::is_finished);
     let ended = ends.then(|| reason.map_or(EndedBy::Agent, EndedBy::Server));
     Ok(Change {
@@ -112,10 +131,15 @@ impl Step {
         }
         if !self.fits(send.message.len() + send.input.encoded_len()) {
             let limit = self.rules.max_task_bytes;
-            let message =
-                format!("the message would take the task past {limit} bytes (--max-task-bytes); send less");
+            let message = format!(
+                "the message would take the task past {limit} bytes (--max-task-bytes); send less"
+            );
             let error = Kind::TooLarge.error(message);
-            return Err(if is_new { error } else { error.about_task(self.id, self.head.state()) });
+            return Err(if is_new {
+                error
+            } else {
+                error.about_task(self.id, self.head.state())
+            });
         }
         if let Some(config) = &send.hook {
             self.add_hook(config)?;
@@ -124,7 +148,11 @@ impl Step {
         self.record_message(send);
         self.set_status(
             EventKind::Active,
-            if is_new { TaskState::Submitted } else { TaskState::Working },
+            if is_new {
+                TaskState::Submitted
+            } else {
+                TaskState::Working
+            },
             None,
         );
         self.mark = Some(self.position());
@@ -135,7 +163,10 @@ impl Step {
         if self.head.turn.is_some() {
             // The turn was waiting for this message, and goes on.
         } else if !send.supersedes.is_empty() {
-            self.head.supersedes = Some(Supersedes { ids: send.supersedes.clone(), check_at: self.now });
+            self.head.supersedes = Some(Supersedes {
+                ids: send.supersedes.clone(),
+                check_at: self.now,
+            });
         } else if let Some(lease) = send.lease {
             self.head.hidden = is_new && send.may_reply;
             self.start(lease);
@@ -149,29 +180,48 @@ impl Step {
         let (id, state) = (self.id, self.head.state());
         if !send.context_id.is_empty() && send.context_id != self.head.context_id {
             let context = excerpt(&self.head.context_id);
-            let problem = format_args!("differs from {context:?}, the context of task {id}; leave it out");
+            let problem =
+                format_args!("differs from {context:?}, the context of task {id}; leave it out");
             return Err(Error::invalid("message.contextId", problem).about_task(id, state));
         }
         if state.is_terminal() {
-            return Err(finished_error(Kind::UnsupportedOperation, id, state, "take another message"));
+            return Err(finished_error(
+                Kind::UnsupportedOperation,
+                id,
+                state,
+                "take another message",
+            ));
         }
         let busy = match &self.head.turn {
             Some(RunningTurn { stop: Some(_), .. }) => "being stopped",
             _ if !state.is_interrupted() => state.short_name(),
             _ => return Ok(()),
         };
-        let message =
-            format!("task {id} is {busy} and takes no message now; wait until it asks for input or ends");
-        Err(Kind::UnsupportedOperation.error(message).about_task(id, state))
+        let message = format!(
+            "task {id} is {busy} and takes no message now; wait until it asks for input or ends"
+        );
+        Err(Kind::UnsupportedOperation
+            .error(message)
+            .about_task(id, state))
     }
 
     fn record_message(&mut self, send: &Send) {
         self.head.input_at = self.position();
         let mut ids = Vec::with_capacity(48 + self.head.context_id.len());
-        wire::put(&mut ids, tag::MESSAGE_CONTEXT_ID, self.head.context_id.as_bytes());
-        with_text(self.id, |id| wire::put(&mut ids, tag::MESSAGE_TASK_ID, id.as_bytes()));
+        wire::put(
+            &mut ids,
+            tag::MESSAGE_CONTEXT_ID,
+            self.head.context_id.as_bytes(),
+        );
+        with_text(self.id, |id| {
+            wire::put(&mut ids, tag::MESSAGE_TASK_ID, id.as_bytes())
+        });
         self.segment.reserve(send.message.len() + ids.len() + 64);
-        log::put_header(&mut self.segment, EventKind::Message, send.message.len() + ids.len());
+        log::put_header(
+            &mut self.segment,
+            EventKind::Message,
+            send.message.len() + ids.len(),
+        );
         self.segment.extend_from_slice(&send.message);
         self.segment.extend_from_slice(&ids);
         self.record(EventKind::Input, &send.input.encode_to_vec());
@@ -184,7 +234,11 @@ impl Step {
     }
 
     fn start(&mut self, lease: u64) {
-        self.head.turn = Some(RunningTurn { lease, lease_until: self.lease_end(), ..RunningTurn::default() });
+        self.head.turn = Some(RunningTurn {
+            lease,
+            lease_until: self.lease_end(),
+            ..RunningTurn::default()
+        });
         if !self.head.hidden && self.head.state() != TaskState::Working {
             self.set_status(EventKind::Active, TaskState::Working, None);
         }
@@ -199,11 +253,17 @@ impl Step {
     fn cancel(&mut self) -> Result<()> {
         let (id, state) = (self.id, self.head.state());
         if state.is_terminal() {
-            return Err(finished_error(Kind::TaskNotCancelable, id, state, "be canceled"));
+            return Err(finished_error(
+                Kind::TaskNotCancelable,
+                id,
+                state,
+                "be canceled",
+            ));
         }
         if self.head.turn.as_ref().is_some_and(|turn| turn.locked) {
-            let message =
-                format!("task {id} is in a step that must not be interrupted, and runs on; cancel it later");
+            let message = format!(
+                "task {id} is in a step that must not be interrupted, and runs on; cancel it later"
+            );
             return Err(Kind::TaskNotCancelable.error(message).about_task(id, state));
         }
         self.stop(Reason::Client);
@@ -228,7 +288,13 @@ impl Step {
 
     fn tick(&mut self, courier: Option<u64>) {
         let now = self.now;
-        if self.head.turn.as_ref().and_then(|turn| turn.lease_until).is_some_and(|end| end <= now) {
+        if self
+            .head
+            .turn
+            .as_ref()
+            .and_then(|turn| turn.lease_until)
+            .is_some_and(|end| end <= now)
+        {
             self.lose_turn();
         }
         if self.head.deadline.take_if(|at| *at <= now).is_some() {
@@ -259,7 +325,11 @@ impl Step {
     }
 
     pub fn finish_for(&mut self, reason: Reason, mut message: Message) {
-        message.metadata.get_or_insert_default().fields.insert(REASON_KEY.into(), reason.name().into());
+        message
+            .metadata
+            .get_or_insert_default()
+            .fields
+            .insert(REASON_KEY.into(), reason.name().into());
         self.reason = Some(reason);
         self.finish(reason.state(), Some(message));
     }
@@ -268,11 +338,23 @@ impl Step {
         let mut partial = std::mem::take(&mut self.head.artifacts);
         partial.retain(|artifact| !artifact.finished && state != TaskState::Completed);
         if !partial.is_empty() {
-            partial.iter().for_each(|artifact| self.record(EventKind::Partial, artifact.id.as_bytes()));
-            let values = partial.into_iter().map(|artifact| artifact.id.into()).collect();
-            let ids = Value { kind: Some(value::Kind::ListValue(ListValue { values })) };
-            let message = message.get_or_insert_with(|| "Some artifacts were left unfinished.".into());
-            message.metadata.get_or_insert_default().fields.insert(PARTIAL_KEY.into(), ids);
+            partial
+                .iter()
+                .for_each(|artifact| self.record(EventKind::Partial, artifact.id.as_bytes()));
+            let values = partial
+                .into_iter()
+                .map(|artifact| artifact.id.into())
+                .collect();
+            let ids = Value {
+                kind: Some(value::Kind::ListValue(ListValue { values })),
+            };
+            let message =
+                message.get_or_insert_with(|| "Some artifacts were left unfinished.".into());
+            message
+                .metadata
+                .get_or_insert_default()
+                .fields
+                .insert(PARTIAL_KEY.into(), ids);
         }
         self.set_status(EventKind::Final, state, message);
         self.head.hidden = false;
@@ -288,10 +370,20 @@ impl Step {
     pub fn set_status(&mut self, kind: EventKind, state: TaskState, message: Option<Message>) {
         // A task's statuses stay in order even if the clock steps back.
         let at = self.now.max(self.head.status_at + 1);
-        let timestamp = Timestamp { seconds: at / SECOND, nanos: (at % SECOND * 1000) as i32 };
+        let timestamp = Timestamp {
+            seconds: at / SECOND,
+            nanos: (at % SECOND * 1000) as i32,
+        };
         let message = message.map(|message| self.addressed(message));
-        let status = TaskStatus { state: state.into(), message, timestamp: Some(timestamp) };
-        let update = TaskStatusUpdateEvent { status: Some(status), ..TaskStatusUpdateEvent::default() };
+        let status = TaskStatus {
+            state: state.into(),
+            message,
+            timestamp: Some(timestamp),
+        };
+        let update = TaskStatusUpdateEvent {
+            status: Some(status),
+            ..TaskStatusUpdateEvent::default()
+        };
         log::put_header(&mut self.segment, kind, update.encoded_len());
         update.encode_raw(&mut self.segment);
         self.head.set_state(state);

@@ -23,23 +23,39 @@ pub struct Courier {
 impl Engine {
     pub(super) fn free_courier(&self, key: &Key) -> Option<Courier> {
         let ticket = self.couriers.take(&key.owner.caller, 1)?;
-        Some(Courier { id: crate::store::random_id(), _ticket: ticket })
+        Some(Courier {
+            id: crate::store::random_id(),
+            _ticket: ticket,
+        })
     }
 
     /// Starts on the webhooks that `courier` has just claimed.
     pub(super) fn dispatch(self: &Arc<Self>, courier: Courier, key: &Key, written: &Written) {
-        let hooks: Vec<_> =
-            written.head.hooks.iter().filter(|hook| hook.courier == Some(courier.id)).cloned().collect();
+        let hooks: Vec<_> = written
+            .head
+            .hooks
+            .iter()
+            .filter(|hook| hook.courier == Some(courier.id))
+            .cloned()
+            .collect();
         if hooks.is_empty() {
             return;
         }
-        let (engine, key, log, context_id) =
-            (self.clone(), key.clone(), written.log.clone(), written.head.context_id.clone());
+        let (engine, key, log, context_id) = (
+            self.clone(),
+            key.clone(),
+            written.log.clone(),
+            written.head.context_id.clone(),
+        );
         tokio::spawn(async move {
             let envelope = || Envelope::new(key.id, &context_id);
             // After a failure of the store, the lease runs out and another courier starts at the cursor.
-            join_all(hooks.into_iter().map(|hook| engine.deliver(courier.id, &key, &*log, envelope(), hook)))
-                .await;
+            join_all(
+                hooks
+                    .into_iter()
+                    .map(|hook| engine.deliver(courier.id, &key, &*log, envelope(), hook)),
+            )
+            .await;
             drop(courier);
         });
     }
@@ -56,8 +72,8 @@ impl Engine {
             let segment = log.read(hook.cursor).await?;
             let (end, mut rest) = (hook.cursor + segment.len() as u64, &segment[..]);
             while !rest.is_empty() {
-                let update =
-                    std::iter::from_fn(|| split_event(&mut rest)).find_map(|event| envelope.wrap(event));
+                let update = std::iter::from_fn(|| split_event(&mut rest))
+                    .find_map(|event| envelope.wrap(event));
                 let arrived = match update {
                     Some(update) => self.post(key, &hook, &update).await,
                     None => {
@@ -65,11 +81,24 @@ impl Engine {
                         true
                     }
                 };
-                let result =
-                    if arrived { Delivery::Reached(end - rest.len() as u64) } else { Delivery::Failed };
+                let result = if arrived {
+                    Delivery::Reached(end - rest.len() as u64)
+                } else {
+                    Delivery::Failed
+                };
                 let hook_id = hook.config.id.clone();
-                let hooks =
-                    self.command(key, Command::Delivery { courier, hook_id, result }).await?.head.hooks;
+                let hooks = self
+                    .command(
+                        key,
+                        Command::Delivery {
+                            courier,
+                            hook_id,
+                            result,
+                        },
+                    )
+                    .await?
+                    .head
+                    .hooks;
                 // It may have been deleted or replaced meanwhile.
                 match hooks
                     .into_iter()
@@ -96,7 +125,10 @@ impl Engine {
                 "failed"
             }
         };
-        self.metrics.webhook_posts.get_or_create(&[("result", result)]).inc();
+        self.metrics
+            .webhook_posts
+            .get_or_create(&[("result", result)])
+            .inc();
         posted.is_ok()
     }
 }

@@ -54,7 +54,13 @@ pub struct Cursor {
 impl Cursor {
     /// Starts at the write's mark.
     pub fn new(written: Written) -> Self {
-        let Written { id, head, mark, log, .. } = written;
+        let Written {
+            id,
+            head,
+            mark,
+            log,
+            ..
+        } = written;
         let (status, may_be_reply) = (last_status(&head), head.hidden);
         Self {
             id,
@@ -69,7 +75,11 @@ impl Cursor {
 
     async fn fill(&mut self) -> Result<()> {
         if self.unread.is_empty() {
-            self.unread = self.log.read(self.position).await.map_err(|error| error.following(self.id))?;
+            self.unread = self
+                .log
+                .read(self.position)
+                .await
+                .map_err(|error| error.following(self.id))?;
         }
         Ok(())
     }
@@ -78,7 +88,10 @@ impl Cursor {
     fn step<T>(&mut self, look: impl FnOnce(Event<'_>) -> T) -> Result<T> {
         let mut rest = &self.unread[..];
         let event = split_event(&mut rest).ok_or_else(crate::task::log::damaged)?;
-        if !matches!(event.kind, EventKind::Artifact | EventKind::Memo | EventKind::Partial) {
+        if !matches!(
+            event.kind,
+            EventKind::Artifact | EventKind::Memo | EventKind::Partial
+        ) {
             self.status = event.kind;
         }
         let (seen, len) = (look(event), self.unread.len() - rest.len());
@@ -97,12 +110,20 @@ impl Cursor {
 
     /// The encoded `Task` as of the cursor.
     pub async fn task(&self) -> Result<Bytes> {
-        match self.log.sealed().filter(|_| self.status == EventKind::Final) {
+        match self
+            .log
+            .sealed()
+            .filter(|_| self.status == EventKind::Final)
+        {
             Some(task) => Ok(task),
             None => Ok(snapshot::fold(
                 self.id,
                 &self.context_id,
-                &self.log.prefix(self.position).await.map_err(|error| error.following(self.id))?,
+                &self
+                    .log
+                    .prefix(self.position)
+                    .await
+                    .map_err(|error| error.following(self.id))?,
                 true,
             )),
         }
@@ -175,10 +196,20 @@ impl Follower {
     ) -> Result<Events> {
         let first = cursor.response(view, None).await?;
         let envelope = Envelope::new(cursor.id, &cursor.context_id);
-        let mut follower = Box::new(Self { cursor, envelope, until, guard, _ticket: ticket });
+        let mut follower = Box::new(Self {
+            cursor,
+            envelope,
+            until,
+            guard,
+            _ticket: ticket,
+        });
         follower.is_done();
         let updates = stream::try_unfold(follower, |mut follower| async {
-            Ok(follower.next().await.inspect_err(|_| follower.disarm())?.map(|update| (update, follower)))
+            Ok(follower
+                .next()
+                .await
+                .inspect_err(|_| follower.disarm())?
+                .map(|update| (update, follower)))
         });
         Ok(stream::iter([Ok(first)]).chain(updates).boxed())
     }
@@ -204,14 +235,18 @@ impl Follower {
     }
 
     fn disarm(&mut self) {
-        self.guard.take().into_iter().for_each(DisconnectGuard::disarm);
+        self.guard
+            .take()
+            .into_iter()
+            .for_each(DisconnectGuard::disarm);
     }
 }
 
 impl Engine {
     pub(super) fn stream_ticket(&self, call: &Call) -> Result<Ticket> {
         let full = || {
-            Kind::Exhausted.error("too many streams are open (--max-streams); close some, or poll GetTask")
+            Kind::Exhausted
+                .error("too many streams are open (--max-streams); close some, or poll GetTask")
         };
         self.streams.take(&call.caller, 1).ok_or_else(full)
     }

@@ -103,8 +103,14 @@ impl Engine {
 
     /// Ends what a predecessor left running, then starts the queues and the timers. They run until the set is dropped.
     pub async fn start(self: &Arc<Self>) -> Result<JoinSet<()>> {
-        try_join_all(self.store.orphans().await?.iter().map(|key| self.command(key, Command::Orphan)))
-            .await?;
+        try_join_all(
+            self.store
+                .orphans()
+                .await?
+                .iter()
+                .map(|key| self.command(key, Command::Orphan)),
+        )
+        .await?;
         let mut jobs = JoinSet::new();
         for hosted in &self.agents {
             if !self.store.queued(&hosted.name, 1).await?.is_empty() {
@@ -124,7 +130,10 @@ impl Engine {
     pub async fn render_metrics(&self) -> String {
         if let Ok(census) = self.store.census().await {
             for (state, count) in census.tasks {
-                self.metrics.tasks.get_or_create(&[("state", state.short_name())]).set(count as i64);
+                self.metrics
+                    .tasks
+                    .get_or_create(&[("state", state.short_name())])
+                    .set(count as i64);
             }
             self.metrics.queue_depth.set(census.queued as i64);
         }
@@ -135,8 +144,15 @@ impl Engine {
         let written = self.store.write(write).await?;
         if let Some(ended_by) = written.ended.filter(|_| !written.head.hidden) {
             let state = written.head.state().short_name();
-            let reason = if let EndedBy::Server(reason) = ended_by { reason.name() } else { "agent" };
-            self.metrics.tasks_ended.get_or_create(&[("state", state), ("reason", reason)]).inc();
+            let reason = if let EndedBy::Server(reason) = ended_by {
+                reason.name()
+            } else {
+                "agent"
+            };
+            self.metrics
+                .tasks_ended
+                .get_or_create(&[("state", state), ("reason", reason)])
+                .inc();
             tracing::info!(task = %written.id, agent = &*write.key.owner.agent, state, reason, "task ended");
         }
         Ok(written)

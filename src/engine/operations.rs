@@ -29,14 +29,23 @@ impl Engine {
     pub async fn cancel_task(&self, call: &Call, request: CancelTaskRequest) -> Result<Bytes> {
         let key = self.scope(call, &request.tenant)?.key("id", &request.id)?;
         let written = self.command(&key, Command::Cancel).await?;
-        let stop = written.head.turn.as_ref().and_then(|turn| turn.stop.as_ref());
+        let stop = written
+            .head
+            .turn
+            .as_ref()
+            .and_then(|turn| turn.stop.as_ref());
         let ending = stop.map_or(TaskState::Canceled, |stop| stop.reason().state());
         let mut cursor = Cursor::new(written);
         cursor.skip(Until::TaskEnds).await?;
         match ending {
             TaskState::Canceled => cursor.task().await,
             // A limit or a shutdown had already decided how the task ends.
-            state => Err(finished_error(Kind::TaskNotCancelable, key.id, state, "be canceled")),
+            state => Err(finished_error(
+                Kind::TaskNotCancelable,
+                key.id,
+                state,
+                "be canceled",
+            )),
         }
     }
 
@@ -54,7 +63,14 @@ impl Engine {
             ));
         }
         let ticket = self.stream_ticket(call)?;
-        Follower::start(Cursor::new(written), View::WHOLE, Until::TaskEnds, ticket, None).await
+        Follower::start(
+            Cursor::new(written),
+            View::WHOLE,
+            Until::TaskEnds,
+            ticket,
+            None,
+        )
+        .await
     }
 
     pub fn extended_card(
@@ -63,8 +79,9 @@ impl Engine {
         request: &GetExtendedAgentCardRequest,
     ) -> Result<(&Hosted, &AgentCard)> {
         let hosted = self.scope(call, &request.tenant)?.hosted;
-        let missing =
-            || Kind::UnsupportedOperation.error("this agent has no extended card; use its public card");
+        let missing = || {
+            Kind::UnsupportedOperation.error("this agent has no extended card; use its public card")
+        };
         Ok((hosted, hosted.extended_card.as_ref().ok_or_else(missing)?))
     }
 }

@@ -46,13 +46,21 @@ impl Engine {
     fn slot(&self, permit: OwnedSemaphorePermit) -> Slot {
         let (lease, link) = (crate::store::random_id(), Arc::<Link>::default());
         self.signals.watch_turn(lease, link.to_server.clone());
-        Slot { lease, link, signals: self.signals.clone(), permit: Some(permit) }
+        Slot {
+            lease,
+            link,
+            signals: self.signals.clone(),
+            permit: Some(permit),
+        }
     }
 
     /// A slot that no queued task is waiting for.
     pub(super) fn free_slot(&self, hosted: &Hosted) -> Option<Slot> {
-        let permit =
-            self.signals.backlog(&hosted.name).is_clear().then(|| hosted.slots.clone().try_acquire_owned());
+        let permit = self
+            .signals
+            .backlog(&hosted.name)
+            .is_clear()
+            .then(|| hosted.slots.clone().try_acquire_owned());
         Some(self.slot(permit?.ok()?))
     }
 
@@ -60,15 +68,23 @@ impl Engine {
         let backlog = self.signals.backlog(&hosted.name);
         loop {
             let hints = backlog.wait().await;
-            let Ok(first) = hosted.slots.clone().acquire_owned().await else { return };
+            let Ok(first) = hosted.slots.clone().acquire_owned().await else {
+                return;
+            };
             let _counted = self.turns.token();
             if self.is_draining() {
                 return;
             }
             let more = std::iter::from_fn(|| hosted.slots.clone().try_acquire_owned().ok());
-            let permits: Vec<_> = [first].into_iter().chain(more).take(MAX_STARTS_AT_ONCE).collect();
+            let permits: Vec<_> = [first]
+                .into_iter()
+                .chain(more)
+                .take(MAX_STARTS_AT_ONCE)
+                .collect();
             // One more than can start shows whether that empties the queue.
-            let Ok(keys) = persist(|| self.store.queued(&hosted.name, permits.len() + 1), || ()).await else {
+            let Ok(keys) =
+                persist(|| self.store.queued(&hosted.name, permits.len() + 1), || ()).await
+            else {
                 continue;
             };
             let empties_the_queue = keys.len() <= permits.len();
@@ -76,19 +92,30 @@ impl Engine {
                 backlog.clear(hints);
             }
             join_all(
-                keys.into_iter().zip(permits).map(|(key, permit)| self.start_queued(&hosted, key, permit)),
+                keys.into_iter()
+                    .zip(permits)
+                    .map(|(key, permit)| self.start_queued(&hosted, key, permit)),
             )
             .await;
         }
     }
 
-    async fn start_queued(self: &Arc<Self>, hosted: &Arc<Hosted>, key: Key, permit: OwnedSemaphorePermit) {
+    async fn start_queued(
+        self: &Arc<Self>,
+        hosted: &Arc<Hosted>,
+        key: Key,
+        permit: OwnedSemaphorePermit,
+    ) {
         let slot = self.slot(permit);
         let write = Write::new(key, Command::Start { lease: slot.lease });
         let written = persist(|| self.write(&write), || ()).await;
-        if let Some(turn) = written.ok().and_then(|written| slot.into_turn(&write.key, &written)) {
+        if let Some(turn) = written
+            .ok()
+            .and_then(|written| slot.into_turn(&write.key, &written))
+        {
             let (engine, hosted) = (self.clone(), hosted.clone());
-            self.turns.spawn(async move { engine.run_turn(&hosted, turn).await });
+            self.turns
+                .spawn(async move { engine.run_turn(&hosted, turn).await });
         }
     }
 }

@@ -24,42 +24,68 @@ pub(super) struct Scope<'a> {
 impl Engine {
     /// An empty tenant means the first agent.
     pub fn hosted(&self, tenant: &str) -> Result<&Arc<Hosted>> {
-        self.agents.iter().find(|hosted| tenant.is_empty() || *hosted.name == *tenant).ok_or_else(|| {
-            let names = self.agents.iter().map(|hosted| &*hosted.name).collect::<Vec<_>>().join(", ");
-            Error::invalid(
-                "tenant",
-                format_args!("{:?} is no agent here; use one of: {names}", excerpt(tenant)),
-            )
-        })
+        self.agents
+            .iter()
+            .find(|hosted| tenant.is_empty() || *hosted.name == *tenant)
+            .ok_or_else(|| {
+                let names = self
+                    .agents
+                    .iter()
+                    .map(|hosted| &*hosted.name)
+                    .collect::<Vec<_>>()
+                    .join(", ");
+                Error::invalid(
+                    "tenant",
+                    format_args!(
+                        "{:?} is no agent here; use one of: {names}",
+                        excerpt(tenant)
+                    ),
+                )
+            })
     }
 
     pub(super) fn scope(&self, call: &Call, tenant: &str) -> Result<Scope<'_>> {
         self.check_version(call.version.as_deref())?;
         let hosted = self.hosted(tenant)?;
-        let mut extensions =
-            hosted.card.capabilities.iter().flat_map(|capabilities| &capabilities.extensions);
-        if let Some(missing) = extensions.find(|one| one.required && !call.extensions.contains(&one.uri)) {
+        let mut extensions = hosted
+            .card
+            .capabilities
+            .iter()
+            .flat_map(|capabilities| &capabilities.extensions);
+        if let Some(missing) =
+            extensions.find(|one| one.required && !call.extensions.contains(&one.uri))
+        {
             let message = format!(
                 "the agent requires the extension {}; name it in the a2a-extensions header",
                 missing.uri
             );
             return Err(Kind::ExtensionSupportRequired.error(message));
         }
-        Ok(Scope { hosted, owner: Owner { agent: hosted.name.clone(), caller: call.caller.clone() } })
+        Ok(Scope {
+            hosted,
+            owner: Owner {
+                agent: hosted.name.clone(),
+                caller: call.caller.clone(),
+            },
+        })
     }
 
     fn check_version(&self, version: Option<&str>) -> Result<()> {
-        let is_patch = |patch: &str| !patch.is_empty() && patch.bytes().all(|byte| byte.is_ascii_digit());
+        let is_patch =
+            |patch: &str| !patch.is_empty() && patch.bytes().all(|byte| byte.is_ascii_digit());
         let asked = match version {
             None if !self.policy.strict_version => return Ok(()),
-            Some(version) if version == "1.0" || version.strip_prefix("1.0.").is_some_and(is_patch) => {
+            Some(version)
+                if version == "1.0" || version.strip_prefix("1.0.").is_some_and(is_patch) =>
+            {
                 return Ok(());
             }
             None => "a call with no version counts as 0.3, which".to_owned(),
             Some(version) => format!("version {:?}", excerpt(version)),
         };
-        Err(Kind::VersionNotSupported
-            .error(format!("{asked} is not supported; send the header a2a-version: 1.0")))
+        Err(Kind::VersionNotSupported.error(format!(
+            "{asked} is not supported; send the header a2a-version: 1.0"
+        )))
     }
 }
 
@@ -70,11 +96,16 @@ impl Scope<'_> {
             return Err(Error::invalid(field, "is missing; set it to a task's id"));
         }
         // Only the spelling that the server gave out names the task.
-        let is_canonical =
-            id.len() == uuid::fmt::Hyphenated::LENGTH && !id.contains(|c: char| c.is_ascii_uppercase());
-        let id =
-            TaskId::try_parse(id).ok().filter(|_| is_canonical).ok_or_else(|| Error::task_not_found(id))?;
-        Ok(Key { owner: self.owner.clone(), id })
+        let is_canonical = id.len() == uuid::fmt::Hyphenated::LENGTH
+            && !id.contains(|c: char| c.is_ascii_uppercase());
+        let id = TaskId::try_parse(id)
+            .ok()
+            .filter(|_| is_canonical)
+            .ok_or_else(|| Error::task_not_found(id))?;
+        Ok(Key {
+            owner: self.owner.clone(),
+            id,
+        })
     }
 
     pub fn require_streaming(&self) -> Result<()> {

@@ -18,11 +18,20 @@ use crate::task::snapshot::View;
 use crate::task::{Command, Input, Key, Micros, Reason, Send, TaskId, check};
 
 impl Engine {
-    pub async fn send_message(self: &Arc<Self>, call: &Call, request: SendMessageRequest) -> Result<Bytes> {
+    pub async fn send_message(
+        self: &Arc<Self>,
+        call: &Call,
+        request: SendMessageRequest,
+    ) -> Result<Bytes> {
         let scope = self.scope(call, &request.tenant)?;
-        let waits = !request.configuration.as_ref().is_some_and(|config| config.return_immediately);
+        let waits = !request
+            .configuration
+            .as_ref()
+            .is_some_and(|config| config.return_immediately);
         let (mut cursor, view, guard) = self.accept(call, scope, request, waits).await?;
-        let response = cursor.response(view, waits.then_some(Until::ClientIsNeeded)).await;
+        let response = cursor
+            .response(view, waits.then_some(Until::ClientIsNeeded))
+            .await;
         guard.into_iter().for_each(DisconnectGuard::disarm);
         response
     }
@@ -47,32 +56,47 @@ impl Engine {
         stays_connected: bool,
     ) -> Result<(Cursor, View, Option<DisconnectGuard>)> {
         let config = request.configuration.unwrap_or_default();
-        let mut message =
-            request.message.ok_or_else(|| Error::invalid("message", "is missing; say what to send"))?;
+        let mut message = request
+            .message
+            .ok_or_else(|| Error::invalid("message", "is missing; say what to send"))?;
         check::client_message(&message)?;
         check::media_types(&message.parts, &scope.hosted.card.default_input_modes)?;
-        check::metadata(&request.metadata).map_err(|problem| Error::invalid("metadata", problem))?;
+        check::metadata(&request.metadata)
+            .map_err(|problem| Error::invalid("metadata", problem))?;
         let view = check::view("configuration.historyLength", config.history_length)?;
         let wishes = Wishes::read(&request.metadata)?;
         let hook = match config.task_push_notification_config {
             Some(hook) => Some(
-                Box::pin(self.checked_hook(&scope, hook, "configuration.taskPushNotificationConfig."))
-                    .await?,
+                Box::pin(self.checked_hook(
+                    &scope,
+                    hook,
+                    "configuration.taskPushNotificationConfig.",
+                ))
+                .await?,
             ),
             None => None,
         };
 
-        let receipt = scope.hosted.dedupe.map(|window| receipt(&scope, &message, window));
-        let (task_id, mut context_id) =
-            (std::mem::take(&mut message.task_id), std::mem::take(&mut message.context_id));
+        let receipt = scope
+            .hosted
+            .dedupe
+            .map(|window| receipt(&scope, &message, window));
+        let (task_id, mut context_id) = (
+            std::mem::take(&mut message.task_id),
+            std::mem::take(&mut message.context_id),
+        );
         let creates = task_id.is_empty();
         let key = match creates {
-            true => Key { owner: scope.owner.clone(), id: TaskId::now_v7() },
+            true => Key {
+                owner: scope.owner.clone(),
+                id: TaskId::now_v7(),
+            },
             false => scope.key("message.taskId", &task_id)?,
         };
         let mut supersedes = Vec::new();
         if creates && wishes.supersede {
-            supersedes = Box::pin(self.superseded(&scope, &message.reference_task_ids, &context_id)).await?;
+            supersedes =
+                Box::pin(self.superseded(&scope, &message.reference_task_ids, &context_id)).await?;
         }
         if creates && context_id.is_empty() {
             context_id = TaskId::new_v4().to_string();
@@ -88,18 +112,30 @@ impl Engine {
             creates,
             context_id,
             message: message.encode_to_vec().into(),
-            input: Input { metadata: request.metadata, traceparent: call.traceparent.clone() },
+            input: Input {
+                metadata: request.metadata,
+                traceparent: call.traceparent.clone(),
+            },
             lease: slot.as_ref().map(|slot| slot.lease),
             may_reply: scope.hosted.may_reply,
-            timeout: wishes.timeout.into_iter().chain(scope.hosted.task_timeout).min(),
+            timeout: wishes
+                .timeout
+                .into_iter()
+                .chain(scope.hosted.task_timeout)
+                .min(),
             supersedes,
             hook,
         };
         drop(message);
-        let write = Arc::new(Write { key, command: Command::Send(Box::new(send)), receipt });
+        let write = Arc::new(Write {
+            key,
+            command: Command::Send(Box::new(send)),
+            receipt,
+        });
 
         // The call's future is dropped if its client leaves, and a task that was stored must still be run.
-        let (engine, hosted, (answer, answered)) = (self.clone(), scope.hosted.clone(), oneshot::channel());
+        let (engine, hosted, (answer, answered)) =
+            (self.clone(), scope.hosted.clone(), oneshot::channel());
         let traceparent = call.traceparent.clone();
         tokio::spawn(async move {
             let _counted = counted;
@@ -107,10 +143,15 @@ impl Engine {
                 Ok(written) => written,
                 Err(error) => return drop(answer.send(Err(error))),
             };
-            let key = Key { owner: write.key.owner.clone(), id: written.id };
+            let key = Key {
+                owner: write.key.owner.clone(),
+                id: written.id,
+            };
             drop(write);
             match traceparent {
-                Some(traceparent) => tracing::info!(task = %key.id, traceparent, "message accepted"),
+                Some(traceparent) => {
+                    tracing::info!(task = %key.id, traceparent, "message accepted")
+                }
                 None => tracing::debug!(task = %key.id, "message accepted"),
             }
             let turn = slot.and_then(|slot| slot.into_turn(&key, &written));
@@ -152,12 +193,20 @@ impl Engine {
 }
 
 fn receipt(scope: &Scope<'_>, message: &Message, window: Micros) -> Receipt {
-    let sha256 =
-        |bytes: &[u8]| Digest::try_from(digest(&SHA256, bytes).as_ref()).expect("SHA-256 has 32 bytes");
+    let sha256 = |bytes: &[u8]| {
+        Digest::try_from(digest(&SHA256, bytes).as_ref()).expect("SHA-256 has 32 bytes")
+    };
     // Neither name can hold a control character.
-    let key = format!("{}\n{}\n{}", scope.owner.agent, scope.owner.caller, message.message_id);
+    let key = format!(
+        "{}\n{}\n{}",
+        scope.owner.agent, scope.owner.caller, message.message_id
+    );
     let until = clock::now().saturating_add(window);
-    Receipt { key: sha256(key.as_bytes()), fingerprint: sha256(&message.encode_to_vec()), until }
+    Receipt {
+        key: sha256(key.as_bytes()),
+        fingerprint: sha256(&message.encode_to_vec()),
+        until,
+    }
 }
 
 /// The lifecycle extension: what a client can ask for in the request's metadata.
@@ -180,7 +229,9 @@ impl Wishes {
                 {
                     wishes.timeout = Some(clock::micros(time));
                 }
-                ("a2ad.timeout", _) => return Err(invalid("must be a string with a unit, such as \"30s\"")),
+                ("a2ad.timeout", _) => {
+                    return Err(invalid("must be a string with a unit, such as \"30s\""));
+                }
                 ("a2ad.cancelOnDisconnect", Some(value::Kind::BoolValue(on))) => {
                     wishes.cancel_on_disconnect = *on
                 }
@@ -206,10 +257,14 @@ impl DisconnectGuard {
 
 impl Drop for DisconnectGuard {
     fn drop(&mut self) {
-        if let (Some((engine, key)), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+        if let (Some((engine, key)), Ok(runtime)) =
+            (self.0.take(), tokio::runtime::Handle::try_current())
+        {
             runtime.spawn(async move {
                 let write = Write::new(key, Command::Stop(Reason::Client));
-                super::turn::persist(|| engine.write(&write), || ()).await.ok();
+                super::turn::persist(|| engine.write(&write), || ())
+                    .await
+                    .ok();
             });
         }
     }

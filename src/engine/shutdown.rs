@@ -33,21 +33,37 @@ impl Engine {
         self.turns.close();
         let _ = timeout(self.policy.drain, self.turns.wait()).await;
 
-        let grace = self.agents.iter().map(|hosted| hosted.cancel_grace).max().unwrap_or_default();
+        let grace = self
+            .agents
+            .iter()
+            .map(|hosted| hosted.cancel_grace)
+            .max()
+            .unwrap_or_default();
         let give_up = *self.stop_by.get_or_init(|| Instant::now() + grace) + LAST_WRITES;
         self.signals.wake_turns();
         if timeout_at(give_up, self.turns.wait()).await.is_err() {
-            tracing::error!(turns = self.turns.len(), "could not store the endings of some turns");
+            tracing::error!(
+                turns = self.turns.len(),
+                "could not store the endings of some turns"
+            );
         }
         for key in self.store.mortal_tasks() {
             let _ = self.command(&key, Command::Stop(Reason::Shutdown)).await;
         }
-        let _ = timeout_at(give_up.min(Instant::now() + LAST_WEBHOOKS), self.webhooks_delivered()).await;
+        let _ = timeout_at(
+            give_up.min(Instant::now() + LAST_WEBHOOKS),
+            self.webhooks_delivered(),
+        )
+        .await;
         self.store.close();
     }
 
     async fn webhooks_delivered(&self) {
-        let is_due = |timers: Vec<(i64, _)>| timers.first().is_some_and(|(time, _)| *time <= clock::now());
+        let is_due = |timers: Vec<(i64, _)>| {
+            timers
+                .first()
+                .is_some_and(|(time, _)| *time <= clock::now())
+        };
         while self.store.timers(1).await.is_ok_and(is_due) || self.couriers.taken() > 0 {
             sleep(Duration::from_millis(5)).await;
         }

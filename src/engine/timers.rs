@@ -35,17 +35,29 @@ impl Engine {
         let now = clock::now();
         let due = timers.iter().take_while(|(time, _)| *time <= now);
         let results = join_all(due.map(|(_, key)| self.tick(key))).await;
-        let has_failed =
-            results.iter().any(|result| result.as_ref().is_err_and(|error| error.kind != Kind::TaskNotFound));
+        let has_failed = results.iter().any(|result| {
+            result
+                .as_ref()
+                .is_err_and(|error| error.kind != Kind::TaskNotFound)
+        });
         // If the first was due, this looks again at once. A task that fails must not stop the purge below.
-        let next = if has_failed { Some(retry_time()) } else { timers.first().map(|(time, _)| *time) };
-        next.into_iter().for_each(|time| self.signals.set_alarm(time));
+        let next = if has_failed {
+            Some(retry_time())
+        } else {
+            timers.first().map(|(time, _)| *time)
+        };
+        next.into_iter()
+            .for_each(|time| self.signals.set_alarm(time));
 
         if *purge_at <= now {
             let retain = self.policy.retain.max(self.store.min_retention());
             let oldest = self.store.purge(now.saturating_sub(retain)).await?;
             let expiry = oldest.unwrap_or(now).saturating_add(retain);
-            *purge_at = if expiry < now { now } else { expiry.max(now + PURGE_PAUSE) };
+            *purge_at = if expiry < now {
+                now
+            } else {
+                expiry.max(now + PURGE_PAUSE)
+            };
         }
         self.signals.set_alarm(*purge_at);
         Ok(())
@@ -53,8 +65,14 @@ impl Engine {
 
     async fn tick(self: &Arc<Self>, key: &Key) -> Result<()> {
         let courier = self.free_courier(key);
-        let written =
-            self.command(key, Command::Tick { courier: courier.as_ref().map(|courier| courier.id) }).await?;
+        let written = self
+            .command(
+                key,
+                Command::Tick {
+                    courier: courier.as_ref().map(|courier| courier.id),
+                },
+            )
+            .await?;
         if let Some(courier) = courier {
             self.dispatch(courier, key, &written);
         }
@@ -68,7 +86,15 @@ impl Engine {
     async fn supersede(&self, key: &Key, older: &[String]) -> Result<()> {
         let mut all_ended = true;
         for id in older.iter().filter_map(|id| TaskId::try_parse(id).ok()) {
-            match self.command(&Key { owner: key.owner.clone(), id }, Command::Stop(Reason::Superseded)).await
+            match self
+                .command(
+                    &Key {
+                        owner: key.owner.clone(),
+                        id,
+                    },
+                    Command::Stop(Reason::Superseded),
+                )
+                .await
             {
                 Ok(written) => all_ended &= written.head.is_finished(),
                 Err(error) if error.kind == Kind::TaskNotFound => {}

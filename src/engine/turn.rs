@@ -60,17 +60,26 @@ impl Engine {
                 }
             };
             // Around the select, because an agent can also panic as it is dropped.
-            let ending = AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(|_| {
-                tracing::error!(task = %turn.key.id, "the agent panicked");
-                Some(Ending::fault(Reason::Crash, Reason::Crash.sentence()))
-            });
+            let ending = AssertUnwindSafe(run)
+                .catch_unwind()
+                .await
+                .unwrap_or_else(|_| {
+                    tracing::error!(task = %turn.key.id, "the agent panicked");
+                    Some(Ending::fault(Reason::Crash, Reason::Crash.sentence()))
+                });
             // A client that sends again as soon as it sees this ending must find the slot free: a task that has
             // to queue cannot get a bare reply. One that is queued already waits until the ending is stored.
             drop(permit.take_if(|_| self.signals.backlog(&hosted.name).is_clear()));
             // Past the grace, the reason to stop is already stored, unless a lock kept a shutdown waiting.
             let cut_off = || Ending::fault(Reason::Shutdown, Reason::Shutdown.sentence());
-            link.push(Output::End(ending.filter(|_| !link.has_expired()).unwrap_or_else(cut_off)));
-            self.metrics.turn_seconds.observe(started.elapsed().as_secs_f64());
+            link.push(Output::End(
+                ending
+                    .filter(|_| !link.has_expired())
+                    .unwrap_or_else(cut_off),
+            ));
+            self.metrics
+                .turn_seconds
+                .observe(started.elapsed().as_secs_f64());
         };
         let pump = async {
             self.pump(hosted, &turn).await;
@@ -84,31 +93,56 @@ impl Engine {
     async fn work(&self, hosted: &Hosted, turn: &StartedTurn) -> Ending {
         let brief = match persist(|| self.brief(turn), || ()).await {
             Ok(brief) => brief,
-            Err(error) if error.kind == Kind::TooLarge => return Ending::fault(Reason::Limit, error.message),
-            Err(error) => return Ending::fault(Reason::Spawn, format!("The turn could not start: {error}.")),
+            Err(error) if error.kind == Kind::TooLarge => {
+                return Ending::fault(Reason::Limit, error.message);
+            }
+            Err(error) => {
+                return Ending::fault(Reason::Spawn, format!("The turn could not start: {error}."));
+            }
         };
-        hosted.agent.run(Turn::new(brief, turn.slot.link.clone())).await
+        hosted
+            .agent
+            .run(Turn::new(brief, turn.slot.link.clone()))
+            .await
     }
 
     async fn brief(&self, turn: &StartedTurn) -> Result<Brief> {
         let log = turn.log.prefix(turn.log_len).await?;
         let mut before = turn.input_at as usize;
-        let holds_input = log.iter().find(|segment| match before.checked_sub(segment.len()) {
-            Some(left) => {
-                before = left;
-                false
-            }
-            None => true,
-        });
+        let holds_input = log
+            .iter()
+            .find(|segment| match before.checked_sub(segment.len()) {
+                Some(left) => {
+                    before = left;
+                    false
+                }
+                None => true,
+            });
         let (message, input) = read_input(holds_input.map_or(&[], |segment| &segment[before..]))?;
-        let references = self.references(&turn.key, &message.reference_task_ids).await?;
-        Ok(Brief { id: turn.key.id, caller: turn.key.owner.caller.clone(), message, input, log, references })
+        let references = self
+            .references(&turn.key, &message.reference_task_ids)
+            .await?;
+        Ok(Brief {
+            id: turn.key.id,
+            caller: turn.key.owner.caller.clone(),
+            message,
+            input,
+            log,
+            references,
+        })
     }
 
     async fn references(&self, key: &Key, ids: &[String]) -> Result<Vec<Bytes>> {
         let (mut tasks, mut bytes) = (Vec::new(), 0);
         for id in ids.iter().filter_map(|id| TaskId::try_parse(id).ok()) {
-            match self.store.task(&Key { owner: key.owner.clone(), id }).await {
+            match self
+                .store
+                .task(&Key {
+                    owner: key.owner.clone(),
+                    id,
+                })
+                .await
+            {
                 Ok(task) => {
                     bytes += task.len() as u64;
                     tasks.push(task);
@@ -117,9 +151,8 @@ impl Engine {
                 Err(error) => return Err(error),
             }
             if bytes > self.policy.max_task_bytes {
-                return Err(
-                    Kind::TooLarge.error("The referenced tasks together pass --max-task-bytes; name fewer.")
-                );
+                return Err(Kind::TooLarge
+                    .error("The referenced tasks together pass --max-task-bytes; name fewer."));
             }
         }
         Ok(tasks)
@@ -127,16 +160,26 @@ impl Engine {
 
     /// Returns when the turn is over in the store.
     async fn pump(&self, hosted: &Hosted, turn: &StartedTurn) {
-        let StartedTurn { key, slot: Slot { lease, link, .. }, log, .. } = turn;
+        let StartedTurn {
+            key,
+            slot: Slot { lease, link, .. },
+            log,
+            ..
+        } = turn;
         let stop = |reason| link.stop(reason, Instant::now() + hosted.cancel_grace);
-        let lease_length =
-            self.store.lease().map(|lease| std::time::Duration::from_micros(lease.unsigned_abs()));
-        let (mut input_at, mut knows_of_shutdown, mut renewed) = (turn.input_at, false, Instant::now());
+        let lease_length = self
+            .store
+            .lease()
+            .map(|lease| std::time::Duration::from_micros(lease.unsigned_abs()));
+        let (mut input_at, mut knows_of_shutdown, mut renewed) =
+            (turn.input_at, false, Instant::now());
 
         for serial in 1.. {
             match lease_length {
                 _ if !knows_of_shutdown && self.stop_by.get().is_some() => {}
-                Some(length) => drop(timeout(length / RENEWALS_PER_LEASE, link.to_server.notified()).await),
+                Some(length) => {
+                    drop(timeout(length / RENEWALS_PER_LEASE, link.to_server.notified()).await)
+                }
                 None => link.to_server.notified().await,
             }
             let mut outputs = link.take_outputs();
@@ -146,8 +189,15 @@ impl Engine {
                 link.expire_at(*deadline);
             }
             let asks_for_lock = outputs.iter().any(|output| matches!(output, Output::Lock));
-            let ends = outputs.iter().any(|output| matches!(output, Output::End(_)));
-            let report = Report { lease: *lease, serial, outputs, input_timeout: hosted.input_timeout };
+            let ends = outputs
+                .iter()
+                .any(|output| matches!(output, Output::End(_)));
+            let report = Report {
+                lease: *lease,
+                serial,
+                outputs,
+                input_timeout: hosted.input_timeout,
+            };
             let write = Write::new(key.clone(), Command::Report(report));
 
             // Once the lease has run out, another replica may have ended the task: the work must not go on unseen.
@@ -162,8 +212,10 @@ impl Engine {
                     stop(Reason::Restart);
                 }
             };
-            let head =
-                persist(|| self.write(&write), fence).await.map(|written| written.head).unwrap_or_default();
+            let head = persist(|| self.write(&write), fence)
+                .await
+                .map(|written| written.head)
+                .unwrap_or_default();
             let Some(running) = head.turn_of(*lease) else {
                 if !ends {
                     tracing::warn!(task = %key.id, "the turn lost its lease, and its agent is stopped");
@@ -181,7 +233,10 @@ impl Engine {
             }
             if head.input_at != input_at {
                 input_at = head.input_at;
-                match persist(|| log.read(input_at), || ()).await.and_then(|segment| read_input(&segment)) {
+                match persist(|| log.read(input_at), || ())
+                    .await
+                    .and_then(|segment| read_input(&segment))
+                {
                     Ok((message, _)) => link.deliver(message),
                     Err(error) => drop(link.push(Output::Fault(Reason::Crash, error.message))),
                 }
@@ -193,6 +248,11 @@ impl Engine {
 /// `segment` starts with a client's message and what came with it.
 fn read_input(segment: &[u8]) -> Result<(Message, Input)> {
     let mut bodies = events(segment).map(|event| event.body);
-    let mut read = || Some((Message::decode(bodies.next()?).ok()?, Input::decode(bodies.next()?).ok()?));
+    let mut read = || {
+        Some((
+            Message::decode(bodies.next()?).ok()?,
+            Input::decode(bodies.next()?).ok()?,
+        ))
+    };
     read().ok_or_else(crate::task::log::damaged)
 }

@@ -14,7 +14,11 @@ use crate::pb::{
 use crate::task::{Command, Key};
 
 impl Engine {
-    pub async fn create_webhook(&self, call: &Call, mut config: TaskPushNotificationConfig) -> Result<Bytes> {
+    pub async fn create_webhook(
+        &self,
+        call: &Call,
+        mut config: TaskPushNotificationConfig,
+    ) -> Result<Bytes> {
         let scope = self.scope(call, &config.tenant)?;
         let key = push_key(&scope, &config.task_id)?;
         // An unknown task is the first thing to report, and should not cost a name lookup.
@@ -23,8 +27,12 @@ impl Engine {
             config.id = uuid::Uuid::new_v4().to_string();
         }
         let config = self.checked_hook(&scope, config, "").await?;
-        self.command(&key, Command::AddHook(Box::new(config.clone()))).await?;
-        let config = TaskPushNotificationConfig { task_id: key.id.to_string(), ..config };
+        self.command(&key, Command::AddHook(Box::new(config.clone())))
+            .await?;
+        let config = TaskPushNotificationConfig {
+            task_id: key.id.to_string(),
+            ..config
+        };
         Ok(without_secrets(config).encode_to_vec().into())
     }
 
@@ -37,14 +45,18 @@ impl Engine {
         let id = required_id(request.id)?;
         let head = self.command(&key, Command::Look).await?.head;
         let state = head.state();
-        let hook = head.hooks.into_iter().find(|hook| hook.config.id == id).ok_or_else(|| {
-            let message = format!(
-                "task {} has no webhook {:?}; list its configs to see their ids",
-                key.id,
-                excerpt(&id)
-            );
-            Kind::TaskNotFound.error(message).about_task(key.id, state)
-        })?;
+        let hook = head
+            .hooks
+            .into_iter()
+            .find(|hook| hook.config.id == id)
+            .ok_or_else(|| {
+                let message = format!(
+                    "task {} has no webhook {:?}; list its configs to see their ids",
+                    key.id,
+                    excerpt(&id)
+                );
+                Kind::TaskNotFound.error(message).about_task(key.id, state)
+            })?;
         Ok(without_secrets(hook.config).encode_to_vec().into())
     }
 
@@ -58,17 +70,39 @@ impl Engine {
         let key = push_key(&self.scope(call, &request.tenant)?, &request.task_id)?;
         let size = usize::try_from(request.page_size)
             .map_err(|_| Error::invalid("pageSize", "is below 0; use 0 for all"))?;
-        let first = request.page_token.strip_prefix(MARKER).or(request.page_token.is_empty().then_some(""));
-        let first = first
-            .ok_or_else(|| Error::invalid("pageToken", "is not valid; use the last page's nextPageToken"))?;
+        let first = request
+            .page_token
+            .strip_prefix(MARKER)
+            .or(request.page_token.is_empty().then_some(""));
+        let first = first.ok_or_else(|| {
+            Error::invalid(
+                "pageToken",
+                "is not valid; use the last page's nextPageToken",
+            )
+        })?;
 
         let hooks = self.command(&key, Command::Look).await?.head.hooks;
-        let mut configs: Vec<_> = hooks.into_iter().map(|hook| without_secrets(hook.config)).collect();
+        let mut configs: Vec<_> = hooks
+            .into_iter()
+            .map(|hook| without_secrets(hook.config))
+            .collect();
         configs.retain(|config| *config.id >= *first);
         configs.sort_by(|a, b| a.id.cmp(&b.id));
-        let later = configs.split_off(if size == 0 { configs.len() } else { size.min(configs.len()) });
-        let next_page_token = later.first().map(|next| format!("{MARKER}{}", next.id)).unwrap_or_default();
-        Ok(ListTaskPushNotificationConfigsResponse { configs, next_page_token }.encode_to_vec().into())
+        let later = configs.split_off(if size == 0 {
+            configs.len()
+        } else {
+            size.min(configs.len())
+        });
+        let next_page_token = later
+            .first()
+            .map(|next| format!("{MARKER}{}", next.id))
+            .unwrap_or_default();
+        Ok(ListTaskPushNotificationConfigsResponse {
+            configs,
+            next_page_token,
+        }
+        .encode_to_vec()
+        .into())
     }
 
     pub async fn delete_webhook(
@@ -77,7 +111,13 @@ impl Engine {
         request: DeleteTaskPushNotificationConfigRequest,
     ) -> Result<Bytes> {
         let key = push_key(&self.scope(call, &request.tenant)?, &request.task_id)?;
-        self.command(&key, Command::RemoveHook { id: required_id(request.id)? }).await?;
+        self.command(
+            &key,
+            Command::RemoveHook {
+                id: required_id(request.id)?,
+            },
+        )
+        .await?;
         Ok(Bytes::new())
     }
 
@@ -92,7 +132,8 @@ impl Engine {
         self.pusher.check(&config, at).await?;
         if config.id.is_empty() {
             // The same URL gives the same id, so a client that repeats its config in every send has one webhook.
-            config.id = uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_URL, config.url.as_bytes()).to_string();
+            config.id =
+                uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_URL, config.url.as_bytes()).to_string();
         }
         Ok(config)
     }
@@ -111,6 +152,9 @@ fn required_id(id: String) -> Result<String> {
 
 fn without_secrets(mut config: TaskPushNotificationConfig) -> TaskPushNotificationConfig {
     config.token.clear();
-    config.authentication.iter_mut().for_each(|auth| auth.credentials.clear());
+    config
+        .authentication
+        .iter_mut()
+        .for_each(|auth| auth.credentials.clear());
     config
 }

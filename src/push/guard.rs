@@ -11,7 +11,10 @@ static NOT_PUBLIC: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     let ranges = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 \
         192.0.2.0/24 192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3 \
         ::/3 4000::/2 8000::/1 2001::/23 2001:db8::/32 2002::/16 3fff::/20";
-    ranges.split_whitespace().map(|range| range.parse().expect("the ranges are well-formed")).collect()
+    ranges
+        .split_whitespace()
+        .map(|range| range.parse().expect("the ranges are well-formed"))
+        .collect()
 });
 
 /// One value of `--push-allow`.
@@ -25,14 +28,19 @@ impl FromStr for Allowed {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let is_name =
-            !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
-        match text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)) {
+        let is_name = !text.is_empty()
+            && text
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+        match text
+            .parse()
+            .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
+        {
             Ok(range) => Ok(Self::Range(range)),
             Err(_) if is_name => Ok(Self::Host(text.trim_end_matches('.').to_owned())),
-            Err(_) => {
-                Err("use a host name, an address or a range such as 10.0.0.0/8, with no scheme or port")
-            }
+            Err(_) => Err(
+                "use a host name, an address or a range such as 10.0.0.0/8, with no scheme or port",
+            ),
         }
     }
 }
@@ -54,14 +62,18 @@ impl Guard {
             return !NOT_PUBLIC.iter().any(|range| range.contains(&address));
         }
         self.0.iter().any(|allowed| {
-            allowed.names(host) || matches!(allowed, Allowed::Range(range) if range.contains(&address))
+            allowed.names(host)
+                || matches!(allowed, Allowed::Range(range) if range.contains(&address))
         })
     }
 
     /// Whether `host` is worth looking up.
     pub fn could_allow(&self, host: &str) -> bool {
         self.0.is_empty()
-            || self.0.iter().any(|allowed| allowed.names(host) || matches!(allowed, Allowed::Range(_)))
+            || self
+                .0
+                .iter()
+                .any(|allowed| allowed.names(host) || matches!(allowed, Allowed::Range(_)))
     }
 }
 
@@ -70,7 +82,8 @@ mod tests {
     use super::*;
 
     fn allows(list: &[&str], host: &str, address: &str) -> bool {
-        Guard(list.iter().map(|text| text.parse().unwrap()).collect()).allows(host, address.parse().unwrap())
+        Guard(list.iter().map(|text| text.parse().unwrap()).collect())
+            .allows(host, address.parse().unwrap())
     }
 
     #[test]
@@ -81,9 +94,14 @@ mod tests {
         for address in special.split_whitespace() {
             assert!(!allows(&[], "host", address), "{address}");
         }
-        for address in
-            ["1.1.1.1", "172.32.0.1", "100.128.0.1", "223.255.255.1", "::ffff:8.8.8.8", "2606:4700::1"]
-        {
+        for address in [
+            "1.1.1.1",
+            "172.32.0.1",
+            "100.128.0.1",
+            "223.255.255.1",
+            "::ffff:8.8.8.8",
+            "2606:4700::1",
+        ] {
             assert!(allows(&[], "host", address), "{address}");
         }
     }

@@ -30,18 +30,27 @@ pub struct Pusher {
 
 impl Pusher {
     pub fn new(guard: Guard) -> Self {
-        Self { guard: Arc::new(guard), client: OnceLock::new() }
+        Self {
+            guard: Arc::new(guard),
+            client: OnceLock::new(),
+        }
     }
 
     /// `at` is the config's path in the request, with its final dot.
     pub async fn check(&self, config: &TaskPushNotificationConfig, at: &str) -> Result<()> {
-        let invalid = |(field, problem): (&str, &str)| Error::invalid(format!("{at}{field}"), problem);
+        let invalid =
+            |(field, problem): (&str, &str)| Error::invalid(format!("{at}{field}"), problem);
         if config.encoded_len() > MAX_CONFIG_BYTES {
-            return Err(invalid(("url", "and the credentials together are over 16 KiB; shorten them")));
+            return Err(invalid((
+                "url",
+                "and the credentials together are over 16 KiB; shorten them",
+            )));
         }
         check::id(&format!("{at}id"), &config.id)?;
         headers(config).map_err(invalid)?;
-        let url = self.url(config).map_err(|problem| invalid(("url", problem)))?;
+        let url = self
+            .url(config)
+            .map_err(|problem| invalid(("url", problem)))?;
         // A name that does not resolve now may do so later, and every delivery checks again.
         if let Some(host) = url.domain()
             && let Ok(Ok(addresses)) =
@@ -55,9 +64,12 @@ impl Pusher {
 
     /// An address that is written out never reaches the resolver, so it is checked here.
     fn url(&self, config: &TaskPushNotificationConfig) -> Result<Url, &'static str> {
-        let url = Url::parse(&config.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url =
-            url.filter(|_| !config.url.contains(char::is_control)).ok_or("must be an http or https URL")?;
+        let url = Url::parse(&config.url)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url
+            .filter(|_| !config.url.contains(char::is_control))
+            .ok_or("must be an http or https URL")?;
         if !url.username().is_empty() || url.password().is_some() {
             return Err("must not hold credentials; put them in `authentication`");
         }
@@ -70,16 +82,28 @@ impl Pusher {
     }
 
     /// `event` is an encoded `StreamResponse`. The error holds no secret, not even the URL.
-    pub async fn post(&self, config: &TaskPushNotificationConfig, event: &[u8]) -> Result<(), String> {
+    pub async fn post(
+        &self,
+        config: &TaskPushNotificationConfig,
+        event: &[u8],
+    ) -> Result<(), String> {
         let client = self.client.get_or_init(|| {
             // A proxy would dial the address in our place, unchecked.
             let resolver = GuardedResolver(self.guard.clone());
-            outbound::http_client().no_proxy().dns_resolver(resolver).pool_max_idle_per_host(8).build()
+            outbound::http_client()
+                .no_proxy()
+                .dns_resolver(resolver)
+                .pool_max_idle_per_host(8)
+                .build()
         });
         let client = client.as_ref().map_err(|error| chain(error))?;
-        let url = self.url(config).map_err(|problem| format!("the URL {problem}"))?;
+        let url = self
+            .url(config)
+            .map_err(|problem| format!("the URL {problem}"))?;
         let headers = headers(config).map_err(|(field, problem)| format!("{field} {problem}"))?;
-        let body = json::to_vec(&json::from_encoded("StreamResponse", event).map_err(|error| error.message)?);
+        let body = json::to_vec(
+            &json::from_encoded("StreamResponse", event).map_err(|error| error.message)?,
+        );
         match client.post(url).headers(headers).body(body).send().await {
             Ok(response) if response.status().is_success() => Ok(()),
             Ok(response) => Err(format!("the receiver answered {}", response.status())),
@@ -90,20 +114,33 @@ impl Pusher {
 
 fn headers(config: &TaskPushNotificationConfig) -> Result<HeaderMap, (&'static str, &'static str)> {
     let value = |field, text: &str| {
-        let value = HeaderValue::from_str(text).ok().filter(|_| !text.contains(char::is_control));
-        value.ok_or((field, "goes into a header, and must not hold control characters"))
+        let value = HeaderValue::from_str(text)
+            .ok()
+            .filter(|_| !text.contains(char::is_control));
+        value.ok_or((
+            field,
+            "goes into a header, and must not hold control characters",
+        ))
     };
-    let mut headers =
-        HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/a2a+json"))]);
+    let mut headers = HeaderMap::from_iter([(
+        CONTENT_TYPE,
+        HeaderValue::from_static("application/a2a+json"),
+    )]);
     if !config.token.is_empty() {
         // The Python and JS receivers read the first, and Go's the second.
         for name in ["x-a2a-notification-token", "a2a-notification-token"] {
-            headers.insert(HeaderName::from_static(name), value("token", &config.token)?);
+            headers.insert(
+                HeaderName::from_static(name),
+                value("token", &config.token)?,
+            );
         }
     }
     if let Some(auth) = &config.authentication {
         if auth.scheme.is_empty() {
-            return Err(("authentication.scheme", "is missing; set it to a scheme such as Bearer"));
+            return Err((
+                "authentication.scheme",
+                "is missing; set it to a scheme such as Bearer",
+            ));
         }
         value("authentication.scheme", &auth.scheme)?;
         if !auth.credentials.is_empty() {
@@ -115,7 +152,10 @@ fn headers(config: &TaskPushNotificationConfig) -> Result<HeaderMap, (&'static s
 }
 
 async fn allowed_addresses(guard: &Guard, host: &str) -> std::io::Result<Vec<SocketAddr>> {
-    Ok(tokio::net::lookup_host((host, 0)).await?.filter(|address| guard.allows(host, address.ip())).collect())
+    Ok(tokio::net::lookup_host((host, 0))
+        .await?
+        .filter(|address| guard.allows(host, address.ip()))
+        .collect())
 }
 
 /// Checks the very addresses that are dialled, so a name cannot change its meaning after the check.

@@ -20,12 +20,23 @@ use crate::task::{Command, EndedBy, Head, Key, Micros, Owner, TaskId};
 
 const LISTED: [TaskState; 8] = {
     use TaskState::*;
-    [Submitted, Working, InputRequired, AuthRequired, Completed, Failed, Canceled, Rejected]
+    [
+        Submitted,
+        Working,
+        InputRequired,
+        AuthRequired,
+        Completed,
+        Failed,
+        Canceled,
+        Rejected,
+    ]
 };
 
 /// Every store keeps a sorted run of tasks for each state, and a listing merges the runs of these.
 fn listed_states(query: &Query) -> impl Iterator<Item = TaskState> {
-    LISTED.into_iter().filter(|state| query.state.is_none_or(|wanted| wanted == *state))
+    LISTED
+        .into_iter()
+        .filter(|state| query.state.is_none_or(|wanted| wanted == *state))
 }
 
 #[async_trait]
@@ -93,7 +104,11 @@ pub struct Write {
 
 impl Write {
     pub fn new(key: Key, command: Command) -> Arc<Self> {
-        Arc::new(Self { key, command, receipt: None })
+        Arc::new(Self {
+            key,
+            command,
+            receipt: None,
+        })
     }
 
     /// The task to write to, the command to apply and the receipt to keep. A duplicate only looks.
@@ -102,14 +117,19 @@ impl Write {
         receipts: &HashMap<Digest, (TaskId, Receipt)>,
         now: Micros,
     ) -> Result<(TaskId, &Command, Option<Receipt>)> {
-        match self.receipt.and_then(|retry| Some((receipts.get(&retry.key)?, retry))) {
-            Some(((id, first), retry)) if first.until > now => match first.fingerprint == retry.fingerprint {
-                true => Ok((*id, &Command::Look, None)),
-                false => Err(Error::invalid(
-                    "message.messageId",
-                    "was already used for other content; use a new id",
-                )),
-            },
+        match self
+            .receipt
+            .and_then(|retry| Some((receipts.get(&retry.key)?, retry)))
+        {
+            Some(((id, first), retry)) if first.until > now => {
+                match first.fingerprint == retry.fingerprint {
+                    true => Ok((*id, &Command::Look, None)),
+                    false => Err(Error::invalid(
+                        "message.messageId",
+                        "was already used for other content; use a new id",
+                    )),
+                }
+            }
             _ => Ok((self.key.id, &self.command, self.receipt)),
         }
     }
@@ -164,9 +184,15 @@ struct Usage {
 impl Limits {
     fn admit_task(&self, (all, own): (Usage, Usage)) -> Result<()> {
         if all.tasks >= self.max_tasks {
-            no_room(format!("the server has {} unfinished tasks (--max-tasks)", all.tasks))
+            no_room(format!(
+                "the server has {} unfinished tasks (--max-tasks)",
+                all.tasks
+            ))
         } else if own.tasks >= self.max_tasks_per_caller {
-            no_room(format!("you have {} unfinished tasks (--max-tasks-per-caller)", own.tasks))
+            no_room(format!(
+                "you have {} unfinished tasks (--max-tasks-per-caller)",
+                own.tasks
+            ))
         } else {
             self.admit_bytes((all, own))
         }
@@ -174,7 +200,10 @@ impl Limits {
 
     fn admit_bytes(&self, (all, own): (Usage, Usage)) -> Result<()> {
         if all.bytes >= self.max_unfinished_bytes {
-            no_room(format!("unfinished tasks hold {} bytes (--max-unfinished-bytes)", all.bytes))
+            no_room(format!(
+                "unfinished tasks hold {} bytes (--max-unfinished-bytes)",
+                all.bytes
+            ))
         } else if own.bytes > self.max_unfinished_bytes / 2 {
             no_room(format!(
                 "your unfinished tasks hold {} bytes (half of --max-unfinished-bytes)",
@@ -187,7 +216,9 @@ impl Limits {
 }
 
 fn no_room(problem: String) -> Result<()> {
-    Err(Kind::Exhausted.error(format!("{problem}; try again when some have ended, or cancel some")))
+    Err(Kind::Exhausted.error(format!(
+        "{problem}; try again when some have ended, or cancel some"
+    )))
 }
 
 #[derive(Clone)]

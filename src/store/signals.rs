@@ -29,9 +29,12 @@ impl Notice {
         let nothing = Head::default();
         let before = before.unwrap_or(&nothing);
         let turn = before.turn.as_ref().zip(after.turn.as_ref());
-        let turn = turn.filter(|(old, new)| old.stop != new.stop || before.input_at != after.input_at);
+        let turn =
+            turn.filter(|(old, new)| old.stop != new.stop || before.input_at != after.input_at);
         let queued = after.queued_at.is_some() && before.queued_at.is_none();
-        let sooner = after.due_at().filter(|due| before.due_at().is_none_or(|old| *due < old));
+        let sooner = after
+            .due_at()
+            .filter(|due| before.due_at().is_none_or(|old| *due < old));
         [
             turn.map(|(_, turn)| Self::Turn(turn.lease)),
             queued.then(|| Self::Queued(key.owner.agent.to_string())),
@@ -62,10 +65,17 @@ impl Signals {
 
     pub fn deliver(&self, notice: &Notice) {
         match notice {
-            Notice::Turn(lease) => {
-                self.turns.lock().get(lease).into_iter().for_each(|turn| turn.notify_one())
-            }
-            Notice::Queued(agent) => self.backlogs.get(agent.as_str()).into_iter().for_each(Backlog::hint),
+            Notice::Turn(lease) => self
+                .turns
+                .lock()
+                .get(lease)
+                .into_iter()
+                .for_each(|turn| turn.notify_one()),
+            Notice::Queued(agent) => self
+                .backlogs
+                .get(agent.as_str())
+                .into_iter()
+                .for_each(Backlog::hint),
             Notice::Due(time) => self.set_alarm(*time),
         }
     }
@@ -87,7 +97,10 @@ impl Signals {
     }
 
     pub fn wake_turns(&self) {
-        self.turns.lock().values().for_each(|turn| turn.notify_one());
+        self.turns
+            .lock()
+            .values()
+            .for_each(|turn| turn.notify_one());
     }
 
     pub fn backlog(&self, agent: &str) -> &Backlog {
@@ -107,7 +120,9 @@ impl Signals {
             match self.alarm.load(SeqCst) {
                 Micros::MAX => self.alarm_moved.notified().await,
                 time if time <= clock::now() => return self.alarm.store(Micros::MAX, SeqCst),
-                time => drop(tokio::time::timeout(clock::until(time), self.alarm_moved.notified()).await),
+                time => drop(
+                    tokio::time::timeout(clock::until(time), self.alarm_moved.notified()).await,
+                ),
             }
         }
     }

@@ -33,7 +33,10 @@ impl Index {
 
     pub fn insert(&mut self, context_id: &[u8], state: TaskState, position: Position) {
         let key = self.context_key(context_id, state);
-        let in_context = self.by_context.entry(key).or_insert_with(|| Run::with_capacity(1));
+        let in_context = self
+            .by_context
+            .entry(key)
+            .or_insert_with(|| Run::with_capacity(1));
         for run in [&mut self.by_state[state as usize], in_context] {
             match run.back() {
                 Some(newest) if *newest > position => {
@@ -51,7 +54,8 @@ impl Index {
             }
         };
         remove_from(&mut self.by_state[state as usize]);
-        if let Entry::Occupied(mut run) = self.by_context.entry(self.context_key(context_id, state)) {
+        if let Entry::Occupied(mut run) = self.by_context.entry(self.context_key(context_id, state))
+        {
             remove_from(run.get_mut());
             if run.get().is_empty() {
                 run.remove();
@@ -67,7 +71,9 @@ impl Index {
         });
         let (mut found, mut total) = (Vec::new(), 0);
         for run in runs {
-            let first = query.since.map_or(0, |since| run.partition_point(|old| old.status_at < since));
+            let first = query
+                .since
+                .map_or(0, |since| run.partition_point(|old| old.status_at < since));
             let end = run.partition_point(|old| *old < query.before).max(first);
             total += run.len() - first;
             found.extend(run.range(first..end).rev().take(query.size + 1));
@@ -78,7 +84,10 @@ impl Index {
     }
 
     pub fn oldest_finished(&self) -> Option<Position> {
-        FINISHED.into_iter().filter_map(|state| self.by_state[state as usize].front().copied()).min()
+        FINISHED
+            .into_iter()
+            .filter_map(|state| self.by_state[state as usize].front().copied())
+            .min()
     }
 
     pub fn count(&self, state: TaskState) -> usize {

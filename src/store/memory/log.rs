@@ -25,7 +25,11 @@ pub struct MemoryLog {
 impl MemoryLog {
     pub fn new(sealed: Option<Bytes>) -> Arc<Self> {
         let sealed = sealed.map(OnceLock::from).unwrap_or_default();
-        Arc::new(Self { segments: Mutex::new(Some(Vec::new())), sealed, grown: Notify::new() })
+        Arc::new(Self {
+            segments: Mutex::new(Some(Vec::new())),
+            sealed,
+            grown: Notify::new(),
+        })
     }
 
     pub fn append(&self, position: u64, segment: Bytes) {
@@ -40,14 +44,24 @@ impl MemoryLog {
 
     /// Folds a finished task's log, once for everyone.
     pub fn seal(&self, id: TaskId, head: &Head) -> Bytes {
-        let fold =
-            || snapshot::fold(id, &head.context_id, &self.before(head.log_len).unwrap_or_default(), true);
+        let fold = || {
+            snapshot::fold(
+                id,
+                &head.context_id,
+                &self.before(head.log_len).unwrap_or_default(),
+                true,
+            )
+        };
         self.sealed.get_or_init(fold).clone()
     }
 
     pub fn before(&self, position: u64) -> Result<Vec<Bytes>> {
         let segments = self.segments.lock();
-        let segments = segments.as_ref().ok_or_else(taken)?.iter().take_while(|(start, _)| *start < position);
+        let segments = segments
+            .as_ref()
+            .ok_or_else(taken)?
+            .iter()
+            .take_while(|(start, _)| *start < position);
         Ok(segments
             .map(|(start, bytes)| bytes.slice(..bytes.len().min((position - start) as usize)))
             .collect())
@@ -56,14 +70,18 @@ impl MemoryLog {
     fn at(&self, position: u64) -> Result<Option<Bytes>> {
         let segments = self.segments.lock();
         let segments = segments.as_ref().ok_or_else(taken)?;
-        let index = segments.partition_point(|(start, bytes)| start + bytes.len() as u64 <= position);
-        Ok(segments.get(index).map(|(start, bytes)| bytes.slice((position - start) as usize..)))
+        let index =
+            segments.partition_point(|(start, bytes)| start + bytes.len() as u64 <= position);
+        Ok(segments
+            .get(index)
+            .map(|(start, bytes)| bytes.slice((position - start) as usize..)))
     }
 }
 
 fn taken() -> Error {
-    Kind::Exhausted
-        .error("the task has ended and this stream fell too far behind; read the result with GetTask")
+    Kind::Exhausted.error(
+        "the task has ended and this stream fell too far behind; read the result with GetTask",
+    )
 }
 
 #[async_trait]
@@ -99,7 +117,11 @@ impl Lingering {
     const SMALLEST: u64 = 64 << 10;
 
     pub fn new(max_bytes: u64) -> Self {
-        Self { logs: VecDeque::new(), bytes: 0, max_bytes }
+        Self {
+            logs: VecDeque::new(),
+            bytes: 0,
+            max_bytes,
+        }
     }
 
     pub fn add(&mut self, log: &Arc<MemoryLog>, bytes: u64) {

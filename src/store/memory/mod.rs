@@ -24,14 +24,22 @@ pub struct Memory {
 
 impl Memory {
     pub fn new(limits: Limits, signals: Arc<Signals>) -> Self {
-        Self { table: Mutex::new(Table::new(limits)), signals }
+        Self {
+            table: Mutex::new(Table::new(limits)),
+            signals,
+        }
     }
 }
 
 #[async_trait]
 impl Store for Memory {
     async fn write(&self, write: &Arc<Write>) -> Result<Written> {
-        let Applied { written, log, grew, notices } = self.table.lock().apply(write, clock::now())?;
+        let Applied {
+            written,
+            log,
+            grew,
+            notices,
+        } = self.table.lock().apply(write, clock::now())?;
         if written.ended.is_some() {
             let task = log.seal(written.id, &written.head);
             self.table.lock().seal(&write.key, task, &log);
@@ -39,12 +47,19 @@ impl Store for Memory {
         if grew {
             log.wake_readers();
         }
-        notices.iter().flatten().for_each(|notice| self.signals.deliver(notice));
+        notices
+            .iter()
+            .flatten()
+            .for_each(|notice| self.signals.deliver(notice));
         Ok(written)
     }
 
     async fn task(&self, key: &Key) -> Result<Bytes> {
-        let source = self.table.lock().source(key).ok_or_else(|| Error::task_not_found(key.id))?;
+        let source = self
+            .table
+            .lock()
+            .source(key)
+            .ok_or_else(|| Error::task_not_found(key.id))?;
         source.render(key.id, true)
     }
 

@@ -75,23 +75,38 @@ pub struct Applied {
 /// What it takes to render a task after the lock is released.
 pub enum Source {
     Sealed(Bytes),
-    Open { log: Arc<MemoryLog>, log_len: u64, context_id: String },
+    Open {
+        log: Arc<MemoryLog>,
+        log_len: u64,
+        context_id: String,
+    },
 }
 
 impl Source {
     pub fn render(self, id: TaskId, with_artifacts: bool) -> Result<Bytes> {
         match self {
             Self::Sealed(task) => Ok(task),
-            Self::Open { log, log_len, context_id } => {
-                Ok(snapshot::fold(id, &context_id, &log.before(log_len)?, with_artifacts))
-            }
+            Self::Open {
+                log,
+                log_len,
+                context_id,
+            } => Ok(snapshot::fold(
+                id,
+                &context_id,
+                &log.before(log_len)?,
+                with_artifacts,
+            )),
         }
     }
 }
 
 /// The index run that holds a task, if any.
 fn indexed_state(head: &Head) -> Option<TaskState> {
-    if head.hidden { head.is_finished().then_some(TaskState::Unspecified) } else { Some(head.state()) }
+    if head.hidden {
+        head.is_finished().then_some(TaskState::Unspecified)
+    } else {
+        Some(head.state())
+    }
 }
 
 impl Sealed {
@@ -102,9 +117,16 @@ impl Sealed {
     /// Enough of a head to refuse commands and to take webhooks.
     fn reopen(&self) -> Open {
         let context_id = String::from_utf8_lossy(self.context_id()).into_owned();
-        let head =
-            Head { context_id, state: self.state.into(), status_at: self.status_at, ..Head::default() };
-        Open { head, log: MemoryLog::new(Some(self.task.clone())) }
+        let head = Head {
+            context_id,
+            state: self.state.into(),
+            status_at: self.status_at,
+            ..Head::default()
+        };
+        Open {
+            head,
+            log: MemoryLog::new(Some(self.task.clone())),
+        }
     }
 }
 
@@ -124,8 +146,14 @@ impl Slot {
     /// What this slot counts toward `--retain-bytes`.
     fn retained_bytes(&self) -> u64 {
         let Some(sealed) = &self.sealed else { return 0 };
-        let open = self.open.as_ref().map_or(0, |open| open.head.log_len + open.head.encoded_len() as u64);
-        TASK_OVERHEAD + sealed.task.len() as u64 + open + RECEIPT_OVERHEAD * self.receipts.len() as u64
+        let open = self
+            .open
+            .as_ref()
+            .map_or(0, |open| open.head.log_len + open.head.encoded_len() as u64);
+        TASK_OVERHEAD
+            + sealed.task.len() as u64
+            + open
+            + RECEIPT_OVERHEAD * self.receipts.len() as u64
     }
 }
 
@@ -140,12 +168,18 @@ impl Table {
             unfinished: Usage::default(),
             unfinished_by_caller: HashMap::new(),
             finished_bytes: 0,
-            lingering: Lingering::new((limits.retain_bytes / 4).max(limits.max_task_bytes.saturating_mul(2))),
+            lingering: Lingering::new(
+                (limits.retain_bytes / 4).max(limits.max_task_bytes.saturating_mul(2)),
+            ),
         }
     }
 
     fn slot(&self, owner: &Owner, id: TaskId) -> Option<&Slot> {
-        self.shelves.get(owner)?.tasks.get(&id.as_u128()).map(Box::as_ref)
+        self.shelves
+            .get(owner)?
+            .tasks
+            .get(&id.as_u128())
+            .map(Box::as_ref)
     }
 
     pub fn apply(&mut self, write: &Write, now: Micros) -> Result<Applied> {
@@ -153,14 +187,33 @@ impl Table {
         let (id, command, receipt) = write.resolve(&self.receipts, now)?;
 
         let slot = self.slot(owner, id);
-        let reopened =
-            slot.filter(|slot| slot.open.is_none()).and_then(|slot| slot.sealed.as_ref()).map(Sealed::reopen);
-        let open = reopened.as_ref().or(slot.and_then(|slot| slot.open.as_deref()));
+        let reopened = slot
+            .filter(|slot| slot.open.is_none())
+            .and_then(|slot| slot.sealed.as_ref())
+            .map(Sealed::reopen);
+        let open = reopened
+            .as_ref()
+            .or(slot.and_then(|slot| slot.open.as_deref()));
         let before = open.map(|open| &open.head);
-        let rules = Rules { max_task_bytes: self.limits.max_task_bytes, lease: None };
-        let Change { head, segment, mark, ended } = task::apply(id, before, command, rules, now)?;
-        let usage =
-            || (self.unfinished, self.unfinished_by_caller.get(&owner.caller).copied().unwrap_or_default());
+        let rules = Rules {
+            max_task_bytes: self.limits.max_task_bytes,
+            lease: None,
+        };
+        let Change {
+            head,
+            segment,
+            mark,
+            ended,
+        } = task::apply(id, before, command, rules, now)?;
+        let usage = || {
+            (
+                self.unfinished,
+                self.unfinished_by_caller
+                    .get(&owner.caller)
+                    .copied()
+                    .unwrap_or_default(),
+            )
+        };
         if before.is_none() {
             self.limits.admit_task(usage())?;
         } else if matches!(command, Command::Send(_)) && segment.len() > SHORT_ANSWER_BYTES {
@@ -174,9 +227,28 @@ impl Table {
             log.append(before.map_or(0, |head| head.log_len), segment);
         }
         if before != Some(&head) {
-            self.put(owner, id, Open { head: head.clone(), log: log.clone() }, receipt);
+            self.put(
+                owner,
+                id,
+                Open {
+                    head: head.clone(),
+                    log: log.clone(),
+                },
+                receipt,
+            );
         }
-        Ok(Applied { written: Written { id, head, mark, log: log.clone(), ended }, log, grew, notices })
+        Ok(Applied {
+            written: Written {
+                id,
+                head,
+                mark,
+                log: log.clone(),
+                ended,
+            },
+            log,
+            grew,
+            notices,
+        })
     }
 
     fn put(&mut self, owner: &Owner, id: TaskId, open: Open, receipt: Option<Receipt>) {
@@ -187,7 +259,15 @@ impl Table {
         let (before, after) = (old.as_ref().map(|open| &open.head), &open.head);
 
         let place = |head: &Head| {
-            indexed_state(head).map(|state| (state, Position { status_at: head.status_at, id }))
+            indexed_state(head).map(|state| {
+                (
+                    state,
+                    Position {
+                        status_at: head.status_at,
+                        id,
+                    },
+                )
+            })
         };
         if slot.sealed.is_none() && before.and_then(place) != place(after) {
             let context_id = after.context_id.as_bytes();
@@ -199,13 +279,26 @@ impl Table {
             }
         }
         let in_queue = |head: &Head| head.queued_at.map(|since| (owner.agent.clone(), since, id));
-        move_entry(&mut self.queue, before.and_then(in_queue), in_queue(after), owner);
+        move_entry(
+            &mut self.queue,
+            before.and_then(in_queue),
+            in_queue(after),
+            owner,
+        );
         let in_timers = |head: &Head| head.due_at().map(|due| (due, id));
-        move_entry(&mut self.timers, before.and_then(in_timers), in_timers(after), owner);
+        move_entry(
+            &mut self.timers,
+            before.and_then(in_timers),
+            in_timers(after),
+            owner,
+        );
 
         self.unfinished.update(before, after);
         if !owner.caller.is_empty() {
-            let usage = self.unfinished_by_caller.entry(owner.caller.clone()).or_default();
+            let usage = self
+                .unfinished_by_caller
+                .entry(owner.caller.clone())
+                .or_default();
             usage.update(before, after);
             if usage.tasks == 0 {
                 self.unfinished_by_caller.remove(&owner.caller);
@@ -225,11 +318,21 @@ impl Table {
 
     /// Swaps a task that has just ended for its encoded form.
     pub fn seal(&mut self, key: &Key, task: Bytes, log: &Arc<MemoryLog>) {
-        let Some(shelf) = self.shelves.get_mut(&key.owner) else { return };
-        let Some(slot) = shelf.tasks.get_mut(&key.id.as_u128()) else { return };
-        let Some(Open { head, .. }) = slot.open.as_deref() else { return };
+        let Some(shelf) = self.shelves.get_mut(&key.owner) else {
+            return;
+        };
+        let Some(slot) = shelf.tasks.get_mut(&key.id.as_u128()) else {
+            return;
+        };
+        let Some(Open { head, .. }) = slot.open.as_deref() else {
+            return;
+        };
         let is_forgotten_reply = head.hidden && slot.receipts.is_empty();
-        slot.sealed = indexed_state(head).map(|state| Sealed { task, state, status_at: head.status_at });
+        slot.sealed = indexed_state(head).map(|state| Sealed {
+            task,
+            state,
+            status_at: head.status_at,
+        });
         // Webhooks still read the log, and so does the retry of a message that got a bare reply.
         if head.hooks.is_empty() && !head.hidden {
             self.lingering.add(log, head.log_len);
@@ -246,7 +349,11 @@ impl Table {
     /// Takes from whoever holds most, so that one caller cannot push out the results of the others.
     fn evict(&mut self) {
         while self.finished_bytes > self.limits.retain_bytes {
-            let Some((owner, _)) = self.shelves.iter().max_by_key(|(_, shelf)| shelf.finished_bytes) else {
+            let Some((owner, _)) = self
+                .shelves
+                .iter()
+                .max_by_key(|(_, shelf)| shelf.finished_bytes)
+            else {
                 return;
             };
             let owner = owner.clone();
@@ -260,8 +367,16 @@ impl Table {
     }
 
     pub fn purge(&mut self, cutoff: Micros) -> Option<Micros> {
-        let oldest = |shelf: &Shelf| shelf.index.oldest_finished().map(|position| position.status_at);
-        let due = self.shelves.iter().filter(|(_, shelf)| oldest(shelf).is_some_and(|ended| ended < cutoff));
+        let oldest = |shelf: &Shelf| {
+            shelf
+                .index
+                .oldest_finished()
+                .map(|position| position.status_at)
+        };
+        let due = self
+            .shelves
+            .iter()
+            .filter(|(_, shelf)| oldest(shelf).is_some_and(|ended| ended < cutoff));
         let mut budget = PURGE_BATCH;
         for owner in due.map(|(owner, _)| owner.clone()).collect::<Vec<_>>() {
             while budget > 0 && self.remove_oldest(&owner, cutoff) {
@@ -272,16 +387,32 @@ impl Table {
     }
 
     fn remove_oldest(&mut self, owner: &Owner, cutoff: Micros) -> bool {
-        let oldest = self.shelves.get(owner).and_then(|shelf| shelf.index.oldest_finished());
+        let oldest = self
+            .shelves
+            .get(owner)
+            .and_then(|shelf| shelf.index.oldest_finished());
         oldest.is_some_and(|oldest| oldest.status_at < cutoff && self.remove(owner, oldest.id))
     }
 
     /// Leaves a task that has ended but is not sealed yet.
     fn remove(&mut self, owner: &Owner, id: TaskId) -> bool {
-        let Some(shelf) = self.shelves.get_mut(owner) else { return false };
-        let Some(slot) = shelf.tasks.get(&id.as_u128()) else { return false };
-        let Some(sealed) = &slot.sealed else { return false };
-        shelf.index.remove(sealed.context_id(), sealed.state, Position { status_at: sealed.status_at, id });
+        let Some(shelf) = self.shelves.get_mut(owner) else {
+            return false;
+        };
+        let Some(slot) = shelf.tasks.get(&id.as_u128()) else {
+            return false;
+        };
+        let Some(sealed) = &slot.sealed else {
+            return false;
+        };
+        shelf.index.remove(
+            sealed.context_id(),
+            sealed.state,
+            Position {
+                status_at: sealed.status_at,
+                id,
+            },
+        );
         shelf.finished_bytes -= slot.retained_bytes();
         self.finished_bytes -= slot.retained_bytes();
         if let Some(due) = slot.open.as_ref().and_then(|open| open.head.due_at()) {
@@ -290,7 +421,11 @@ impl Table {
         }
         for receipt in &slot.receipts {
             // An expired receipt may have passed to a newer task.
-            if self.receipts.get(receipt).is_some_and(|(task, _)| *task == id) {
+            if self
+                .receipts
+                .get(receipt)
+                .is_some_and(|(task, _)| *task == id)
+            {
                 self.receipts.remove(receipt);
             }
         }
@@ -306,19 +441,29 @@ impl Table {
     }
 
     pub fn list(&self, owner: &Owner, query: &Query) -> (Vec<(Position, Source)>, usize) {
-        let Some(shelf) = self.shelves.get(owner) else { return (Vec::new(), 0) };
+        let Some(shelf) = self.shelves.get(owner) else {
+            return (Vec::new(), 0);
+        };
         let (positions, total) = shelf.index.find(query);
-        let with_source =
-            |position: Position| Some((position, shelf.tasks.get(&position.id.as_u128())?.source()?));
-        (positions.into_iter().filter_map(with_source).collect(), total)
+        let with_source = |position: Position| {
+            Some((position, shelf.tasks.get(&position.id.as_u128())?.source()?))
+        };
+        (
+            positions.into_iter().filter_map(with_source).collect(),
+            total,
+        )
     }
 
     pub fn queued(&self, agent: &Arc<str>, limit: usize) -> Vec<Key> {
-        let range = (agent.clone(), Micros::MIN, TaskId::nil())..=(agent.clone(), Micros::MAX, TaskId::max());
+        let range = (agent.clone(), Micros::MIN, TaskId::nil())
+            ..=(agent.clone(), Micros::MAX, TaskId::max());
         self.queue
             .range(range)
             .take(limit)
-            .map(|((_, _, id), owner)| Key { owner: owner.clone(), id: *id })
+            .map(|((_, _, id), owner)| Key {
+                owner: owner.clone(),
+                id: *id,
+            })
             .collect()
     }
 
@@ -326,20 +471,42 @@ impl Table {
         self.timers
             .iter()
             .take(limit)
-            .map(|((due, id), owner)| (*due, Key { owner: owner.clone(), id: *id }))
+            .map(|((due, id), owner)| {
+                (
+                    *due,
+                    Key {
+                        owner: owner.clone(),
+                        id: *id,
+                    },
+                )
+            })
             .collect()
     }
 
     pub fn census(&self) -> Census {
-        let count = |state| (state, self.shelves.values().map(|shelf| shelf.index.count(state)).sum());
-        Census { tasks: LISTED.map(count).into(), queued: self.queue.len() }
+        let count = |state| {
+            (
+                state,
+                self.shelves
+                    .values()
+                    .map(|shelf| shelf.index.count(state))
+                    .sum(),
+            )
+        };
+        Census {
+            tasks: LISTED.map(count).into(),
+            queued: self.queue.len(),
+        }
     }
 
     pub fn unfinished(&self) -> Vec<Key> {
         let mut keys = Vec::new();
         for (owner, shelf) in &self.shelves {
             let unsealed = shelf.tasks.iter().filter(|(_, slot)| slot.sealed.is_none());
-            keys.extend(unsealed.map(|(id, _)| Key { owner: owner.clone(), id: TaskId::from_u128(*id) }));
+            keys.extend(unsealed.map(|(id, _)| Key {
+                owner: owner.clone(),
+                id: TaskId::from_u128(*id),
+            }));
         }
         keys
     }

@@ -27,7 +27,8 @@ const UPDATE: &str = "
     UPDATE tasks SET state = $2, status_at = $3, log_len = $4, queued_at = $5, due_at = $6, ended_at = $7, held = $8,
         head = $9, version = CASE WHEN version = $10 THEN version + 1 END
     WHERE id = $1";
-const APPEND: &str = "INSERT INTO segments (task_id, end_at, only_artifacts, events) VALUES ($1, $2, $3, $4)";
+const APPEND: &str =
+    "INSERT INTO segments (task_id, end_at, only_artifacts, events) VALUES ($1, $2, $3, $4)";
 const EXPIRE_RECEIPT: &str = "DELETE FROM receipts WHERE digest = $1 AND until <= $2";
 const ADD_RECEIPT: &str =
     "INSERT INTO receipts (digest, task_id, fingerprint, until) VALUES ($1, $2, $3, $4)";
@@ -69,7 +70,11 @@ impl<'a> Batch<'a> {
                 }
                 _ => lookups.push(Lookup::Head(&write.key)),
             }
-            lookups.extend(write.receipt.map(|receipt| Lookup::Receipt(&write.key, receipt.key)));
+            lookups.extend(
+                write
+                    .receipt
+                    .map(|receipt| Lookup::Receipt(&write.key, receipt.key)),
+            );
         }
         lookups.extend(unfinished.keys().cloned().map(Lookup::Unfinished));
         let statements = lookups.iter().map(|lookup| match lookup {
@@ -87,16 +92,33 @@ impl<'a> Batch<'a> {
                 appended: Vec::new(),
             })
         };
-        for (lookup, row) in
-            lookups.into_iter().zip(&found).filter_map(|(lookup, rows)| Some((lookup, rows.first()?)))
+        for (lookup, row) in lookups
+            .into_iter()
+            .zip(&found)
+            .filter_map(|(lookup, rows)| Some((lookup, rows.first()?)))
         {
             match lookup {
                 Lookup::Head(key) => drop(tasks.insert(key.clone(), draft(row))),
                 Lookup::Receipt(key, digest) => {
                     let fingerprint = row.blob(3).as_ref().try_into().unwrap_or_default();
-                    receipts
-                        .insert(digest, (row.id(2), Receipt { key: digest, fingerprint, until: row.int(4) }));
-                    tasks.insert(Key { owner: key.owner.clone(), id: row.id(2) }, draft(row));
+                    receipts.insert(
+                        digest,
+                        (
+                            row.id(2),
+                            Receipt {
+                                key: digest,
+                                fingerprint,
+                                until: row.int(4),
+                            },
+                        ),
+                    );
+                    tasks.insert(
+                        Key {
+                            owner: key.owner.clone(),
+                            id: row.id(2),
+                        },
+                        draft(row),
+                    );
                 }
                 Lookup::Unfinished(caller) => drop(unfinished.insert(caller, row.int(0))),
             }
@@ -113,7 +135,10 @@ impl<'a> Batch<'a> {
 
     pub fn apply(&mut self, write: &Write, now: Micros) -> Result<Written> {
         let (id, command, receipt) = write.resolve(&self.receipts, now)?;
-        let key = Key { owner: write.key.owner.clone(), id };
+        let key = Key {
+            owner: write.key.owner.clone(),
+            id,
+        };
         let before = self
             .tasks
             .get(&key)
@@ -121,17 +146,37 @@ impl<'a> Batch<'a> {
             .transpose()
             .map_err(Clone::clone)?
             .map(|draft| &draft.head);
-        let rules = Rules { max_task_bytes: self.shared.limits.max_task_bytes, lease: self.shared.lease() };
-        let Change { head, segment, mark, ended } = task::apply(id, before, command, rules, now)?;
+        let rules = Rules {
+            max_task_bytes: self.shared.limits.max_task_bytes,
+            lease: self.shared.lease(),
+        };
+        let Change {
+            head,
+            segment,
+            mark,
+            ended,
+        } = task::apply(id, before, command, rules, now)?;
         if before.is_none() {
             let caller = &key.owner.caller;
-            let own = if caller.is_empty() { Usage::default() } else { self.usage(caller) };
-            self.shared.limits.admit_task((self.usage(&Arc::default()), own))?;
+            let own = if caller.is_empty() {
+                Usage::default()
+            } else {
+                self.usage(caller)
+            };
+            self.shared
+                .limits
+                .admit_task((self.usage(&Arc::default()), own))?;
         }
 
-        before.into_iter().for_each(|before| self.tallies.add(&key.owner, before, -1));
+        before
+            .into_iter()
+            .for_each(|before| self.tallies.add(&key.owner, before, -1));
         self.tallies.add(&key.owner, &head, 1);
-        if let Ok(draft) = self.tasks.entry(key).or_insert_with(|| Ok(Draft::default())) {
+        if let Ok(draft) = self
+            .tasks
+            .entry(key)
+            .or_insert_with(|| Ok(Draft::default()))
+        {
             draft.head.clone_from(&head);
             draft.appended.extend_from_slice(&segment);
         }
@@ -141,31 +186,68 @@ impl<'a> Batch<'a> {
             if self.receipts.insert(receipt.key, (id, receipt)).is_some() {
                 statements.push(statement!(EXPIRE_RECEIPT, digest.clone(), now));
             }
-            statements.push(statement!(ADD_RECEIPT, digest, id, fingerprint, receipt.until));
+            statements.push(statement!(
+                ADD_RECEIPT,
+                digest,
+                id,
+                fingerprint,
+                receipt.until
+            ));
         }
-        Ok(Written { id, head, mark, log: Arc::new(SqlLog::new(self.shared.clone(), id)), ended })
+        Ok(Written {
+            id,
+            head,
+            mark,
+            log: Arc::new(SqlLog::new(self.shared.clone(), id)),
+            ended,
+        })
     }
 
     fn usage(&self, caller: &Arc<str>) -> Usage {
-        let tasks = self.unfinished.get(caller).unwrap_or(&0) + self.tallies.unfinished_change(caller);
-        Usage { tasks: tasks.max(0) as usize, bytes: 0 }
+        let tasks =
+            self.unfinished.get(caller).unwrap_or(&0) + self.tallies.unfinished_change(caller);
+        Usage {
+            tasks: tasks.max(0) as usize,
+            bytes: 0,
+        }
     }
 
     pub fn finish(self) -> (Vec<Statement>, Vec<News>) {
-        let mut drafts: Vec<_> =
-            self.tasks.into_iter().filter_map(|(key, draft)| Some((key, draft.ok()?))).collect();
+        let mut drafts: Vec<_> = self
+            .tasks
+            .into_iter()
+            .filter_map(|(key, draft)| Some((key, draft.ok()?)))
+            .collect();
         // Every replica locks rows in the same order.
         drafts.sort_unstable_by_key(|(key, _)| key.id);
         let (mut statements, mut news) = (Vec::new(), Vec::new());
-        for (key, Draft { stored, head, appended }) in drafts {
+        for (
+            key,
+            Draft {
+                stored,
+                head,
+                appended,
+            },
+        ) in drafts
+        {
             let before = stored.as_ref().map(|(_, head)| head);
             if before == Some(&head) {
                 continue;
             }
-            statements.push(store_head(&key, stored.as_ref().map(|(version, _)| *version), &head));
-            news.extend(Notice::all(&key, before, &head).into_iter().flatten().map(News::Notice));
+            statements.push(store_head(
+                &key,
+                stored.as_ref().map(|(version, _)| *version),
+                &head,
+            ));
+            news.extend(
+                Notice::all(&key, before, &head)
+                    .into_iter()
+                    .flatten()
+                    .map(News::Notice),
+            );
             if !appended.is_empty() {
-                let only_artifacts = events(&appended).all(|event| event.kind == EventKind::Artifact);
+                let only_artifacts =
+                    events(&appended).all(|event| event.kind == EventKind::Artifact);
                 statements.push(statement!(
                     APPEND,
                     key.id,
@@ -176,7 +258,12 @@ impl<'a> Batch<'a> {
                 news.extend(before.map(|_| News::Grew(key.id)));
             }
         }
-        statements.extend(self.receipt_statements.into_values().flatten().chain(self.tallies.statements()));
+        statements.extend(
+            self.receipt_statements
+                .into_values()
+                .flatten()
+                .chain(self.tallies.statements()),
+        );
         (statements, news)
     }
 }

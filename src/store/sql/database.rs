@@ -90,15 +90,27 @@ pub struct Row(pub Vec<Value>);
 
 impl Row {
     pub fn int(&self, column: usize) -> i64 {
-        if let Value::Int(number) = self.0[column] { number } else { 0 }
+        if let Value::Int(number) = self.0[column] {
+            number
+        } else {
+            0
+        }
     }
 
     pub fn text(&self, column: usize) -> Arc<str> {
-        if let Value::Text(text) = &self.0[column] { text.clone() } else { Arc::default() }
+        if let Value::Text(text) = &self.0[column] {
+            text.clone()
+        } else {
+            Arc::default()
+        }
     }
 
     pub fn blob(&self, column: usize) -> Bytes {
-        if let Value::Blob(bytes) = &self.0[column] { bytes.clone() } else { Bytes::new() }
+        if let Value::Blob(bytes) = &self.0[column] {
+            bytes.clone()
+        } else {
+            Bytes::new()
+        }
     }
 
     pub fn id(&self, column: usize) -> TaskId {
@@ -107,11 +119,18 @@ impl Row {
 
     /// From a row that starts with `id, agent, caller`.
     pub fn key(&self) -> Key {
-        Key { id: self.id(0), owner: Owner { agent: self.text(1), caller: self.text(2) } }
+        Key {
+            id: self.id(0),
+            owner: Owner {
+                agent: self.text(1),
+                caller: self.text(2),
+            },
+        }
     }
 
     pub fn head(&self, column: usize) -> Result<Head> {
-        Head::decode(self.blob(column)).map_err(|_| Kind::Internal.error("the stored task is damaged"))
+        Head::decode(self.blob(column))
+            .map_err(|_| Kind::Internal.error("the stored task is damaged"))
     }
 }
 

@@ -32,11 +32,18 @@ pub struct Readers {
 
 impl Readers {
     pub fn wake(&self, id: TaskId) {
-        self.by_task.lock().get(&id).into_iter().for_each(|grown| grown.notify_waiters());
+        self.by_task
+            .lock()
+            .get(&id)
+            .into_iter()
+            .for_each(|grown| grown.notify_waiters());
     }
 
     pub fn wake_all(&self) {
-        self.by_task.lock().values().for_each(|grown| grown.notify_waiters());
+        self.by_task
+            .lock()
+            .values()
+            .for_each(|grown| grown.notify_waiters());
     }
 
     pub fn close(&self) {
@@ -54,7 +61,11 @@ pub struct SqlLog {
 
 impl SqlLog {
     pub fn new(shared: Arc<Shared>, id: TaskId) -> Self {
-        Self { shared, id, grown: OnceLock::new() }
+        Self {
+            shared,
+            id,
+            grown: OnceLock::new(),
+        }
     }
 
     /// No rows means that the task has been purged.
@@ -80,21 +91,34 @@ impl Log for SqlLog {
                        (SELECT min(end_at) FROM segments WHERE task_id = $1 AND end_at > $2)
                    WHERE id = $1 ORDER BY end_at";
         let readers = &self.shared.readers;
-        let grown = self.grown.get_or_init(|| readers.by_task.lock().entry(self.id).or_default().clone());
+        let grown = self
+            .grown
+            .get_or_init(|| readers.by_task.lock().entry(self.id).or_default().clone());
         loop {
             let (grown, is_closed) = (grown.notified(), readers.closed.load(SeqCst));
-            let rows = self.query(|| statement!(sql, self.id, position as i64)).await?;
-            if let Some(len) =
-                rows.last().and_then(|last| (last.int(0) as u64).checked_sub(position)).filter(|len| *len > 0)
+            let rows = self
+                .query(|| statement!(sql, self.id, position as i64))
+                .await?;
+            if let Some(len) = rows
+                .last()
+                .and_then(|last| (last.int(0) as u64).checked_sub(position))
+                .filter(|len| *len > 0)
             {
-                let segments = Bytes::from(rows.iter().map(|row| row.blob(1)).collect::<Vec<_>>().concat());
+                let segments = Bytes::from(
+                    rows.iter()
+                        .map(|row| row.blob(1))
+                        .collect::<Vec<_>>()
+                        .concat(),
+                );
                 return Ok(segments.slice(segments.len().saturating_sub(len as usize)..));
             }
             match self.shared.replica.as_ref() {
                 _ if is_closed => {
                     let mend = "subscribe to it rather than send its message again";
-                    let message =
-                        format!("the server is shutting down; task {} is stored, so {mend}", self.id);
+                    let message = format!(
+                        "the server is shutting down; task {} is stored, so {mend}",
+                        self.id
+                    );
                     return Err(Kind::Unavailable.error(message));
                 }
                 Some(_) => drop(timeout(SLOW_POLL, grown).await),
@@ -105,7 +129,9 @@ impl Log for SqlLog {
 
     async fn prefix(&self, position: u64) -> Result<Vec<Bytes>> {
         let sql = "SELECT end_at, events FROM segments WHERE task_id = $1 AND end_at - length(events) < $2 ORDER BY end_at";
-        let rows = self.query(|| statement!(sql, self.id, position as i64)).await?;
+        let rows = self
+            .query(|| statement!(sql, self.id, position as i64))
+            .await?;
         let cut = |row: &Row| {
             let (events, excess) = (row.blob(1), (row.int(0) as u64).saturating_sub(position));
             events.slice(..events.len().saturating_sub(excess as usize))
@@ -123,7 +149,10 @@ impl Drop for SqlLog {
         if let Some(grown) = self.grown.take() {
             let mut by_task = self.shared.readers.by_task.lock();
             drop(grown);
-            if by_task.get(&self.id).is_some_and(|grown| Arc::strong_count(grown) == 1) {
+            if by_task
+                .get(&self.id)
+                .is_some_and(|grown| Arc::strong_count(grown) == 1)
+            {
                 by_task.remove(&self.id);
             }
         }

@@ -51,7 +51,12 @@ impl Sql {
         let (writes, requests) = mpsc::channel(MAX_WAITING_WRITES);
         let mut jobs = JoinSet::new();
         jobs.spawn(writer::run(shared.clone(), requests));
-        Self { shared, writes, jobs }.with_job(Shared::recover)
+        Self {
+            shared,
+            writes,
+            jobs,
+        }
+        .with_job(Shared::recover)
     }
 
     fn with_job<F: Future<Output = ()> + Send + 'static>(
@@ -64,7 +69,10 @@ impl Sql {
 
     async fn submit(&self, write: &Arc<Write>) -> Result<Written> {
         let (answer, answered) = oneshot::channel();
-        self.writes.send((write.clone(), answer)).await.map_err(|_| unavailable())?;
+        self.writes
+            .send((write.clone(), answer))
+            .await
+            .map_err(|_| unavailable())?;
         answered.await.map_err(|_| unavailable())?
     }
 }
@@ -81,7 +89,10 @@ impl Store for Sql {
             Ok(segments) => {
                 let copy = MemoryLog::new(None);
                 copy.append(0, segments.concat().into());
-                Ok(Written { log: copy, ..written })
+                Ok(Written {
+                    log: copy,
+                    ..written
+                })
             }
             // The receipt went with the task, so the message is a new one now.
             Err(error) if error.kind == Kind::TaskNotFound => self.submit(write).await,
@@ -92,9 +103,20 @@ impl Store for Sql {
     async fn task(&self, Key { owner, id }: &Key) -> Result<Bytes> {
         let sql = "SELECT context_id, events FROM tasks JOIN segments ON task_id = id
                    WHERE id = $1 AND agent = $2 AND caller = $3 AND state <> 0 ORDER BY end_at";
-        let rows = self.shared.query(statement!(sql, *id, &owner.agent, &owner.caller)).await?;
-        let context_id = rows.first().ok_or_else(|| Error::task_not_found(id))?.text(0);
-        Ok(snapshot::fold(*id, &context_id, &rows.iter().map(|row| row.blob(1)).collect::<Vec<_>>(), true))
+        let rows = self
+            .shared
+            .query(statement!(sql, *id, &owner.agent, &owner.caller))
+            .await?;
+        let context_id = rows
+            .first()
+            .ok_or_else(|| Error::task_not_found(id))?
+            .text(0);
+        Ok(snapshot::fold(
+            *id,
+            &context_id,
+            &rows.iter().map(|row| row.blob(1)).collect::<Vec<_>>(),
+            true,
+        ))
     }
 
     async fn list(&self, owner: &Owner, query: &Query) -> Result<Bytes> {
@@ -104,12 +126,17 @@ impl Store for Sql {
     async fn queued(&self, agent: &Arc<str>, limit: usize) -> Result<Vec<Key>> {
         let sql = "SELECT id, agent, caller FROM tasks WHERE agent = $1 AND queued_at IS NOT NULL
                    ORDER BY queued_at, id LIMIT $2";
-        Ok(self.shared.query(statement!(sql, agent, limit as i64)).await?.iter().map(Row::key).collect())
+        Ok(self
+            .shared
+            .query(statement!(sql, agent, limit as i64))
+            .await?
+            .iter()
+            .map(Row::key)
+            .collect())
     }
 
     async fn timers(&self, limit: usize) -> Result<Vec<(Micros, Key)>> {
-        let sql =
-            "SELECT id, agent, caller, due_at FROM tasks WHERE due_at IS NOT NULL ORDER BY due_at LIMIT $1";
+        let sql = "SELECT id, agent, caller, due_at FROM tasks WHERE due_at IS NOT NULL ORDER BY due_at LIMIT $1";
         let rows = self.shared.query(statement!(sql, limit as i64)).await?;
         Ok(rows.iter().map(|row| (row.int(3), row.key())).collect())
     }
@@ -120,7 +147,9 @@ impl Store for Sql {
                    WHERE ended_at IS NOT NULL AND due_at IS NULL ORDER BY ended_at LIMIT $1";
         let rows = self.shared.query(statement!(sql, PURGE_BATCH)).await?;
         let (expired, kept) = rows.split_at(rows.partition_point(|row| row.int(4) < cutoff));
-        let Some(oldest) = expired.first() else { return Ok(kept.first().map(|row| row.int(4))) };
+        let Some(oldest) = expired.first() else {
+            return Ok(kept.first().map(|row| row.int(4)));
+        };
 
         let mut statements = vec![statement!(
             "UPDATE upkeep SET purges = CASE WHEN purges = $1 THEN purges + 1 END",
@@ -145,9 +174,15 @@ impl Store for Sql {
 
     async fn census(&self) -> Result<Census> {
         let queued = statement!("SELECT count(*) FROM tasks WHERE queued_at IS NOT NULL");
-        let rows = self.shared.read(vec![statement!(tallies::READ_BY_STATE), queued]).await?;
+        let rows = self
+            .shared
+            .read(vec![statement!(tallies::READ_BY_STATE), queued])
+            .await?;
         let count = |state| {
-            rows[0].iter().find(|row| row.int(0) == state as i64).map_or(0, |row| row.int(1) as usize)
+            rows[0]
+                .iter()
+                .find(|row| row.int(0) == state as i64)
+                .map_or(0, |row| row.int(1) as usize)
         };
         Ok(Census {
             tasks: LISTED.map(|state| (state, count(state))).into(),
@@ -159,8 +194,12 @@ impl Store for Sql {
         if self.lease().is_some() {
             return Ok(Vec::new());
         }
-        let rows =
-            self.shared.query(statement!("SELECT id, agent, caller FROM tasks WHERE held = 1")).await?;
+        let rows = self
+            .shared
+            .query(statement!(
+                "SELECT id, agent, caller FROM tasks WHERE held = 1"
+            ))
+            .await?;
         Ok(rows.iter().map(Row::key).collect())
     }
 

@@ -39,8 +39,7 @@ const SESSION: &str = "
     SET enable_hashjoin = off; SET enable_mergejoin = off";
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 /// A migration may take long. The number is "a2ad" in ASCII.
-const MIGRATION_LOCK: &str =
-    "SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0; SELECT pg_advisory_xact_lock(1630691684)";
+const MIGRATION_LOCK: &str = "SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0; SELECT pg_advisory_xact_lock(1630691684)";
 
 type AnyError = Box<dyn Error + Send + Sync>;
 
@@ -49,23 +48,39 @@ struct Postgres {
     writers: Pool,
 }
 
-pub async fn open(url: &str, limits: Limits, signals: Arc<Signals>) -> Result<Arc<dyn Store>, String> {
+pub async fn open(
+    url: &str,
+    limits: Limits,
+    signals: Arc<Signals>,
+) -> Result<Arc<dyn Store>, String> {
     let connector = postgres_url::parse(url)?;
     let connect = async {
         let pool = |size| {
-            Pool::builder(Manager::new(connector.config.clone(), connector.tls.clone()))
-                .max_size(size)
-                .post_create(Hook::async_fn(|client, _| {
-                    Box::pin(async { client.batch_execute(SESSION).await.map_err(HookError::Backend) })
-                }))
-                .build()
+            Pool::builder(Manager::new(
+                connector.config.clone(),
+                connector.tls.clone(),
+            ))
+            .max_size(size)
+            .post_create(Hook::async_fn(|client, _| {
+                Box::pin(async {
+                    client
+                        .batch_execute(SESSION)
+                        .await
+                        .map_err(HookError::Backend)
+                })
+            }))
+            .build()
         };
-        let database = Postgres { readers: pool(READ_CONNECTIONS)?, writers: pool(WRITE_CONNECTIONS)? };
+        let database = Postgres {
+            readers: pool(READ_CONNECTIONS)?,
+            writers: pool(WRITE_CONNECTIONS)?,
+        };
         migrate(&mut client(&database.writers).await?).await?;
         Ok::<_, AnyError>(database)
     };
-    let database =
-        connect.await.map_err(|error| format!("cannot use the PostgreSQL store: {}", chain(&*error)))?;
+    let database = connect
+        .await
+        .map_err(|error| format!("cannot use the PostgreSQL store: {}", chain(&*error)))?;
     let shared = Shared::new(database, limits, signals, Some(crate::store::random_id()));
     // Waits until it listens, so that no notice is lost once the server takes calls.
     let (listening, started) = tokio::sync::oneshot::channel();
@@ -89,12 +104,20 @@ async fn migrate(client: &mut Client) -> Result<(), AnyError> {
         .start()
         .await?;
     transaction.batch_execute(MIGRATION_LOCK).await?;
-    let encoding: String = transaction.query_one("SHOW server_encoding", &[]).await?.try_get(0)?;
+    let encoding: String = transaction
+        .query_one("SHOW server_encoding", &[])
+        .await?
+        .try_get(0)?;
     if !["UTF8", "SQL_ASCII"].contains(&&*encoding) {
-        Err(format!("its encoding is {encoding}, which cannot hold every id; use a UTF8 database"))?;
+        Err(format!(
+            "its encoding is {encoding}, which cannot hold every id; use a UTF8 database"
+        ))?;
     }
     let tables = transaction
-        .query("SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()", &[])
+        .query(
+            "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()",
+            &[],
+        )
         .await?;
     if tables.is_empty() {
         transaction
@@ -102,13 +125,21 @@ async fn migrate(client: &mut Client) -> Result<(), AnyError> {
                 "CREATE TABLE a2ad_schema (version BIGINT NOT NULL); INSERT INTO a2ad_schema VALUES (0)",
             )
             .await?;
-    } else if !tables.iter().any(|table| table.get::<_, &str>(0) == "a2ad_schema") {
+    } else if !tables
+        .iter()
+        .any(|table| table.get::<_, &str>(0) == "a2ad_schema")
+    {
         Err("it holds another program's tables; give a2ad a database or a schema of its own")?;
     }
-    let version = transaction.query_one("SELECT version FROM a2ad_schema", &[]).await?.try_get(0)?;
+    let version = transaction
+        .query_one("SELECT version FROM a2ad_schema", &[])
+        .await?
+        .try_get(0)?;
     for migration in migrations_after(version, MIGRATIONS)? {
         transaction.batch_execute(migration).await?;
-        transaction.batch_execute("UPDATE a2ad_schema SET version = version + 1").await?;
+        transaction
+            .batch_execute("UPDATE a2ad_schema SET version = version + 1")
+            .await?;
     }
     Ok(transaction.commit().await?)
 }
@@ -141,7 +172,10 @@ async fn listen(
 ) -> Result<(), tokio_postgres::Error> {
     let (client, mut connection) = connector.config.connect(connector.tls.clone()).await?;
     let subscribe = async {
-        let channel: String = client.query_one(&format!("SELECT {CHANNEL}"), &[]).await?.try_get(0)?;
+        let channel: String = client
+            .query_one(&format!("SELECT {CHANNEL}"), &[])
+            .await?
+            .try_get(0)?;
         client.batch_execute(&format!("LISTEN {channel}")).await?;
         on_listening();
         std::future::pending().await
@@ -172,18 +206,30 @@ async fn pipeline(
     as_transaction: bool,
 ) -> Result<Vec<Vec<Row>>, tokio_postgres::Error> {
     let mut requests: Vec<BoxFuture<'_, Result<Vec<tokio_postgres::Row>, _>>> = Vec::new();
-    let simple = |sql| client.batch_execute(sql).map(|done| done.map(|()| Vec::new())).boxed();
+    let simple = |sql| {
+        client
+            .batch_execute(sql)
+            .map(|done| done.map(|()| Vec::new()))
+            .boxed()
+    };
     requests.extend(as_transaction.then(|| simple(BEGIN)));
     for statement in statements {
         let prepared = client.prepare_cached(&statement.sql).await?;
-        let params: Vec<_> = statement.params.iter().map(|param| param as &(dyn ToSql + Sync)).collect();
+        let params: Vec<_> = statement
+            .params
+            .iter()
+            .map(|param| param as &(dyn ToSql + Sync))
+            .collect();
         requests.push(async move { client.query(&prepared, &params).await }.boxed());
     }
     // After an error, COMMIT rolls back.
     requests.extend(as_transaction.then(|| simple("COMMIT")));
 
     // A request is sent when it is first polled.
-    let sent: Vec<_> = requests.iter_mut().map(|request| request.now_or_never()).collect();
+    let sent: Vec<_> = requests
+        .iter_mut()
+        .map(|request| request.now_or_never())
+        .collect();
     let mut results = Vec::new();
     for (request, early) in requests.into_iter().zip(sent) {
         results.push(match early {
@@ -192,19 +238,31 @@ async fn pipeline(
         });
     }
     let read = |row: tokio_postgres::Row| {
-        (0..row.len()).map(|column| row.try_get(column)).collect::<Result<_, _>>().map(Row)
+        (0..row.len())
+            .map(|column| row.try_get(column))
+            .collect::<Result<_, _>>()
+            .map(Row)
     };
-    results.into_iter().map(|rows| rows?.into_iter().map(read).collect()).collect()
+    results
+        .into_iter()
+        .map(|rows| rows?.into_iter().map(read).collect())
+        .collect()
 }
 
-async fn run(pool: &Pool, statements: &[Statement], as_transaction: bool) -> Result<Vec<Vec<Row>>, Failure> {
+async fn run(
+    pool: &Pool,
+    statements: &[Statement],
+    as_transaction: bool,
+) -> Result<Vec<Vec<Row>>, Failure> {
     const RACES: [SqlState; 4] = [
         SqlState::NOT_NULL_VIOLATION,
         SqlState::UNIQUE_VIOLATION,
         SqlState::FOREIGN_KEY_VIOLATION,
         SqlState::T_R_DEADLOCK_DETECTED,
     ];
-    let client = client(pool).await.map_err(|error| Failure::Down(chain(&*error)))?;
+    let client = client(pool)
+        .await
+        .map_err(|error| Failure::Down(chain(&*error)))?;
     // A database error's detail can quote a row, and a row can hold a webhook's credentials.
     let cause = match timeout(TIMEOUT, pipeline(&client, statements, as_transaction)).await {
         Ok(Ok(rows)) => return Ok(rows),

@@ -29,23 +29,35 @@ pub fn parse(url: &str) -> Result<Connector, String> {
     let (mut kept, mut verifies, mut root_file) = (Vec::new(), false, None);
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
         match pair.split_once('=') {
-            Some(("sslmode", "verify-ca" | "verify-full") | ("sslrootcert", "system")) => verifies = true,
-            Some(("sslrootcert", path)) => root_file = Some(percent_decode_str(path).decode_utf8_lossy()),
+            Some(("sslmode", "verify-ca" | "verify-full") | ("sslrootcert", "system")) => {
+                verifies = true
+            }
+            Some(("sslrootcert", path)) => {
+                root_file = Some(percent_decode_str(path).decode_utf8_lossy())
+            }
             _ => kept.push(pair),
         }
     }
-    let mend = "use postgres://USER:PASSWORD@HOST/DATABASE, with special characters percent-encoded";
-    let mut config: tokio_postgres::Config =
-        format!("{place}?{}", kept.join("&")).parse().map_err(|error| {
+    let mend =
+        "use postgres://USER:PASSWORD@HOST/DATABASE, with special characters percent-encoded";
+    let mut config: tokio_postgres::Config = format!("{place}?{}", kept.join("&"))
+        .parse()
+        .map_err(|error| {
             // A password with a stray `?` is read as an option's name.
-            let cause =
-                if query.contains('@') { "invalid connection string".to_owned() } else { chain(&error) };
+            let cause = if query.contains('@') {
+                "invalid connection string".to_owned()
+            } else {
+                chain(&error)
+            };
             format!("{cause}; {mend}")
         })?;
     if verifies {
         config.ssl_mode(SslMode::Require);
     }
-    config.keepalives_idle(KEEPALIVE).keepalives_interval(KEEPALIVE).keepalives_retries(2);
+    config
+        .keepalives_idle(KEEPALIVE)
+        .keepalives_interval(KEEPALIVE)
+        .keepalives_retries(2);
     if config.get_connect_timeout().is_none() {
         config.connect_timeout(KEEPALIVE);
     }
@@ -65,11 +77,15 @@ pub fn parse(url: &str) -> Result<Connector, String> {
         None => {
             let mut tls = outbound::tls_trusting(RootCertStore::empty());
             let algorithms = tls.crypto_provider().signature_verification_algorithms;
-            tls.dangerous().set_certificate_verifier(Arc::new(AnyCertificate(algorithms)));
+            tls.dangerous()
+                .set_certificate_verifier(Arc::new(AnyCertificate(algorithms)));
             tls
         }
     };
-    Ok(Connector { config, tls: MakeRustlsConnect::new(tls) })
+    Ok(Connector {
+        config,
+        tls: MakeRustlsConnect::new(tls),
+    })
 }
 
 /// `sslmode=prefer` and `require` encrypt, but do not check who answers.

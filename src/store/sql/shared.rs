@@ -86,7 +86,10 @@ impl Shared {
         if statements.is_empty() {
             return Ok(Vec::new());
         }
-        self.database.read(statements).await.map_err(|failure| self.failed(failure))
+        self.database
+            .read(statements)
+            .await
+            .map_err(|failure| self.failed(failure))
     }
 
     pub async fn query(&self, statement: Statement) -> Result<Vec<Row>> {
@@ -103,18 +106,27 @@ impl Shared {
             }
             Err(failure) => {
                 // It may still commit. Under a new id, this server takes its bulletin for another's and acts on it.
-                self.replica.iter().for_each(|id| id.store(crate::store::random_id(), SeqCst));
+                self.replica
+                    .iter()
+                    .for_each(|id| id.store(crate::store::random_id(), SeqCst));
                 Err(self.failed(failure))
             }
         }
     }
 
     pub async fn reclaim(&self) -> Result<()> {
-        self.database.reclaim().await.map_err(|failure| self.failed(failure))
+        self.database
+            .reclaim()
+            .await
+            .map_err(|failure| self.failed(failure))
     }
 
     pub fn failed(&self, (Failure::Down(cause) | Failure::Conflict(cause)): Failure) -> Error {
-        if self.signals.healthy.send_if_modified(|healthy| std::mem::replace(healthy, false)) {
+        if self
+            .signals
+            .healthy
+            .send_if_modified(|healthy| std::mem::replace(healthy, false))
+        {
             tracing::error!(cause, "the store is unavailable");
         }
         unavailable()
@@ -125,10 +137,13 @@ impl Shared {
         let mut healthy = self.signals.healthy.subscribe();
         while healthy.wait_for(|healthy| !healthy).await.is_ok() {
             tokio::time::sleep(PROBE_PAUSE).await;
-            let noise: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(PROBE_BYTES).collect();
+            let noise: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..))
+                .take(PROBE_BYTES)
+                .collect();
             let mut probe = vec![statement!("UPDATE upkeep SET probe = $1", noise)];
             // These delete nothing, but fail while a table is locked.
-            probe.extend(TABLES.map(|table| statement!(format!("DELETE FROM {table} WHERE 1 = 0"))));
+            probe
+                .extend(TABLES.map(|table| statement!(format!("DELETE FROM {table} WHERE 1 = 0"))));
             if self.database.write(probe).await.is_ok() {
                 tracing::info!("the store is back");
                 self.signals.healthy.send_replace(true);
@@ -155,12 +170,18 @@ impl Shared {
 
     /// The statements that tell the other replicas, if there can be any.
     pub fn bulletins(&self, news: &[News]) -> Vec<Statement> {
-        let Some(from) = self.replica_id() else { return Vec::new() };
-        let payloads = news
-            .chunks(NEWS_PER_BULLETIN)
-            .flat_map(|news| serde_json::to_string(&Bulletin { from, news: news.to_vec() }));
-        let notify =
-            |payload: String| statement!(format!("SELECT pg_notify({CHANNEL}, $1)"), payload.as_str());
+        let Some(from) = self.replica_id() else {
+            return Vec::new();
+        };
+        let payloads = news.chunks(NEWS_PER_BULLETIN).flat_map(|news| {
+            serde_json::to_string(&Bulletin {
+                from,
+                news: news.to_vec(),
+            })
+        });
+        let notify = |payload: String| {
+            statement!(format!("SELECT pg_notify({CHANNEL}, $1)"), payload.as_str())
+        };
         payloads.map(notify).collect()
     }
 }

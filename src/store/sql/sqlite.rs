@@ -30,25 +30,41 @@ struct Sqlite {
     _only_server: File,
 }
 
-pub async fn open(path: &Path, limits: Limits, signals: Arc<Signals>) -> Result<Arc<dyn Store>, String> {
+pub async fn open(
+    path: &Path,
+    limits: Limits,
+    signals: Arc<Signals>,
+) -> Result<Arc<dyn Store>, String> {
     let owned = path.to_owned();
-    let opened = spawn_blocking(move || Sqlite::open(&owned).map_err(|error| error.to_string())).await;
+    let opened =
+        spawn_blocking(move || Sqlite::open(&owned).map_err(|error| error.to_string())).await;
     let database = opened.unwrap_or_else(|error| Err(error.to_string()));
-    let database =
-        database.map_err(|problem| format!("cannot use the store {}: {problem}", path.display()))?;
-    Ok(Arc::new(Sql::start(Shared::new(database, limits, signals, None))))
+    let database = database
+        .map_err(|problem| format!("cannot use the store {}: {problem}", path.display()))?;
+    Ok(Arc::new(Sql::start(Shared::new(
+        database, limits, signals, None,
+    ))))
 }
 
 impl Sqlite {
     fn open(path: &Path) -> Result<Self, Box<dyn Error>> {
         // The file holds tasks and the credentials of webhooks.
-        let create = |path: &Path| OpenOptions::new().create(true).append(true).mode(0o600).open(path);
+        let create = |path: &Path| {
+            OpenOptions::new()
+                .create(true)
+                .append(true)
+                .mode(0o600)
+                .open(path)
+        };
         if !path.exists() {
             create(path)?;
         }
         let path = path.canonicalize()?;
         // Read-only, so that a file that is not ours stays untouched.
-        pending_migrations(&Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?)?;
+        pending_migrations(&Connection::open_with_flags(
+            &path,
+            OpenFlags::SQLITE_OPEN_READ_ONLY,
+        )?)?;
 
         let lock = create(&path.with_added_extension("lock"))?;
         match lock.try_lock() {
@@ -72,8 +88,14 @@ impl Sqlite {
         transaction.commit()?;
 
         let shared = |connection| Arc::new(Mutex::new(connection));
-        let readers = (0..READERS).map(|_| connect(&path).map(shared)).collect::<Result<_, _>>()?;
-        Ok(Self { writer: shared(writer), readers, _only_server: lock })
+        let readers = (0..READERS)
+            .map(|_| connect(&path).map(shared))
+            .collect::<Result<_, _>>()?;
+        Ok(Self {
+            writer: shared(writer),
+            readers,
+            _only_server: lock,
+        })
     }
 }
 
@@ -117,9 +139,14 @@ fn execute(connection: &Connection, statement: &Statement) -> rusqlite::Result<V
     let mut prepared = connection.prepare_cached(&statement.sql.replace('$', "?"))?;
     let columns = prepared.column_count();
     let read = |row: &rusqlite::Row<'_>| {
-        (0..columns).map(|column| row.get_ref(column).map(Value::from)).collect::<Result<_, _>>().map(Row)
+        (0..columns)
+            .map(|column| row.get_ref(column).map(Value::from))
+            .collect::<Result<_, _>>()
+            .map(Row)
     };
-    prepared.query_map(params_from_iter(&statement.params), read)?.collect()
+    prepared
+        .query_map(params_from_iter(&statement.params), read)?
+        .collect()
 }
 
 fn transact(
@@ -128,8 +155,10 @@ fn transact(
     statements: &[Statement],
 ) -> rusqlite::Result<Vec<Vec<Row>>> {
     let transaction = connection.transaction_with_behavior(kind)?;
-    let rows =
-        statements.iter().map(|statement| execute(&transaction, statement)).collect::<Result<_, _>>()?;
+    let rows = statements
+        .iter()
+        .map(|statement| execute(&transaction, statement))
+        .collect::<Result<_, _>>()?;
     transaction.commit().map(|()| rows)
 }
 
@@ -138,7 +167,10 @@ impl Database for Sqlite {
     async fn read(&self, statements: Vec<Statement>) -> Result<Vec<Vec<Row>>, Failure> {
         let free = self.readers.iter().find(|reader| reader.try_lock().is_ok());
         let reader = free.unwrap_or(&self.readers[fastrand::usize(..READERS)]);
-        run(reader, move |connection| transact(connection, TransactionBehavior::Deferred, &statements)).await
+        run(reader, move |connection| {
+            transact(connection, TransactionBehavior::Deferred, &statements)
+        })
+        .await
     }
 
     async fn write(&self, statements: Vec<Statement>) -> Result<(), Failure> {

@@ -22,8 +22,7 @@ const DROP_EMPTY: &str = "
     WHERE span = $1 AND context_id = $2 AND agent = $3 AND caller = $4 AND start_at = $5 AND state = $6 AND n = 0";
 const READ_UNFINISHED: &str = "
     SELECT n FROM tallies WHERE span = 0 AND context_id = '' AND agent = '' AND caller = $1 AND start_at = 0 AND state = $2";
-pub const READ_BY_STATE: &str =
-    "SELECT state, CAST(sum(n) AS BIGINT) FROM tallies WHERE span = 0 AND context_id = '' GROUP BY state";
+pub const READ_BY_STATE: &str = "SELECT state, CAST(sum(n) AS BIGINT) FROM tallies WHERE span = 0 AND context_id = '' GROUP BY state";
 
 /// The key of a row.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,13 +54,20 @@ pub fn stretches_from(since: Micros) -> [(Micros, Range<Micros>); SPANS.len()] {
     let since = since.clamp(0, Micros::MAX / 2);
     let next_start = |span: &Micros| (since + span - 1) / span * span;
     std::array::from_fn(|level| {
-        (SPANS[level], next_start(&SPANS[level])..SPANS.get(level + 1).map_or(Micros::MAX, next_start))
+        (
+            SPANS[level],
+            next_start(&SPANS[level])..SPANS.get(level + 1).map_or(Micros::MAX, next_start),
+        )
     })
 }
 
 impl Tally {
     fn unfinished(caller: Arc<str>) -> Self {
-        Self { caller, state: UNFINISHED, ..Self::default() }
+        Self {
+            caller,
+            state: UNFINISHED,
+            ..Self::default()
+        }
     }
 
     /// Callers, contexts and stretches of time come and go.
@@ -70,13 +76,27 @@ impl Tally {
     }
 
     fn statement(&self, sql: &'static str) -> Statement {
-        statement!(sql, self.span, &self.context_id, &self.agent, &self.caller, self.start_at, self.state)
+        statement!(
+            sql,
+            self.span,
+            &self.context_id,
+            &self.agent,
+            &self.caller,
+            self.start_at,
+            self.state
+        )
     }
 }
 
 impl Tallies {
     pub fn add(&mut self, owner: &Owner, head: &Head, change: i64) {
-        self.add_listed(owner, (*head.context_id).into(), listed_state(head), head.status_at, change);
+        self.add_listed(
+            owner,
+            (*head.context_id).into(),
+            listed_state(head),
+            head.status_at,
+            change,
+        );
         if !head.is_finished() {
             let own = Some(owner.caller.clone()).filter(|caller| !caller.is_empty());
             for caller in own.into_iter().chain([Arc::default()]) {
@@ -85,20 +105,44 @@ impl Tallies {
         }
     }
 
-    pub fn add_listed(&mut self, owner: &Owner, context_id: Arc<str>, state: i64, at: Micros, change: i64) {
+    pub fn add_listed(
+        &mut self,
+        owner: &Owner,
+        context_id: Arc<str>,
+        state: i64,
+        at: Micros,
+        change: i64,
+    ) {
         if state == 0 {
             return;
         }
-        let all =
-            Tally { agent: owner.agent.clone(), caller: owner.caller.clone(), state, ..Tally::default() };
-        let by_time = SPANS.map(|span| Tally { span, start_at: at - at % span, ..all.clone() });
-        for tally in by_time.into_iter().chain([Tally { context_id, ..all.clone() }, all]) {
+        let all = Tally {
+            agent: owner.agent.clone(),
+            caller: owner.caller.clone(),
+            state,
+            ..Tally::default()
+        };
+        let by_time = SPANS.map(|span| Tally {
+            span,
+            start_at: at - at % span,
+            ..all.clone()
+        });
+        for tally in by_time.into_iter().chain([
+            Tally {
+                context_id,
+                ..all.clone()
+            },
+            all,
+        ]) {
             *self.0.entry(tally).or_default() += change;
         }
     }
 
     pub fn unfinished_change(&self, caller: &Arc<str>) -> i64 {
-        self.0.get(&Tally::unfinished(caller.clone())).copied().unwrap_or_default()
+        self.0
+            .get(&Tally::unfinished(caller.clone()))
+            .copied()
+            .unwrap_or_default()
     }
 
     pub fn statements(self) -> Vec<Statement> {
@@ -122,18 +166,24 @@ mod tests {
     #[test]
     fn a_task_counts_once_from_any_time_up_to_its_own_and_never_after() {
         let mut random = fastrand::Rng::with_seed(1);
-        let owner = Owner { agent: "agent".into(), caller: Arc::default() };
+        let owner = Owner {
+            agent: "agent".into(),
+            caller: Arc::default(),
+        };
         for _ in 0..20_000 {
             // Near the edge of a stretch, at every scale.
             let edge = random.i64(1..1 << 20) << 32;
             let [at, since] = [(); 2].map(|()| edge + (random.i64(-3..=3) << random.u32(0..31)));
-            let since = *random.choice(&[since, since, since, at, Micros::MIN, Micros::MAX]).unwrap();
+            let since = *random
+                .choice(&[since, since, since, at, Micros::MIN, Micros::MAX])
+                .unwrap();
             let mut tallies = Tallies::default();
             tallies.add_listed(&owner, "context".into(), 3, at, 1);
 
             let runs = stretches_from(since);
             let is_read = |tally: &&Tally| {
-                runs.iter().any(|(span, run)| tally.span == *span && run.contains(&tally.start_at))
+                runs.iter()
+                    .any(|(span, run)| tally.span == *span && run.contains(&tally.start_at))
             };
             let in_gap = (since..runs[0].1.start).contains(&at);
             let counted = tallies.0.keys().filter(is_read).count() + usize::from(in_gap);

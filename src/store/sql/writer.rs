@@ -25,8 +25,12 @@ pub async fn run(shared: Arc<Shared>, mut requests: mpsc::Receiver<Request>) {
     while requests.recv_many(&mut waiting, MAX_BATCH).await > 0 {
         let (writes, answers): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
         let results = commit(&shared, &writes).await;
-        let results = results.unwrap_or_else(|error| writes.iter().map(|_| Err(error.clone())).collect());
-        answers.into_iter().zip(results).for_each(|(answer, result)| drop(answer.send(result)));
+        let results =
+            results.unwrap_or_else(|error| writes.iter().map(|_| Err(error.clone())).collect());
+        answers
+            .into_iter()
+            .zip(results)
+            .for_each(|(answer, result)| drop(answer.send(result)));
     }
 }
 
@@ -43,7 +47,10 @@ async fn commit(shared: &Arc<Shared>, writes: &[Arc<Write>]) -> Result<Vec<Resul
     for tries in 0..MAX_TRIES {
         let started = Instant::now();
         let mut batch = Batch::load(shared, writes).await?;
-        let results = writes.iter().map(|write| batch.apply(write, clock::now())).collect();
+        let results = writes
+            .iter()
+            .map(|write| batch.apply(write, clock::now()))
+            .collect();
         let (mut statements, news) = batch.finish();
         statements.extend(shared.bulletins(&news));
         if statements.is_empty() || shared.commit(statements).await? {
@@ -57,5 +64,7 @@ async fn commit(shared: &Arc<Shared>, writes: &[Arc<Write>]) -> Result<Vec<Resul
             shared.commit(shared.bulletins(&[give_way])).await?;
         }
     }
-    Err(shared.failed(Failure::Down(format!("a write lost {MAX_TRIES} races in a row"))))
+    Err(shared.failed(Failure::Down(format!(
+        "a write lost {MAX_TRIES} races in a row"
+    ))))
 }

@@ -13,16 +13,25 @@ pub struct Demo;
 impl Agent for Demo {
     async fn run(&self, turn: Turn) -> Ending {
         let text = turn.message().text();
-        let (word, rest) =
-            text.trim_start().split_once(char::is_whitespace).unwrap_or((text.trim_start(), ""));
+        let (word, rest) = text
+            .trim_start()
+            .split_once(char::is_whitespace)
+            .unwrap_or((text.trim_start(), ""));
         match word {
             "echo" => echo(&turn, rest).await,
             "chunks" => match parse_chunks(rest) {
                 Some((count, pause)) => until_canceled(&turn, chunks(&turn, count, pause)).await,
-                None => Ending::rejected("Say `chunks N` or `chunks N MILLISECONDS`, with whole numbers."),
+                None => Ending::rejected(
+                    "Say `chunks N` or `chunks N MILLISECONDS`, with whole numbers.",
+                ),
             },
             "sleep" => {
-                match rest.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()) {
+                match rest
+                    .trim()
+                    .parse()
+                    .ok()
+                    .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+                {
                     Some(time) => until_canceled(&turn, tokio::time::sleep(time)).await,
                     None => Ending::rejected("Say `sleep SECONDS`, with a number."),
                 }
@@ -55,7 +64,10 @@ async fn until_canceled(turn: &Turn, work: impl Future<Output = ()>) -> Ending {
 
 fn parse_chunks(arguments: &str) -> Option<(u64, Duration)> {
     let mut numbers = arguments.split_whitespace().map(|word| word.parse().ok());
-    Some((numbers.next()??, Duration::from_millis(numbers.next().unwrap_or(Some(0))?)))
+    Some((
+        numbers.next()??,
+        Duration::from_millis(numbers.next().unwrap_or(Some(0))?),
+    ))
 }
 
 async fn chunks(turn: &Turn, count: u64, pause: Duration) {
@@ -68,6 +80,7 @@ async fn chunks(turn: &Turn, count: u64, pause: Duration) {
         let mut text = String::with_capacity(CHUNK_BYTES);
         let _ = write!(text, "{index} ");
         text.push_str(&PADDING[PADDING.len() - (CHUNK_BYTES - text.len())..]);
-        turn.chunk(Artifact::new("output", text), index + 1 == count).await;
+        turn.chunk(Artifact::new("output", text), index + 1 == count)
+            .await;
     }
 }

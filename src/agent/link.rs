@@ -98,7 +98,9 @@ impl Link {
 
     /// The earliest deadline counts.
     pub fn expire_at(&self, deadline: Instant) {
-        self.change(|state| state.deadline = Some(state.deadline.map_or(deadline, |old| old.min(deadline))));
+        self.change(|state| {
+            state.deadline = Some(state.deadline.map_or(deadline, |old| old.min(deadline)))
+        });
     }
 
     /// Resolves when the grace period is over.
@@ -113,7 +115,8 @@ impl Link {
     }
 
     pub fn has_expired(&self) -> bool {
-        self.peek(|state| state.deadline).is_some_and(|deadline| deadline <= Instant::now())
+        self.peek(|state| state.deadline)
+            .is_some_and(|deadline| deadline <= Instant::now())
     }
 
     pub fn answer_lock(&self, granted: bool) {
@@ -126,7 +129,12 @@ impl Link {
 
     pub fn close(&self) {
         self.change(|state| {
-            *state = State { closed: true, stop: state.stop, deadline: state.deadline, ..State::default() }
+            *state = State {
+                closed: true,
+                stop: state.stop,
+                deadline: state.deadline,
+                ..State::default()
+            }
         });
     }
 }

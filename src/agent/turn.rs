@@ -62,13 +62,23 @@ impl Turn {
 
     /// Those of the message's `referenceTaskIds` that the caller may see.
     pub fn references(&self) -> Vec<Task> {
-        self.brief.references.iter().filter_map(|task| Task::decode(task.clone()).ok()).collect()
+        self.brief
+            .references
+            .iter()
+            .filter_map(|task| Task::decode(task.clone()).ok())
+            .collect()
     }
 
     /// What an earlier turn last passed to [`remember`](Self::remember).
     pub fn memo(&self) -> Option<serde_json::Value> {
         let events = self.brief.log.iter().flat_map(|segment| events(segment));
-        serde_json::from_slice(events.filter(|event| event.kind == EventKind::Memo).last()?.body).ok()
+        serde_json::from_slice(
+            events
+                .filter(|event| event.kind == EventKind::Memo)
+                .last()?
+                .body,
+        )
+        .ok()
     }
 
     /// Stores a value for the task's later turns. Clients never see it.
@@ -106,7 +116,9 @@ impl Turn {
     pub async fn lock(&self) -> bool {
         self.link.peek(|state| state.lock_answer = None);
         self.send(Output::Lock).await;
-        self.link.until(|state| state.lock_answer.or(state.is_over().then_some(false))).await
+        self.link
+            .until(|state| state.lock_answer.or(state.is_over().then_some(false)))
+            .await
     }
 
     /// Ends the step that [`lock`](Self::lock) began.
@@ -132,7 +144,15 @@ impl Turn {
     }
 
     pub(super) async fn next_message(&self) -> Option<Message> {
-        self.link.until(|state| state.inbox.take().map(Some).or(state.is_over().then_some(None))).await
+        self.link
+            .until(|state| {
+                state
+                    .inbox
+                    .take()
+                    .map(Some)
+                    .or(state.is_over().then_some(None))
+            })
+            .await
     }
 
     pub(super) async fn send(&self, output: Output) {
@@ -145,7 +165,12 @@ impl Turn {
     }
 
     pub(super) fn encoded_task(&self) -> Bytes {
-        snapshot::fold(self.brief.id, &self.brief.message.context_id, &self.brief.log, true)
+        snapshot::fold(
+            self.brief.id,
+            &self.brief.message.context_id,
+            &self.brief.log,
+            true,
+        )
     }
 
     pub(super) fn encoded_references(&self) -> &[Bytes] {

@@ -51,7 +51,10 @@ impl Program {
     pub(super) fn command(&self) -> Command {
         let mut command = Command::new(&self.path);
         command.args(&self.args).process_group(0);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         for name in HIDDEN_VARIABLES.iter() {
             command.env_remove(name);
         }
@@ -89,9 +92,13 @@ impl Exit {
 
     /// The ending for a process that exited when it should not have.
     pub fn failure(&self) -> Ending {
-        let (reason, sentence) = match (self.code(), self.status.and_then(|status| status.signal())) {
+        let (reason, sentence) = match (self.code(), self.status.and_then(|status| status.signal()))
+        {
             (Some(code), _) => (Reason::Exit, format!("The agent exited with code {code}.")),
-            (_, Some(signal)) => (Reason::Crash, format!("The agent was killed by signal {signal}.")),
+            (_, Some(signal)) => (
+                Reason::Crash,
+                format!("The agent was killed by signal {signal}."),
+            ),
             _ => (Reason::Crash, Reason::Crash.sentence().to_owned()),
         };
         self.explain(reason, &sentence)
@@ -99,12 +106,18 @@ impl Exit {
 
     /// A failure that ends with the tail of stderr.
     pub fn explain(&self, reason: Reason, sentence: &str) -> Ending {
-        Ending::fault(reason, format!("{sentence}\n{}", self.stderr_tail).trim_end())
+        Ending::fault(
+            reason,
+            format!("{sentence}\n{}", self.stderr_tail).trim_end(),
+        )
     }
 }
 
 pub fn spawn_failure(error: &std::io::Error) -> Ending {
-    Ending::fault(Reason::Spawn, format!("The agent could not be started: {error}."))
+    Ending::fault(
+        Reason::Spawn,
+        format!("The agent could not be started: {error}."),
+    )
 }
 
 impl Child {
@@ -114,18 +127,40 @@ impl Child {
         log: impl Fn(i32, &str) + Send + Sync + 'static,
     ) -> std::io::Result<(Self, Stdin, Stdout)> {
         let mut process = command.spawn()?;
-        let group = process.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        let (Some(stdin), Some(stdout), Some(stderr)) =
-            (process.stdin.take(), process.stdout.take(), process.stderr.take())
-        else {
+        let group = process
+            .id()
+            .and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        let (Some(stdin), Some(stdout), Some(stderr)) = (
+            process.stdin.take(),
+            process.stdout.take(),
+            process.stderr.take(),
+        ) else {
             unreachable!("`Program::command` asks for all three pipes");
         };
-        let (killed, closed) = (CancellationToken::new(), [(); 2].map(|()| CancellationToken::new()));
-        let stdin = Stdin { pipe: stdin, killed: killed.clone() };
-        let (stdout, stderr) =
-            (Reader::new(stdout, &killed, &closed[0]), Reader::new(stderr, &killed, &closed[1]));
+        let (killed, closed) = (
+            CancellationToken::new(),
+            [(); 2].map(|()| CancellationToken::new()),
+        );
+        let stdin = Stdin {
+            pipe: stdin,
+            killed: killed.clone(),
+        };
+        let (stdout, stderr) = (
+            Reader::new(stdout, &killed, &closed[0]),
+            Reader::new(stderr, &killed, &closed[1]),
+        );
         let stderr = tokio::spawn(stderr.tail(move |line| log(Pid::as_raw(group), line)));
-        Ok((Self { process, group, killed, closed, stderr }, stdin, stdout))
+        Ok((
+            Self {
+                process,
+                group,
+                killed,
+                closed,
+                stderr,
+            },
+            stdin,
+            stdout,
+        ))
     }
 
     pub fn id(&self) -> i32 {
@@ -162,7 +197,8 @@ impl Child {
     }
 
     fn signal(&self, signal: Signal) -> bool {
-        self.group.is_some_and(|group| kill_process_group(group, signal).is_ok())
+        self.group
+            .is_some_and(|group| kill_process_group(group, signal).is_ok())
     }
 
     /// Kills what is left of the group, and waits until it is gone.
@@ -174,14 +210,19 @@ impl Child {
         // Init reaps the others, and may never do so. They run no more code either way.
         let give_up = Instant::now() + PIPE_LINGER;
         while had_members
-            && self.group.is_some_and(|group| test_kill_process_group(group).is_ok())
+            && self
+                .group
+                .is_some_and(|group| test_kill_process_group(group).is_ok())
             && Instant::now() < give_up
         {
             sleep(Duration::from_millis(2)).await;
         }
         self.group = None;
         self.killed.cancel();
-        Exit { status, stderr_tail: (&mut self.stderr).await.unwrap_or_default() }
+        Exit {
+            status,
+            stderr_tail: (&mut self.stderr).await.unwrap_or_default(),
+        }
     }
 }
 

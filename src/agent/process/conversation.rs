@@ -50,7 +50,12 @@ pub async fn converse(
     };
     let listen = async {
         let (mut is_first, mut locks) = (true, 0);
-        while let Some(Said { task_id, meaning, text }) = from.recv().await {
+        while let Some(Said {
+            task_id,
+            meaning,
+            text,
+        }) = from.recv().await
+        {
             let breach = |cause: &str| Outcome::Breached(Breach::protocol(cause).ending(&text));
             let outputs = match meaning {
                 Ok(_) if task_id.is_some_and(|named| named != *id) => {
@@ -61,10 +66,16 @@ pub async fn converse(
             };
             for output in outputs {
                 match output {
-                    Output::End(Ending { kind: EndingKind::Reply, .. }) if !program.may_reply => {
+                    Output::End(Ending {
+                        kind: EndingKind::Reply,
+                        ..
+                    }) if !program.may_reply => {
                         return breach("a reply needs the option --may-reply");
                     }
-                    Output::End(Ending { kind: EndingKind::Reply, .. }) if !is_first => {
+                    Output::End(Ending {
+                        kind: EndingKind::Reply,
+                        ..
+                    }) if !is_first => {
                         return breach("a reply must be the first line of a turn");
                     }
                     Output::End(ending) => return Outcome::Ended(ending),

@@ -51,7 +51,9 @@ impl Folder {
             let _ = fs::set_permissions(&folder, fs::Permissions::from_mode(0o700));
             let entries = fs::read_dir(folder).into_iter().flatten().flatten();
             folders.extend(
-                entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|e| e.path()),
+                entries
+                    .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                    .map(|e| e.path()),
             );
         }
     }
@@ -64,7 +66,11 @@ pub fn list(root: &Path) -> io::Result<Vec<(String, PathBuf)>> {
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
             let (kind, path) = (entry.file_type()?, entry.path());
-            let name = path.strip_prefix(root).unwrap_or(&path).to_string_lossy().into_owned();
+            let name = path
+                .strip_prefix(root)
+                .unwrap_or(&path)
+                .to_string_lossy()
+                .into_owned();
             seen += 1;
             if seen > MAX_ENTRIES {
                 return Err(io::Error::new(
@@ -87,7 +93,9 @@ pub fn list(root: &Path) -> io::Result<Vec<(String, PathBuf)>> {
 /// Saves the raw parts. A name that is taken gets a number in front.
 pub fn write_inputs(folder: &Path, parts: &[Part]) -> io::Result<()> {
     for (index, part) in parts.iter().enumerate() {
-        let Some(Content::Raw(bytes)) = &part.content else { continue };
+        let Some(Content::Raw(bytes)) = &part.content else {
+            continue;
+        };
         let name = safe_name(&part.filename).unwrap_or_else(|| format!("part-{index}"));
         let (mut path, mut number) = (folder.join(&name), index);
         while path.exists() {
@@ -102,7 +110,10 @@ pub fn write_inputs(folder: &Path, parts: &[Part]) -> io::Result<()> {
 
 /// The last component of a client's file name, made harmless.
 fn safe_name(given: &str) -> Option<String> {
-    let name = given.rsplit(['/', '\\']).next()?.replace(char::is_control, "_");
+    let name = given
+        .rsplit(['/', '\\'])
+        .next()?
+        .replace(char::is_control, "_");
     // Keeps the end, which has the extension.
     let name = &name[name.ceil_char_boundary(name.len().saturating_sub(MAX_NAME_BYTES))..];
     // A leading dash would turn `tool *` into an option.
@@ -116,7 +127,9 @@ pub fn read_output(name: &str, path: &Path, max_bytes: usize) -> io::Result<Arti
     File::open(path)
         .and_then(|file| file.take(max_bytes as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| io::Error::new(error.kind(), format!("{name:?}: {error}")))?;
-    let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+    let is_json = path
+        .extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
     let (media_type, content) = match is_json.then(|| as_data(&bytes)).flatten() {
         Some(data) => ("application/json", data),
         None => match String::from_utf8(bytes) {
@@ -125,7 +138,11 @@ pub fn read_output(name: &str, path: &Path, max_bytes: usize) -> io::Result<Arti
             Err(error) => ("application/octet-stream", Content::Raw(error.into_bytes())),
         },
     };
-    let part = Part { filename: name.to_owned(), media_type: media_type.to_owned(), ..content.into() };
+    let part = Part {
+        filename: name.to_owned(),
+        media_type: media_type.to_owned(),
+        ..content.into()
+    };
     let mut artifact = Artifact::new(name, part);
     if name == super::text::STDOUT_ARTIFACT {
         artifact.artifact_id = format!("./{name}");
@@ -135,7 +152,11 @@ pub fn read_output(name: &str, path: &Path, max_bytes: usize) -> io::Result<Arti
 
 /// `None` for JSON that is broken or too deep, which then travels as text.
 fn as_data(bytes: &[u8]) -> Option<Content> {
-    let data =
-        json::to_message("google.protobuf.Value", json::parse(bytes).ok()?, UnknownFields::Ignore).ok()?;
+    let data = json::to_message(
+        "google.protobuf.Value",
+        json::parse(bytes).ok()?,
+        UnknownFields::Ignore,
+    )
+    .ok()?;
     check::value(&data).ok().map(|()| Content::Data(data))
 }

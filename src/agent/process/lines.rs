@@ -27,7 +27,14 @@ pub struct Lines {
 
 impl Lines {
     pub fn new(max_bytes: usize) -> Self {
-        Self { buffer: Vec::new(), start: 0, searched: 0, skipping: false, ended: false, max_bytes }
+        Self {
+            buffer: Vec::new(),
+            start: 0,
+            searched: 0,
+            skipping: false,
+            ended: false,
+            max_bytes,
+        }
     }
 
     /// The next line of a pipe, or `None` at its end.
@@ -67,7 +74,9 @@ impl Lines {
 
     pub fn next(&mut self) -> Option<Line> {
         loop {
-            let newline = self.buffer[self.searched..].iter().position(|byte| *byte == b'\n');
+            let newline = self.buffer[self.searched..]
+                .iter()
+                .position(|byte| *byte == b'\n');
             let end = newline.map_or(self.buffer.len(), |offset| self.searched + offset);
             let line = &self.buffer[self.start..end];
             let too_long = line.len() > self.max_bytes;
@@ -80,9 +89,15 @@ impl Lines {
                 true if newline.is_none() => return None,
                 true => {}
                 false if too_long => {
-                    return Some(Line::TooLong(line[..KEPT_BYTES.min(self.max_bytes)].to_vec()));
+                    return Some(Line::TooLong(
+                        line[..KEPT_BYTES.min(self.max_bytes)].to_vec(),
+                    ));
                 }
-                false => match line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii() {
+                false => match line
+                    .strip_prefix(BYTE_ORDER_MARK)
+                    .unwrap_or(line)
+                    .trim_ascii()
+                {
                     [] => {}
                     line => return Some(Line::Whole(line.to_vec())),
                 },

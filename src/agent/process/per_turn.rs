@@ -59,7 +59,9 @@ impl Agent for PerTurn {
                 Outcome::Ended(ending) if !ending.interrupts() && !turn.is_stopped() => {
                     turn.end_early(ending.clone())
                 }
-                Outcome::Ended(ending) if timeout(PROMPT_EXIT, killed.cancelled()).await.is_err() => {
+                Outcome::Ended(ending)
+                    if timeout(PROMPT_EXIT, killed.cancelled()).await.is_err() =>
+                {
                     if turn.is_stopped() {
                         kill_now.cancel();
                     } else {
@@ -73,11 +75,15 @@ impl Agent for PerTurn {
         let read = async move {
             let (mut lines, mut torn) = (Lines::new(self.0.max_task_bytes), None);
             while let Some(line) = lines.read(&mut stdout).await {
-                let Ok(place) = lines_in.reserve().await else { continue };
+                let Ok(place) = lines_in.reserve().await else {
+                    continue;
+                };
                 match protocol::parse(line) {
-                    Said { meaning: Err(breach), text, .. } if lines.may_be_torn() => {
-                        torn = Some(breach.ending(&text))
-                    }
+                    Said {
+                        meaning: Err(breach),
+                        text,
+                        ..
+                    } if lines.may_be_torn() => torn = Some(breach.ending(&text)),
                     said => place.send(said),
                 }
             }
@@ -90,7 +96,8 @@ impl Agent for PerTurn {
             (exit, Outcome::HungUp | Outcome::Expired, torn, ()) => {
                 // A failed exit explains a torn line, and its stderr says more.
                 let ending = self.0.ending_for(&exit);
-                torn.filter(|_| !matches!(ending.kind, EndingKind::Fault(_))).unwrap_or(ending)
+                torn.filter(|_| !matches!(ending.kind, EndingKind::Fault(_)))
+                    .unwrap_or(ending)
             }
         }
     }

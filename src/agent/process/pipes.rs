@@ -19,14 +19,23 @@ pub struct Stdin {
 impl Stdin {
     /// False if no one will read any more.
     pub async fn write(&mut self, bytes: &[u8]) -> bool {
-        matches!(self.killed.run_until_cancelled(self.pipe.write_all(bytes)).await, Some(Ok(())))
+        matches!(
+            self.killed
+                .run_until_cancelled(self.pipe.write_all(bytes))
+                .await,
+            Some(Ok(()))
+        )
     }
 
     /// Closes the pipe after the last line.
     pub async fn write_lines(mut self, mut lines: mpsc::UnboundedReceiver<Vec<u8>>) {
         let mut batch = Vec::new();
         while lines.recv_many(&mut batch, 64).await > 0 {
-            let bytes = if batch.len() == 1 { batch.remove(0) } else { std::mem::take(&mut batch).concat() };
+            let bytes = if batch.len() == 1 {
+                batch.remove(0)
+            } else {
+                std::mem::take(&mut batch).concat()
+            };
             if !self.write(&bytes).await {
                 return;
             }
@@ -46,7 +55,11 @@ pub struct Reader<P> {
 impl<P: AsyncRead + AsFd + Unpin> Reader<P> {
     /// Dropping it cancels `closed`.
     pub fn new(pipe: P, killed: &CancellationToken, closed: &CancellationToken) -> Self {
-        Self { pipe: pipe.take(u64::MAX), killed: Some(killed.clone()), _closed: closed.clone().drop_guard() }
+        Self {
+            pipe: pipe.take(u64::MAX),
+            killed: Some(killed.clone()),
+            _closed: closed.clone().drop_guard(),
+        }
     }
 
     /// Appends to `buffer`. False at the end.
@@ -58,10 +71,14 @@ impl<P: AsyncRead + AsFd + Unpin> Reader<P> {
                 read = self.pipe.read_buf(buffer) => return read.is_ok_and(|count| count > 0),
             }
             // All that the group wrote is in the pipe by now. What comes later is someone else's.
-            self.pipe.set_limit(rustix::io::ioctl_fionread(self.pipe.get_ref()).unwrap_or_default());
+            self.pipe
+                .set_limit(rustix::io::ioctl_fionread(self.pipe.get_ref()).unwrap_or_default());
             self.killed = None;
         }
-        self.pipe.read_buf(buffer).await.is_ok_and(|count| count > 0)
+        self.pipe
+            .read_buf(buffer)
+            .await
+            .is_ok_and(|count| count > 0)
     }
 }
 
@@ -69,19 +86,32 @@ impl Reader<ChildStderr> {
     /// Passes each line to `log`, and gives the end of what was written.
     pub async fn tail(mut self, log: impl Fn(&str)) -> String {
         let log_lines = |bytes: &[u8]| {
-            String::from_utf8_lossy(bytes).lines().filter(|line| !line.is_empty()).for_each(&log)
+            String::from_utf8_lossy(bytes)
+                .lines()
+                .filter(|line| !line.is_empty())
+                .for_each(&log)
         };
         let (mut tail, mut unlogged) = (Vec::new(), Vec::with_capacity(STDERR_TAIL_BYTES));
         let mut is_open = true;
         while is_open {
             is_open = self.read(&mut unlogged).await;
-            let whole_lines = unlogged.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);
+            let whole_lines = unlogged
+                .iter()
+                .rposition(|byte| *byte == b'\n')
+                .map_or(0, |at| at + 1);
             let can_wait = is_open && unlogged.len() - whole_lines < MAX_LOG_LINE_BYTES;
-            let end = if can_wait { whole_lines } else { unlogged.len() };
+            let end = if can_wait {
+                whole_lines
+            } else {
+                unlogged.len()
+            };
             log_lines(&unlogged[..end]);
             tail.extend(unlogged.drain(..end));
             tail.drain(..tail.len().saturating_sub(STDERR_TAIL_BYTES));
         }
-        String::from_utf8_lossy(&tail).trim_start_matches(char::REPLACEMENT_CHARACTER).trim_end().to_owned()
+        String::from_utf8_lossy(&tail)
+            .trim_start_matches(char::REPLACEMENT_CHARACTER)
+            .trim_end()
+            .to_owned()
     }
 }

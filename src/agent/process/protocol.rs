@@ -12,8 +12,13 @@ use crate::task::{Ending, Output, Reason, check};
 
 pub fn turn_line(turn: &Turn) -> Result<Vec<u8>> {
     let message = turn.message();
-    let references = turn.encoded_references().iter().map(|task| json::from_encoded("Task", task));
-    let metadata = turn.metadata().map(|metadata| json::from_message("google.protobuf.Struct", metadata));
+    let references = turn
+        .encoded_references()
+        .iter()
+        .map(|task| json::from_encoded("Task", task));
+    let metadata = turn
+        .metadata()
+        .map(|metadata| json::from_message("google.protobuf.Struct", metadata));
     let mut line = json!({
         "type": "turn",
         "taskId": message.task_id,
@@ -42,7 +47,9 @@ pub fn locked_line(task_id: &str) -> Vec<u8> {
 
 pub fn message_line(message: &Message) -> Vec<u8> {
     let whole = json::from_message("Message", message).unwrap_or_default();
-    to_line(&json!({"type": "message", "taskId": message.task_id, "text": message.text(), "message": whole}))
+    to_line(
+        &json!({"type": "message", "taskId": message.task_id, "text": message.text(), "message": whole}),
+    )
 }
 
 fn to_line(json: &Value) -> Vec<u8> {
@@ -66,12 +73,21 @@ pub struct Breach {
 
 impl Breach {
     pub fn protocol(cause: impl Into<String>) -> Self {
-        Self { reason: Reason::Protocol, cause: cause.into() }
+        Self {
+            reason: Reason::Protocol,
+            cause: cause.into(),
+        }
     }
 
     pub fn ending(&self, line: &[u8]) -> Ending {
         let line = excerpt(&String::from_utf8_lossy(&line[..line.len().min(1024)]));
-        Ending::fault(self.reason, format!("The agent wrote a bad line: {}. The line: {line}", self.cause))
+        Ending::fault(
+            self.reason,
+            format!(
+                "The agent wrote a bad line: {}. The line: {line}",
+                self.cause
+            ),
+        )
     }
 }
 
@@ -79,13 +95,27 @@ pub fn parse(line: Line) -> Said {
     match line {
         Line::TooLong(text) => {
             let cause = "it is longer than a whole task may be (--max-task-bytes)".to_owned();
-            Said { task_id: None, meaning: Err(Breach { reason: Reason::Limit, cause }), text }
+            Said {
+                task_id: None,
+                meaning: Err(Breach {
+                    reason: Reason::Limit,
+                    cause,
+                }),
+                text,
+            }
         }
         Line::Whole(text) => {
             let json = json::parse(&text)
                 .map_err(|error| format!("{error}; stdout is for JSON lines, stderr for logs"));
-            let task_id = json.as_ref().ok().and_then(|json| Some(json.get("taskId")?.as_str()?.to_owned()));
-            Said { task_id, meaning: json.and_then(meaning).map_err(Breach::protocol), text }
+            let task_id = json
+                .as_ref()
+                .ok()
+                .and_then(|json| Some(json.get("taskId")?.as_str()?.to_owned()));
+            Said {
+                task_id,
+                meaning: json.and_then(meaning).map_err(Breach::protocol),
+                text,
+            }
         }
     }
 }
@@ -147,7 +177,10 @@ fn meaning(json: Value) -> Result<Vec<Output>, String> {
     }
     let mut fields: Fields =
         serde_path_to_error::deserialize(json).map_err(|error| excerpt(&error.to_string()))?;
-    let memo = fields.memo.take().map(|memo| Output::Memo(memo.to_string().into_bytes()));
+    let memo = fields
+        .memo
+        .take()
+        .map(|memo| Output::Memo(memo.to_string().into_bytes()));
     let output = match fields.r#type {
         Type::Status => fields.status()?,
         Type::Artifact => Output::Artifact(fields.artifact()?),
@@ -159,9 +192,11 @@ fn meaning(json: Value) -> Result<Vec<Output>, String> {
             }
             Output::Chunk { artifact, last }
         }
-        Type::Reply => {
-            Output::End(Ending::reply(fields.message()?.ok_or("a reply needs `text`, `data` or `parts`")?))
-        }
+        Type::Reply => Output::End(Ending::reply(
+            fields
+                .message()?
+                .ok_or("a reply needs `text`, `data` or `parts`")?,
+        )),
         Type::Lock => Output::Lock,
         Type::Unlock => Output::Unlock,
     };
@@ -187,7 +222,8 @@ impl Fields {
             // A whole artifact is its own last chunk.
             ("last", self.last == Some(false)),
         ];
-        keys.into_iter().find_map(|(key, is_there)| is_there.then_some(key))
+        keys.into_iter()
+            .find_map(|(key, is_there)| is_there.then_some(key))
     }
 
     fn status(&mut self) -> Result<Output, String> {
@@ -206,7 +242,10 @@ impl Fields {
             (State::Rejected, _) => TaskState::Rejected,
             (State::Canceled, _) => TaskState::Canceled,
         };
-        Ok(Output::End(Ending { message, ..Ending::chosen(state) }))
+        Ok(Output::End(Ending {
+            message,
+            ..Ending::chosen(state)
+        }))
     }
 
     fn message(&mut self) -> Result<Option<Message>, String> {
@@ -219,23 +258,44 @@ impl Fields {
     }
 
     fn artifact(&mut self) -> Result<Artifact, String> {
-        let Message { parts, metadata, .. } = self.content()?;
-        let artifact_id =
-            self.id.take().or_else(|| self.name.clone()).ok_or("an artifact needs `id` or `name`")?;
-        let (name, description) =
-            (self.name.take().unwrap_or_default(), self.description.take().unwrap_or_default());
-        Ok(Artifact { artifact_id, name, description, parts, metadata, extensions: Vec::new() })
+        let Message {
+            parts, metadata, ..
+        } = self.content()?;
+        let artifact_id = self
+            .id
+            .take()
+            .or_else(|| self.name.clone())
+            .ok_or("an artifact needs `id` or `name`")?;
+        let (name, description) = (
+            self.name.take().unwrap_or_default(),
+            self.description.take().unwrap_or_default(),
+        );
+        Ok(Artifact {
+            artifact_id,
+            name,
+            description,
+            parts,
+            metadata,
+            extensions: Vec::new(),
+        })
     }
 
     /// `text`, `data` and `parts`, in that order, and `metadata`.
     fn content(&mut self) -> Result<Message, String> {
         let mut message = Message::default();
         if self.data.is_some() || self.parts.is_some() || self.metadata.is_some() {
-            let data = self.data.take().map(|data| Value::from_iter([("data", data)]));
-            let parts: Value = data.into_iter().chain(self.parts.take().unwrap_or_default()).collect();
-            let json = Value::from_iter([("parts", parts), ("metadata", self.metadata.take().into())]);
-            message =
-                json::to_message("Message", json, UnknownFields::Refuse).map_err(|error| error.message)?;
+            let data = self
+                .data
+                .take()
+                .map(|data| Value::from_iter([("data", data)]));
+            let parts: Value = data
+                .into_iter()
+                .chain(self.parts.take().unwrap_or_default())
+                .collect();
+            let json =
+                Value::from_iter([("parts", parts), ("metadata", self.metadata.take().into())]);
+            message = json::to_message("Message", json, UnknownFields::Refuse)
+                .map_err(|error| error.message)?;
         }
         if let Some(text) = self.text.take() {
             message.parts.insert(0, text.into());
@@ -263,7 +323,10 @@ mod tests {
         while !rest.is_empty() {
             let (piece, later) = rest.split_at(piece_len().min(rest.len()));
             let buffer = lines.buffer();
-            assert!(buffer.len() <= max_bytes, "the buffer outgrew the line limit");
+            assert!(
+                buffer.len() <= max_bytes,
+                "the buffer outgrew the line limit"
+            );
             buffer.extend(piece);
             found.extend(std::iter::from_fn(|| lines.next()));
             rest = later;
@@ -284,17 +347,25 @@ mod tests {
             }
             for _ in 0..rng.usize(..4) {
                 let at = rng.usize(..bytes.len());
-                let noise: Vec<u8> =
-                    (0..rng.usize(1..[2, 200][usize::from(seed % 5 == 0)])).map(|_| rng.u8(..)).collect();
+                let noise: Vec<u8> = (0..rng.usize(1..[2, 200][usize::from(seed % 5 == 0)]))
+                    .map(|_| rng.u8(..))
+                    .collect();
                 bytes.splice(at..(at + rng.usize(..3)).min(bytes.len()), noise);
             }
 
             let lines = cut(&bytes, 128, || rng.usize(1..40));
-            assert_eq!(lines, cut(&bytes, 128, || usize::MAX), "seed {seed}: the cuts changed the lines");
+            assert_eq!(
+                lines,
+                cut(&bytes, 128, || usize::MAX),
+                "seed {seed}: the cuts changed the lines"
+            );
             for said in lines.into_iter().map(parse) {
                 match said.meaning {
                     Ok(outputs) => {
-                        assert!(outputs.iter().all(|output| check::output(output).is_ok()), "seed {seed}");
+                        assert!(
+                            outputs.iter().all(|output| check::output(output).is_ok()),
+                            "seed {seed}"
+                        );
                         accepted += 1;
                     }
                     Err(breach) => {
@@ -302,11 +373,18 @@ mod tests {
                             check::output(&Output::End(breach.ending(&said.text))).is_ok(),
                             "seed {seed}"
                         );
-                        *(if breach.reason == Reason::Limit { &mut too_long } else { &mut refused }) += 1;
+                        *(if breach.reason == Reason::Limit {
+                            &mut too_long
+                        } else {
+                            &mut refused
+                        }) += 1;
                     }
                 }
             }
         }
-        assert!(accepted > 500 && refused > 500 && too_long > 50, "{accepted}, {refused}, {too_long}");
+        assert!(
+            accepted > 500 && refused > 500 && too_long > 50,
+            "{accepted}, {refused}, {too_long}"
+        );
     }
 }

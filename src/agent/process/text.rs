@@ -37,15 +37,20 @@ impl Agent for Text {
             }
         };
         let mut command = self.0.command_for(&turn);
-        command.env("A2A_INPUT_DIR", input.path()).env("A2A_OUTPUT_DIR", output.path());
+        command
+            .env("A2A_INPUT_DIR", input.path())
+            .env("A2A_OUTPUT_DIR", output.path());
         let (mut ending, finished, closing) = match supervise(&turn, command).await {
-            Ok((exit, closing)) => {
-                (self.0.ending_for(&exit), exit.code().is_some() && !turn.is_stopped(), closing)
-            }
+            Ok((exit, closing)) => (
+                self.0.ending_for(&exit),
+                exit.code().is_some() && !turn.is_stopped(),
+                closing,
+            ),
             Err(error) => (spawn_failure(&error), false, None),
         };
         if let Some(part) = closing.filter(|part| finished || *part != "".into()) {
-            turn.chunk(Artifact::new(STDOUT_ARTIFACT, part), finished).await;
+            turn.chunk(Artifact::new(STDOUT_ARTIFACT, part), finished)
+                .await;
         }
 
         if let Some(output) = output.remove_if_empty() {
@@ -55,7 +60,10 @@ impl Agent for Text {
                 } else {
                     Reason::Protocol
                 };
-                ending = Ending::fault(reason, format!("The output folder could not be read: {error}."));
+                ending = Ending::fault(
+                    reason,
+                    format!("The output folder could not be read: {error}."),
+                );
             }
             let _ = spawn_blocking(|| output.remove()).await;
         }
@@ -72,14 +80,18 @@ impl Text {
         let (mut room, mut result) = (self.0.max_task_bytes, Ok(()));
         let path = folder.path().to_owned();
         for (name, path) in spawn_blocking(move || files::list(&path)).await?? {
-            let artifact = match spawn_blocking(move || files::read_output(&name, &path, room)).await? {
-                Ok(artifact) => artifact,
-                Err(error) => {
-                    result = result.and(Err(error));
-                    continue;
-                }
+            let artifact =
+                match spawn_blocking(move || files::read_output(&name, &path, room)).await? {
+                    Ok(artifact) => artifact,
+                    Err(error) => {
+                        result = result.and(Err(error));
+                        continue;
+                    }
+                };
+            let output = Output::Chunk {
+                artifact,
+                last: finished,
             };
-            let output = Output::Chunk { artifact, last: finished };
             let left = room.checked_sub(output.size());
             turn.send(output).await;
             match left {
@@ -122,7 +134,11 @@ async fn supervise(turn: &Turn, command: Command) -> io::Result<(Exit, Option<Pa
 
 async fn make_folders(message: &Message) -> io::Result<(Folder, Folder)> {
     let (input, output) = (Folder::new("a2ad-in-")?, Folder::new("a2ad-out-")?);
-    if message.parts.iter().any(|part| matches!(part.content, Some(Content::Raw(_)))) {
+    if message
+        .parts
+        .iter()
+        .any(|part| matches!(part.content, Some(Content::Raw(_))))
+    {
         let (path, parts) = (input.path().to_owned(), message.parts.clone());
         spawn_blocking(move || files::write_inputs(&path, &parts)).await??;
     }
@@ -130,13 +146,16 @@ async fn make_folders(message: &Message) -> io::Result<(Folder, Folder)> {
 }
 
 fn stdin_of(message: &Message) -> Vec<u8> {
-    let pieces = message.parts.iter().filter_map(|part| match part.content.as_ref()? {
-        Content::Text(text) | Content::Url(text) => Some(text.clone().into_bytes()),
-        Content::Data(data) => {
-            json::from_message("google.protobuf.Value", data).ok().map(|data| json::to_vec(&data))
-        }
-        Content::Raw(_) => None,
-    });
+    let pieces = message
+        .parts
+        .iter()
+        .filter_map(|part| match part.content.as_ref()? {
+            Content::Text(text) | Content::Url(text) => Some(text.clone().into_bytes()),
+            Content::Data(data) => json::from_message("google.protobuf.Value", data)
+                .ok()
+                .map(|data| json::to_vec(&data)),
+            Content::Raw(_) => None,
+        });
     pieces.collect::<Vec<_>>().join(&b'\n')
 }
 
@@ -145,7 +164,8 @@ fn stdin_of(message: &Message) -> Vec<u8> {
 async fn stream_stdout(turn: &Turn, mut stdout: Stdout, killed: CancellationToken) -> Option<Part> {
     let send = async |part: Option<Part>| {
         if let Some(part) = part {
-            turn.chunk(Artifact::new(STDOUT_ARTIFACT, part), false).await;
+            turn.chunk(Artifact::new(STDOUT_ARTIFACT, part), false)
+                .await;
         }
     };
     let mut buffer = Vec::with_capacity(READ_BYTES);
@@ -170,10 +190,15 @@ async fn stream_stdout(turn: &Turn, mut stdout: Stdout, killed: CancellationToke
 
 /// Takes all of `buffer`, but for a character that more input may still complete.
 fn take_part(buffer: &mut Vec<u8>, is_open: bool) -> Option<Part> {
-    let incomplete =
-        |bytes: &&[u8]| is_open && str::from_utf8(bytes).is_err_and(|error| error.error_len().is_none());
-    let rest =
-        buffer.utf8_chunks().last().map(|chunk| chunk.invalid()).filter(incomplete).map_or(0, <[u8]>::len);
+    let incomplete = |bytes: &&[u8]| {
+        is_open && str::from_utf8(bytes).is_err_and(|error| error.error_len().is_none())
+    };
+    let rest = buffer
+        .utf8_chunks()
+        .last()
+        .map(|chunk| chunk.invalid())
+        .filter(incomplete)
+        .map_or(0, <[u8]>::len);
     let end = buffer.len() - rest;
     let content = match String::from_utf8(buffer[..end].to_vec()) {
         Ok(text) => Content::Text(text),

@@ -41,7 +41,10 @@ impl Worker {
             killed: child.killed(),
             condemned: CancellationToken::new(),
             vacated: Notify::new(),
-            turns: Mutex::new(Turns { by_task: HashMap::new(), last_left: Instant::now() }),
+            turns: Mutex::new(Turns {
+                by_task: HashMap::new(),
+                last_left: Instant::now(),
+            }),
             failure: OnceLock::new(),
         }
     }
@@ -80,7 +83,10 @@ impl Worker {
 
     /// The ending for a turn that was hung up on.
     pub fn failure(&self) -> Ending {
-        self.failure.get().cloned().unwrap_or_else(|| Ending::fault(Reason::Crash, Reason::Crash.sentence()))
+        self.failure
+            .get()
+            .cloned()
+            .unwrap_or_else(|| Ending::fault(Reason::Crash, Reason::Crash.sentence()))
     }
 
     /// Returns when the worker has nothing more to say.
@@ -96,10 +102,20 @@ impl Worker {
                 _ if said.meaning.is_err() && lines.may_be_torn() => return,
                 Some(turn) => drop(turn.send(said).await),
                 // An endless line that no turn owns ends the worker.
-                None if said.meaning.as_ref().is_err_and(|breach| breach.reason == Reason::Limit) => return,
+                None if said
+                    .meaning
+                    .as_ref()
+                    .is_err_and(|breach| breach.reason == Reason::Limit) =>
+                {
+                    return;
+                }
                 None => {
                     let line = excerpt(&String::from_utf8_lossy(&said.text));
-                    tracing::warn!(worker = self.pid, line, "ignored a line that belongs to no running turn");
+                    tracing::warn!(
+                        worker = self.pid,
+                        line,
+                        "ignored a line that belongs to no running turn"
+                    );
                 }
             }
         }
@@ -112,6 +128,9 @@ impl Worker {
             return turns.get(id).cloned();
         }
         let text = String::from_utf8_lossy(&said.text);
-        turns.iter().find(|(id, _)| turns.len() == 1 || text.contains(*id)).map(|(_, turn)| turn.clone())
+        turns
+            .iter()
+            .find(|(id, _)| turns.len() == 1 || text.contains(*id))
+            .map(|(_, turn)| turn.clone())
     }
 }

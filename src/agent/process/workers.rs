@@ -19,7 +19,8 @@ use crate::task::{Ending, Output, Reason};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
-const BROKEN_PIPE: &str = "The worker was killed: it closed its stdin or stdout, or wrote an endless line.";
+const BROKEN_PIPE: &str =
+    "The worker was killed: it closed its stdin or stdout, or wrote an endless line.";
 
 #[derive(Clone, Copy)]
 pub struct PoolSize {
@@ -59,7 +60,13 @@ struct Seat<'a> {
 impl Workers {
     pub fn new(program: Program, size: PoolSize) -> Self {
         let (state, changed, closed) = Default::default();
-        Self(Arc::new(Pool { program, size, state, changed, closed }))
+        Self(Arc::new(Pool {
+            program,
+            size,
+            state,
+            changed,
+            closed,
+        }))
     }
 }
 
@@ -94,8 +101,13 @@ impl Agent for Workers {
             }
             Outcome::Breached(ending) => {
                 turn.end_early(ending.clone());
-                let _ = worker.to_agent.send(protocol::cancel_line(seat.task_id, Reason::Protocol));
-                if timeout(pool.program.cancel_grace, seat.skip_to_the_end()).await.is_err() {
+                let _ = worker
+                    .to_agent
+                    .send(protocol::cancel_line(seat.task_id, Reason::Protocol));
+                if timeout(pool.program.cancel_grace, seat.skip_to_the_end())
+                    .await
+                    .is_err()
+                {
                     seat.condemn().await;
                 }
                 ending
@@ -111,7 +123,9 @@ impl Pool {
             let retry_at = {
                 let mut state = self.state.lock();
                 let calmest = state.workers.iter().min_by_key(|worker| worker.load());
-                let calmest = calmest.filter(|worker| worker.load() < self.size.concurrency).cloned();
+                let calmest = calmest
+                    .filter(|worker| worker.load() < self.size.concurrency)
+                    .cloned();
                 let paused_until = state.no_start_before.filter(|time| *time > Instant::now());
                 let may_start = state.workers.len() < self.size.workers && paused_until.is_none();
                 // A busy worker may be stuck, so a new one is better.
@@ -123,7 +137,12 @@ impl Pool {
                 };
                 if let Some(worker) = chosen {
                     let from_agent = worker.enter(task_id);
-                    return Ok(Seat { pool: self, worker, task_id, from_agent });
+                    return Ok(Seat {
+                        pool: self,
+                        worker,
+                        task_id,
+                        from_agent,
+                    });
                 }
                 paused_until
             };
@@ -136,15 +155,21 @@ impl Pool {
 
     fn start(self: &Arc<Self>, state: &mut PoolState) -> std::io::Result<Arc<Worker>> {
         let log = |pid, line: &str| tracing::info!(worker = pid, stderr = line);
-        let (child, stdin, stdout) = Child::spawn(self.program.command(), log).inspect_err(|error| {
-            tracing::warn!(%error, "a worker could not be started");
-            state.back_off();
-        })?;
+        let (child, stdin, stdout) =
+            Child::spawn(self.program.command(), log).inspect_err(|error| {
+                tracing::warn!(%error, "a worker could not be started");
+                state.back_off();
+            })?;
         let (to_agent, lines_out) = mpsc::unbounded_channel();
         let worker = Arc::new(Worker::new(&child, to_agent));
         tracing::info!(worker = worker.pid, "worker started");
         state.workers.push(worker.clone());
-        tokio::spawn(self.clone().supervise(worker.clone(), child, stdin.write_lines(lines_out), stdout));
+        tokio::spawn(self.clone().supervise(
+            worker.clone(),
+            child,
+            stdin.write_lines(lines_out),
+            stdout,
+        ));
         Ok(worker)
     }
 
@@ -176,7 +201,9 @@ impl Pool {
             (child.kill().await, lives_on)
         };
         let read = async {
-            worker.route_lines(stdout, self.program.max_task_bytes).await;
+            worker
+                .route_lines(stdout, self.program.max_task_bytes)
+                .await;
             silent.cancel();
         };
         let ((exit, lived_on), ()) = tokio::join!(life, read);
@@ -194,7 +221,9 @@ impl Pool {
             let idle_until = {
                 let mut state = self.state.lock();
                 let idle_until = worker.idle_since().map(|since| since + self.size.idle);
-                if idle_until.is_some_and(|time| worker.condemned.is_cancelled() || time <= Instant::now()) {
+                if idle_until
+                    .is_some_and(|time| worker.condemned.is_cancelled() || time <= Instant::now())
+                {
                     return state.workers.retain(|other| !Arc::ptr_eq(other, worker));
                 }
                 idle_until
@@ -227,7 +256,10 @@ impl PoolState {
 impl Seat<'_> {
     async fn skip_to_the_end(&mut self) {
         while let Some(said) = self.from_agent.recv().await {
-            if said.meaning.is_ok_and(|outputs| matches!(outputs.last(), Some(Output::End(_)))) {
+            if said
+                .meaning
+                .is_ok_and(|outputs| matches!(outputs.last(), Some(Output::End(_))))
+            {
                 return;
             }
         }

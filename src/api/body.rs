@@ -33,12 +33,23 @@ pub type Share = Vec<Ticket>;
 
 impl BodyReader {
     pub fn new(max_bytes: usize, budget_bytes: usize) -> Self {
-        Self { max_bytes, budget: Quota::new(budget_bytes.max(max_bytes), Default::default()) }
+        Self {
+            max_bytes,
+            budget: Quota::new(budget_bytes.max(max_bytes), Default::default()),
+        }
     }
 
-    pub async fn read(&self, caller: &Arc<str>, body: Incoming, framing: Framing) -> Result<(Bytes, Share)> {
-        let late = |_| Kind::InvalidRequest.error("the request's body did not arrive within 60 seconds");
-        tokio::time::timeout(TIMEOUT, self.collect(caller, body, framing)).await.map_err(late)?
+    pub async fn read(
+        &self,
+        caller: &Arc<str>,
+        body: Incoming,
+        framing: Framing,
+    ) -> Result<(Bytes, Share)> {
+        let late =
+            |_| Kind::InvalidRequest.error("the request's body did not arrive within 60 seconds");
+        tokio::time::timeout(TIMEOUT, self.collect(caller, body, framing))
+            .await
+            .map_err(late)?
     }
 
     async fn collect(
@@ -47,14 +58,21 @@ impl BodyReader {
         mut body: Incoming,
         framing: Framing,
     ) -> Result<(Bytes, Share)> {
-        let overhead = if framing == Framing::Grpc { GRPC_PREFIX } else { 0 };
+        let overhead = if framing == Framing::Grpc {
+            GRPC_PREFIX
+        } else {
+            0
+        };
         let mut expected = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
         let (mut bytes, mut share) = (Vec::new(), Share::new());
         while let Some(frame) = body.frame().await {
-            let frame = frame
-                .map_err(|error| Kind::InvalidRequest.error(format!("the request broke off: {error}")))?;
+            let frame = frame.map_err(|error| {
+                Kind::InvalidRequest.error(format!("the request broke off: {error}"))
+            })?;
             bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
-            if let (Framing::Grpc, Some([_, length @ ..])) = (framing, bytes.first_chunk::<GRPC_PREFIX>()) {
+            if let (Framing::Grpc, Some([_, length @ ..])) =
+                (framing, bytes.first_chunk::<GRPC_PREFIX>())
+            {
                 expected = GRPC_PREFIX + u32::from_be_bytes(*length) as usize;
             }
             expected = expected.max(bytes.len());
@@ -94,7 +112,11 @@ impl BodyReader {
             // A body of unknown length takes its share in steps, so that it has few tickets.
             let more = (bytes - held).max(held / 2).min(self.max_bytes - held);
             let busy = "too many large requests are under way (--max-buffered-bytes); try again";
-            share.push(self.budget.take(caller, more).ok_or_else(|| Kind::Exhausted.error(busy))?);
+            share.push(
+                self.budget
+                    .take(caller, more)
+                    .ok_or_else(|| Kind::Exhausted.error(busy))?,
+            );
         }
         Ok(())
     }
@@ -109,7 +131,13 @@ impl BodyReader {
 
 /// For a compressed gRPC message, the room that it needs by its gzip trailer. The decoder must hold it to that.
 pub fn gunzipped_size(body: &[u8]) -> Option<usize> {
-    let ([1, length @ ..], rest) = body.split_first_chunk::<GRPC_PREFIX>()? else { return None };
+    let ([1, length @ ..], rest) = body.split_first_chunk::<GRPC_PREFIX>()? else {
+        return None;
+    };
     let message = rest.get(..u32::from_be_bytes(*length) as usize)?;
-    Some(message.len().max(u32::from_le_bytes(*message.last_chunk()?) as usize))
+    Some(
+        message
+            .len()
+            .max(u32::from_le_bytes(*message.last_chunk()?) as usize),
+    )
 }

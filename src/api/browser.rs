@@ -15,14 +15,18 @@ impl Api {
         }
         let (asked, origin) = (authority(head), head.headers.get(ORIGIN));
         if let Some(origin) = origin {
-            let origin = origin.to_str().ok().and_then(|origin| origin.parse::<http::Uri>().ok());
+            let origin = origin
+                .to_str()
+                .ok()
+                .and_then(|origin| origin.parse::<http::Uri>().ok());
             if asked.is_none()
-                || origin.filter(|uri| uri.scheme().is_some()).and_then(|uri| uri.into_parts().authority)
+                || origin
+                    .filter(|uri| uri.scheme().is_some())
+                    .and_then(|uri| uri.into_parts().authority)
                     != asked
             {
-                return Err(
-                    Kind::Forbidden.error("calls from a web page on another origin need authentication")
-                );
+                return Err(Kind::Forbidden
+                    .error("calls from a web page on another origin need authentication"));
             }
         }
         // A page can point its own name at this server (DNS rebinding). Beyond loopback, other programs use names
@@ -31,8 +35,9 @@ impl Api {
         match asked {
             Some(asked) if must_be_known && !self.is_own_host(asked.host()) => {
                 let host = excerpt(asked.host());
-                Err(Kind::Forbidden
-                    .error(format!("{host:?} is not a known name of this server; give it in --public-url")))
+                Err(Kind::Forbidden.error(format!(
+                    "{host:?} is not a known name of this server; give it in --public-url"
+                )))
             }
             _ => Ok(()),
         }
@@ -43,6 +48,10 @@ impl Api {
         host == "localhost"
             || host.ends_with(".localhost")
             || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-            || self.publisher.public_url.as_ref().is_some_and(|url| url.host_str() == Some(&host))
+            || self
+                .publisher
+                .public_url
+                .as_ref()
+                .is_some_and(|url| url.host_str() == Some(&host))
     }
 }

@@ -34,9 +34,13 @@ pub struct Publisher {
 /// Where the client reached this server. Never a wildcard address.
 pub fn address(peer: &Peer, head: &Parts) -> String {
     let is_wildcard = |host: &str| {
-        host.trim_matches(['[', ']']).parse().is_ok_and(|ip: std::net::IpAddr| ip.is_unspecified())
+        host.trim_matches(['[', ']'])
+            .parse()
+            .is_ok_and(|ip: std::net::IpAddr| ip.is_unspecified())
     };
-    match authority(head).filter(|asked| !is_wildcard(asked.host()) && !asked.as_str().contains('@')) {
+    match authority(head)
+        .filter(|asked| !is_wildcard(asked.host()) && !asked.as_str().contains('@'))
+    {
         Some(asked) => asked.to_string(),
         None => peer.local.to_string(),
     }
@@ -45,7 +49,13 @@ pub fn address(peer: &Peer, head: &Parts) -> String {
 impl Publisher {
     /// `address` is used unless there is a public URL.
     pub fn publish(&self, name: &str, card: &AgentCard, address: &str) -> Result<AgentCard> {
-        let own = || Url::parse(&format!("{}://{address}", if self.tls { "https" } else { "http" })).ok();
+        let own = || {
+            Url::parse(&format!(
+                "{}://{address}",
+                if self.tls { "https" } else { "http" }
+            ))
+            .ok()
+        };
         let url = self
             .public_url
             .clone()
@@ -60,14 +70,19 @@ impl Publisher {
         let interface = |(binding, url): (&str, &str)| AgentInterface {
             url: url.to_owned(),
             protocol_binding: binding.to_owned(),
-            tenant: if self.names_tenants { name.to_owned() } else { String::new() },
+            tenant: if self.names_tenants {
+                name.to_owned()
+            } else {
+                String::new()
+            },
             protocol_version: "1.0".to_owned(),
         };
 
         let mut card = card.clone();
         if card.supported_interfaces.is_empty() {
-            card.supported_interfaces =
-                [("GRPC", &*grpc), ("JSONRPC", base), ("HTTP+JSON", base)].map(interface).into();
+            card.supported_interfaces = [("GRPC", &*grpc), ("JSONRPC", base), ("HTTP+JSON", base)]
+                .map(interface)
+                .into();
         }
         if let Some(signer) = &self.signer {
             card.signatures = signer.sign(json::from_message("AgentCard", &card)?)?;
@@ -78,13 +93,25 @@ impl Publisher {
 
 impl Api {
     pub(super) fn public_card(&self, peer: &Peer, head: &Parts, tenant: &str) -> Result<Response> {
-        let hosted = self.engine.hosted(tenant).map_err(|error| Kind::MethodNotFound.error(error.message))?;
-        let card = self.publisher.publish(&hosted.name, &hosted.card, &address(peer, head))?;
+        let hosted = self
+            .engine
+            .hosted(tenant)
+            .map_err(|error| Kind::MethodNotFound.error(error.message))?;
+        let card = self
+            .publisher
+            .publish(&hosted.name, &hosted.card, &address(peer, head))?;
         let text = json::to_vec(&json::from_message("AgentCard", &card)?);
 
         // An ECDSA signature differs each time, so the tag leaves signatures out, and is weak if there are any.
-        let key_id = self.publisher.signer.as_ref().map_or("", |signer| &signer.key_id);
-        let content = prost::Message::encode_to_vec(&AgentCard { signatures: Vec::new(), ..card });
+        let key_id = self
+            .publisher
+            .signer
+            .as_ref()
+            .map_or("", |signer| &signer.key_id);
+        let content = prost::Message::encode_to_vec(&AgentCard {
+            signatures: Vec::new(),
+            ..card
+        });
         let tag = format!(
             "\"{}\"",
             BASE64.encode(&digest(&SHA256, &[&content, key_id.as_bytes()].concat()).as_ref()[..18])
@@ -94,15 +121,29 @@ impl Api {
             // Only the same date: a later one may come from a replica with another card.
             None => header(&head.headers, IF_MODIFIED_SINCE) == Some(&self.started),
         };
-        let tag = if key_id.is_empty() { tag } else { format!("W/{tag}") };
+        let tag = if key_id.is_empty() {
+            tag
+        } else {
+            format!("W/{tag}")
+        };
 
-        let mut response = reply::whole("application/json", if is_cached { Vec::new() } else { text }.into());
+        let mut response = reply::whole(
+            "application/json",
+            if is_cached { Vec::new() } else { text }.into(),
+        );
         if is_cached {
             *response.status_mut() = StatusCode::NOT_MODIFIED;
         }
-        response.headers_mut().extend(HeaderValue::try_from(tag).map(|tag| (ETAG, tag)));
-        response.headers_mut().extend(HeaderValue::try_from(&self.started).map(|date| (LAST_MODIFIED, date)));
-        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("public, max-age=300"));
+        response
+            .headers_mut()
+            .extend(HeaderValue::try_from(tag).map(|tag| (ETAG, tag)));
+        response
+            .headers_mut()
+            .extend(HeaderValue::try_from(&self.started).map(|date| (LAST_MODIFIED, date)));
+        response.headers_mut().insert(
+            CACHE_CONTROL,
+            HeaderValue::from_static("public, max-age=300"),
+        );
         Ok(response)
     }
 }
@@ -123,10 +164,20 @@ impl Signer {
             (EncodingKey::from_rsa_pem(pem), Algorithm::RS256),
         ];
         let usable = candidates.into_iter().find_map(|(key, algorithm)| {
-            let key = key.ok().filter(|key| jsonwebtoken::crypto::sign(b"", key, algorithm).is_ok())?;
-            let thumbprint =
-                || Jwk::from_encoding_key(&key, algorithm).ok()?.thumbprint(ThumbprintHash::SHA256).ok();
-            Some(Self { key_id: key_id.clone().or_else(thumbprint)?, key, algorithm })
+            let key = key
+                .ok()
+                .filter(|key| jsonwebtoken::crypto::sign(b"", key, algorithm).is_ok())?;
+            let thumbprint = || {
+                Jwk::from_encoding_key(&key, algorithm)
+                    .ok()?
+                    .thumbprint(ThumbprintHash::SHA256)
+                    .ok()
+            };
+            Some(Self {
+                key_id: key_id.clone().or_else(thumbprint)?,
+                key,
+                algorithm,
+            })
         });
         usable.ok_or_else(|| {
             "it is not a P-256, P-384, Ed25519 or RSA private key in PKCS #8 PEM; see `openssl pkey`".into()
@@ -136,10 +187,11 @@ impl Signer {
     /// The official SDKs also drop empty values before they verify, which §8.4.1 does not. Where that makes a
     /// difference, each form gets a signature, and a verifier needs only one.
     fn sign(&self, card: Value) -> Result<Vec<AgentCardSignature>> {
-        let failed =
-            |error: &dyn std::fmt::Display| Kind::Internal.error(format!("cannot sign the card: {error}"));
-        let protected =
-            BASE64.encode(json!({"alg": self.algorithm, "typ": "JOSE", "kid": self.key_id}).to_string());
+        let failed = |error: &dyn std::fmt::Display| {
+            Kind::Internal.error(format!("cannot sign the card: {error}"))
+        };
+        let protected = BASE64
+            .encode(json!({"alg": self.algorithm, "typ": "JOSE", "kid": self.key_id}).to_string());
         let mut forms = vec![card.clone(), without_empty_values(card).unwrap_or_default()];
         forms.dedup();
         let sign_one = |form: &Value| {
@@ -158,9 +210,10 @@ impl Signer {
 
 fn without_empty_values(json: Value) -> Option<Value> {
     let kept: Value = match json {
-        Value::Object(fields) => {
-            fields.into_iter().filter_map(|(key, one)| Some((key, without_empty_values(one)?))).collect()
-        }
+        Value::Object(fields) => fields
+            .into_iter()
+            .filter_map(|(key, one)| Some((key, without_empty_values(one)?)))
+            .collect(),
         Value::Array(items) => items.into_iter().filter_map(without_empty_values).collect(),
         other => other,
     };

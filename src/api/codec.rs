@@ -22,7 +22,9 @@ impl<Request> Default for Codec<Request> {
     }
 }
 
-impl<Request: prost::Message + prost::Name + Default + 'static> tonic::codec::Codec for Codec<Request> {
+impl<Request: prost::Message + prost::Name + Default + 'static> tonic::codec::Codec
+    for Codec<Request>
+{
     type Encode = Bytes;
     type Decode = Request;
     type Encoder = Self;
@@ -68,7 +70,9 @@ impl<Request: prost::Message + prost::Name + Default> Decoder for Codec<Request>
                 "recursion limit reached" => {
                     "is nested too deeply; flatten its data, or send it as text".to_owned()
                 }
-                cause => format!("is not valid protobuf ({cause}); generate the client from a2a.proto"),
+                cause => {
+                    format!("is not valid protobuf ({cause}); generate the client from a2a.proto")
+                }
             };
             Error::invalid(Request::NAME, problem).into()
         })
@@ -84,7 +88,10 @@ fn count_values(message: &MessageDescriptor, encoded: &[u8], depth: usize) -> us
     const DECODER_DEPTH: usize = 100;
     let count_one = |(tag, content)| match message.get_field(tag) {
         Some(field) if depth < DECODER_DEPTH => {
-            let inner = field.kind().as_message().map_or(0, |inner| count_values(inner, content, depth + 1));
+            let inner = field
+                .kind()
+                .as_message()
+                .map_or(0, |inner| count_values(inner, content, depth + 1));
             usize::from(field.is_list() || field.is_map()) + inner
         }
         _ => 0,

@@ -54,19 +54,32 @@ impl Services {
                 .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let handlers = Handlers { engine: engine.clone(), publisher: publisher.clone() };
+        let handlers = Handlers {
+            engine: engine.clone(),
+            publisher: publisher.clone(),
+        };
         let health = HealthServer::new(HealthService::from_health_reporter(health.clone()));
         Self {
             a2a: A2aServiceServer::new(handlers)
                 .accept_compressed(Gzip)
                 .send_compressed(Gzip)
                 .max_decoding_message_size(max_request_bytes),
-            health: erase(health.accept_compressed(Gzip).max_decoding_message_size(MAX_OPEN_REQUEST_BYTES)),
+            health: erase(
+                health
+                    .accept_compressed(Gzip)
+                    .max_decoding_message_size(MAX_OPEN_REQUEST_BYTES),
+            ),
             reflection_v1: erase(
-                reflection().build_v1().expect(VALID).max_decoding_message_size(MAX_OPEN_REQUEST_BYTES),
+                reflection()
+                    .build_v1()
+                    .expect(VALID)
+                    .max_decoding_message_size(MAX_OPEN_REQUEST_BYTES),
             ),
             reflection_v1alpha: erase(
-                reflection().build_v1alpha().expect(VALID).max_decoding_message_size(MAX_OPEN_REQUEST_BYTES),
+                reflection()
+                    .build_v1alpha()
+                    .expect(VALID)
+                    .max_decoding_message_size(MAX_OPEN_REQUEST_BYTES),
             ),
         }
     }
@@ -75,7 +88,11 @@ impl Services {
 /// tonic's generated servers are always ready, so they can be called without polling first.
 fn erase<S>(service: S) -> OpenService
 where
-    S: Service<http::Request<Incoming>, Future = BoxFuture<'static, Answer>> + Clone + Send + Sync + 'static,
+    S: Service<http::Request<Incoming>, Future = BoxFuture<'static, Answer>>
+        + Clone
+        + Send
+        + Sync
+        + 'static,
 {
     Box::new(move |request| service.clone().call(request))
 }
@@ -85,9 +102,17 @@ where
 struct AskedAt(String);
 
 impl Api {
-    pub(super) async fn grpc(&self, peer: &Peer, request: http::Request<Incoming>) -> reply::Response {
+    pub(super) async fn grpc(
+        &self,
+        peer: &Peer,
+        request: http::Request<Incoming>,
+    ) -> reply::Response {
         let uri = request.uri().clone();
-        let (service, method) = uri.path().trim_start_matches('/').split_once('/').unwrap_or_default();
+        let (service, method) = uri
+            .path()
+            .trim_start_matches('/')
+            .split_once('/')
+            .unwrap_or_default();
         let open = match (service, require_tls(peer)) {
             ("grpc.health.v1.Health", _) => &self.grpc.health,
             (_, Err(error)) => return Status::from(error).into_http(),
@@ -99,12 +124,19 @@ impl Api {
                     .await
                     .unwrap_or_else(|error| Status::from(error).into_http());
                 let status = response.headers().get(Status::GRPC_STATUS);
-                self.count("grpc", method, status.map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes())));
+                self.count(
+                    "grpc",
+                    method,
+                    status.map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes())),
+                );
                 return response;
             }
             _ => {
-                return Status::new(Code::Unimplemented, format!("no such service; use {SERVICE_NAME}"))
-                    .into_http();
+                return Status::new(
+                    Code::Unimplemented,
+                    format!("no such service; use {SERVICE_NAME}"),
+                )
+                .into_http();
             }
         };
         let Ok(response) = open(request).await;
@@ -125,7 +157,11 @@ impl Api {
             let asked_at = AskedAt(super::card::address(peer, &head));
             head.extensions.insert(asked_at);
         }
-        match head.headers.get("grpc-encoding").map(|encoding| encoding.as_bytes()) {
+        match head
+            .headers
+            .get("grpc-encoding")
+            .map(|encoding| encoding.as_bytes())
+        {
             Some(b"gzip") => {}
             // Most clients accept gzip without wanting its cost. One that wants it compresses its request.
             None | Some(b"identity") => drop(head.headers.remove("grpc-accept-encoding")),
@@ -141,7 +177,9 @@ impl Api {
         if let Some(size) = gunzipped_size(&body) {
             service = service.max_decoding_message_size(size);
         }
-        let Ok(response) = service.call(http::Request::from_parts(head, Full::new(body))).await;
+        let Ok(response) = service
+            .call(http::Request::from_parts(head, Full::new(body)))
+            .await;
         Ok(response)
     }
 }
@@ -156,7 +194,12 @@ type Streaming = Result<Response<BoxStream<Bytes>>, Status>;
 
 fn split<T>(request: Request<T>) -> (Call, T) {
     let (_, mut extensions, message) = request.into_parts();
-    (extensions.remove().expect("Api::a2a has authenticated the call"), message)
+    (
+        extensions
+            .remove()
+            .expect("Api::a2a has authenticated the call"),
+        message,
+    )
 }
 
 fn stream(events: Events) -> Streaming {
@@ -230,10 +273,21 @@ impl A2aService for Handlers {
         Ok(self.engine.delete_webhook(&call, request).await?.into())
     }
 
-    async fn get_extended_agent_card(&self, mut request: Request<pb::GetExtendedAgentCardRequest>) -> Unary {
-        let AskedAt(address) = request.extensions_mut().remove().expect("Api::a2a has noted the address");
+    async fn get_extended_agent_card(
+        &self,
+        mut request: Request<pb::GetExtendedAgentCardRequest>,
+    ) -> Unary {
+        let AskedAt(address) = request
+            .extensions_mut()
+            .remove()
+            .expect("Api::a2a has noted the address");
         let (call, request) = split(request);
         let (hosted, card) = self.engine.extended_card(&call, &request)?;
-        Ok(Bytes::from(self.publisher.publish(&hosted.name, card, &address)?.encode_to_vec()).into())
+        Ok(Bytes::from(
+            self.publisher
+                .publish(&hosted.name, card, &address)?
+                .encode_to_vec(),
+        )
+        .into())
     }
 }

@@ -21,7 +21,9 @@ pub enum Answer {
 }
 
 pub fn code_of(answer: &Result<Answer>) -> tonic::Code {
-    answer.as_ref().map_or_else(|error| error.kind.codes().grpc, |_| tonic::Code::Ok)
+    answer
+        .as_ref()
+        .map_or_else(|error| error.kind.codes().grpc, |_| tonic::Code::Ok)
 }
 
 impl Api {
@@ -33,12 +35,19 @@ impl Api {
         body: Incoming,
     ) -> Result<(Option<Value>, Share)> {
         let (bytes, share) = self.bodies.read(&call.caller, body, Framing::Plain).await?;
-        let is_json = header(&head.headers, CONTENT_TYPE).and_then(reply::json_type).is_some();
+        let is_json = header(&head.headers, CONTENT_TYPE)
+            .and_then(reply::json_type)
+            .is_some();
         if !is_json && (!bytes.is_empty() || head.headers.contains_key(ORIGIN)) {
             return Err(Kind::UnsupportedMediaType
                 .error("set Content-Type to application/json or application/a2a+json"));
         }
-        Ok(((!bytes.is_empty()).then(|| json::parse(&bytes)).transpose()?, share))
+        Ok((
+            (!bytes.is_empty())
+                .then(|| json::parse(&bytes))
+                .transpose()?,
+            share,
+        ))
     }
 
     pub(super) async fn json_call(
@@ -50,31 +59,55 @@ impl Api {
         params: Map<String, Value>,
     ) -> Result<Answer> {
         let engine = &self.engine;
-        let output = json::method(method).ok_or_else(|| unknown_method(method))?.output();
+        let output = json::method(method)
+            .ok_or_else(|| unknown_method(method))?
+            .output();
         let response: Bytes = match method {
             "SendStreamingMessage" => {
-                return engine.send_streaming(call, read(params)?).await.map(Answer::Many);
+                return engine
+                    .send_streaming(call, read(params)?)
+                    .await
+                    .map(Answer::Many);
             }
-            "SubscribeToTask" => return engine.subscribe(call, read(params)?).await.map(Answer::Many),
+            "SubscribeToTask" => {
+                return engine
+                    .subscribe(call, read(params)?)
+                    .await
+                    .map(Answer::Many);
+            }
             "SendMessage" => engine.send_message(call, read(params)?).await?,
             "GetTask" => engine.get_task(call, read(params)?).await?,
-            "ListTasks" => engine.list_tasks(call, read(with_known_state(params)?)?).await?,
+            "ListTasks" => {
+                engine
+                    .list_tasks(call, read(with_known_state(params)?)?)
+                    .await?
+            }
             "CancelTask" => engine.cancel_task(call, read(params)?).await?,
-            "CreateTaskPushNotificationConfig" => engine.create_webhook(call, read(params)?).await?,
+            "CreateTaskPushNotificationConfig" => {
+                engine.create_webhook(call, read(params)?).await?
+            }
             "GetTaskPushNotificationConfig" => engine.get_webhook(call, read(params)?).await?,
             "ListTaskPushNotificationConfigs" => engine.list_webhooks(call, read(params)?).await?,
-            "DeleteTaskPushNotificationConfig" => engine.delete_webhook(call, read(params)?).await?,
+            "DeleteTaskPushNotificationConfig" => {
+                engine.delete_webhook(call, read(params)?).await?
+            }
             "GetExtendedAgentCard" => {
                 let (hosted, card) = engine.extended_card(call, &read(params)?)?;
-                self.publisher.publish(&hosted.name, card, &card::address(peer, head))?.encode_to_vec().into()
+                self.publisher
+                    .publish(&hosted.name, card, &card::address(peer, head))?
+                    .encode_to_vec()
+                    .into()
             }
             _ => return Err(unknown_method(method)),
         };
         let mut response = json::from_encoded(output.full_name(), &response)?;
         if let ("ListTasks", Some(page)) = (method, response.as_object_mut()) {
             // Required even when they are empty (§3.1.4).
-            for (name, empty) in [("tasks", json!([])), ("nextPageToken", json!("")), ("totalSize", json!(0))]
-            {
+            for (name, empty) in [
+                ("tasks", json!([])),
+                ("nextPageToken", json!("")),
+                ("totalSize", json!(0)),
+            ] {
                 page.entry(name).or_insert(empty);
             }
         }
@@ -88,7 +121,10 @@ fn read<M: prost::Message + prost::Name + Default>(params: Map<String, Value>) -
 
 fn unknown_method(method: &str) -> Error {
     let methods = super::METHODS.join(", ");
-    Kind::MethodNotFound.error(format!("there is no method {:?}; A2A 1.0 has {methods}", excerpt(method)))
+    Kind::MethodNotFound.error(format!(
+        "there is no method {:?}; A2A 1.0 has {methods}",
+        excerpt(method)
+    ))
 }
 
 /// ProtoJSON skips an unknown enum name as it does an unknown field, which here would list every task.

@@ -21,7 +21,13 @@ struct Envelope {
 }
 
 impl Api {
-    pub(super) async fn json_rpc(&self, peer: &Peer, head: &Parts, body: Incoming, tenant: &str) -> Response {
+    pub(super) async fn json_rpc(
+        &self,
+        peer: &Peer,
+        head: &Parts,
+        body: Incoming,
+        tenant: &str,
+    ) -> Response {
         let mut envelope = Envelope::default();
         let answer = async {
             let call = self.call(peer, head).await?;
@@ -30,7 +36,8 @@ impl Api {
             if !tenant.is_empty() {
                 params.insert("tenant".into(), tenant.into());
             }
-            self.json_call(peer, head, &call, &envelope.method, params).await
+            self.json_call(peer, head, &call, &envelope.method, params)
+                .await
         };
         let answer = answer.await;
         let Envelope { id, method } = envelope;
@@ -39,11 +46,18 @@ impl Api {
         let reply = Reply::to(&head.headers);
         match answer {
             Ok(Answer::One(result)) => reply.json(&response(&id, Ok(result))),
-            Ok(Answer::Many(events)) => reply::event_stream(events, move |event| response(&id, event)),
+            Ok(Answer::Many(events)) => {
+                reply::event_stream(events, move |event| response(&id, event))
+            }
             Err(error) => {
                 let codes = error.kind.codes();
-                let is_https_own = codes.json_rpc == SERVER_ERROR || error.kind == Kind::UnsupportedMediaType;
-                let status = if is_https_own { codes.http } else { StatusCode::OK };
+                let is_https_own =
+                    codes.json_rpc == SERVER_ERROR || error.kind == Kind::UnsupportedMediaType;
+                let status = if is_https_own {
+                    codes.http
+                } else {
+                    StatusCode::OK
+                };
                 reply.failure(status, &error, &response(&id, Err(error.clone())))
             }
         }
@@ -56,12 +70,18 @@ impl Envelope {
         let invalid = |problem: &str| Err(Kind::InvalidRequest.error(problem));
         let mut request = match request {
             Some(Value::Object(request)) => request,
-            Some(_) => return invalid("a request must be one JSON object; batches are not supported"),
-            None => return Err(Kind::MalformedJson.error("the body is empty; send a JSON-RPC request")),
+            Some(_) => {
+                return invalid("a request must be one JSON object; batches are not supported");
+            }
+            None => {
+                return Err(Kind::MalformedJson.error("the body is empty; send a JSON-RPC request"));
+            }
         };
         match request.remove("id") {
             Some(id @ (Value::String(_) | Value::Number(_) | Value::Null)) => self.id = id,
-            _ => return invalid("`id` must be a string or a number: every A2A method has a result"),
+            _ => {
+                return invalid("`id` must be a string or a number: every A2A method has a result");
+            }
         }
         if request.get("jsonrpc").and_then(Value::as_str) != Some("2.0") {
             return invalid("`jsonrpc` must be \"2.0\"");
@@ -83,7 +103,10 @@ fn response(id: &Value, result: Result<Value>) -> Value {
         Ok(result) => ("result", result),
         Err(error) => {
             let code = error.kind.codes().json_rpc;
-            ("error", json!({"code": code, "message": error.message, "data": reply::details(&error)}))
+            (
+                "error",
+                json!({"code": code, "message": error.message, "data": reply::details(&error)}),
+            )
         }
     };
     Value::from_iter([("jsonrpc", "2.0".into()), ("id", id.clone()), outcome])

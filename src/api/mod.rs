@@ -71,12 +71,25 @@ pub struct Peer {
 
 impl Api {
     pub fn new(engine: Arc<Engine>, options: Options) -> Arc<Self> {
-        let Options { auth, publisher, max_request_bytes, max_buffered_bytes } = options;
+        let Options {
+            auth,
+            publisher,
+            max_request_bytes,
+            max_buffered_bytes,
+        } = options;
         let health = tonic_health::server::HealthReporter::new();
         let grpc = grpc::Services::new(&engine, &publisher, &health, max_request_bytes);
         let bodies = BodyReader::new(max_request_bytes, max_buffered_bytes);
         let started = httpdate::fmt_http_date(std::time::SystemTime::now());
-        Arc::new(Self { engine, auth, publisher, started, bodies, grpc, health })
+        Arc::new(Self {
+            engine,
+            auth,
+            publisher,
+            started,
+            bodies,
+            grpc,
+            health,
+        })
     }
 
     pub async fn handle(&self, peer: &Peer, request: Request<Incoming>) -> Response {
@@ -106,7 +119,9 @@ impl Api {
         let response = match path {
             "/.well-known/agent-card.json" if is_read => self.public_card(peer, &head, tenant),
             "/metrics" if is_read => self.metrics(peer, &head).await,
-            "" | "/" if head.method == Method::POST => Ok(self.json_rpc(peer, &head, body, tenant).await),
+            "" | "/" if head.method == Method::POST => {
+                Ok(self.json_rpc(peer, &head, body, tenant).await)
+            }
             _ => self.rest(peer, &head, body, tenant, path).await,
         };
         response.unwrap_or_else(|error| reply.error(error))
@@ -127,7 +142,10 @@ impl Api {
     async fn metrics(&self, peer: &Peer, head: &Parts) -> Result<Response> {
         self.auth.caller(peer, &head.headers).await?;
         let text = self.engine.render_metrics().await;
-        Ok(reply::whole("application/openmetrics-text; version=1.0.0; charset=utf-8", text.into()))
+        Ok(reply::whole(
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+            text.into(),
+        ))
     }
 
     /// Authenticates, and reads the service parameters.
@@ -145,7 +163,9 @@ impl Api {
             .map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
         Ok(Call {
             caller,
-            version: version.or_else(in_query).filter(|version| !version.is_empty()),
+            version: version
+                .or_else(in_query)
+                .filter(|version| !version.is_empty()),
             extensions: extensions(&head.headers).map(str::to_owned).collect(),
             traceparent: header(&head.headers, "traceparent")
                 .filter(|value| is_traceparent(value))
@@ -155,26 +175,38 @@ impl Api {
 
     /// Those of the requested extensions that an agent here declares (§4.6.3).
     fn activated_extensions(&self, headers: &HeaderMap) -> Option<HeaderValue> {
-        let cards = self.engine.agents().iter().flat_map(|hosted| &hosted.card.capabilities);
+        let cards = self
+            .engine
+            .agents()
+            .iter()
+            .flat_map(|hosted| &hosted.card.capabilities);
         let declared = cards.flat_map(|capabilities| &capabilities.extensions);
-        let uris: Vec<_> =
-            extensions(headers).filter(|uri| declared.clone().any(|one| one.uri == *uri)).collect();
-        Some(uris).filter(|uris| !uris.is_empty()).and_then(|uris| uris.join(",").try_into().ok())
+        let uris: Vec<_> = extensions(headers)
+            .filter(|uri| declared.clone().any(|one| one.uri == *uri))
+            .collect();
+        Some(uris)
+            .filter(|uris| !uris.is_empty())
+            .and_then(|uris| uris.join(",").try_into().ok())
     }
 
     fn count(&self, binding: &'static str, method: &str, code: Code) {
-        let method = METHODS.into_iter().find(|known| *known == method).unwrap_or("unknown");
-        let labels = [("binding", binding), ("method", method), ("code", reply::code_name(code))];
+        let method = METHODS
+            .into_iter()
+            .find(|known| *known == method)
+            .unwrap_or("unknown");
+        let labels = [
+            ("binding", binding),
+            ("method", method),
+            ("code", reply::code_name(code)),
+        ];
         self.engine.metrics.rpcs.get_or_create(&labels).inc();
     }
 }
 
 fn require_tls(peer: &Peer) -> Result<()> {
     match peer.health_only {
-        true => {
-            Err(Kind::Forbidden
-                .error("this port needs TLS for everything but health checks; connect with TLS"))
-        }
+        true => Err(Kind::Forbidden
+            .error("this port needs TLS for everything but health checks; connect with TLS")),
         false => Ok(()),
     }
 }
@@ -185,11 +217,17 @@ fn header(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
 
 /// The `host:port` that the client asked for.
 fn authority(head: &Parts) -> Option<http::uri::Authority> {
-    head.uri.authority().cloned().or_else(|| header(&head.headers, HOST)?.parse().ok())
+    head.uri
+        .authority()
+        .cloned()
+        .or_else(|| header(&head.headers, HOST)?.parse().ok())
 }
 
 fn extensions(headers: &HeaderMap) -> impl Iterator<Item = &str> {
-    let values = headers.get_all(EXTENSIONS_HEADER).into_iter().filter_map(|value| value.to_str().ok());
+    let values = headers
+        .get_all(EXTENSIONS_HEADER)
+        .into_iter()
+        .filter_map(|value| value.to_str().ok());
     values.flat_map(|value| value.split(',')).map(str::trim)
 }
 
@@ -197,6 +235,12 @@ fn extensions(headers: &HeaderMap) -> impl Iterator<Item = &str> {
 fn is_traceparent(value: &str) -> bool {
     value.split('-').map(str::len).eq([2, 32, 16, 2])
         && !value.starts_with("ff")
-        && value.split('-').skip(1).take(2).all(|id| id.bytes().any(|byte| byte != b'0'))
-        && value.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-'))
+        && value
+            .split('-')
+            .skip(1)
+            .take(2)
+            .all(|id| id.bytes().any(|byte| byte != b'0'))
+        && value
+            .bytes()
+            .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-'))
 }

@@ -27,7 +27,9 @@ pub type Response = http::Response<Body>;
 
 pub fn json_type(media_type: &str) -> Option<&'static str> {
     let essence = media_type.split(';').next()?.trim();
-    [JSON, A2A_JSON].into_iter().find(|known| known.eq_ignore_ascii_case(essence))
+    [JSON, A2A_JSON]
+        .into_iter()
+        .find(|known| known.eq_ignore_ascii_case(essence))
 }
 
 /// Answers in the JSON type that the client used.
@@ -37,7 +39,12 @@ pub struct Reply(&'static str);
 impl Reply {
     pub fn to(request: &HeaderMap) -> Self {
         let accepted = || header(request, ACCEPT)?.split(',').find_map(json_type);
-        Self(header(request, CONTENT_TYPE).and_then(json_type).or_else(accepted).unwrap_or(JSON))
+        Self(
+            header(request, CONTENT_TYPE)
+                .and_then(json_type)
+                .or_else(accepted)
+                .unwrap_or(JSON),
+        )
     }
 
     pub fn json(self, json: &Value) -> Response {
@@ -51,9 +58,15 @@ impl Reply {
     pub fn failure(self, status: StatusCode, error: &Error, json: &Value) -> Response {
         let mut response = self.json(json);
         *response.status_mut() = status;
-        response.headers_mut().extend(error.retry_delay().map(|delay| (RETRY_AFTER, delay.as_secs().into())));
+        response.headers_mut().extend(
+            error
+                .retry_delay()
+                .map(|delay| (RETRY_AFTER, delay.as_secs().into())),
+        );
         if error.kind == Kind::Unauthenticated {
-            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            response
+                .headers_mut()
+                .insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         response
     }
@@ -61,7 +74,9 @@ impl Reply {
 
 pub fn whole(content_type: &'static str, bytes: Bytes) -> Response {
     let mut response = Response::new(Body::new(Full::new(bytes)));
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }
 
@@ -74,8 +89,13 @@ pub fn status(error: &Error) -> Value {
 
 /// The same details that gRPC carries, with `ErrorInfo` first: some clients read only that one.
 pub fn details(error: &Error) -> Value {
-    let status = json::from_encoded("google.rpc.Status", tonic::Status::from(error.clone()).details());
-    let mut details = status.map(|mut status| status["details"].take()).unwrap_or_default();
+    let status = json::from_encoded(
+        "google.rpc.Status",
+        tonic::Status::from(error.clone()).details(),
+    );
+    let mut details = status
+        .map(|mut status| status["details"].take())
+        .unwrap_or_default();
     if let Some(details) = details.as_array_mut() {
         details.sort_by_key(|detail| detail.get("reason").is_none());
     }
@@ -99,12 +119,19 @@ pub fn code_name(code: Code) -> &'static str {
 }
 
 /// `frame` gives the JSON for each event, or for the error that ends the stream.
-pub fn event_stream(events: Events, frame: impl Fn(Result<Value>) -> Value + Send + 'static) -> Response {
+pub fn event_stream(
+    events: Events,
+    frame: impl Fn(Result<Value>) -> Value + Send + 'static,
+) -> Response {
     let batches = events.ready_chunks(EVENTS_PER_WRITE).map(move |batch| {
         let mut text = Vec::new();
         for event in batch {
             let event = event.and_then(|event| json::from_encoded("StreamResponse", &event));
-            text.extend_from_slice(if event.is_ok() { b"data: " } else { b"event: error\ndata: " });
+            text.extend_from_slice(if event.is_ok() {
+                b"data: "
+            } else {
+                b"event: error\ndata: "
+            });
             json::print(&frame(event), &mut text);
             text.extend_from_slice(b"\n\n");
         }
@@ -112,7 +139,9 @@ pub fn event_stream(events: Events, frame: impl Fn(Result<Value>) -> Value + Sen
     });
     let ticks = tokio::time::interval_at(tokio::time::Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
     let frames = tokio_stream::StreamExt::timeout_repeating(batches, ticks).map(|batch| {
-        Ok::<_, Infallible>(Frame::data(batch.unwrap_or(Bytes::from_static(b": keep-alive\n\n"))))
+        Ok::<_, Infallible>(Frame::data(
+            batch.unwrap_or(Bytes::from_static(b": keep-alive\n\n")),
+        ))
     });
 
     let mut response = Response::new(Body::new(StreamBody::new(frames)));

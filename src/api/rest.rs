@@ -20,10 +20,26 @@ const ROUTES: [(&str, &str, &str); 12] = [
     ("POST", "/tasks/{id}:cancel", "CancelTask"),
     ("GET", "/tasks/{id}:subscribe", "SubscribeToTask"),
     ("POST", "/tasks/{id}:subscribe", "SubscribeToTask"),
-    ("POST", "/tasks/{taskId}/pushNotificationConfigs", "CreateTaskPushNotificationConfig"),
-    ("GET", "/tasks/{taskId}/pushNotificationConfigs", "ListTaskPushNotificationConfigs"),
-    ("GET", "/tasks/{taskId}/pushNotificationConfigs/{id}", "GetTaskPushNotificationConfig"),
-    ("DELETE", "/tasks/{taskId}/pushNotificationConfigs/{id}", "DeleteTaskPushNotificationConfig"),
+    (
+        "POST",
+        "/tasks/{taskId}/pushNotificationConfigs",
+        "CreateTaskPushNotificationConfig",
+    ),
+    (
+        "GET",
+        "/tasks/{taskId}/pushNotificationConfigs",
+        "ListTaskPushNotificationConfigs",
+    ),
+    (
+        "GET",
+        "/tasks/{taskId}/pushNotificationConfigs/{id}",
+        "GetTaskPushNotificationConfig",
+    ),
+    (
+        "DELETE",
+        "/tasks/{taskId}/pushNotificationConfigs/{id}",
+        "DeleteTaskPushNotificationConfig",
+    ),
     ("GET", "/extendedAgentCard", "GetExtendedAgentCard"),
 ];
 
@@ -64,9 +80,9 @@ impl Api {
         self.count("rest", method, code_of(&answer));
         Ok(match answer? {
             Answer::One(response) => Reply::to(&head.headers).json(&response),
-            Answer::Many(events) => {
-                reply::event_stream(events, |event| event.unwrap_or_else(|error| reply::status(&error)))
-            }
+            Answer::Many(events) => reply::event_stream(events, |event| {
+                event.unwrap_or_else(|error| reply::status(&error))
+            }),
         })
     }
 }
@@ -88,12 +104,19 @@ fn route(verb: &str, path: &str) -> Result<(&'static str, Map<String, Value>), V
 fn no_route(reply: Reply, path: &str, other_verbs: &[&str]) -> Response {
     let path = excerpt(path);
     if other_verbs.is_empty() {
-        let message = format!("nothing is at {path:?}; the card is at /.well-known/agent-card.json");
+        let message =
+            format!("nothing is at {path:?}; the card is at /.well-known/agent-card.json");
         return reply.error(Kind::MethodNotFound.error(message));
     }
-    let mut response =
-        reply.error(Kind::MethodNotAllowed.error(format!("{path:?} takes {}", other_verbs.join(" or "))));
-    response.headers_mut().extend(other_verbs.join(", ").try_into().map(|verbs| (ALLOW, verbs)));
+    let mut response = reply.error(
+        Kind::MethodNotAllowed.error(format!("{path:?} takes {}", other_verbs.join(" or "))),
+    );
+    response.headers_mut().extend(
+        other_verbs
+            .join(", ")
+            .try_into()
+            .map(|verbs| (ALLOW, verbs)),
+    );
     response
 }
 
@@ -103,7 +126,10 @@ fn capture(template: &str, path: &str) -> Option<Map<String, Value>> {
     let mut segments = path.split('/');
     for pattern in template.split('/') {
         let segment = percent_decode_str(segments.next()?).decode_utf8_lossy();
-        match pattern.strip_prefix('{').and_then(|pattern| pattern.split_once('}')) {
+        match pattern
+            .strip_prefix('{')
+            .and_then(|pattern| pattern.split_once('}'))
+        {
             Some((name, suffix)) => {
                 let value = segment
                     .strip_suffix(suffix)
@@ -120,12 +146,21 @@ fn capture(template: &str, path: &str) -> Option<Map<String, Value>> {
 /// ProtoJSON reads numbers from strings, but not booleans or an enum's number.
 fn query(query: &str) -> Map<String, Value> {
     let typed = |name: &str, text: &str| match name {
-        "includeArtifacts" | "include_artifacts" => {
-            text.to_ascii_lowercase().parse::<bool>().ok().map(Value::from)
-        }
+        "includeArtifacts" | "include_artifacts" => text
+            .to_ascii_lowercase()
+            .parse::<bool>()
+            .ok()
+            .map(Value::from),
         "status" => text.parse::<i32>().ok().map(Value::from),
         _ => None,
     };
     let pairs = form_urlencoded::parse(query.as_bytes()).filter(|(_, text)| !text.is_empty());
-    pairs.map(|(name, text)| (name.to_string(), typed(&name, &text).unwrap_or_else(|| text.into()))).collect()
+    pairs
+        .map(|(name, text)| {
+            (
+                name.to_string(),
+                typed(&name, &text).unwrap_or_else(|| text.into()),
+            )
+        })
+        .collect()
 }

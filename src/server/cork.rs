@@ -27,11 +27,17 @@ impl<S> Clone for Corked<S> {
 
 impl<S: AsyncWrite + Unpin> Corked<S> {
     pub fn new(stream: S) -> Self {
-        Self(Arc::new(Mutex::new(BufWriter::with_capacity(BUFFER_BYTES, stream))))
+        Self(Arc::new(Mutex::new(BufWriter::with_capacity(
+            BUFFER_BYTES,
+            stream,
+        ))))
     }
 
     /// Runs `connection`, and flushes each time that it has nothing more to do.
-    pub async fn drive(&self, mut connection: Pin<&mut impl Future<Output = Outcome>>) -> io::Result<()> {
+    pub async fn drive(
+        &self,
+        mut connection: Pin<&mut impl Future<Output = Outcome>>,
+    ) -> io::Result<()> {
         let mut has_yielded = false;
         poll_fn(|context| {
             let progress = connection.as_mut().poll(context).map_err(io::Error::other);
@@ -62,7 +68,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for Corked<S> {
 }
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for Corked<S> {
-    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut *self.0.lock()).poll_write(context, bytes)
     }
 

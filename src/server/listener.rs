@@ -66,12 +66,23 @@ impl Listener {
             .timer(TokioTimer::new())
             .keep_alive_interval(KEEPALIVE_INTERVAL)
             .keep_alive_timeout(KEEPALIVE_TIMEOUT)
-            .max_concurrent_streams(u32::try_from(limits.max_streams + SPARE_CALLS).unwrap_or(u32::MAX))
+            .max_concurrent_streams(
+                u32::try_from(limits.max_streams + SPARE_CALLS).unwrap_or(u32::MAX),
+            )
             // A client that drops many calls at once is no attacker.
             .max_pending_accept_reset_streams(SPARE_CALLS);
         let (closing, closed) = Default::default();
         let tls = tls.map(TlsAcceptor::from);
-        Arc::new(Self { api, tls, http, limits, connections: TaskTracker::new(), open, closing, closed })
+        Arc::new(Self {
+            api,
+            tls,
+            http,
+            limits,
+            connections: TaskTracker::new(),
+            open,
+            closing,
+            closed,
+        })
     }
 
     pub async fn accept(self: Arc<Self>, socket: TcpListener) {
@@ -91,8 +102,10 @@ impl Listener {
                     let listener = self.clone();
                     self.connections.spawn(async move {
                         listener.open.inc();
-                        if let Some(Err(error)) =
-                            listener.closed.run_until_cancelled(listener.greet(stream)).await
+                        if let Some(Err(error)) = listener
+                            .closed
+                            .run_until_cancelled(listener.greet(stream))
+                            .await
                         {
                             tracing::debug!(%error, "a connection failed");
                         }
@@ -121,13 +134,18 @@ impl Listener {
     async fn greet(&self, stream: TcpStream) -> io::Result<()> {
         stream.set_nodelay(true)?;
         let speak_by = Instant::now() + self.limits.silence_timeout;
-        let mut peer = Peer { local: stream.local_addr()?, certificate_name: None, health_only: false };
+        let mut peer = Peer {
+            local: stream.local_addr()?,
+            certificate_name: None,
+            health_only: false,
+        };
         if let Some(acceptor) = &self.tls {
             let mut first = [0];
             timeout_at(speak_by, stream.peek(&mut first)).await??;
             if first == [TLS_HANDSHAKE_BYTE] {
                 let stream = timeout_at(speak_by, Box::pin(acceptor.accept(stream))).await??;
-                peer.certificate_name = stream.get_ref().1.peer_certificates().and_then(tls::caller);
+                peer.certificate_name =
+                    stream.get_ref().1.peer_certificates().and_then(tls::caller);
                 return Box::pin(self.serve(stream, peer, speak_by)).await;
             }
             peer.health_only = true;
@@ -155,7 +173,10 @@ impl Listener {
         };
 
         let stream = Corked::new(stream);
-        let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream.clone()), service));
+        let mut connection = pin!(
+            self.http
+                .serve_connection(TokioIo::new(stream.clone()), service)
+        );
         tokio::select! {
             biased;
             result = stream.drive(connection.as_mut()) => return result,

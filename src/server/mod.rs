@@ -49,24 +49,46 @@ pub struct Server {
 impl Server {
     pub(crate) async fn bind(mut plan: Plan) -> Result<Self, String> {
         let (socket, address) = listen(plan.listen).map_err(|error| {
-            format!("cannot listen on {}: {error}; choose another address with --listen", plan.listen)
+            format!(
+                "cannot listen on {}: {error}; choose another address with --listen",
+                plan.listen
+            )
         })?;
         let publisher = &mut plan.api.publisher;
         // A signature must not vouch for whatever host a request names.
         if publisher.signer.is_some() && publisher.public_url.is_none() {
             publisher.public_url =
-                format!("http{}://{address}", if publisher.tls { "s" } else { "" }).parse().ok();
+                format!("http{}://{address}", if publisher.tls { "s" } else { "" })
+                    .parse()
+                    .ok();
         }
 
-        let signals = Arc::new(Signals::new(plan.agents.iter().map(|hosted| hosted.name.clone())));
+        let signals = Arc::new(Signals::new(
+            plan.agents.iter().map(|hosted| hosted.name.clone()),
+        ));
         let store = store::open(&plan.store, plan.limits, signals.clone()).await?;
         let drain = plan.policy.drain;
         let engine = Engine::new(store, signals, plan.agents, plan.policy);
         let api = Api::new(engine.clone(), plan.api);
-        let listener =
-            Listener::new(api.clone(), plan.tls, plan.connections, engine.metrics.connections.clone());
-        let jobs = engine.start().await.map_err(|error| format!("cannot start: {error}"))?;
-        Ok(Self { socket, address, listener, engine, api, drain, jobs })
+        let listener = Listener::new(
+            api.clone(),
+            plan.tls,
+            plan.connections,
+            engine.metrics.connections.clone(),
+        );
+        let jobs = engine
+            .start()
+            .await
+            .map_err(|error| format!("cannot start: {error}"))?;
+        Ok(Self {
+            socket,
+            address,
+            listener,
+            engine,
+            api,
+            drain,
+            jobs,
+        })
     }
 
     /// The address in use, which tells the port if port 0 was asked for.
@@ -76,7 +98,15 @@ impl Server {
 
     /// Serves until `shutdown` resolves, then drains.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let Self { socket, listener, engine, api, drain, mut jobs, .. } = self;
+        let Self {
+            socket,
+            listener,
+            engine,
+            api,
+            drain,
+            mut jobs,
+            ..
+        } = self;
         let mut healthy = engine.signals.healthy.subscribe();
         let report_health = async {
             loop {
@@ -98,12 +128,18 @@ impl Server {
         set_health(&api, false).await;
         engine.shut_down().await;
         jobs.shutdown().await;
-        listener.close(drained_at.max(Instant::now() + LAST_EVENTS)).await;
+        listener
+            .close(drained_at.max(Instant::now() + LAST_EVENTS))
+            .await;
     }
 }
 
 fn listen(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     let address = socket.local_addr()?;
@@ -111,7 +147,11 @@ fn listen(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
 }
 
 async fn set_health(api: &Api, serving: bool) {
-    let status = if serving { ServingStatus::Serving } else { ServingStatus::NotServing };
+    let status = if serving {
+        ServingStatus::Serving
+    } else {
+        ServingStatus::NotServing
+    };
     for service in ["", crate::pb::SERVICE] {
         api.health.set_service_status(service, status).await;
     }

@@ -18,7 +18,10 @@ pub type Chain = Vec<CertificateDer<'static>>;
 
 pub fn read_chain(pem: &str) -> Result<Chain, String> {
     let chain = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Chain, _>>();
-    chain.ok().filter(|chain| !chain.is_empty()).ok_or_else(|| "it holds no certificate in PEM form".into())
+    chain
+        .ok()
+        .filter(|chain| !chain.is_empty())
+        .ok_or_else(|| "it holds no certificate in PEM form".into())
 }
 
 /// The error never quotes the file.
@@ -46,8 +49,13 @@ pub fn config(
     };
     let config = ServerConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()
-        .and_then(|builder| builder.with_client_cert_verifier(verifier).with_single_cert(chain, key));
-    let mut config = config.map_err(|error| format!("the key does not go with the certificate: {error}"))?;
+        .and_then(|builder| {
+            builder
+                .with_client_cert_verifier(verifier)
+                .with_single_cert(chain, key)
+        });
+    let mut config =
+        config.map_err(|error| format!("the key does not go with the certificate: {error}"))?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Arc::new(config))
 }
@@ -65,6 +73,13 @@ pub fn caller(chain: &[CertificateDer<'_>]) -> Option<Arc<str>> {
             _ => None,
         })
     };
-    let common = certificate.subject().common_name().ok()?.map(|name| name.value().into_owned());
-    common.or_else(alternative).filter(|name| is_caller_name(name)).map(Arc::from)
+    let common = certificate
+        .subject()
+        .common_name()
+        .ok()?
+        .map(|name| name.value().into_owned());
+    common
+        .or_else(alternative)
+        .filter(|name| is_caller_name(name))
+        .map(Arc::from)
 }

@@ -52,9 +52,9 @@ impl Jwt {
     /// A file is read now. A URL is read on the first call, so the server starts while the issuer is down.
     pub fn new(source: KeySource, issuer: String, audience: String) -> Result<Self, String> {
         let keys = match &source {
-            KeySource::File(path) => {
-                Some(KeySet::parse(&std::fs::read(path).map_err(|error| error.to_string())?)?)
-            }
+            KeySource::File(path) => Some(KeySet::parse(
+                &std::fs::read(path).map_err(|error| error.to_string())?,
+            )?),
             KeySource::Url(_) => None,
         };
         Ok(Self {
@@ -69,7 +69,11 @@ impl Jwt {
     pub async fn caller(&self, token: &str) -> Result<Arc<str>> {
         let header = jsonwebtoken::decode_header(token)
             .map_err(|_| refusal("is neither a known token nor a signed JWT"))?;
-        let is_stale = self.keys.lock().as_ref().is_some_and(|set| set.read_at.elapsed() > MAX_KEY_AGE);
+        let is_stale = self
+            .keys
+            .lock()
+            .as_ref()
+            .is_some_and(|set| set.read_at.elapsed() > MAX_KEY_AGE);
         // One caller waits for the reload, and the others go on with the keys at hand.
         if is_stale && let Ok(mut last_reload) = self.last_reload.try_lock() {
             self.reload(&mut last_reload).await;
@@ -78,10 +82,13 @@ impl Jwt {
             return verdict;
         }
         self.reload(&mut *self.last_reload.lock().await).await;
-        self.verify(token, &header).unwrap_or_else(|| match *self.keys.lock() {
-            Some(_) => Err(refusal("is not signed by a key in the server's key set")),
-            None => Err(Kind::Unavailable.error("the server cannot read its key set; try again")),
-        })
+        self.verify(token, &header)
+            .unwrap_or_else(|| match *self.keys.lock() {
+                Some(_) => Err(refusal("is not signed by a key in the server's key set")),
+                None => {
+                    Err(Kind::Unavailable.error("the server cannot read its key set; try again"))
+                }
+            })
     }
 
     /// `None` if no key at hand made the signature.
@@ -94,35 +101,48 @@ impl Jwt {
         (validation.validate_nbf, validation.leeway) = (true, CLOCK_LEEWAY_SECONDS);
 
         let fits = |jwk: &Jwk| {
-            let same_id =
-                header.kid.is_none() || jwk.common.key_id.is_none() || header.kid == jwk.common.key_id;
+            let same_id = header.kid.is_none()
+                || jwk.common.key_id.is_none()
+                || header.kid == jwk.common.key_id;
             same_id
                 && jwk
                     .common
                     .key_algorithm
                     .is_none_or(|bound| serde_json::json!(bound) == serde_json::json!(header.alg))
         };
-        set.keys.iter().filter(|(jwk, _)| fits(jwk)).find_map(|(_, key)| {
-            let problem = match jsonwebtoken::decode::<Claims>(token, key, &validation) {
-                Ok(data) => {
-                    match data.claims.sub.as_ref().and_then(Value::as_str).filter(|name| is_caller_name(name))
-                    {
-                        Some(caller) => return Some(Ok(caller.into())),
-                        None => "has no usable `sub` claim",
+        set.keys
+            .iter()
+            .filter(|(jwk, _)| fits(jwk))
+            .find_map(|(_, key)| {
+                let problem = match jsonwebtoken::decode::<Claims>(token, key, &validation) {
+                    Ok(data) => {
+                        match data
+                            .claims
+                            .sub
+                            .as_ref()
+                            .and_then(Value::as_str)
+                            .filter(|name| is_caller_name(name))
+                        {
+                            Some(caller) => return Some(Ok(caller.into())),
+                            None => "has no usable `sub` claim",
+                        }
                     }
-                }
-                Err(error) => match error.kind() {
-                    ErrorKind::ExpiredSignature => "has expired; get a new one",
-                    ErrorKind::ImmatureSignature => "is not valid yet",
-                    ErrorKind::InvalidIssuer => "is from another issuer",
-                    ErrorKind::InvalidAudience => "is for another audience",
-                    ErrorKind::MissingRequiredClaim(_) => "lacks one of the claims `exp`, `iss` and `aud`",
-                    ErrorKind::InvalidClaimFormat(_) => "has a standard claim of the wrong type",
-                    _ => return None,
-                },
-            };
-            Some(Err(refusal(problem)))
-        })
+                    Err(error) => match error.kind() {
+                        ErrorKind::ExpiredSignature => "has expired; get a new one",
+                        ErrorKind::ImmatureSignature => "is not valid yet",
+                        ErrorKind::InvalidIssuer => "is from another issuer",
+                        ErrorKind::InvalidAudience => "is for another audience",
+                        ErrorKind::MissingRequiredClaim(_) => {
+                            "lacks one of the claims `exp`, `iss` and `aud`"
+                        }
+                        ErrorKind::InvalidClaimFormat(_) => {
+                            "has a standard claim of the wrong type"
+                        }
+                        _ => return None,
+                    },
+                };
+                Some(Err(refusal(problem)))
+            })
     }
 
     async fn reload(&self, last_reload: &mut Option<Instant>) {
@@ -131,10 +151,18 @@ impl Jwt {
         }
         // Set before as well, in case the caller leaves and this future is dropped.
         *last_reload = Some(Instant::now());
-        match self.source.read().await.and_then(|text| KeySet::parse(&text)) {
+        match self
+            .source
+            .read()
+            .await
+            .and_then(|text| KeySet::parse(&text))
+        {
             Ok(set) => *self.keys.lock() = Some(set),
             Err(cause) => {
-                tracing::warn!(cause, "cannot read the key set (--jwks); the last good one stays in use")
+                tracing::warn!(
+                    cause,
+                    "cannot read the key set (--jwks); the last good one stays in use"
+                )
             }
         }
         *last_reload = Some(Instant::now());
@@ -148,11 +176,20 @@ fn refusal(problem: &str) -> Error {
 impl KeySource {
     async fn read(&self) -> Result<Vec<u8>, String> {
         let url = match self {
-            Self::File(path) => return tokio::fs::read(path).await.map_err(|error| error.to_string()),
+            Self::File(path) => {
+                return tokio::fs::read(path)
+                    .await
+                    .map_err(|error| error.to_string());
+            }
             Self::Url(url) => url.clone(),
         };
         let fetch = async {
-            let mut response = outbound::http_client().build()?.get(url).send().await?.error_for_status()?;
+            let mut response = outbound::http_client()
+                .build()?
+                .get(url)
+                .send()
+                .await?
+                .error_for_status()?;
             let mut text = Vec::new();
             while text.len() <= MAX_SET_BYTES
                 && let Some(chunk) = response.chunk().await?
@@ -161,7 +198,9 @@ impl KeySource {
             }
             Ok(text)
         };
-        fetch.await.map_err(|error: reqwest::Error| chain(&error.without_url()))
+        fetch
+            .await
+            .map_err(|error: reqwest::Error| chain(&error.without_url()))
     }
 }
 
@@ -173,16 +212,26 @@ impl KeySet {
             let jwk = Jwk::deserialize(json)
                 .ok()
                 .filter(|jwk| jwk.common.public_key_use != Some(PublicKeyUse::Encryption))?;
-            let key = DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
+            let key = DecodingKey::from_jwk(&jwk)
+                .ok()
+                .filter(|key| key.family() != AlgorithmFamily::Hmac)?;
             Some((jwk, key))
         };
-        let keys: Vec<_> = set["keys"].as_array().into_iter().flatten().filter_map(usable).collect();
+        let keys: Vec<_> = set["keys"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(usable)
+            .collect();
         if keys.is_empty() {
             return Err(
                 "it has no RSA, EC or Ed25519 signing key; a key set looks like {\"keys\":[{\"kty\":...}]}"
                     .into(),
             );
         }
-        Ok(Arc::new(Self { keys, read_at: Instant::now() }))
+        Ok(Arc::new(Self {
+            keys,
+            read_at: Instant::now(),
+        }))
     }
 }

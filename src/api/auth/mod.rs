@@ -50,10 +50,19 @@ impl Auth {
             return Ok(peer.certificate_name.clone().unwrap_or_default());
         }
         let credential = header(headers, AUTHORIZATION).and_then(|value| value.split_once(' '));
-        let Some((_, token)) = credential.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
-            return refuse("this server needs a credential; send the header `authorization: Bearer TOKEN`");
+        let Some((_, token)) =
+            credential.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        else {
+            return refuse(
+                "this server needs a credential; send the header `authorization: Bearer TOKEN`",
+            );
         };
-        match (self.tokens.as_ref().and_then(|tokens| tokens.caller(token.trim())), &self.jwt) {
+        match (
+            self.tokens
+                .as_ref()
+                .and_then(|tokens| tokens.caller(token.trim())),
+            &self.jwt,
+        ) {
             (Some(caller), _) => Ok(caller),
             (None, Some(jwt)) => Box::pin(jwt.caller(token.trim())).await,
             (None, None) => refuse("the bearer token is not known here; ask the operator for one"),
@@ -64,17 +73,27 @@ impl Auth {
     pub fn declare(&self, card: &mut AgentCard) {
         let bearer = Scheme::HttpAuthSecurityScheme(HttpAuthSecurityScheme {
             scheme: "Bearer".into(),
-            bearer_format: if self.jwt.is_some() { "JWT".into() } else { String::new() },
+            bearer_format: if self.jwt.is_some() {
+                "JWT".into()
+            } else {
+                String::new()
+            },
             description: "A bearer token in the Authorization header.".into(),
         });
         let description = "A client certificate.".into();
         let mtls = Scheme::MtlsSecurityScheme(MutualTlsSecurityScheme { description });
         let mut requirement = SecurityRequirement::default();
-        for (is_on, name, scheme) in
-            [(self.takes_bearer(), "bearer", bearer), (self.client_certificates, "mtls", mtls)]
-        {
+        for (is_on, name, scheme) in [
+            (self.takes_bearer(), "bearer", bearer),
+            (self.client_certificates, "mtls", mtls),
+        ] {
             if is_on {
-                card.security_schemes.insert(name.into(), SecurityScheme { scheme: Some(scheme) });
+                card.security_schemes.insert(
+                    name.into(),
+                    SecurityScheme {
+                        scheme: Some(scheme),
+                    },
+                );
                 requirement.schemes.insert(name.into(), Default::default());
             }
         }

@@ -9,15 +9,22 @@ impl Agent for Shout {
         if text.is_empty() {
             return Ending::input_required("What should I shout?");
         }
-        turn.artifact(Artifact::new("shout", text.to_uppercase())).await;
+        turn.artifact(Artifact::new("shout", text.to_uppercase()))
+            .await;
         Ending::completed()
     }
 }
 
 #[tokio::main]
 async fn main() -> Result<(), a2ad::StartError> {
-    let server = Server::builder().option("listen", "127.0.0.1:50051").agent("shout", Shout).bind().await?;
+    let server = Server::builder()
+        .option("listen", "127.0.0.1:50051")
+        .agent("shout", Shout)
+        .bind()
+        .await?;
     println!("listening on {}", server.local_addr());
-    server.run(async { tokio::signal::ctrl_c().await.unwrap_or_default() }).await;
+    server
+        .run(async { tokio::signal::ctrl_c().await.unwrap_or_default() })
+        .await;
     Ok(())
 }

@@ -75,7 +75,12 @@ impl Kind {
     }
 
     pub fn error(self, message: impl Into<String>) -> Error {
-        Error { kind: self, message: message.into(), field: None, task: None }
+        Error {
+            kind: self,
+            message: message.into(),
+            field: None,
+            task: None,
+        }
     }
 }
 
@@ -92,28 +97,43 @@ impl Error {
     /// `problem` continues a sentence that starts with the field's name.
     pub fn invalid(field: impl Into<String>, problem: impl fmt::Display) -> Self {
         let field = field.into();
-        Kind::InvalidParams.error(format!("{field} {problem}")).in_field(field)
+        Kind::InvalidParams
+            .error(format!("{field} {problem}"))
+            .in_field(field)
     }
 
     pub fn task_not_found(id: impl fmt::Display) -> Self {
         let id = id.to_string();
         let id = excerpt(&id);
-        let message =
-            format!("there is no task {id:?}; check the id and the tenant, or it may have been purged");
-        Self { task: Some((id, None)), ..Kind::TaskNotFound.error(message) }
+        let message = format!(
+            "there is no task {id:?}; check the id and the tenant, or it may have been purged"
+        );
+        Self {
+            task: Some((id, None)),
+            ..Kind::TaskNotFound.error(message)
+        }
     }
 
     pub fn in_field(self, field: String) -> Self {
-        Self { field: Some(field), ..self }
+        Self {
+            field: Some(field),
+            ..self
+        }
     }
 
     pub fn about_task(self, id: impl fmt::Display, state: TaskState) -> Self {
-        Self { task: Some((id.to_string(), Some(state))), ..self }
+        Self {
+            task: Some((id.to_string(), Some(state))),
+            ..self
+        }
     }
 
     /// For a call that was accepted, and then could not follow its task to the end.
     pub fn following(self, id: impl fmt::Display) -> Self {
-        Self { task: Some((id.to_string(), None)), ..self }
+        Self {
+            task: Some((id.to_string(), None)),
+            ..self
+        }
     }
 
     /// Only a call that was refused invites a retry: a send that has its task would run the work twice.
@@ -144,7 +164,8 @@ impl From<Error> for tonic::Status {
         }
         if let Some((id, state)) = error.task {
             metadata.insert("taskId".to_owned(), id);
-            metadata.extend(state.map(|state| ("state".to_owned(), state.as_str_name().to_owned())));
+            metadata
+                .extend(state.map(|state| ("state".to_owned(), state.as_str_name().to_owned())));
         }
         details.set_error_info(codes.reason, DOMAIN, metadata);
         Self::with_error_details(codes.grpc, error.message, details)
@@ -163,5 +184,8 @@ pub fn excerpt(text: &str) -> String {
 /// An error and its causes on one line.
 pub fn chain(error: &(dyn std::error::Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |error| error.source());
-    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    causes
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(": ")
 }

@@ -14,7 +14,8 @@ use crate::pb;
 pub const MAX_VALUES: usize = 500_000;
 
 static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
-    let mut pool = DescriptorPool::decode(pb::DESCRIPTORS).expect("build.rs wrote valid descriptors");
+    let mut pool =
+        DescriptorPool::decode(pb::DESCRIPTORS).expect("build.rs wrote valid descriptors");
     pool.decode_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
         .expect("tonic's descriptors are valid");
     pool
@@ -28,7 +29,9 @@ pub fn descriptor(name: &str) -> MessageDescriptor {
 }
 
 pub fn method(name: &str) -> Option<prost_reflect::MethodDescriptor> {
-    POOL.get_service_by_name(pb::SERVICE)?.methods().find(|method| method.name() == name)
+    POOL.get_service_by_name(pb::SERVICE)?
+        .methods()
+        .find(|method| method.name() == name)
 }
 
 /// Parses JSON text, with or without a byte-order mark.
@@ -41,7 +44,9 @@ pub fn parse(text: &[u8]) -> Result<Value> {
 }
 
 pub fn too_many_values() -> Error {
-    Kind::TooLarge.error(format!("there are over {MAX_VALUES} values; send bulk data as a text or raw part"))
+    Kind::TooLarge.error(format!(
+        "there are over {MAX_VALUES} values; send bulk data as a text or raw part"
+    ))
 }
 
 fn count_values(text: &[u8]) -> usize {
@@ -75,19 +80,31 @@ pub fn to_message<M: prost::Message + Default>(
     let options = DeserializeOptions::new().deny_unknown_fields(unknown == UnknownFields::Refuse);
     let mut track = serde_path_to_error::Track::new();
     let source = serde_path_to_error::Deserializer::new(json, &mut track);
-    let message =
-        DynamicMessage::deserialize_with_options(descriptor, source, &options).map_err(|error| {
+    let message = DynamicMessage::deserialize_with_options(descriptor, source, &options).map_err(
+        |error| {
             let path = track.path();
-            let field = if path.iter().len() == 0 { name.to_owned() } else { excerpt(&path.to_string()) };
-            Error::invalid(field, format_args!("is not valid: {}", excerpt(&error.to_string())))
-        })?;
-    message.transcode_to().map_err(|_| Error::invalid(name, "is nested too deeply; flatten its data"))
+            let field = if path.iter().len() == 0 {
+                name.to_owned()
+            } else {
+                excerpt(&path.to_string())
+            };
+            Error::invalid(
+                field,
+                format_args!("is not valid: {}", excerpt(&error.to_string())),
+            )
+        },
+    )?;
+    message
+        .transcode_to()
+        .map_err(|_| Error::invalid(name, "is nested too deeply; flatten its data"))
 }
 
 /// In a part that has other content, `"data": null` means no data. ProtoJSON would see two contents.
 fn drop_absent_data(message: &MessageDescriptor, json: &mut Value) {
     match json {
-        Value::Array(items) => items.iter_mut().for_each(|item| drop_absent_data(message, item)),
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| drop_absent_data(message, item)),
         Value::Object(part) if message.name() == "Part" => {
             let has = |name| part.get(name).is_some_and(|content| !content.is_null());
             if !has("data") && ["text", "raw", "url"].into_iter().any(has) {
@@ -96,7 +113,9 @@ fn drop_absent_data(message: &MessageDescriptor, json: &mut Value) {
         }
         Value::Object(fields) if message.package_name() == "lf.a2a.v1" => {
             for (key, value) in fields {
-                let field = message.get_field_by_json_name(key).or_else(|| message.get_field_by_name(key));
+                let field = message
+                    .get_field_by_json_name(key)
+                    .or_else(|| message.get_field_by_name(key));
                 if let Some(prost_reflect::Kind::Message(inner)) = field.map(|field| field.kind()) {
                     drop_absent_data(&inner, value);
                 }
@@ -108,9 +127,11 @@ fn drop_absent_data(message: &MessageDescriptor, json: &mut Value) {
 
 /// The JSON form of the encoded message called `name`.
 pub fn from_encoded(name: &str, encoded: &[u8]) -> Result<Value> {
-    let internal =
-        |error: &dyn std::fmt::Display| Kind::Internal.error(format!("cannot print a {name}: {error}"));
-    let message = DynamicMessage::decode(descriptor(name), encoded).map_err(|error| internal(&error))?;
+    let internal = |error: &dyn std::fmt::Display| {
+        Kind::Internal.error(format!("cannot print a {name}: {error}"))
+    };
+    let message =
+        DynamicMessage::decode(descriptor(name), encoded).map_err(|error| internal(&error))?;
     serde_json::to_value(message).map_err(|error| internal(&error))
 }
 
@@ -121,7 +142,8 @@ pub fn from_message(name: &str, message: &impl prost::Message) -> Result<Value> 
 /// Appends `json` as one line of text, without the line's end.
 pub fn print(json: &Value, out: &mut Vec<u8>) {
     let mut serializer = serde_json::Serializer::with_formatter(out, WholeNumbers);
-    json.serialize(&mut serializer).expect("a JSON value prints to memory");
+    json.serialize(&mut serializer)
+        .expect("a JSON value prints to memory");
 }
 
 pub fn to_vec(json: &Value) -> Vec<u8> {

@@ -36,19 +36,49 @@ impl Metrics {
         let to = &mut registry;
         let turn_seconds = Histogram::new(exponential_buckets(0.001, 4.0, 12));
         Self {
-            tasks: add(to, "tasks", "Tasks in the store, by state", Family::default()),
+            tasks: add(
+                to,
+                "tasks",
+                "Tasks in the store, by state",
+                Family::default(),
+            ),
             tasks_ended: add(
                 to,
                 "tasks_ended",
                 "Tasks that this server ended, by state and reason",
                 Family::default(),
             ),
-            queue_depth: add(to, "queue_depth", "Tasks that are waiting for a slot", Gauge::default()),
+            queue_depth: add(
+                to,
+                "queue_depth",
+                "Tasks that are waiting for a slot",
+                Gauge::default(),
+            ),
             turn_seconds: add(to, "turn_seconds", "How long turns took", turn_seconds),
-            rpcs: add(to, "rpcs", "A2A calls, by binding, method and gRPC code", Family::default()),
-            open_streams: add(to, "open_streams", "Streams that are open", Gauge::default()),
-            connections: add(to, "connections", "Connections that are open", Gauge::default()),
-            webhook_posts: add(to, "webhook_posts", "Webhook deliveries, by result", Family::default()),
+            rpcs: add(
+                to,
+                "rpcs",
+                "A2A calls, by binding, method and gRPC code",
+                Family::default(),
+            ),
+            open_streams: add(
+                to,
+                "open_streams",
+                "Streams that are open",
+                Gauge::default(),
+            ),
+            connections: add(
+                to,
+                "connections",
+                "Connections that are open",
+                Gauge::default(),
+            ),
+            webhook_posts: add(
+                to,
+                "webhook_posts",
+                "Webhook deliveries, by result",
+                Family::default(),
+            ),
             registry,
         }
     }

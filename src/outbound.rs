@@ -21,7 +21,8 @@ pub fn crypto() -> Arc<CryptoProvider> {
 }
 
 pub fn tls_trusting(roots: RootCertStore) -> ClientConfig {
-    let versions = ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions();
+    let versions =
+        ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions();
     versions
         .expect("the provider has the default versions")
         .with_root_certificates(roots)

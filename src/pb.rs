@@ -12,7 +12,10 @@ pub(crate) const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/
 impl TaskState {
     /// Whether a task in this state has ended for good.
     pub fn is_terminal(self) -> bool {
-        matches!(self, Self::Completed | Self::Failed | Self::Canceled | Self::Rejected)
+        matches!(
+            self,
+            Self::Completed | Self::Failed | Self::Canceled | Self::Rejected
+        )
     }
 
     /// Whether a task in this state is waiting for its client.
@@ -28,7 +31,10 @@ impl TaskState {
 
 impl From<part::Content> for Part {
     fn from(content: part::Content) -> Self {
-        Self { content: Some(content), ..Self::default() }
+        Self {
+            content: Some(content),
+            ..Self::default()
+        }
     }
 }
 
@@ -52,7 +58,10 @@ impl From<Cow<'_, str>> for Part {
 
 impl<P: Into<Part>> From<P> for Message {
     fn from(part: P) -> Self {
-        Self { parts: vec![part.into()], ..Self::default() }
+        Self {
+            parts: vec![part.into()],
+            ..Self::default()
+        }
     }
 }
 
@@ -63,7 +72,10 @@ impl Message {
             Some(part::Content::Text(text)) => Some(text.as_str()),
             _ => None,
         });
-        texts.map(Cow::from).reduce(|joined, text| joined + "\n" + text).unwrap_or_default()
+        texts
+            .map(Cow::from)
+            .reduce(|joined, text| joined + "\n" + text)
+            .unwrap_or_default()
     }
 }
 

@@ -22,7 +22,11 @@ pub struct Ticket {
 
 impl Quota {
     pub fn new(max: usize, taken: Gauge) -> Arc<Self> {
-        Arc::new(Self { max, by_caller: Mutex::default(), taken })
+        Arc::new(Self {
+            max,
+            by_caller: Mutex::default(),
+            taken,
+        })
     }
 
     pub fn taken(&self) -> usize {
@@ -37,7 +41,11 @@ impl Quota {
         }
         by_caller.insert(caller.clone(), own + amount);
         self.taken.inc_by(amount as i64);
-        Some(Ticket { quota: self.clone(), caller: caller.clone(), amount })
+        Some(Ticket {
+            quota: self.clone(),
+            caller: caller.clone(),
+            amount,
+        })
     }
 }
 

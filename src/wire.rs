@@ -65,7 +65,9 @@ pub fn skip_while(mut message: &[u8], mut skips: impl FnMut(u32) -> bool) -> &[u
 }
 
 pub fn field(message: &[u8], wanted: u32) -> Option<&[u8]> {
-    fields(message).find(|(tag, _)| *tag == wanted).map(|(_, content)| content)
+    fields(message)
+        .find(|(tag, _)| *tag == wanted)
+        .map(|(_, content)| content)
 }
 
 pub fn field_len(tag: u32, content_len: usize) -> usize {

@@ -25,9 +25,19 @@ pub fn command() -> Command {
         .about(env!("CARGO_PKG_DESCRIPTION"))
         .subcommand_required(true)
         .arg_required_else_help(true)
-        .subcommand(with_options("serve", "Serve a command, the agents in --config, or else the demo agent"))
-        .subcommand(with_options("check", "Report every fault in the settings, or print them and the cards"))
-        .subcommand(Command::new("health").about("Exit 0 if a server is serving").arg(address))
+        .subcommand(with_options(
+            "serve",
+            "Serve a command, the agents in --config, or else the demo agent",
+        ))
+        .subcommand(with_options(
+            "check",
+            "Report every fault in the settings, or print them and the cards",
+        ))
+        .subcommand(
+            Command::new("health")
+                .about("Exit 0 if a server is serving")
+                .arg(address),
+        )
 }
 
 fn argument(spec: &Spec) -> Arg {
@@ -36,14 +46,19 @@ fn argument(spec: &Spec) -> Arg {
         (_, default) => format!("{} [default: {default}]", spec.help),
     };
     let argument = Arg::new(spec.name).help(help);
-    let flag = argument.clone().long(spec.name).help_heading(match spec.scope {
-        Scope::Server => "Server options",
-        Scope::Agent => "Agent options",
-    });
+    let flag = argument
+        .clone()
+        .long(spec.name)
+        .help_heading(match spec.scope {
+            Scope::Server => "Server options",
+            Scope::Agent => "Agent options",
+        });
     match spec.shape {
-        Shape::Switch => {
-            flag.num_args(0..=1).require_equals(true).default_missing_value("true").value_name("BOOL")
-        }
+        Shape::Switch => flag
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true")
+            .value_name("BOOL"),
         Shape::One(value) => flag.value_name(value).allow_negative_numbers(true),
         Shape::List(value) => flag.value_name(value).action(ArgAction::Append),
         Shape::Command => argument.value_name("COMMAND").num_args(1..).last(true),
@@ -58,7 +73,14 @@ pub fn flags(matches: &ArgMatches) -> Layer {
         } else {
             format!("--{}", spec.name)
         };
-        Some((spec.name, Setting { items, origin, base: None }))
+        Some((
+            spec.name,
+            Setting {
+                items,
+                origin,
+                base: None,
+            },
+        ))
     };
     OPTIONS.iter().filter_map(setting).collect()
 }

@@ -25,9 +25,15 @@ pub async fn ask(address: Option<String>, variables: Layer) -> Result<(), Failur
         }
     };
     let check = async {
-        let channel = Endpoint::from_shared(format!("http://{address}"))?.connect().await?;
+        let channel = Endpoint::from_shared(format!("http://{address}"))?
+            .connect()
+            .await?;
         Ok::<_, Box<dyn Error>>(
-            HealthClient::new(channel).check(HealthCheckRequest::default()).await?.into_inner().status(),
+            HealthClient::new(channel)
+                .check(HealthCheckRequest::default())
+                .await?
+                .into_inner()
+                .status(),
         )
     };
     let problem = match tokio::time::timeout(TIMEOUT, check).await {

@@ -14,7 +14,9 @@ use super::Failure;
 const SIGNAL_EXIT_BASE: i32 = 128;
 
 pub async fn supervise() -> Result<ExitCode, Failure> {
-    run().await.map_err(|error| Failure::Other(format!("cannot start the server from PID 1: {error}")))
+    run()
+        .await
+        .map_err(|error| Failure::Other(format!("cannot start the server from PID 1: {error}")))
 }
 
 async fn run() -> std::io::Result<ExitCode> {
@@ -33,7 +35,9 @@ async fn run() -> std::io::Result<ExitCode> {
         }
         while let Some((pid, status)) = wait(WaitOptions::NOHANG)? {
             if pid == server {
-                let by_signal = status.terminating_signal().map(|signal| SIGNAL_EXIT_BASE + signal);
+                let by_signal = status
+                    .terminating_signal()
+                    .map(|signal| SIGNAL_EXIT_BASE + signal);
                 return Ok((status.exit_status().or(by_signal).unwrap_or(1) as u8).into());
             }
         }

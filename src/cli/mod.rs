@@ -26,7 +26,9 @@ enum Failure {
 /// Runs the command line.
 pub fn main() -> ExitCode {
     let matches = arguments::command().get_matches();
-    let Some((subcommand, matches)) = matches.subcommand() else { return BAD_SETTINGS.into() };
+    let Some((subcommand, matches)) = matches.subcommand() else {
+        return BAD_SETTINGS.into();
+    };
     if subcommand == "serve" && std::process::id() == 1 {
         return block_on(init::supervise()).unwrap_or_else(report);
     }
@@ -34,13 +36,18 @@ pub fn main() -> ExitCode {
     let mut faults = Faults::new();
     let variables = sources::environment(&mut faults);
     let result = if subcommand == "health" {
-        block_on(health::ask(matches.get_one::<String>("addr").cloned(), variables))
+        block_on(health::ask(
+            matches.get_one::<String>("addr").cloned(),
+            variables,
+        ))
     } else {
         let config = config::load(&[arguments::flags(matches), variables], Vec::new(), faults);
-        config.map_err(Failure::Settings).and_then(|config| match subcommand {
-            "check" => check(&config),
-            _ => block_on(serve(config)),
-        })
+        config
+            .map_err(Failure::Settings)
+            .and_then(|config| match subcommand {
+                "check" => check(&config),
+                _ => block_on(serve(config)),
+            })
     };
     result.map_or_else(report, |()| ExitCode::SUCCESS)
 }
@@ -55,8 +62,8 @@ fn report(failure: Failure) -> ExitCode {
 }
 
 fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let runtime =
-        tokio::runtime::Runtime::new().map_err(|error| Failure::Other(format!("cannot start: {error}")))?;
+    let runtime = tokio::runtime::Runtime::new()
+        .map_err(|error| Failure::Other(format!("cannot start: {error}")))?;
     let result = runtime.block_on(work);
     // Dropping the tasks kills the workers. A name lookup that hangs must not hold up the exit.
     runtime.shutdown_timeout(std::time::Duration::from_millis(200));
@@ -65,10 +72,13 @@ fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Fail
 
 async fn serve(config: Config) -> Result<(), Failure> {
     start_logging(config.json_logs);
-    let listen_for =
-        |kind| signal(kind).map_err(|error| Failure::Other(format!("cannot handle signals: {error}")));
-    let (mut terminate, mut interrupt) =
-        (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
+    let listen_for = |kind| {
+        signal(kind).map_err(|error| Failure::Other(format!("cannot handle signals: {error}")))
+    };
+    let (mut terminate, mut interrupt) = (
+        listen_for(SignalKind::terminate())?,
+        listen_for(SignalKind::interrupt())?,
+    );
     // Agents have process groups of their own, so a terminal that closes would leave them running. Under `nohup`
     // stderr is no terminal, and the signal stays ignored.
     let mut hangup = listen_for(if std::io::stderr().is_terminal() {
@@ -94,7 +104,10 @@ fn check(config: &Config) -> Result<(), Failure> {
     let address = health::reachable(plan.listen).to_string();
     let mut text = config.report.clone();
     for hosted in &plan.agents {
-        let extended = hosted.extended_card.iter().map(|card| ("extended card", card));
+        let extended = hosted
+            .extended_card
+            .iter()
+            .map(|card| ("extended card", card));
         for (title, card) in [("card", &hosted.card)].into_iter().chain(extended) {
             let card = plan.api.publisher.publish(&hosted.name, card, &address);
             let card = card
@@ -113,9 +126,13 @@ fn print(text: &str) {
 }
 
 fn start_logging(as_json: bool) {
-    let filter = EnvFilter::builder().with_default_directive(tracing::Level::INFO.into()).from_env_lossy();
-    let logs =
-        tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
+    let filter = EnvFilter::builder()
+        .with_default_directive(tracing::Level::INFO.into())
+        .from_env_lossy();
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_writer(std::io::stderr);
     let logs = logs.log_internal_errors(false);
     if as_json {
         logs.json().flatten_event(true).init();

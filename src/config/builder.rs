@@ -29,7 +29,11 @@ impl Server {
 impl Builder {
     /// Adds an agent. `name` is its tenant, and a request with no tenant goes to the first.
     pub fn agent(mut self, name: &str, agent: impl Agent) -> Self {
-        self.agents.push(Custom { name: name.to_owned(), agent: Box::new(agent), layer: Layer::new() });
+        self.agents.push(Custom {
+            name: name.to_owned(),
+            agent: Box::new(agent),
+            layer: Layer::new(),
+        });
         self
     }
 
@@ -38,16 +42,21 @@ impl Builder {
     /// An agent's option is for the agent added last. Before the first agent, it is for all of them.
     pub fn option(mut self, name: &str, value: &str) -> Self {
         let Some(spec) = options::find(name) else {
-            let near =
-                options::nearest(name, options::OPTIONS.iter().map(|spec| spec.name)).unwrap_or_default();
-            self.faults.push(format!("{name}: unknown option; the nearest is `{near}`"));
+            let near = options::nearest(name, options::OPTIONS.iter().map(|spec| spec.name))
+                .unwrap_or_default();
+            self.faults
+                .push(format!("{name}: unknown option; the nearest is `{near}`"));
             return self;
         };
-        let own = self.agents.last_mut().filter(|_| spec.scope == options::Scope::Agent);
+        let own = self
+            .agents
+            .last_mut()
+            .filter(|_| spec.scope == options::Scope::Agent);
         match Setting::from_text(spec, value, name.to_owned()) {
-            Ok(setting) => {
-                drop(own.map_or(&mut self.shared, |agent| &mut agent.layer).insert(spec.name, setting))
-            }
+            Ok(setting) => drop(
+                own.map_or(&mut self.shared, |agent| &mut agent.layer)
+                    .insert(spec.name, setting),
+            ),
             Err(fault) => self.faults.push(fault),
         }
         self
@@ -56,7 +65,9 @@ impl Builder {
     /// Checks every option, binds the address and opens the store.
     pub async fn bind(self) -> Result<Server, StartError> {
         let config = super::load(&[self.shared], self.agents, self.faults).map_err(StartError)?;
-        Server::bind(config.plan).await.map_err(|fault| StartError(vec![fault]))
+        Server::bind(config.plan)
+            .await
+            .map_err(|fault| StartError(vec![fault]))
     }
 }
 

@@ -24,17 +24,29 @@ pub struct Defaults<'a> {
 }
 
 /// The public card and the extended one, whose file replaces the public file's fields.
-pub fn read(reader: &mut Reader<'_>, defaults: &Defaults<'_>, auth: &Auth) -> (AgentCard, Option<AgentCard>) {
+pub fn read(
+    reader: &mut Reader<'_>,
+    defaults: &Defaults<'_>,
+    auth: &Auth,
+) -> (AgentCard, Option<AgentCard>) {
     let public = read_file(reader, "card").unwrap_or_default();
-    let extended =
-        read_file(reader, "extended-card").map(|fields| public.clone().into_iter().chain(fields).collect());
+    let extended = read_file(reader, "extended-card")
+        .map(|fields| public.clone().into_iter().chain(fields).collect());
     let has_extended = reader.given("extended-card").is_some();
     let description = reader.text("description");
     let mut build = |fields: Map<String, Value>| {
         let mut card: AgentCard =
             json::to_message("AgentCard", fields.into(), UnknownFields::Refuse).unwrap_or_default();
-        if card.capabilities.as_ref().is_some_and(|given| given.extended_agent_card()) && !has_extended {
-            reader.fault("card", "the card claims an extended card; give one with --extended-card");
+        if card
+            .capabilities
+            .as_ref()
+            .is_some_and(|given| given.extended_agent_card())
+            && !has_extended
+        {
+            reader.fault(
+                "card",
+                "the card claims an extended card; give one with --extended-card",
+            );
         }
         card.name = defaults.given_name.clone().unwrap_or(card.name);
         card.description = description.clone().unwrap_or(card.description);
@@ -55,9 +67,14 @@ fn complete(card: &mut AgentCard, defaults: &Defaults<'_>, has_extended: bool) {
     fill(&mut card.name, defaults.tenant);
     fill(&mut card.description, defaults.description);
     fill(&mut card.version, "1.0.0");
-    for modes in [&mut card.default_input_modes, &mut card.default_output_modes] {
+    for modes in [
+        &mut card.default_input_modes,
+        &mut card.default_output_modes,
+    ] {
         if modes.is_empty() {
-            *modes = ["text/plain", "application/json", "*/*"].map(String::from).into();
+            *modes = ["text/plain", "application/json", "*/*"]
+                .map(String::from)
+                .into();
         }
     }
     if card.skills.is_empty() {
@@ -81,11 +98,16 @@ fn complete(card: &mut AgentCard, defaults: &Defaults<'_>, has_extended: bool) {
     capabilities.streaming.get_or_insert(true);
     capabilities.push_notifications.get_or_insert(true);
     capabilities.extended_agent_card = Some(has_extended);
-    if !capabilities.extensions.iter().any(|extension| extension.uri == LIFECYCLE_EXTENSION) {
+    if !capabilities
+        .extensions
+        .iter()
+        .any(|extension| extension.uri == LIFECYCLE_EXTENSION)
+    {
         capabilities.extensions.push(AgentExtension {
             uri: LIFECYCLE_EXTENSION.to_owned(),
-            description: "Request metadata may set a2ad.timeout, a2ad.cancelOnDisconnect and a2ad.supersede."
-                .to_owned(),
+            description:
+                "Request metadata may set a2ad.timeout, a2ad.cancelOnDisconnect and a2ad.supersede."
+                    .to_owned(),
             ..AgentExtension::default()
         });
     }
@@ -94,15 +116,18 @@ fn complete(card: &mut AgentCard, defaults: &Defaults<'_>, has_extended: bool) {
 /// The file's fields under their camelCase names.
 fn read_file(reader: &mut Reader<'_>, option: &'static str) -> Option<Map<String, Value>> {
     let (path, text) = reader.file(option)?;
-    parse(&path, &text).map_err(|faults| faults.into_iter().for_each(|fault| reader.fault_at(fault))).ok()
+    parse(&path, &text)
+        .map_err(|faults| faults.into_iter().for_each(|fault| reader.fault_at(fault)))
+        .ok()
 }
 
 fn parse(path: &Path, text: &str) -> Result<Map<String, Value>, Vec<String>> {
     let fault = |line: usize, problem: &str| format!("{}:{line}: {problem}", path.display());
     // JSON values keep no places, so this finds each key of a path after the one before it.
     let line_of = |keys: &str| {
-        let after =
-            |from: usize, key: &str| from + text[from..].find(&format!("\"{key}\"")).unwrap_or_default();
+        let after = |from: usize, key: &str| {
+            from + text[from..].find(&format!("\"{key}\"")).unwrap_or_default()
+        };
         line_at(text, keys.split(['.', '[']).fold(0, after))
     };
     let json: Value = serde_json::from_str(text)
@@ -112,13 +137,20 @@ fn parse(path: &Path, text: &str) -> Result<Map<String, Value>, Vec<String>> {
     find_unknown_keys(&json::descriptor("AgentCard"), &json, "", &mut unknown);
     if !unknown.is_empty() {
         let describe = |(key, near): (String, String)| {
-            fault(line_of(&key), &format!("{key}: unknown key; the nearest is `{near}`"))
+            fault(
+                line_of(&key),
+                &format!("{key}: unknown key; the nearest is `{near}`"),
+            )
         };
         return Err(unknown.into_iter().map(describe).collect());
     }
-    let card: AgentCard = json::to_message("AgentCard", json, UnknownFields::Refuse).map_err(|error| {
-        vec![fault(line_of(error.message.split(' ').next().unwrap_or_default()), &error.message)]
-    })?;
+    let card: AgentCard =
+        json::to_message("AgentCard", json, UnknownFields::Refuse).map_err(|error| {
+            vec![fault(
+                line_of(error.message.split(' ').next().unwrap_or_default()),
+                &error.message,
+            )]
+        })?;
     if !card.signatures.is_empty() {
         return Err(vec![fault(
             line_of("signatures"),
@@ -132,14 +164,25 @@ fn parse(path: &Path, text: &str) -> Result<Map<String, Value>, Vec<String>> {
 }
 
 /// Collects the path of each unknown key, with the nearest known one.
-fn find_unknown_keys(message: &MessageDescriptor, json: &Value, at: &str, found: &mut Vec<(String, String)>) {
+fn find_unknown_keys(
+    message: &MessageDescriptor,
+    json: &Value,
+    at: &str,
+    found: &mut Vec<(String, String)>,
+) {
     for (key, value) in json.as_object().into_iter().flatten() {
         let path = format!("{at}{key}");
-        let Some(field) = message.get_field_by_json_name(key).or_else(|| message.get_field_by_name(key))
+        let Some(field) = message
+            .get_field_by_json_name(key)
+            .or_else(|| message.get_field_by_name(key))
         else {
             found.push((
                 path,
-                nearest(key, message.fields().map(|field| field.json_name().to_owned())).unwrap_or_default(),
+                nearest(
+                    key,
+                    message.fields().map(|field| field.json_name().to_owned()),
+                )
+                .unwrap_or_default(),
             ));
             continue;
         };
@@ -150,9 +193,13 @@ fn find_unknown_keys(message: &MessageDescriptor, json: &Value, at: &str, found:
             (_, Value::Array(items)) => (field.kind(), items.iter().collect()),
             _ => (field.kind(), vec![value]),
         };
-        if let Some(inner) = kind.as_message().filter(|inner| inner.package_name() == message.package_name())
+        if let Some(inner) = kind
+            .as_message()
+            .filter(|inner| inner.package_name() == message.package_name())
         {
-            values.into_iter().for_each(|value| find_unknown_keys(inner, value, &format!("{path}."), found));
+            values
+                .into_iter()
+                .for_each(|value| find_unknown_keys(inner, value, &format!("{path}."), found));
         }
     }
 }

@@ -36,7 +36,9 @@ pub fn load(layers: &[Layer], custom: Vec<Custom>, mut faults: Faults) -> Result
     let file = read_file(layers, &mut faults);
     let mut reader = Reader::new(layers.iter().chain([&file.top]).collect(), &mut faults);
 
-    let listen = reader.value("listen", socket_address).unwrap_or_else(|| ([127, 0, 0, 1], 0).into());
+    let listen = reader
+        .value("listen", socket_address)
+        .unwrap_or_else(|| ([127, 0, 0, 1], 0).into());
     let max_tasks = reader.count("max-tasks", 1);
     let limits = Limits {
         max_tasks,
@@ -65,10 +67,12 @@ pub fn load(layers: &[Layer], custom: Vec<Custom>, mut faults: Faults) -> Result
     let signer = security::signer(&mut reader, listen);
     let max_request_bytes = reader.size("max-request-bytes") as usize;
     let max_buffered_bytes = reader.size("max-buffered-bytes") as usize;
-    let is_authenticated =
-        ["tokens", "jwks", "tls-client-ca"].iter().any(|name| reader.given(name).is_some());
+    let is_authenticated = ["tokens", "jwks", "tls-client-ca"]
+        .iter()
+        .any(|name| reader.given(name).is_some());
     let allows_anonymous = reader.switch("allow-anonymous");
-    let is_exposed = !(is_authenticated || allows_anonymous || listen.ip().to_canonical().is_loopback());
+    let is_exposed =
+        !(is_authenticated || allows_anonymous || listen.ip().to_canonical().is_loopback());
     let mut report = reader.report();
 
     let host = agents::Host {
@@ -83,10 +87,29 @@ pub fn load(layers: &[Layer], custom: Vec<Custom>, mut faults: Faults) -> Result
     if !faults.is_empty() {
         return Err(faults);
     }
-    let publisher = Publisher { public_url, tls: tls.is_some(), names_tenants: agents.len() > 1, signer };
-    let api = api::Options { auth, publisher, max_request_bytes, max_buffered_bytes };
+    let publisher = Publisher {
+        public_url,
+        tls: tls.is_some(),
+        names_tenants: agents.len() > 1,
+        signer,
+    };
+    let api = api::Options {
+        auth,
+        publisher,
+        max_request_bytes,
+        max_buffered_bytes,
+    };
     Ok(Config {
-        plan: Plan { listen, tls, connections, store, limits, policy, api, agents },
+        plan: Plan {
+            listen,
+            tls,
+            connections,
+            store,
+            limits,
+            policy,
+            api,
+            agents,
+        },
         json_logs,
         report,
     })
@@ -95,18 +118,24 @@ pub fn load(layers: &[Layer], custom: Vec<Custom>, mut faults: Faults) -> Result
 /// Where the server that these layers describe listens.
 pub fn listen_address(layers: &[Layer], mut faults: Faults) -> Result<SocketAddr, Faults> {
     let file = read_file(layers, &mut faults);
-    let address =
-        Reader::new(layers.iter().chain([&file.top]).collect(), &mut faults).value("listen", socket_address);
+    let address = Reader::new(layers.iter().chain([&file.top]).collect(), &mut faults)
+        .value("listen", socket_address);
     address.ok_or(faults)
 }
 
 fn read_file(layers: &[Layer], faults: &mut Faults) -> sources::File {
-    let path = layers.iter().find_map(|layer| layer.get("config")?.items.last());
-    path.map(|path| sources::file(Path::new(path), faults)).unwrap_or_default()
+    let path = layers
+        .iter()
+        .find_map(|layer| layer.get("config")?.items.last());
+    path.map(|path| sources::file(Path::new(path), faults))
+        .unwrap_or_default()
 }
 
 fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let first = text.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
+    let first = text
+        .to_socket_addrs()
+        .ok()
+        .and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
     first.ok_or("use HOST:PORT, such as 127.0.0.1:50051, or 0.0.0.0:50051 for every interface")
 }
 
@@ -127,7 +156,9 @@ fn public_url(text: &str, tls: bool) -> Result<Url, &'static str> {
             && matches!(url.scheme(), "http" | "https")
             && !matches!(url.host_str(), Some("0.0.0.0" | "[::]"))
     };
-    let url = Url::parse(&format!("{scheme}{text}")).ok().filter(is_usable);
+    let url = Url::parse(&format!("{scheme}{text}"))
+        .ok()
+        .filter(is_usable);
     url.ok_or("use the URL that clients reach the server at, such as https://agent.example.com")
 }
 
@@ -138,8 +169,14 @@ fn store(reader: &mut Reader<'_>) -> Location {
         None if text == "memory" => Location::Memory,
         Some(("sqlite", path)) if !path.is_empty() => {
             let path = reader.resolve("store", path.strip_prefix("//").unwrap_or(path));
-            if path.parent().is_some_and(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()) {
-                reader.fault("store", format!("the folder of {} does not exist; create it", path.display()));
+            if path
+                .parent()
+                .is_some_and(|folder| !folder.as_os_str().is_empty() && !folder.is_dir())
+            {
+                reader.fault(
+                    "store",
+                    format!("the folder of {} does not exist; create it", path.display()),
+                );
             }
             Location::Sqlite(path)
         }
@@ -151,7 +188,10 @@ fn store(reader: &mut Reader<'_>) -> Location {
             Location::Postgres(text)
         }
         _ => {
-            reader.fault("store", "use memory, sqlite:PATH or postgres://USER:PASSWORD@HOST/DATABASE");
+            reader.fault(
+                "store",
+                "use memory, sqlite:PATH or postgres://USER:PASSWORD@HOST/DATABASE",
+            );
             Location::Memory
         }
     }
@@ -161,11 +201,14 @@ fn store(reader: &mut Reader<'_>) -> Location {
 fn without_secrets(url: &str) -> String {
     let (scheme, rest) = url.split_once("://").unwrap_or_default();
     let (credentials, rest) =
-        rest.rsplit_once('@').map_or(("", rest), |(before, rest)| match before.contains('?') {
-            // The `@` may be in the query, or the `?` in the password.
-            true => ("***", ""),
-            false => ("***@", rest),
-        });
-    let (place, query) = rest.split_once('?').map_or((rest, ""), |(place, _)| (place, "?***"));
+        rest.rsplit_once('@')
+            .map_or(("", rest), |(before, rest)| match before.contains('?') {
+                // The `@` may be in the query, or the `?` in the password.
+                true => ("***", ""),
+                false => ("***@", rest),
+            });
+    let (place, query) = rest
+        .split_once('?')
+        .map_or((rest, ""), |(place, _)| (place, "?***"));
     format!("{scheme}://{credentials}{place}{query}")
 }

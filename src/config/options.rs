@@ -42,17 +42,42 @@ pub fn nearest<S: AsRef<str>>(wrong: &str, candidates: impl IntoIterator<Item = 
     let plain = |name: &str| name.to_ascii_lowercase().replace(['-', '_'], "");
     let likeness = |candidate: &S| {
         let (wrong, candidate) = (plain(wrong), plain(candidate.as_ref()));
-        strsim::sorensen_dice(&wrong, &candidate) + strsim::normalized_damerau_levenshtein(&wrong, &candidate)
+        strsim::sorensen_dice(&wrong, &candidate)
+            + strsim::normalized_damerau_levenshtein(&wrong, &candidate)
     };
-    candidates.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+    candidates
+        .into_iter()
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
-const fn server(name: &'static str, shape: Shape, default: &'static str, help: &'static str) -> Spec {
-    Spec { name, scope: Scope::Server, shape, default, help }
+const fn server(
+    name: &'static str,
+    shape: Shape,
+    default: &'static str,
+    help: &'static str,
+) -> Spec {
+    Spec {
+        name,
+        scope: Scope::Server,
+        shape,
+        default,
+        help,
+    }
 }
 
-const fn agent(name: &'static str, shape: Shape, default: &'static str, help: &'static str) -> Spec {
-    Spec { name, scope: Scope::Agent, shape, default, help }
+const fn agent(
+    name: &'static str,
+    shape: Shape,
+    default: &'static str,
+    help: &'static str,
+) -> Spec {
+    Spec {
+        name,
+        scope: Scope::Agent,
+        shape,
+        default,
+        help,
+    }
 }
 
 use Shape::{List, One, Switch};

@@ -21,7 +21,11 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(layers: Vec<&'a Layer>, faults: &'a mut Faults) -> Self {
-        Self { layers, faults, in_force: BTreeMap::new() }
+        Self {
+            layers,
+            faults,
+            in_force: BTreeMap::new(),
+        }
     }
 
     pub fn given(&self, name: &str) -> Option<&'a Setting> {
@@ -29,7 +33,9 @@ impl<'a> Reader<'a> {
     }
 
     pub fn fault(&mut self, name: &str, problem: impl std::fmt::Display) {
-        let origin = self.given(name).map_or_else(|| format!("--{name}"), |setting| setting.origin.clone());
+        let origin = self
+            .given(name)
+            .map_or_else(|| format!("--{name}"), |setting| setting.origin.clone());
         self.fault_at(format!("{origin}: {problem}"));
     }
 
@@ -42,24 +48,39 @@ impl<'a> Reader<'a> {
 
     /// Notes the value in force, if it is not the text that was given.
     pub fn show(&mut self, name: &'static str, value: impl Into<serde_json::Value>) {
-        let origin = self
-            .given(name)
-            .map_or("default", |setting| setting.origin.trim_end_matches(&format!(": {name}")));
-        self.in_force.insert(name, format!("{name} = {}  # {origin}\n", value.into()));
+        let origin = self.given(name).map_or("default", |setting| {
+            setting.origin.trim_end_matches(&format!(": {name}"))
+        });
+        self.in_force
+            .insert(name, format!("{name} = {}  # {origin}\n", value.into()));
     }
 
     pub fn report(&self) -> String {
-        OPTIONS.iter().filter_map(|spec| self.in_force.get(spec.name)).cloned().collect()
+        OPTIONS
+            .iter()
+            .filter_map(|spec| self.in_force.get(spec.name))
+            .cloned()
+            .collect()
     }
 
     /// What was given, or else the default.
     pub fn items(&mut self, name: &'static str) -> Vec<String> {
         let spec = options::find(name).expect("the option is in the table");
-        let default = || Some(spec.default.to_owned()).filter(|text| !text.is_empty()).into_iter().collect();
-        let mut items: Vec<String> = self.given(name).map_or_else(default, |setting| setting.items.clone());
+        let default = || {
+            Some(spec.default.to_owned())
+                .filter(|text| !text.is_empty())
+                .into_iter()
+                .collect()
+        };
+        let mut items: Vec<String> = self
+            .given(name)
+            .map_or_else(default, |setting| setting.items.clone());
         if let Shape::List(_) = spec.shape {
-            items =
-                items.iter().flat_map(|item| item.split(',')).map(|item| item.trim().to_owned()).collect();
+            items = items
+                .iter()
+                .flat_map(|item| item.split(','))
+                .map(|item| item.trim().to_owned())
+                .collect();
         }
         match (spec.shape, &items[..]) {
             (_, []) => {}
@@ -81,8 +102,14 @@ impl<'a> Reader<'a> {
     ) -> Vec<T> {
         let items = self.items(name).into_iter();
         let read = |text: String| {
-            let shown = if text.contains("://") { super::without_secrets(&text) } else { text.clone() };
-            parse(text.trim()).map_err(|mend| self.fault(name, format!("cannot use {shown:?}; {mend}"))).ok()
+            let shown = if text.contains("://") {
+                super::without_secrets(&text)
+            } else {
+                text.clone()
+            };
+            parse(text.trim())
+                .map_err(|mend| self.fault(name, format!("cannot use {shown:?}; {mend}")))
+                .ok()
         };
         items.filter_map(read).collect()
     }
@@ -105,9 +132,15 @@ impl<'a> Reader<'a> {
     }
 
     pub fn choice(&mut self, name: &'static str, choices: [&'static str; 2]) -> &'static str {
-        let pick = |text: &str| choices.into_iter().find(|choice| choice.eq_ignore_ascii_case(text));
-        self.value(name, |text| pick(text).ok_or_else(|| format!("use {}", choices.join(" or "))))
-            .unwrap_or(choices[0])
+        let pick = |text: &str| {
+            choices
+                .into_iter()
+                .find(|choice| choice.eq_ignore_ascii_case(text))
+        };
+        self.value(name, |text| {
+            pick(text).ok_or_else(|| format!("use {}", choices.join(" or ")))
+        })
+        .unwrap_or(choices[0])
     }
 
     pub fn count(&mut self, name: &'static str, least: usize) -> usize {
@@ -115,7 +148,11 @@ impl<'a> Reader<'a> {
     }
 
     pub fn count_or(&mut self, name: &'static str, least: usize, default: usize) -> usize {
-        let parse = |text: &str| text.parse().ok().filter(|count| (least..=MOST).contains(count));
+        let parse = |text: &str| {
+            text.parse()
+                .ok()
+                .filter(|count| (least..=MOST).contains(count))
+        };
         let count = self.value(name, |text| {
             parse(text).ok_or_else(|| format!("use a whole number from {least} to {MOST}"))
         });
@@ -130,13 +167,17 @@ impl<'a> Reader<'a> {
                 .map(|bytesize::ByteSize(bytes)| bytes)
                 .filter(|bytes| (1..=1 << 40).contains(bytes))
         };
-        self.value(name, |text| parse(text).ok_or("use a size such as 16MiB, from 1 byte to 1TiB"))
-            .unwrap_or(1)
+        self.value(name, |text| {
+            parse(text).ok_or("use a size such as 16MiB, from 1 byte to 1TiB")
+        })
+        .unwrap_or(1)
     }
 
     pub fn duration(&mut self, name: &'static str) -> Duration {
-        self.value(name, |text| duration(text).ok_or("use a time with its unit, such as 500ms, 30s or 24h"))
-            .unwrap_or_default()
+        self.value(name, |text| {
+            duration(text).ok_or("use a time with its unit, such as 500ms, 30s or 24h")
+        })
+        .unwrap_or_default()
     }
 
     pub fn optional_duration(&mut self, name: &'static str) -> Option<Duration> {
@@ -155,13 +196,19 @@ impl<'a> Reader<'a> {
     }
 
     pub fn resolve(&self, name: &str, path: &str) -> PathBuf {
-        self.given(name).and_then(|setting| setting.base.clone()).unwrap_or_default().join(path)
+        self.given(name)
+            .and_then(|setting| setting.base.clone())
+            .unwrap_or_default()
+            .join(path)
     }
 
     /// The path and the text of the file that an option names.
     pub fn file(&mut self, name: &'static str) -> Option<(PathBuf, String)> {
         let path = self.path(name)?;
-        read_text(&path).map(|text| (path, text)).map_err(|problem| self.fault(name, problem)).ok()
+        read_text(&path)
+            .map(|text| (path, text))
+            .map_err(|problem| self.fault(name, problem))
+            .ok()
     }
 
     pub fn parsed_file<T>(
@@ -171,7 +218,9 @@ impl<'a> Reader<'a> {
     ) -> Option<T> {
         let (path, text) = self.file(name)?;
         parse(&text)
-            .map_err(|problem| self.fault(name, format!("cannot use {}: {problem}", path.display())))
+            .map_err(|problem| {
+                self.fault(name, format!("cannot use {}: {problem}", path.display()))
+            })
             .ok()
     }
 
@@ -184,5 +233,7 @@ impl<'a> Reader<'a> {
 }
 
 fn duration(text: &str) -> Option<Duration> {
-    humantime::parse_duration(text).ok().filter(|time| *time <= LONGEST)
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|time| *time <= LONGEST)
 }

@@ -19,7 +19,9 @@ pub fn auth(reader: &mut Reader<'_>) -> Auth {
 fn tokens(reader: &mut Reader<'_>) -> Option<Tokens> {
     let (path, text) = reader.file("tokens")?;
     let report = |(line, problem)| reader.fault_at(format!("{}:{line}: {problem}", path.display()));
-    Tokens::parse(&text).map_err(|faults| faults.into_iter().for_each(report)).ok()
+    Tokens::parse(&text)
+        .map_err(|faults| faults.into_iter().for_each(report))
+        .ok()
 }
 
 fn jwt(reader: &mut Reader<'_>) -> Option<Jwt> {
@@ -27,8 +29,11 @@ fn jwt(reader: &mut Reader<'_>) -> Option<Jwt> {
         reader.needs("jwks", claim);
         reader.needs(claim, "jwks");
     }
-    let (issuer, audience, place) =
-        (reader.text("jwt-issuer"), reader.text("jwt-audience"), reader.text("jwks")?);
+    let (issuer, audience, place) = (
+        reader.text("jwt-issuer"),
+        reader.text("jwt-audience"),
+        reader.text("jwks")?,
+    );
     let source = match place.parse::<reqwest::Url>() {
         Ok(url) if matches!(url.scheme(), "http" | "https") => {
             reader.show("jwks", super::without_secrets(&place));
@@ -36,8 +41,13 @@ fn jwt(reader: &mut Reader<'_>) -> Option<Jwt> {
         }
         _ => KeySource::File(reader.resolve("jwks", &place)),
     };
-    let jwt = Jwt::new(source, issuer.unwrap_or_default(), audience.unwrap_or_default());
-    jwt.map_err(|problem| reader.fault("jwks", format!("cannot use the key set: {problem}"))).ok()
+    let jwt = Jwt::new(
+        source,
+        issuer.unwrap_or_default(),
+        audience.unwrap_or_default(),
+    );
+    jwt.map_err(|problem| reader.fault("jwks", format!("cannot use the key set: {problem}")))
+        .ok()
 }
 
 pub fn tls(reader: &mut Reader<'_>) -> Option<Arc<rustls::ServerConfig>> {
@@ -47,7 +57,9 @@ pub fn tls(reader: &mut Reader<'_>) -> Option<Arc<rustls::ServerConfig>> {
     let chain = reader.parsed_file("tls-cert", tls::read_chain);
     let key = reader.parsed_file("tls-key", tls::read_key);
     let client_ca = reader.parsed_file("tls-client-ca", tls::read_chain);
-    tls::config(chain?, key?, client_ca).map_err(|problem| reader.fault("tls-cert", problem)).ok()
+    tls::config(chain?, key?, client_ca)
+        .map_err(|problem| reader.fault("tls-cert", problem))
+        .ok()
 }
 
 pub fn signer(reader: &mut Reader<'_>, listen: SocketAddr) -> Option<Arc<Signer>> {
@@ -56,5 +68,7 @@ pub fn signer(reader: &mut Reader<'_>, listen: SocketAddr) -> Option<Arc<Signer>
         reader.needs("card-key", "public-url");
     }
     let key_id = reader.text("card-key-id");
-    reader.parsed_file("card-key", |pem| Signer::new(pem.as_bytes(), key_id)).map(Arc::new)
+    reader
+        .parsed_file("card-key", |pem| Signer::new(pem.as_bytes(), key_id))
+        .map(Arc::new)
 }

@@ -16,7 +16,9 @@ pub async fn echo(options: &Options, table: &mut Table) {
     let targets = vec![Target::floor(1.3), Target::a2ad(1.0, Base::BestPeer)];
     let row = table.add_row(format!("Blocking echo, {CALLERS} callers"), CPU_US, targets);
     let round = async |variant: Variant| echoes(options, variant.start(&[]).await?).await;
-    options.take_turns(table, row, Kind::value_variants(), round).await;
+    options
+        .take_turns(table, row, Kind::value_variants(), round)
+        .await;
 }
 
 /// The other rows silence a2ad, since the peers log nothing.
@@ -36,16 +38,33 @@ pub async fn worker(options: &Options, table: &mut Table) {
     let row = table.add_row("Python echo agent, server and worker", CPU_US, vec![target]);
     let (python, script) = (python(), script("worker.py"));
     let script = script.to_string_lossy();
-    let args = ["--mode", "jsonl", "--workers", "1", "--worker-concurrency", "64", "--", &python, &script];
+    let args = [
+        "--mode",
+        "jsonl",
+        "--workers",
+        "1",
+        "--worker-concurrency",
+        "64",
+        "--",
+        &python,
+        &script,
+    ];
     options
-        .take_turns(table, row, &[Kind::A2ad, Kind::PythonSdk], async |variant| {
-            echoes(options, variant.start(&args).await?).await
-        })
+        .take_turns(
+            table,
+            row,
+            &[Kind::A2ad, Kind::PythonSdk],
+            async |variant| echoes(options, variant.start(&args).await?).await,
+        )
         .await;
 }
 
 pub async fn get(options: &Options, table: &mut Table) {
-    let row = table.add_row(format!("GetTask, {CALLERS} callers"), CPU_US, vec![Target::floor(1.1)]);
+    let row = table.add_row(
+        format!("GetTask, {CALLERS} callers"),
+        CPU_US,
+        vec![Target::floor(1.1)],
+    );
     // Every task holds the same text, since the floor cannot remember one.
     let text = echo_text(0);
     options

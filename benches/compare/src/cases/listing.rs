@@ -70,7 +70,11 @@ pub struct Contents {
 
 impl Contents {
     pub fn new(varied: bool) -> Self {
-        Self { size: 0, halfway: SystemTime::now(), varied }
+        Self {
+            size: 0,
+            halfway: SystemTime::now(),
+            varied,
+        }
     }
 
     /// `size` must be at least twice the present size.
@@ -88,7 +92,9 @@ impl Contents {
             // A server that is far too slow shows it early, which saves waiting out the limit.
             let (start, trial) = (Instant::now(), after(limit / 20));
             let done = each(&clients, callers, self.size..size / 2, trial, add).await?;
-            let expected = start.elapsed().mul_f64((size - self.size) as f64 / done.max(1) as f64);
+            let expected = start
+                .elapsed()
+                .mul_f64((size - self.size) as f64 / done.max(1) as f64);
             ensure!(expected < limit * 2, anyhow!(TooSlow(limit)));
             each(&clients, callers, self.size + done..size / 2, || false, add).await?;
             // The pauses keep the mark clear of both halves, whatever a timestamp's precision.
@@ -103,8 +109,16 @@ impl Contents {
     }
 
     /// One operation reads the first page.
-    pub async fn measure(&self, server: &Server, filter: Filter, effort: &Effort) -> Result<Sample> {
-        let mut request = ListTasksRequest { page_size: Some(PAGE as i32), ..Default::default() };
+    pub async fn measure(
+        &self,
+        server: &Server,
+        filter: Filter,
+        effort: &Effort,
+    ) -> Result<Sample> {
+        let mut request = ListTasksRequest {
+            page_size: Some(PAGE as i32),
+            ..Default::default()
+        };
         let total = match filter {
             Filter::None => self.size,
             Filter::CommonState => {
@@ -130,46 +144,87 @@ impl Contents {
             }
         };
         let clients = [Client::connect(server.addr).await?];
-        let pages = measure(server, &clients, 1, effort.window() / 4, async |client, _| {
-            let page = client.list(request.clone()).await?;
-            check_page(&request, &page, total)?;
-            Ok(page.encoded_len())
-        });
+        let pages = measure(
+            server,
+            &clients,
+            1,
+            effort.window() / 4,
+            async |client, _| {
+                let page = client.list(request.clone()).await?;
+                check_page(&request, &page, total)?;
+                Ok(page.encoded_len())
+            },
+        );
         within(effort.limit(), pages).await
     }
 }
 
 async fn add(client: &Client, number: usize, varied: bool) -> Result<()> {
     let fails = varied && number < FAILED;
-    let context_id =
-        if fails || (varied && number.is_multiple_of(SHARED_EVERY)) { SHARED_CONTEXT } else { "" };
+    let context_id = if fails || (varied && number.is_multiple_of(SHARED_EVERY)) {
+        SHARED_CONTEXT
+    } else {
+        ""
+    };
     if fails {
         return check::in_state(
-            &client.send(Call { context_id, ..Call::new("fail") }).await?,
+            &client
+                .send(Call {
+                    context_id,
+                    ..Call::new("fail")
+                })
+                .await?,
             TaskState::Failed,
         );
     }
     let text = echo_text(number);
     check::completed_with(
-        &client.send(Call { context_id, ..Call::new(format!("echo {text}")) }).await?,
+        &client
+            .send(Call {
+                context_id,
+                ..Call::new(format!("echo {text}"))
+            })
+            .await?,
         &text,
     )
 }
 
 fn check_page(request: &ListTasksRequest, page: &ListTasksResponse, total: usize) -> Result<()> {
-    ensure!(page.total_size as usize == total, "totalSize is {}, not {total}", page.total_size);
-    let distinct = page.tasks.iter().map(|task| &task.id).collect::<HashSet<_>>().len();
-    ensure!(distinct == PAGE && page.tasks.len() == PAGE, "the page has {distinct} tasks, not {PAGE}");
+    ensure!(
+        page.total_size as usize == total,
+        "totalSize is {}, not {total}",
+        page.total_size
+    );
+    let distinct = page
+        .tasks
+        .iter()
+        .map(|task| &task.id)
+        .collect::<HashSet<_>>()
+        .len();
+    ensure!(
+        distinct == PAGE && page.tasks.len() == PAGE,
+        "the page has {distinct} tasks, not {PAGE}"
+    );
     ensure!(!page.next_page_token.is_empty(), "the page has no token");
     let mut newer = SystemTime::now();
-    let oldest = request.status_timestamp_after.unwrap_or_default().try_into()?;
+    let oldest = request
+        .status_timestamp_after
+        .unwrap_or_default()
+        .try_into()?;
     for task in &page.tasks {
-        let time: SystemTime =
-            task.status.as_ref().and_then(|status| status.timestamp).context("no timestamp")?.try_into()?;
+        let time: SystemTime = task
+            .status
+            .as_ref()
+            .and_then(|status| status.timestamp)
+            .context("no timestamp")?
+            .try_into()?;
         ensure!(time <= newer, "the page is not newest first");
         ensure!(time >= oldest, "a task is older than the filter allows");
         newer = time;
-        ensure!(request.context_id.is_empty() || task.context_id == request.context_id, "wrong context");
+        ensure!(
+            request.context_id.is_empty() || task.context_id == request.context_id,
+            "wrong context"
+        );
         if request.status() != TaskState::Unspecified {
             check::in_state(task, request.status())?;
         }
@@ -180,14 +235,29 @@ fn check_page(request: &ListTasksRequest, page: &ListTasksResponse, total: usize
 pub async fn compare(options: &Options, table: &mut Table) {
     let [small, large] = sizes(&options.effort);
     let rows = Filter::ALL.map(|filter| {
-        let targets = if filter == Filter::None { vec![Target::a2ad(0.5, Base::BestPeer)] } else { vec![] };
+        let targets = if filter == Filter::None {
+            vec![Target::a2ad(0.5, Base::BestPeer)]
+        } else {
+            vec![]
+        };
         let first = table.add_row(filter.label(small), CPU_MS, targets);
         let flat = Target::a2ad(NOISE, Base::Row(first, "the smaller table"));
-        (filter, [first, table.add_row(filter.label(large), CPU_MS, vec![flat])])
+        (
+            filter,
+            [
+                first,
+                table.add_row(filter.label(large), CPU_MS, vec![flat]),
+            ],
+        )
     });
     for variant in options.variants(&[&[Kind::A2ad], &Kind::PEERS[..]].concat()) {
         if let Err(error) = one_server(options, table, variant, &rows).await {
-            table.record(rows[0].1[0], variant.kind.name(), variant.threads, Err(error));
+            table.record(
+                rows[0].1[0],
+                variant.kind.name(),
+                variant.threads,
+                Err(error),
+            );
         }
     }
 }

@@ -16,7 +16,11 @@ use crate::table::{Base, KB, Sample, Table, Target};
 const PER_CONNECTION: usize = 100;
 
 pub async fn per_task(options: &Options, table: &mut Table) {
-    let row = table.add_row("Memory per finished echo task", KB, vec![Target::a2ad(0.8, Base::Unit)]);
+    let row = table.add_row(
+        "Memory per finished echo task",
+        KB,
+        vec![Target::a2ad(0.8, Base::Unit)],
+    );
     let kinds = [&[Kind::A2ad], &Kind::PEERS[..]].concat();
     let window = options.effort.window();
     options
@@ -38,14 +42,25 @@ pub async fn per_subscription(options: &Options, table: &mut Table) {
     options
         .take_turns(table, row, Kind::value_variants(), async |variant| {
             let server = variant.start(&[]).await?;
-            let connections = if variant.kind == Kind::PythonSdk { 10 } else { 50 };
+            let connections = if variant.kind == Kind::PythonSdk {
+                10
+            } else {
+                50
+            };
             let clients = Client::connect_many(server.addr, connections).await?;
-            let tasks =
-                try_join_all(clients.iter().map(|client| client.send(Call::immediate("hold")))).await?;
+            let tasks = try_join_all(
+                clients
+                    .iter()
+                    .map(|client| client.send(Call::immediate("hold"))),
+            )
+            .await?;
             let before = procfs::rss(server.pid)?;
             let mut followers = Vec::new();
             for _ in 0..PER_CONNECTION {
-                let attach = clients.iter().zip(&tasks).map(|(client, task)| client.subscribe(&task.id));
+                let attach = clients
+                    .iter()
+                    .zip(&tasks)
+                    .map(|(client, task)| client.subscribe(&task.id));
                 followers.extend(try_join_all(attach).await?);
             }
             let sample = growth(&server, before, followers.len()).await?;
@@ -61,5 +76,8 @@ pub async fn per_subscription(options: &Options, table: &mut Table) {
 
 async fn growth(server: &Server, before: u64, count: usize) -> Result<Sample> {
     tokio::time::sleep(Duration::from_millis(100)).await;
-    Ok(Sample { value: (procfs::rss(server.pid)? as f64 - before as f64) / count as f64, speed: None })
+    Ok(Sample {
+        value: (procfs::rss(server.pid)? as f64 - before as f64) / count as f64,
+        speed: None,
+    })
 }

@@ -79,16 +79,28 @@ impl Effort {
 
 /// The chosen values, or all if none was chosen.
 pub fn or_all<T: ValueEnum>(chosen: &[T]) -> &[T] {
-    if chosen.is_empty() { T::value_variants() } else { chosen }
+    if chosen.is_empty() {
+        T::value_variants()
+    } else {
+        chosen
+    }
 }
 
 impl Options {
     /// Each chosen way to run those of `kinds` that were chosen.
     fn variants(&self, kinds: &[Kind]) -> Vec<Variant> {
-        let chosen = kinds.iter().filter(|kind| or_all(&self.servers).contains(kind));
+        let chosen = kinds
+            .iter()
+            .filter(|kind| or_all(&self.servers).contains(kind));
         let ways = |&kind| {
-            let threads = if kind == Kind::PythonSdk { &[Threads::Default] } else { or_all(&self.threads) };
-            threads.iter().map(move |&threads| Variant { kind, threads })
+            let threads = if kind == Kind::PythonSdk {
+                &[Threads::Default]
+            } else {
+                or_all(&self.threads)
+            };
+            threads
+                .iter()
+                .map(move |&threads| Variant { kind, threads })
         };
         chosen.flat_map(ways).collect()
     }
@@ -114,7 +126,12 @@ impl Options {
 }
 
 pub async fn run(options: &Options) -> Table {
-    let mut table = Table::new(or_all(&options.servers).iter().map(|kind| kind.name()).collect());
+    let mut table = Table::new(
+        or_all(&options.servers)
+            .iter()
+            .map(|kind| kind.name())
+            .collect(),
+    );
     for case in or_all(&options.cases) {
         let table = &mut table;
         match case {

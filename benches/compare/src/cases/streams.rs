@@ -20,7 +20,11 @@ const SHARED_CHUNKS: usize = 1000;
 
 pub async fn chunks(options: &Options, table: &mut Table) {
     let window = options.effort.window() / 2;
-    let short = table.add_row("10,000 chunks on one stream", CPU_MS, vec![Target::floor(1.5)]);
+    let short = table.add_row(
+        "10,000 chunks on one stream",
+        CPU_MS,
+        vec![Target::floor(1.5)],
+    );
     options
         .take_turns(table, short, Kind::value_variants(), async |variant| {
             one_reader(&start(variant, CHUNKS).await?, CHUNKS, window).await
@@ -29,12 +33,23 @@ pub async fn chunks(options: &Options, table: &mut Table) {
 
     let count = options.effort.scale(500_000);
     let label = format!("{} chunks on one stream, per 10,000", report::count(count));
-    let long = table.add_row(label, CPU_MS, vec![Target::a2ad(NOISE, Base::Row(short, "the short stream"))]);
+    let long = table.add_row(
+        label,
+        CPU_MS,
+        vec![Target::a2ad(NOISE, Base::Row(short, "the short stream"))],
+    );
     options
         .take_turns(table, long, &[Kind::Floor, Kind::A2ad], async |variant| {
-            let sample =
-                one_reader(&variant.start(&["--max-task-bytes", "1GiB"]).await?, count, window).await?;
-            Ok(Sample { value: sample.value * CHUNKS as f64 / count as f64, ..sample })
+            let sample = one_reader(
+                &variant.start(&["--max-task-bytes", "1GiB"]).await?,
+                count,
+                window,
+            )
+            .await?;
+            Ok(Sample {
+                value: sample.value * CHUNKS as f64 / count as f64,
+                ..sample
+            })
         })
         .await;
 }
@@ -51,20 +66,31 @@ pub async fn one_reader(server: &Server, count: usize, window: Duration) -> Resu
     let client = Client::connect(server.addr).await?;
     client.echo(0).await?;
     measure(server, &[client], 1, window, async |client, _| {
-        client.stream(Call::new(format!("chunks {count}"))).await?.complete(count).await
+        client
+            .stream(Call::new(format!("chunks {count}")))
+            .await?
+            .complete(count)
+            .await
     })
     .await
 }
 
 pub async fn fan_out(options: &Options, table: &mut Table) {
-    let row = table.add_row("1,000 chunks to 100 subscribers", CPU_MS, vec![Target::floor(1.1)]);
+    let row = table.add_row(
+        "1,000 chunks to 100 subscribers",
+        CPU_MS,
+        vec![Target::floor(1.1)],
+    );
     options
         .take_turns(table, row, Kind::value_variants(), async |variant| {
             let server = start(variant, SHARED_CHUNKS).await?;
             let clients = Client::connect_many(server.addr, CONNECTIONS).await?;
             try_join_all(clients.iter().map(|client| client.echo(0))).await?;
             let window = options.effort.window() / 2;
-            measure(&server, &clients, 1, window, async |_, _| flood(variant.kind, &clients).await).await
+            measure(&server, &clients, 1, window, async |_, _| {
+                flood(variant.kind, &clients).await
+            })
+            .await
         })
         .await;
 }
@@ -75,12 +101,31 @@ async fn flood(kind: Kind, clients: &[Client]) -> Result<usize> {
     let sender = &clients[0];
     let (id, release) = if kind == Kind::A2ad {
         let id = sender.ask().await?;
-        (id.clone(), Call { task_id: id, ..Call::immediate(format!("chunks {SHARED_CHUNKS}")) })
+        (
+            id.clone(),
+            Call {
+                task_id: id,
+                ..Call::immediate(format!("chunks {SHARED_CHUNKS}"))
+            },
+        )
     } else {
-        (sender.send(Call::immediate(format!("gated {SHARED_CHUNKS}"))).await?.id, Call::immediate("open"))
+        (
+            sender
+                .send(Call::immediate(format!("gated {SHARED_CHUNKS}")))
+                .await?
+                .id,
+            Call::immediate("open"),
+        )
     };
-    let attach = clients.iter().cycle().take(SUBSCRIBERS).map(|client| client.subscribe(&id));
-    let readers = try_join_all(attach).await?.into_iter().map(|follower| follower.complete(SHARED_CHUNKS));
+    let attach = clients
+        .iter()
+        .cycle()
+        .take(SUBSCRIBERS)
+        .map(|client| client.subscribe(&id));
+    let readers = try_join_all(attach)
+        .await?
+        .into_iter()
+        .map(|follower| follower.complete(SHARED_CHUNKS));
     let (_, bytes) = tokio::try_join!(sender.send(release), try_join_all(readers))?;
     Ok(bytes.iter().sum())
 }

@@ -19,8 +19,14 @@ use crate::server::{Server, Variant};
 
 const CALLERS: usize = 64;
 const TEXT_BYTES: usize = 16 * MIB as usize - 4096;
-const BUDGETS: [&str; 6] =
-    ["--max-buffered-bytes", "64MiB", "--max-unfinished-bytes", "128MiB", "--retain-bytes", "64MiB"];
+const BUDGETS: [&str; 6] = [
+    "--max-buffered-bytes",
+    "64MiB",
+    "--max-unfinished-bytes",
+    "128MiB",
+    "--retain-bytes",
+    "64MiB",
+];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -36,7 +42,10 @@ pub async fn run(options: &Options) -> Result<()> {
 }
 
 async fn waves(server: &Server, cap_mib: u64) -> Result<()> {
-    println!("{CALLERS} callers, {TEXT_BYTES} bytes each, with `{}`.\n", BUDGETS.join(" "));
+    println!(
+        "{CALLERS} callers, {TEXT_BYTES} bytes each, with `{}`.\n",
+        BUDGETS.join(" ")
+    );
     let clients = Client::connect_many(server.addr, CALLERS).await?;
     let filler = "x".repeat(TEXT_BYTES);
     let mut findings = Findings::default();
@@ -44,12 +53,17 @@ async fn waves(server: &Server, cap_mib: u64) -> Result<()> {
     // Echoes press on the memory for finished tasks, and holds on that for unfinished ones.
     let (mut echoed, mut held) = (0, Vec::new());
     for _ in 0..3 {
-        let wave = clients.iter().map(|client| unless_refused(echo(client, &filler)));
+        let wave = clients
+            .iter()
+            .map(|client| unless_refused(echo(client, &filler)));
         echoed += try_join_all(wave).await?.into_iter().flatten().count();
     }
     for _ in 0..3 {
         let wave = clients.iter().map(|client| {
-            let call = Call { history_length: Some(0), ..Call::immediate(format!("hold {filler}")) };
+            let call = Call {
+                history_length: Some(0),
+                ..Call::immediate(format!("hold {filler}"))
+            };
             unless_refused(client.send(call))
         });
         held.extend(try_join_all(wave).await?.into_iter().flatten());
@@ -57,7 +71,10 @@ async fn waves(server: &Server, cap_mib: u64) -> Result<()> {
     let refused = 6 * CALLERS - echoed - held.len();
     findings.require(
         echoed > 0 && !held.is_empty() && refused > 0,
-        format!("{echoed} echoed, {} held, {refused} refused with RESOURCE_EXHAUSTED", held.len()),
+        format!(
+            "{echoed} echoed, {} held, {refused} refused with RESOURCE_EXHAUSTED",
+            held.len()
+        ),
     );
 
     clients[0].check_health().await?;
@@ -65,14 +82,23 @@ async fn waves(server: &Server, cap_mib: u64) -> Result<()> {
         check::in_state(&clients[0].cancel("", &task.id).await?, TaskState::Canceled)?;
     }
     let recovered = unless_refused(echo(&clients[0], &filler)).await?.is_some();
-    findings.require(recovered, "a request of that size is served once the held tasks are canceled".into());
+    findings.require(
+        recovered,
+        "a request of that size is served once the held tasks are canceled".into(),
+    );
     let peak = procfs::peak_rss(server.pid)?;
-    findings.require(peak <= cap_mib * MIB, format!("peak RSS {} MiB (at most {cap_mib})", peak / MIB));
+    findings.require(
+        peak <= cap_mib * MIB,
+        format!("peak RSS {} MiB (at most {cap_mib})", peak / MIB),
+    );
     findings.conclude()
 }
 
 async fn echo(client: &Client, text: &str) -> Result<()> {
-    let call = Call { history_length: Some(0), ..Call::new(format!("echo {text}")) };
+    let call = Call {
+        history_length: Some(0),
+        ..Call::new(format!("echo {text}"))
+    };
     check::completed_with(&client.send(call).await?, text)
 }
 

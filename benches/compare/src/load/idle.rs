@@ -32,7 +32,12 @@ async fn watch(server: &Server) -> Result<()> {
         client.echo(number).await?;
         waiting.push(client.ask().await?);
     }
-    let _open = try_join_all(waiting[..SUBSCRIPTIONS].iter().map(|id| client.subscribe(id))).await?;
+    let _open = try_join_all(
+        waiting[..SUBSCRIPTIONS]
+            .iter()
+            .map(|id| client.subscribe(id)),
+    )
+    .await?;
     sleep(Duration::from_secs(1)).await;
 
     let before = server.cpu().await?;
@@ -42,8 +47,13 @@ async fn watch(server: &Server) -> Result<()> {
         check::in_state(&client.get(id).await?, TaskState::InputRequired)?;
     }
 
-    println!("{TASKS} interrupted tasks, {TASKS} finished ones and {SUBSCRIPTIONS} open subscriptions.\n");
+    println!(
+        "{TASKS} interrupted tasks, {TASKS} finished ones and {SUBSCRIPTIONS} open subscriptions.\n"
+    );
     let mut findings = Findings::default();
-    findings.require(used <= ALLOWED, format!("{used:.1?} of CPU in {PERIOD:?} (at most {ALLOWED:?})"));
+    findings.require(
+        used <= ALLOWED,
+        format!("{used:.1?} of CPU in {PERIOD:?} (at most {ALLOWED:?})"),
+    );
     findings.conclude()
 }

@@ -63,8 +63,11 @@ impl Scenario {
                 has_chunks(&client.get(&id).await?, count)
             }
             Self::Failure => {
-                let (word, state) =
-                    if rng.bool() { ("fail", TaskState::Failed) } else { ("reject", TaskState::Rejected) };
+                let (word, state) = if rng.bool() {
+                    ("fail", TaskState::Failed)
+                } else {
+                    ("reject", TaskState::Rejected)
+                };
                 let task = client.send(Call::new(word)).await?;
                 check::in_state(&task, state)?;
                 unchanged(client, "", &task).await
@@ -76,12 +79,22 @@ impl Scenario {
             Self::StalledReader => stalled_reader(client, addr, rng.bool()).await,
             Self::Process => {
                 let text = text(rng);
-                let task = client.send(Call { tenant: "cat", ..Call::new(&text) }).await?;
+                let task = client
+                    .send(Call {
+                        tenant: "cat",
+                        ..Call::new(&text)
+                    })
+                    .await?;
                 check::completed_with(&task, &text)?;
                 unchanged(client, "cat", &task).await
             }
             Self::CanceledProcess => {
-                let task = client.send(Call { tenant: "sleep", ..Call::immediate("go") }).await?;
+                let task = client
+                    .send(Call {
+                        tenant: "sleep",
+                        ..Call::immediate("go")
+                    })
+                    .await?;
                 sleep(Duration::from_millis(rng.u64(0..10))).await;
                 let task = client.cancel("sleep", &task.id).await?;
                 check::in_state(&task, TaskState::Canceled)?;
@@ -99,7 +112,12 @@ fn text(rng: &mut Rng) -> String {
 async fn follow_up(client: &Client, count: usize) -> Result<()> {
     let id = client.ask().await?;
     let follower = client.subscribe(&id).await?;
-    let task = client.send(Call { task_id: id, ..Call::new(format!("chunks {count}")) }).await?;
+    let task = client
+        .send(Call {
+            task_id: id,
+            ..Call::new(format!("chunks {count}"))
+        })
+        .await?;
     has_chunks(&task, count)?;
     follower.complete(count).await?;
     unchanged(client, "", &task).await
@@ -115,7 +133,9 @@ async fn cancel(client: &Client, word: &str) -> Result<()> {
 }
 
 async fn cancel_race(client: &Client, count: usize, wait_ms: u64) -> Result<()> {
-    let mut follower = client.stream(Call::new(format!("chunks {count} 1"))).await?;
+    let mut follower = client
+        .stream(Call::new(format!("chunks {count} 1")))
+        .await?;
     sleep(Duration::from_millis(wait_ms)).await;
     let ending = match client.cancel("", &follower.id).await {
         Ok(task) => check::in_state(&task, TaskState::Canceled).map(|()| TaskState::Canceled)?,
@@ -128,7 +148,9 @@ async fn cancel_race(client: &Client, count: usize, wait_ms: u64) -> Result<()> 
 }
 
 async fn dropped_stream(client: &Client, count: usize, events: usize) -> Result<()> {
-    let mut follower = client.stream(Call::new(format!("chunks {count} 1"))).await?;
+    let mut follower = client
+        .stream(Call::new(format!("chunks {count} 1")))
+        .await?;
     for _ in 0..events {
         follower.step().await?;
     }
@@ -146,7 +168,9 @@ async fn dropped_stream(client: &Client, count: usize, events: usize) -> Result<
 /// The task must finish while its reader is stalled. The reader then resumes or hangs up.
 async fn stalled_reader(client: &Client, addr: SocketAddr, resumes: bool) -> Result<()> {
     let reader = Client::with_window(addr, STALLED_WINDOW).await?;
-    let follower = reader.stream(Call::new(format!("chunks {STALLED_CHUNKS}"))).await?;
+    let follower = reader
+        .stream(Call::new(format!("chunks {STALLED_CHUNKS}")))
+        .await?;
     loop {
         let task = client.get(&follower.id).await?;
         if check::is_terminal(check::state(&task)) {
@@ -176,9 +200,14 @@ fn has_chunks(task: &Task, count: usize) -> Result<()> {
 
 async fn agrees(follower: &mut Follower, task: &Task) -> Result<()> {
     follower.finish().await?;
-    let (streamed, stored) =
-        ((follower.state, follower.chunks), (check::state(task), check::chunks(&task.artifacts, 0)?));
-    ensure!(streamed == stored, "the stream gave {streamed:?} and the task {stored:?}");
+    let (streamed, stored) = (
+        (follower.state, follower.chunks),
+        (check::state(task), check::chunks(&task.artifacts, 0)?),
+    );
+    ensure!(
+        streamed == stored,
+        "the stream gave {streamed:?} and the task {stored:?}"
+    );
     Ok(())
 }
 

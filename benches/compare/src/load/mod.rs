@@ -21,7 +21,11 @@ impl Findings {
     }
 
     fn conclude(self) -> Result<()> {
-        ensure!(self.broken == 0, "{} of the properties did not hold", self.broken);
+        ensure!(
+            self.broken == 0,
+            "{} of the properties did not hold",
+            self.broken
+        );
         Ok(())
     }
 }

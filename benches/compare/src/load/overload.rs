@@ -33,10 +33,18 @@ pub struct Options {
 }
 
 pub async fn run(options: &Options) -> Result<()> {
-    let (running, tasks) = (RUNNING.to_string(), (FOLLOWED_TASKS + PROBES + RUNNING + QUEUED).to_string());
-    let mut server = Variant::A2AD.start(&["--max-running", &running, "--max-tasks", &tasks]).await?;
-    let result =
-        within(Duration::from_secs(120), press(&server, Duration::from_millis(options.p99_ms))).await;
+    let (running, tasks) = (
+        RUNNING.to_string(),
+        (FOLLOWED_TASKS + PROBES + RUNNING + QUEUED).to_string(),
+    );
+    let mut server = Variant::A2AD
+        .start(&["--max-running", &running, "--max-tasks", &tasks])
+        .await?;
+    let result = within(
+        Duration::from_secs(120),
+        press(&server, Duration::from_millis(options.p99_ms)),
+    )
+    .await;
     server.explain(result)
 }
 
@@ -54,7 +62,8 @@ async fn press(server: &Server, allowed: Duration) -> Result<()> {
     }
 
     let senders = Client::connect_many(server.addr, CONNECTIONS).await?;
-    let (refusals, [gets, cancels, healths]) = tokio::try_join!(offer(&senders), probe(&prober, &to_cancel))?;
+    let (refusals, [gets, cancels, healths]) =
+        tokio::try_join!(offer(&senders), probe(&prober, &to_cancel))?;
     for (id, _, followers) in &mut followed {
         prober.cancel("", id).await?;
         try_join_all(followers.iter_mut().map(ends_canceled)).await?;
@@ -69,15 +78,22 @@ async fn press(server: &Server, allowed: Duration) -> Result<()> {
     let most = capacity + RUNNING + QUEUED + PROBES;
     findings.require(
         (capacity * 9 / 10..=most).contains(&completed),
-        format!("{completed} completed, {} refused with RESOURCE_EXHAUSTED", refusals.len()),
+        format!(
+            "{completed} completed, {} refused with RESOURCE_EXHAUSTED",
+            refusals.len()
+        ),
     );
-    for (name, mut times) in
-        [("refusal", refusals), ("GetTask", gets), ("CancelTask", cancels), ("health", healths)]
-    {
+    for (name, mut times) in [
+        ("refusal", refusals),
+        ("GetTask", gets),
+        ("CancelTask", cancels),
+        ("health", healths),
+    ] {
         if !times.is_empty() {
             let [p50, p99, worst] = [50, 99, 100].map(|percent| percentile(&mut times, percent));
-            let finding =
-                format!("{name}: p50 {p50:.2?}, p99 {p99:.2?} (at most {allowed:?}), worst {worst:.2?}");
+            let finding = format!(
+                "{name}: p50 {p50:.2?}, p99 {p99:.2?} (at most {allowed:?}), worst {worst:.2?}"
+            );
             findings.require(p99 <= allowed, finding);
         }
     }
@@ -88,8 +104,10 @@ async fn press(server: &Server, allowed: Duration) -> Result<()> {
 async fn offer(senders: &[Client]) -> Result<Vec<Duration>> {
     let start = Instant::now();
     let send = async |(number, client): (usize, &Client)| {
-        sleep_until((start + Duration::from_secs_f64((number * SECONDS) as f64 / OFFERED as f64)).into())
-            .await;
+        sleep_until(
+            (start + Duration::from_secs_f64((number * SECONDS) as f64 / OFFERED as f64)).into(),
+        )
+        .await;
         let sent = Instant::now();
         match client.send(Call::new("sleep 1")).await {
             Ok(task) => check::in_state(&task, TaskState::Completed).map(|()| None),
@@ -98,16 +116,30 @@ async fn offer(senders: &[Client]) -> Result<Vec<Duration>> {
         }
     };
     let sends: FuturesUnordered<_> = (0..OFFERED).zip(senders.iter().cycle()).map(send).collect();
-    Ok(sends.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+    Ok(sends
+        .try_collect::<Vec<_>>()
+        .await?
+        .into_iter()
+        .flatten()
+        .collect())
 }
 
 /// Times GetTask, CancelTask and health, spread over the overload.
 async fn probe(client: &Client, ids: &[String]) -> Result<[Vec<Duration>; 3]> {
     let [mut gets, mut cancels, mut healths] = [const { Vec::new() }; 3];
     for id in ids {
-        sleep(Duration::from_secs_f64(0.9 * SECONDS as f64 / ids.len() as f64)).await;
-        check::in_state(&timed(&mut gets, client.get(id)).await?, TaskState::InputRequired)?;
-        check::in_state(&timed(&mut cancels, client.cancel("", id)).await?, TaskState::Canceled)?;
+        sleep(Duration::from_secs_f64(
+            0.9 * SECONDS as f64 / ids.len() as f64,
+        ))
+        .await;
+        check::in_state(
+            &timed(&mut gets, client.get(id)).await?,
+            TaskState::InputRequired,
+        )?;
+        check::in_state(
+            &timed(&mut cancels, client.cancel("", id)).await?,
+            TaskState::Canceled,
+        )?;
         timed(&mut healths, client.check_health()).await?;
     }
     Ok([gets, cancels, healths])
@@ -122,6 +154,10 @@ async fn timed<T>(times: &mut Vec<Duration>, call: impl Future<Output = T>) -> T
 
 async fn ends_canceled(follower: &mut Follower) -> Result<()> {
     follower.finish().await?;
-    ensure!(follower.state == TaskState::Canceled, "a subscriber saw {:?}", follower.state);
+    ensure!(
+        follower.state == TaskState::Canceled,
+        "a subscriber saw {:?}",
+        follower.state
+    );
     Ok(())
 }

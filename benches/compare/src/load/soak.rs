@@ -34,8 +34,13 @@ pub struct Options {
 pub async fn run(options: &Options) -> Result<()> {
     // The mix stores about 3 KB a task, so this cap is reached within the first quarter.
     let retain = (u64::from(options.tasks) * 256).clamp(8 * MIB, 64 * MIB) / MIB;
-    let mut server = Variant::A2AD.start_mixed(&["--retain-bytes", &format!("{retain}MiB")]).await?;
-    println!("{} tasks from seed {}, with `--retain-bytes {retain}MiB`.\n", options.tasks, options.seed);
+    let mut server = Variant::A2AD
+        .start_mixed(&["--retain-bytes", &format!("{retain}MiB")])
+        .await?;
+    println!(
+        "{} tasks from seed {}, with `--retain-bytes {retain}MiB`.\n",
+        options.tasks, options.seed
+    );
     let result = soak(&server, options).await;
     server.explain(result)
 }
@@ -46,7 +51,10 @@ async fn soak(server: &Server, options: &Options) -> Result<()> {
     let baseline = procfs::descriptors(server.pid)?;
 
     let (start, tasks) = (Instant::now(), options.tasks as usize);
-    let (counts, rss) = (RefCell::new(BTreeMap::<_, usize>::new()), RefCell::new(Vec::new()));
+    let (counts, rss) = (
+        RefCell::new(BTreeMap::<_, usize>::new()),
+        RefCell::new(Vec::new()),
+    );
     let seed = Rng::with_seed(options.seed).u64(..);
     each(
         &clients,
@@ -55,7 +63,8 @@ async fn soak(server: &Server, options: &Options) -> Result<()> {
         || false,
         async |client, number| {
             if number.is_multiple_of(tasks / RSS_SAMPLES) {
-                rss.borrow_mut().push(procfs::rss(server.pid)? as f64 / MIB as f64);
+                rss.borrow_mut()
+                    .push(procfs::rss(server.pid)? as f64 / MIB as f64);
             }
             if number.is_multiple_of(tasks / 10) {
                 eprintln!(
@@ -68,11 +77,16 @@ async fn soak(server: &Server, options: &Options) -> Result<()> {
             let scenario = Scenario::pick(&mut rng);
             *counts.borrow_mut().entry(scenario).or_default() += 1;
             let task = within(TASK_LIMIT, scenario.run(client, server.addr, &mut rng));
-            task.await.with_context(|| format!("task {number}, {scenario:?}"))
+            task.await
+                .with_context(|| format!("task {number}, {scenario:?}"))
         },
     )
     .await?;
-    println!("Every task had exactly one ending, in {:.0?}: {:?}\n", start.elapsed(), counts.into_inner());
+    println!(
+        "Every task had exactly one ending, in {:.0?}: {:?}\n",
+        start.elapsed(),
+        counts.into_inner()
+    );
 
     let mut findings = Findings::default();
     check_memory(&mut findings, &rss.into_inner())?;
@@ -85,31 +99,50 @@ async fn soak(server: &Server, options: &Options) -> Result<()> {
 async fn warm_up(server: &Server, clients: &[Client]) -> Result<String> {
     let first = clients[0].send(Call::new("echo first")).await?.id;
     for client in clients {
-        Scenario::Process.run(client, server.addr, &mut Rng::with_seed(0)).await?;
+        Scenario::Process
+            .run(client, server.addr, &mut Rng::with_seed(0))
+            .await?;
     }
     tokio::time::sleep(Duration::from_millis(500)).await;
     Ok(first)
 }
 
 fn check_memory(findings: &mut Findings, rss: &[f64]) -> Result<()> {
-    let quarter = |place: usize| median(rss[place * RSS_SAMPLES / 4..][..RSS_SAMPLES / 4].iter().copied());
+    let quarter = |place: usize| {
+        median(
+            rss[place * RSS_SAMPLES / 4..][..RSS_SAMPLES / 4]
+                .iter()
+                .copied(),
+        )
+    };
     let (early, late) = quarter(1).zip(quarter(3)).context("no samples")?;
     // The allocator takes and returns memory in steps of several MiB.
     let allowed = early * 1.1 + 8.0;
-    let finding =
-        format!("RSS {early:.0} MiB in the second quarter, {late:.0} in the last (at most {allowed:.0})");
+    let finding = format!(
+        "RSS {early:.0} MiB in the second quarter, {late:.0} in the last (at most {allowed:.0})"
+    );
     findings.require(late <= allowed, finding);
     Ok(())
 }
 
 async fn check_table(findings: &mut Findings, client: &Client, first: &str) -> Result<()> {
-    let purged = client.get(first).await.is_err_and(|error| client::is(&error, Code::NotFound));
+    let purged = client
+        .get(first)
+        .await
+        .is_err_and(|error| client::is(&error, Code::NotFound));
     findings.require(purged, "the oldest task has been purged".into());
     let mut unfinished = 0;
     for tenant in ["demo", "cat", "sleep"] {
-        for state in [TaskState::Submitted, TaskState::Working, TaskState::InputRequired] {
-            let request =
-                ListTasksRequest { tenant: tenant.into(), status: state.into(), ..Default::default() };
+        for state in [
+            TaskState::Submitted,
+            TaskState::Working,
+            TaskState::InputRequired,
+        ] {
+            let request = ListTasksRequest {
+                tenant: tenant.into(),
+                status: state.into(),
+                ..Default::default()
+            };
             unfinished += client.list(request).await?.total_size;
         }
     }
@@ -121,14 +154,19 @@ async fn check_handles(findings: &mut Findings, server: &Server, baseline: usize
     // The last connections and processes take a moment to go.
     let start = Instant::now();
     let (descriptors, children) = loop {
-        let (descriptors, children) =
-            (procfs::descriptors(server.pid)?, procfs::descendants(server.pid).len());
+        let (descriptors, children) = (
+            procfs::descriptors(server.pid)?,
+            procfs::descendants(server.pid).len(),
+        );
         if (descriptors <= baseline && children == 0) || start.elapsed() > Duration::from_secs(10) {
             break (descriptors, children);
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
     };
-    findings.require(descriptors <= baseline, format!("{descriptors} descriptors ({baseline} at the start)"));
+    findings.require(
+        descriptors <= baseline,
+        format!("{descriptors} descriptors ({baseline} at the start)"),
+    );
     findings.require(children == 0, format!("{children} child processes"));
     Ok(())
 }

@@ -10,23 +10,38 @@ use crate::pb::{Artifact, StreamResponse, Task, TaskState, part};
 const CHUNK_BYTES: usize = 64;
 
 pub fn state(task: &Task) -> TaskState {
-    task.status.as_ref().map_or(TaskState::Unspecified, |status| status.state())
+    task.status
+        .as_ref()
+        .map_or(TaskState::Unspecified, |status| status.state())
 }
 
 pub fn is_terminal(state: TaskState) -> bool {
-    matches!(state, TaskState::Completed | TaskState::Failed | TaskState::Canceled | TaskState::Rejected)
+    matches!(
+        state,
+        TaskState::Completed | TaskState::Failed | TaskState::Canceled | TaskState::Rejected
+    )
 }
 
 pub fn in_state(task: &Task, expected: TaskState) -> Result<()> {
-    ensure!(state(task) == expected, "the task is {:?}, not {expected:?}", state(task));
+    ensure!(
+        state(task) == expected,
+        "the task is {:?}, not {expected:?}",
+        state(task)
+    );
     Ok(())
 }
 
 pub fn completed_with(task: &Task, expected: &str) -> Result<()> {
     in_state(task, TaskState::Completed)?;
-    ensure!(!task.id.is_empty() && !task.context_id.is_empty(), "the task lacks an id");
+    ensure!(
+        !task.id.is_empty() && !task.context_id.is_empty(),
+        "the task lacks an id"
+    );
     let output = texts(&task.artifacts).collect::<Result<String>>()?;
-    ensure!(output == expected, "the output is {output:.40}, not {expected:.40}");
+    ensure!(
+        output == expected,
+        "the output is {output:.40}, not {expected:.40}"
+    );
     Ok(())
 }
 
@@ -35,9 +50,18 @@ pub fn chunks(artifacts: &[Artifact], mut next: usize) -> Result<usize> {
     for text in texts(artifacts) {
         // A server may join neighbouring chunks into one part.
         for chunk in text?.as_bytes().chunks(CHUNK_BYTES) {
-            ensure!(chunk.len() == CHUNK_BYTES, "chunk {next} has {} bytes", chunk.len());
-            let digits = chunk.iter().take_while(|byte| byte.is_ascii_digit()).count();
-            let index: usize = str::from_utf8(&chunk[..digits])?.parse().context("a chunk has no index")?;
+            ensure!(
+                chunk.len() == CHUNK_BYTES,
+                "chunk {next} has {} bytes",
+                chunk.len()
+            );
+            let digits = chunk
+                .iter()
+                .take_while(|byte| byte.is_ascii_digit())
+                .count();
+            let index: usize = str::from_utf8(&chunk[..digits])?
+                .parse()
+                .context("a chunk has no index")?;
             ensure!(index == next, "chunk {index} came in place of chunk {next}");
             next += 1;
         }
@@ -46,10 +70,13 @@ pub fn chunks(artifacts: &[Artifact], mut next: usize) -> Result<usize> {
 }
 
 fn texts(artifacts: &[Artifact]) -> impl Iterator<Item = Result<&str>> {
-    artifacts.iter().flat_map(|artifact| &artifact.parts).map(|part| match &part.content {
-        Some(part::Content::Text(text)) => Ok(text.as_str()),
-        _ => bail!("a part is not text"),
-    })
+    artifacts
+        .iter()
+        .flat_map(|artifact| &artifact.parts)
+        .map(|part| match &part.content {
+            Some(part::Content::Text(text)) => Ok(text.as_str()),
+            _ => bail!("a part is not text"),
+        })
 }
 
 /// Reads a task's stream, and fails on a gap, a repeat, or anything after the ending.
@@ -65,18 +92,35 @@ impl Follower {
     pub async fn start(mut stream: Streaming<StreamResponse>) -> Result<Self> {
         let first = stream.message().await?.context("the stream is empty")?;
         let bytes = first.encoded_len();
-        let Some(Payload::Task(task)) = first.payload else { bail!("the stream does not start with a task") };
-        Ok(Self { state: state(&task), chunks: chunks(&task.artifacts, 0)?, id: task.id, bytes, stream })
+        let Some(Payload::Task(task)) = first.payload else {
+            bail!("the stream does not start with a task")
+        };
+        Ok(Self {
+            state: state(&task),
+            chunks: chunks(&task.artifacts, 0)?,
+            id: task.id,
+            bytes,
+            stream,
+        })
     }
 
     /// Reads one event. Gives false when the stream has closed with OK.
     pub async fn step(&mut self) -> Result<bool> {
-        let Some(event) = self.stream.message().await? else { return Ok(false) };
-        ensure!(!is_terminal(self.state), "an event came after {:?}", self.state);
+        let Some(event) = self.stream.message().await? else {
+            return Ok(false);
+        };
+        ensure!(
+            !is_terminal(self.state),
+            "an event came after {:?}",
+            self.state
+        );
         self.bytes += event.encoded_len();
         let id = match event.payload {
             Some(Payload::ArtifactUpdate(update)) => {
-                ensure!(update.append || self.chunks == 0, "a chunk replaced those before it");
+                ensure!(
+                    update.append || self.chunks == 0,
+                    "a chunk replaced those before it"
+                );
                 self.chunks = chunks(update.artifact.as_slice(), self.chunks)?;
                 update.task_id
             }
@@ -105,8 +149,16 @@ impl Follower {
     /// Reads to the end, which must be `COMPLETED` after `count` chunks, and gives the bytes read.
     pub async fn complete(mut self, count: usize) -> Result<usize> {
         self.finish().await?;
-        ensure!(self.state == TaskState::Completed, "the task ended {:?}", self.state);
-        ensure!(self.chunks == count, "{} of {count} chunks came", self.chunks);
+        ensure!(
+            self.state == TaskState::Completed,
+            "the task ended {:?}",
+            self.state
+        );
+        ensure!(
+            self.chunks == count,
+            "{} of {count} chunks came",
+            self.chunks
+        );
         Ok(self.bytes)
     }
 }

@@ -43,7 +43,13 @@ impl Client {
     }
 
     pub async fn send(&self, call: Call) -> Result<Task> {
-        match self.a2a().send_message(versioned(call.into())).await?.into_inner().payload {
+        match self
+            .a2a()
+            .send_message(versioned(call.into()))
+            .await?
+            .into_inner()
+            .payload
+        {
             Some(send_message_response::Payload::Task(task)) => Ok(task),
             _ => bail!("the answer is not a task"),
         }
@@ -65,13 +71,28 @@ impl Client {
     }
 
     pub async fn stream(&self, call: Call) -> Result<Follower> {
-        Follower::start(self.a2a().send_streaming_message(versioned(call.into())).await?.into_inner()).await
+        Follower::start(
+            self.a2a()
+                .send_streaming_message(versioned(call.into()))
+                .await?
+                .into_inner(),
+        )
+        .await
     }
 
     /// Returns once the snapshot has come, so the subscription is known to be attached.
     pub async fn subscribe(&self, id: &str) -> Result<Follower> {
-        let request = SubscribeToTaskRequest { id: id.into(), ..Default::default() };
-        Follower::start(self.a2a().subscribe_to_task(versioned(request)).await?.into_inner()).await
+        let request = SubscribeToTaskRequest {
+            id: id.into(),
+            ..Default::default()
+        };
+        Follower::start(
+            self.a2a()
+                .subscribe_to_task(versioned(request))
+                .await?
+                .into_inner(),
+        )
+        .await
     }
 
     pub async fn get(&self, id: &str) -> Result<Task> {
@@ -79,23 +100,41 @@ impl Client {
     }
 
     pub async fn get_from(&self, tenant: &str, id: &str) -> Result<Task> {
-        let request = GetTaskRequest { tenant: tenant.into(), id: id.into(), history_length: None };
+        let request = GetTaskRequest {
+            tenant: tenant.into(),
+            id: id.into(),
+            history_length: None,
+        };
         let task = self.a2a().get_task(versioned(request)).await?.into_inner();
         anyhow::ensure!(task.id == id, "asked for task {id} and got {}", task.id);
         Ok(task)
     }
 
     pub async fn cancel(&self, tenant: &str, id: &str) -> Result<Task> {
-        let request = CancelTaskRequest { tenant: tenant.into(), id: id.into(), metadata: None };
-        Ok(self.a2a().cancel_task(versioned(request)).await?.into_inner())
+        let request = CancelTaskRequest {
+            tenant: tenant.into(),
+            id: id.into(),
+            metadata: None,
+        };
+        Ok(self
+            .a2a()
+            .cancel_task(versioned(request))
+            .await?
+            .into_inner())
     }
 
     pub async fn list(&self, request: ListTasksRequest) -> Result<ListTasksResponse> {
-        Ok(self.a2a().list_tasks(versioned(request)).await?.into_inner())
+        Ok(self
+            .a2a()
+            .list_tasks(versioned(request))
+            .await?
+            .into_inner())
     }
 
     pub async fn check_health(&self) -> Result<()> {
-        let answer = HealthClient::new(self.0.clone()).check(HealthCheckRequest::default()).await?;
+        let answer = HealthClient::new(self.0.clone())
+            .check(HealthCheckRequest::default())
+            .await?;
         let status = answer.get_ref().status();
         anyhow::ensure!(status == ServingStatus::Serving, "health says {status:?}");
         Ok(())
@@ -108,7 +147,9 @@ impl Client {
 
 /// Whether the server answered with this code.
 pub fn is(error: &anyhow::Error, code: Code) -> bool {
-    error.downcast_ref::<Status>().is_some_and(|status| status.code() == code)
+    error
+        .downcast_ref::<Status>()
+        .is_some_and(|status| status.code() == code)
 }
 
 pub fn echo_text(number: usize) -> String {
@@ -117,7 +158,9 @@ pub fn echo_text(number: usize) -> String {
 
 fn versioned<T>(message: T) -> Request<T> {
     let mut request = Request::new(message);
-    request.metadata_mut().insert("a2a-version", MetadataValue::from_static("1.0"));
+    request
+        .metadata_mut()
+        .insert("a2a-version", MetadataValue::from_static("1.0"));
     request
 }
 
@@ -134,11 +177,17 @@ pub struct Call {
 
 impl Call {
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), ..Self::default() }
+        Self {
+            text: text.into(),
+            ..Self::default()
+        }
     }
 
     pub fn immediate(text: impl Into<String>) -> Self {
-        Self { return_immediately: true, ..Self::new(text) }
+        Self {
+            return_immediately: true,
+            ..Self::new(text)
+        }
     }
 }
 
@@ -150,7 +199,10 @@ impl From<Call> for SendMessageRequest {
             task_id: call.task_id,
             context_id: call.context_id.into(),
             role: Role::User.into(),
-            parts: vec![Part { content: Some(part::Content::Text(call.text)), ..Part::default() }],
+            parts: vec![Part {
+                content: Some(part::Content::Text(call.text)),
+                ..Part::default()
+            }],
             ..Message::default()
         };
         let configuration = SendMessageConfiguration {
@@ -159,6 +211,11 @@ impl From<Call> for SendMessageRequest {
             ..Default::default()
         };
         let tenant = call.tenant.into();
-        Self { tenant, message: Some(message), configuration: Some(configuration), metadata: None }
+        Self {
+            tenant,
+            message: Some(message),
+            configuration: Some(configuration),
+            metadata: None,
+        }
     }
 }

@@ -53,22 +53,33 @@ pub async fn measure(
     let (latencies, bytes) = (RefCell::new(Vec::new()), Cell::new(0));
     let cpu_before = server.cpu().await?;
     let start = Instant::now();
-    let count = each(clients, callers, 0..usize::MAX, after(window), async |client, number| {
-        let sent = Instant::now();
-        let received = operation(client, number).await?;
-        latencies.borrow_mut().push(sent.elapsed());
-        bytes.set(bytes.get() + received);
-        Ok(())
-    })
+    let count = each(
+        clients,
+        callers,
+        0..usize::MAX,
+        after(window),
+        async |client, number| {
+            let sent = Instant::now();
+            let received = operation(client, number).await?;
+            latencies.borrow_mut().push(sent.elapsed());
+            bytes.set(bytes.get() + received);
+            Ok(())
+        },
+    )
     .await?;
     let speed = Speed::new(latencies.into_inner(), start.elapsed(), bytes.get());
     let cpu = server.cpu().await?.saturating_sub(cpu_before);
-    Ok(Sample { value: cpu.as_secs_f64() / count as f64, speed: Some(speed) })
+    Ok(Sample {
+        value: cpu.as_secs_f64() / count as f64,
+        speed: Some(speed),
+    })
 }
 
 /// Gives up on `work` after `limit`.
 pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(limit, work).await.map_err(|_| anyhow!(TooSlow(limit)))?
+    tokio::time::timeout(limit, work)
+        .await
+        .map_err(|_| anyhow!(TooSlow(limit)))?
 }
 
 #[derive(Debug)]

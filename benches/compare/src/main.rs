@@ -58,7 +58,10 @@ async fn main() -> ExitCode {
 }
 
 async fn run_until_signal(arguments: Arguments) -> Result<()> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (mut interrupt, mut terminate) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
     // Dropping the run stops the servers that it started.
     tokio::select! {
         result = run(arguments) => result,
@@ -68,7 +71,10 @@ async fn run_until_signal(arguments: Arguments) -> Result<()> {
 }
 
 async fn run(arguments: Arguments) -> Result<()> {
-    println!("Hardware: {}, shared by the server and the load generator.\n", procfs::hardware()?);
+    println!(
+        "Hardware: {}, shared by the server and the load generator.\n",
+        procfs::hardware()?
+    );
     let table = match &arguments.command {
         None => cases::run(&arguments.comparison).await,
         Some(Command::Stores(options)) => stores::run(options).await,

@@ -20,7 +20,10 @@ pub fn cpu(pid: Pid) -> Result<Duration> {
     let ticks = stat(pid, REAPED_USER_TICKS)? + stat(pid, REAPED_SYSTEM_TICKS)?;
     let per_second = sysconf(SysconfVar::CLK_TCK)?.context("no clock tick")?;
     let reaped = Duration::from_secs_f64(ticks as f64 / per_second as f64);
-    let live: Duration = descendants(pid).into_iter().filter_map(|child| own_cpu(child).ok()).sum();
+    let live: Duration = descendants(pid)
+        .into_iter()
+        .filter_map(|child| own_cpu(child).ok())
+        .sum();
     Ok(own_cpu(pid)? + live + reaped)
 }
 
@@ -41,7 +44,12 @@ pub fn descendants(root: Pid) -> Vec<Pid> {
     let mut family = vec![root];
     let mut next = 0;
     while let Some(&member) = family.get(next) {
-        family.extend(parents.iter().filter(|(_, parent)| *parent == member).map(|(pid, _)| pid));
+        family.extend(
+            parents
+                .iter()
+                .filter(|(_, parent)| *parent == member)
+                .map(|(pid, _)| pid),
+        );
         next += 1;
     }
     family.split_off(1)
@@ -62,17 +70,25 @@ pub fn peak_rss(pid: Pid) -> Result<u64> {
 }
 
 pub fn hardware() -> Result<String> {
-    let model = field("/proc/cpuinfo", "model name").unwrap_or_else(|_| std::env::consts::ARCH.into());
+    let model =
+        field("/proc/cpuinfo", "model name").unwrap_or_else(|_| std::env::consts::ARCH.into());
     let cores = std::thread::available_parallelism()?;
     let gib = bytes("/proc/meminfo", "MemTotal")? as f64 / (1024 * MIB) as f64;
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
-    Ok(format!("{model}, {cores} cores, {gib:.0} GiB, Linux {}", kernel.trim()))
+    Ok(format!(
+        "{model}, {cores} cores, {gib:.0} GiB, Linux {}",
+        kernel.trim()
+    ))
 }
 
 fn stat(pid: Pid, place: usize) -> Result<u64> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
     let (_, fields) = stat.rsplit_once(')').context("no command in stat")?;
-    Ok(fields.split_whitespace().nth(place).context("short stat")?.parse()?)
+    Ok(fields
+        .split_whitespace()
+        .nth(place)
+        .context("short stat")?
+        .parse()?)
 }
 
 fn bytes(path: &str, name: &str) -> Result<u64> {
@@ -81,6 +97,13 @@ fn bytes(path: &str, name: &str) -> Result<u64> {
 
 fn field(path: &str, name: &str) -> Result<String> {
     let text = fs::read_to_string(path)?;
-    let found = text.lines().filter_map(|line| line.split_once(':')).find(|(key, _)| key.trim() == name);
-    Ok(found.with_context(|| format!("no {name} in {path}"))?.1.trim().into())
+    let found = text
+        .lines()
+        .filter_map(|line| line.split_once(':'))
+        .find(|(key, _)| key.trim() == name);
+    Ok(found
+        .with_context(|| format!("no {name} in {path}"))?
+        .1
+        .trim()
+        .into())
 }

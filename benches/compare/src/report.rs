@@ -9,18 +9,39 @@ pub fn print(table: &Table) {
     for row in table.rows.iter().filter(|row| !row.series.is_empty()) {
         let mut cells = vec![format!("{}, {}", row.label, row.unit.name)];
         cells.extend(table.columns.iter().map(|column| best_cell(row, column)));
-        let (goals, verdicts): (Vec<_>, Vec<_>) =
-            row.targets.iter().map(|target| (goal(row, target), verdict(table, row, target))).unzip();
+        let (goals, verdicts): (Vec<_>, Vec<_>) = row
+            .targets
+            .iter()
+            .map(|target| (goal(row, target), verdict(table, row, target)))
+            .unzip();
         cells.extend([goals.join("; "), verdicts.join("; ")]);
         line(&cells);
     }
 
     println!("\nEvery run:\n");
-    header(&["Case", "Server", "Threads", "Result", "Per second", "p50 ms", "p99 ms", "Bytes received"]);
+    header(&[
+        "Case",
+        "Server",
+        "Threads",
+        "Result",
+        "Per second",
+        "p50 ms",
+        "p99 ms",
+        "Bytes received",
+    ]);
     for row in &table.rows {
         for series in &row.series {
-            let threads = if series.threads == Threads::One { "1" } else { "default" };
-            let speeds = || series.samples.iter().filter_map(|sample| sample.speed.as_ref());
+            let threads = if series.threads == Threads::One {
+                "1"
+            } else {
+                "default"
+            };
+            let speeds = || {
+                series
+                    .samples
+                    .iter()
+                    .filter_map(|sample| sample.speed.as_ref())
+            };
             let of = |pick: fn(&Speed) -> f64| spread(speeds().map(pick).collect());
             line(&[
                 format!("{}, {}", row.label, row.unit.name),
@@ -42,16 +63,34 @@ fn best_cell(row: &Row, column: Column) -> String {
     match row.best(column) {
         Some((series, _)) if series.threads == Threads::One => format!("{} ¹", cell(row, series)),
         Some((series, _)) => cell(row, series),
-        None => row.series.iter().rfind(|it| it.column == column).map(|it| cell(row, it)).unwrap_or_default(),
+        None => row
+            .series
+            .iter()
+            .rfind(|it| it.column == column)
+            .map(|it| cell(row, it))
+            .unwrap_or_default(),
     }
 }
 
 fn cell(row: &Row, series: &Series) -> String {
-    let values = series.samples.iter().map(|sample| sample.value / row.unit.size);
-    series.failure.clone().unwrap_or_else(|| spread(values.collect()))
+    let values = series
+        .samples
+        .iter()
+        .map(|sample| sample.value / row.unit.size);
+    series
+        .failure
+        .clone()
+        .unwrap_or_else(|| spread(values.collect()))
 }
 
-fn goal(row: &Row, Target { subject, factor, base }: &Target) -> String {
+fn goal(
+    row: &Row,
+    Target {
+        subject,
+        factor,
+        base,
+    }: &Target,
+) -> String {
     match base {
         Base::Column(name) | Base::Row(_, name) => format!("{subject} ≤ {factor} x {name}"),
         Base::BestPeer => format!("{subject} ≤ {factor} x best peer"),
@@ -60,13 +99,28 @@ fn goal(row: &Row, Target { subject, factor, base }: &Target) -> String {
 }
 
 fn verdict(table: &Table, row: &Row, target: &Target) -> String {
-    let failed = row.series.iter().any(|series| series.column == target.subject && series.failure.is_some());
+    let failed = row
+        .series
+        .iter()
+        .any(|series| series.column == target.subject && series.failure.is_some());
     match (row.best(target.subject), table.base(row, target)) {
         _ if failed => "**failed**".into(),
         (Some((_, value)), Some(base)) if base > 0.0 => {
             let ratio = value / base;
-            let unit = if matches!(target.base, Base::Unit) { row.unit.name } else { "x" };
-            format!("{} {unit}, {}", number(ratio), if ratio <= target.factor { "met" } else { "**missed**" })
+            let unit = if matches!(target.base, Base::Unit) {
+                row.unit.name
+            } else {
+                "x"
+            };
+            format!(
+                "{} {unit}, {}",
+                number(ratio),
+                if ratio <= target.factor {
+                    "met"
+                } else {
+                    "**missed**"
+                }
+            )
         }
         _ => "not measured".into(),
     }
@@ -76,7 +130,12 @@ fn spread(mut values: Vec<f64>) -> String {
     values.sort_by(f64::total_cmp);
     match (median(values.iter().copied()), &values[..]) {
         (Some(middle), [least, .., most]) => {
-            format!("{} ({} to {})", number(middle), number(*least), number(*most))
+            format!(
+                "{} ({} to {})",
+                number(middle),
+                number(*least),
+                number(*most)
+            )
         }
         (middle, _) => middle.map(number).unwrap_or_default(),
     }
@@ -84,7 +143,10 @@ fn spread(mut values: Vec<f64>) -> String {
 
 /// About three significant digits.
 fn number(value: f64) -> String {
-    let decimals = [100.0, 10.0, 1.0].iter().take_while(|&&step| value.abs() < step).count();
+    let decimals = [100.0, 10.0, 1.0]
+        .iter()
+        .take_while(|&&step| value.abs() < step)
+        .count();
     format!("{value:.decimals$}")
 }
 

@@ -68,7 +68,10 @@ pub struct Variant {
 }
 
 impl Variant {
-    pub const A2AD: Self = Self { kind: Kind::A2ad, threads: Threads::Default };
+    pub const A2AD: Self = Self {
+        kind: Kind::A2ad,
+        threads: Threads::Default,
+    };
 
     /// Only a2ad gets `a2ad_args`.
     pub fn command(self, a2ad_args: &[&str]) -> Result<Command> {
@@ -80,16 +83,23 @@ impl Variant {
             Kind::PythonSdk => {
                 let mut command = Command::new(python());
                 // Its tracing wrappers cost time even when nothing collects the spans.
-                command.arg(script("sdk_server.py")).env("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false");
+                command
+                    .arg(script("sdk_server.py"))
+                    .env("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false");
                 command
             }
             Kind::A2ad => {
-                let mut command = Command::new(env::var_os("BENCH_A2AD").context("BENCH_A2AD is not set")?);
-                command.args(["serve", "--listen", "127.0.0.1:0"]).args(a2ad_args);
+                let mut command =
+                    Command::new(env::var_os("BENCH_A2AD").context("BENCH_A2AD is not set")?);
+                command
+                    .args(["serve", "--listen", "127.0.0.1:0"])
+                    .args(a2ad_args);
                 command
             }
         };
-        for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("A2AD_")) {
+        for (name, _) in
+            env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("A2AD_"))
+        {
             command.env_remove(name);
         }
         match self.threads {
@@ -108,7 +118,8 @@ impl Variant {
     pub async fn start_mixed(self, a2ad_args: &[&str]) -> Result<Server> {
         let config = tempfile::Builder::new().suffix(".toml").tempfile()?;
         fs::write(&config, MIXED_AGENTS)?;
-        self.start(&[&["--config", &config.path().to_string_lossy()], a2ad_args].concat()).await
+        self.start(&[&["--config", &config.path().to_string_lossy()], a2ad_args].concat())
+            .await
     }
 }
 
@@ -117,7 +128,9 @@ pub fn python() -> String {
 }
 
 pub fn script(name: &str) -> PathBuf {
-    [env!("CARGO_MANIFEST_DIR"), "python", name].iter().collect()
+    [env!("CARGO_MANIFEST_DIR"), "python", name]
+        .iter()
+        .collect()
 }
 
 /// A running server, which is killed with its children when dropped.
@@ -135,20 +148,38 @@ impl Server {
             Some(log) => log.reopen()?.into(),
             None => Stdio::null(),
         };
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(stderr);
-        let mut child = command.spawn().with_context(|| format!("starting {:?}", command.get_program()))?;
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(stderr);
+        let mut child = command
+            .spawn()
+            .with_context(|| format!("starting {:?}", command.get_program()))?;
         let stdout = child.stdout.take().context("no stdout")?;
         let pid = Pid::from_raw(child.id().try_into()?);
-        let mut server = Self { addr: ([127, 0, 0, 1], 0).into(), pid, child, log };
+        let mut server = Self {
+            addr: ([127, 0, 0, 1], 0).into(),
+            pid,
+            child,
+            log,
+        };
 
-        let first_line = tokio::task::spawn_blocking(|| BufReader::new(stdout).lines().next().transpose());
-        let line =
-            timeout(START_LIMIT, first_line).await.context("the server did not start in time")???;
-        let Some(addr) = line.as_deref().and_then(|line| line.strip_prefix("listening on ")) else {
+        let first_line =
+            tokio::task::spawn_blocking(|| BufReader::new(stdout).lines().next().transpose());
+        let line = timeout(START_LIMIT, first_line)
+            .await
+            .context("the server did not start in time")???;
+        let Some(addr) = line
+            .as_deref()
+            .and_then(|line| line.strip_prefix("listening on "))
+        else {
             bail!("the server did not start: {}", server.log_tail());
         };
         server.addr = addr.parse()?;
-        ensure!(server.addr.ip().is_loopback(), "the server is not on loopback");
+        ensure!(
+            server.addr.ip().is_loopback(),
+            "the server is not on loopback"
+        );
         Ok(server)
     }
 
@@ -175,11 +206,17 @@ impl Server {
             }
             Ok(())
         };
-        timeout(STOP_LIMIT, gone).await.context("the server did not stop in time")?
+        timeout(STOP_LIMIT, gone)
+            .await
+            .context("the server did not stop in time")?
     }
 
     fn log_tail(&self) -> String {
-        let log = self.log.as_ref().and_then(|log| fs::read_to_string(log).ok()).unwrap_or_default();
+        let log = self
+            .log
+            .as_ref()
+            .and_then(|log| fs::read_to_string(log).ok())
+            .unwrap_or_default();
         let lines: Vec<_> = log.lines().collect();
         lines[lines.len().saturating_sub(5)..].join(" ")
     }

@@ -28,15 +28,29 @@ impl Speed {
     /// There must be at least one latency.
     pub fn new(mut latencies: Vec<Duration>, elapsed: Duration, bytes: usize) -> Self {
         let count = latencies.len();
-        let (p50, p99) = (percentile(&mut latencies, 50), percentile(&mut latencies, 99));
-        Self { per_second: count as f64 / elapsed.as_secs_f64(), p50, p99, bytes: bytes / count }
+        let (p50, p99) = (
+            percentile(&mut latencies, 50),
+            percentile(&mut latencies, 99),
+        );
+        Self {
+            per_second: count as f64 / elapsed.as_secs_f64(),
+            p50,
+            p99,
+            bytes: bytes / count,
+        }
     }
 }
 
 impl Sample {
     /// Takes the median latency as the value, for work that is done partly outside the server.
     pub fn by_latency(self) -> Self {
-        Self { value: self.speed.as_ref().map_or(self.value, |speed| speed.p50.as_secs_f64()), ..self }
+        Self {
+            value: self
+                .speed
+                .as_ref()
+                .map_or(self.value, |speed| speed.p50.as_secs_f64()),
+            ..self
+        }
     }
 }
 
@@ -60,10 +74,22 @@ pub struct Unit {
     pub size: f64,
 }
 
-pub const CPU_US: Unit = Unit { name: "CPU µs", size: 1e-6 };
-pub const CPU_MS: Unit = Unit { name: "CPU ms", size: 1e-3 };
-pub const WALL_MS: Unit = Unit { name: "wall ms", size: 1e-3 };
-pub const KB: Unit = Unit { name: "KB", size: 1024.0 };
+pub const CPU_US: Unit = Unit {
+    name: "CPU µs",
+    size: 1e-6,
+};
+pub const CPU_MS: Unit = Unit {
+    name: "CPU ms",
+    size: 1e-3,
+};
+pub const WALL_MS: Unit = Unit {
+    name: "wall ms",
+    size: 1e-3,
+};
+pub const KB: Unit = Unit {
+    name: "KB",
+    size: 1024.0,
+};
 
 pub type Column = &'static str;
 
@@ -88,7 +114,11 @@ pub enum Base {
 
 impl Target {
     pub fn a2ad(factor: f64, base: Base) -> Self {
-        Self { subject: Kind::A2ad.name(), factor, base }
+        Self {
+            subject: Kind::A2ad.name(),
+            factor,
+            base,
+        }
     }
 
     pub fn floor(factor: f64) -> Self {
@@ -122,7 +152,9 @@ impl Row {
     /// The column's better series and its median.
     pub fn best(&self, column: Column) -> Option<(&Series, f64)> {
         let series = self.series.iter().filter(|series| series.column == column);
-        series.filter_map(|series| Some((series, series.median()?))).min_by(|a, b| a.1.total_cmp(&b.1))
+        series
+            .filter_map(|series| Some((series, series.median()?)))
+            .min_by(|a, b| a.1.total_cmp(&b.1))
     }
 }
 
@@ -134,19 +166,40 @@ pub struct Table {
 
 impl Table {
     pub fn new(columns: Vec<Column>) -> Self {
-        Self { columns, rows: Vec::new(), started: Instant::now() }
+        Self {
+            columns,
+            rows: Vec::new(),
+            started: Instant::now(),
+        }
     }
 
     pub fn add_row(&mut self, label: impl Into<String>, unit: Unit, targets: Vec<Target>) -> RowId {
-        self.rows.push(Row { label: label.into(), unit, targets, series: Vec::new() });
+        self.rows.push(Row {
+            label: label.into(),
+            unit,
+            targets,
+            series: Vec::new(),
+        });
         RowId(self.rows.len() - 1)
     }
 
     pub fn record(&mut self, row: RowId, column: Column, threads: Threads, result: Result<Sample>) {
-        let Row { label, unit, series, .. } = &mut self.rows[row.0];
-        let place = series.iter().position(|series| (series.column, series.threads) == (column, threads));
+        let Row {
+            label,
+            unit,
+            series,
+            ..
+        } = &mut self.rows[row.0];
+        let place = series
+            .iter()
+            .position(|series| (series.column, series.threads) == (column, threads));
         let place = place.unwrap_or_else(|| {
-            series.push(Series { column, threads, samples: Vec::new(), failure: None });
+            series.push(Series {
+                column,
+                threads,
+                samples: Vec::new(),
+                failure: None,
+            });
             series.len() - 1
         });
         let progress = match result {
@@ -157,13 +210,24 @@ impl Table {
             }
             Err(error) => series[place].failure.insert(describe(&error)).clone(),
         };
-        let threads = if threads == Threads::One { ", one thread" } else { "" };
-        eprintln!("[{:3} s] {label}: {column}{threads}: {progress}", self.started.elapsed().as_secs());
+        let threads = if threads == Threads::One {
+            ", one thread"
+        } else {
+            ""
+        };
+        eprintln!(
+            "[{:3} s] {label}: {column}{threads}: {progress}",
+            self.started.elapsed().as_secs()
+        );
     }
 
     pub fn has_failed(&self, row: RowId, column: Column, threads: Threads) -> bool {
         let failed = |series: &&Series| series.failure.is_some();
-        self.rows[row.0].series.iter().filter(failed).any(|it| (it.column, it.threads) == (column, threads))
+        self.rows[row.0]
+            .series
+            .iter()
+            .filter(failed)
+            .any(|it| (it.column, it.threads) == (column, threads))
     }
 
     /// What the target's factor multiplies, if that was measured.
@@ -171,7 +235,10 @@ impl Table {
         let best = |row: &Row, column| row.best(column).map(|(_, median)| median);
         match target.base {
             Base::Column(column) => best(row, column),
-            Base::BestPeer => Kind::PEERS.iter().filter_map(|peer| best(row, peer.name())).reduce(f64::min),
+            Base::BestPeer => Kind::PEERS
+                .iter()
+                .filter_map(|peer| best(row, peer.name()))
+                .reduce(f64::min),
             Base::Row(other, _) => best(&self.rows[other.0], target.subject),
             Base::Unit => Some(row.unit.size),
         }
@@ -180,7 +247,10 @@ impl Table {
     /// A peer's failure is a result. Any other means that a2ad or the benchmark is broken.
     pub fn is_broken(&self) -> bool {
         let is_peer = |column| Kind::PEERS.iter().any(|peer| peer.name() == column);
-        self.rows.iter().flat_map(|row| &row.series).any(|it| it.failure.is_some() && !is_peer(it.column))
+        self.rows
+            .iter()
+            .flat_map(|row| &row.series)
+            .any(|it| it.failure.is_some() && !is_peer(it.column))
     }
 }
 

@@ -40,7 +40,10 @@ impl Word {
             Self::Echo(text) => return Box::new(std::iter::once(text)),
             Self::Chunks(count) => count,
             Self::Gated(count) => {
-                GATE.acquire().await.expect("the gate is never closed").forget();
+                GATE.acquire()
+                    .await
+                    .expect("the gate is never closed")
+                    .forget();
                 count
             }
             Self::Open => {

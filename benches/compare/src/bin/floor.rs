@@ -35,13 +35,22 @@ impl A2aService for Floor {
         let message = request.into_inner().message.unwrap_or_default();
         let task = match words(&message) {
             ("hold", _) => task(ID.into(), TaskState::Working, message),
-            ("gated", count) => task(format!("{}{count:0>12}", &ID[..COUNT_AT]), TaskState::Working, message),
+            ("gated", count) => task(
+                format!("{}{count:0>12}", &ID[..COUNT_AT]),
+                TaskState::Working,
+                message,
+            ),
             (_, text) => {
                 let artifacts = vec![artifact(text.into())];
-                Task { artifacts, ..task(ID.into(), TaskState::Completed, message) }
+                Task {
+                    artifacts,
+                    ..task(ID.into(), TaskState::Completed, message)
+                }
             }
         };
-        Ok(Response::new(SendMessageResponse { payload: Some(send_message_response::Payload::Task(task)) }))
+        Ok(Response::new(SendMessageResponse {
+            payload: Some(send_message_response::Payload::Task(task)),
+        }))
     }
 
     async fn send_streaming_message(
@@ -50,13 +59,19 @@ impl A2aService for Floor {
     ) -> Result<Response<BoxStream<StreamResponse>>> {
         let message = request.into_inner().message.unwrap_or_default();
         let count = number(words(&message).1)?;
-        Ok(Response::new(events(task(ID.into(), TaskState::Working, message), count)))
+        Ok(Response::new(events(
+            task(ID.into(), TaskState::Working, message),
+            count,
+        )))
     }
 
     async fn get_task(&self, request: Request<GetTaskRequest>) -> Result<Response<Task>> {
         let message = canned_message(format!("echo {STORED_TEXT}"));
         let task = task(request.into_inner().id, TaskState::Completed, message);
-        Ok(Response::new(Task { artifacts: vec![artifact(STORED_TEXT.into())], ..task }))
+        Ok(Response::new(Task {
+            artifacts: vec![artifact(STORED_TEXT.into())],
+            ..task
+        }))
     }
 
     async fn subscribe_to_task(
@@ -67,7 +82,9 @@ impl A2aService for Floor {
         let count = number(id.get(COUNT_AT..).unwrap_or(""))?;
         let task = task(id, TaskState::Working, canned_message("hold".into()));
         Ok(Response::new(match count {
-            0 => stream::iter([event(Payload::Task(task))]).chain(stream::pending()).boxed(),
+            0 => stream::iter([event(Payload::Task(task))])
+                .chain(stream::pending())
+                .boxed(),
             _ => events(task, count),
         }))
     }
@@ -81,7 +98,8 @@ fn words(message: &Message) -> (&str, &str) {
 }
 
 fn number(text: &str) -> Result<usize> {
-    text.parse().map_err(|_| Status::invalid_argument("expected a number"))
+    text.parse()
+        .map_err(|_| Status::invalid_argument("expected a number"))
 }
 
 /// The snapshot, `count` chunks and the ending, each built when the transport asks for it.
@@ -103,11 +121,20 @@ fn events(task: Task, count: usize) -> BoxStream<StreamResponse> {
             metadata: None,
         })
     });
-    stream::iter([Payload::Task(task)].into_iter().chain(chunks).chain([ending]).map(event)).boxed()
+    stream::iter(
+        [Payload::Task(task)]
+            .into_iter()
+            .chain(chunks)
+            .chain([ending])
+            .map(event),
+    )
+    .boxed()
 }
 
 fn event(payload: Payload) -> Result<StreamResponse> {
-    Ok(StreamResponse { payload: Some(payload) })
+    Ok(StreamResponse {
+        payload: Some(payload),
+    })
 }
 
 /// `format!` pads one character at a time, which would add more than the encoding costs.
@@ -120,17 +147,39 @@ fn chunk(index: usize) -> String {
 }
 
 fn task(id: String, state: TaskState, message: Message) -> Task {
-    let history = vec![Message { task_id: id.clone(), context_id: ID.into(), ..message }];
-    Task { id, context_id: ID.into(), status: Some(status(state)), history, ..Task::default() }
+    let history = vec![Message {
+        task_id: id.clone(),
+        context_id: ID.into(),
+        ..message
+    }];
+    Task {
+        id,
+        context_id: ID.into(),
+        status: Some(status(state)),
+        history,
+        ..Task::default()
+    }
 }
 
 fn status(state: TaskState) -> TaskStatus {
-    let timestamp = prost_types::Timestamp { seconds: 1_800_000_000, nanos: 500_000_000 };
-    TaskStatus { state: state.into(), message: None, timestamp: Some(timestamp) }
+    let timestamp = prost_types::Timestamp {
+        seconds: 1_800_000_000,
+        nanos: 500_000_000,
+    };
+    TaskStatus {
+        state: state.into(),
+        message: None,
+        timestamp: Some(timestamp),
+    }
 }
 
 fn canned_message(text: String) -> Message {
-    Message { message_id: ID.into(), role: Role::User.into(), parts: parts(text), ..Message::default() }
+    Message {
+        message_id: ID.into(),
+        role: Role::User.into(),
+        parts: parts(text),
+        ..Message::default()
+    }
 }
 
 fn artifact(text: String) -> Artifact {
@@ -143,12 +192,17 @@ fn artifact(text: String) -> Artifact {
 }
 
 fn parts(text: String) -> Vec<Part> {
-    vec![Part { content: Some(part::Content::Text(text)), ..Part::default() }]
+    vec![Part {
+        content: Some(part::Content::Text(text)),
+        ..Part::default()
+    }]
 }
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let incoming = TcpIncoming::bind("127.0.0.1:0".parse()?)?.with_nodelay(Some(true));
     println!("listening on {}", incoming.local_addr()?);
-    Ok(Server::builder().serve_with_incoming(A2aServiceServer::new(Floor), incoming).await?)
+    Ok(Server::builder()
+        .serve_with_incoming(A2aServiceServer::new(Floor), incoming)
+        .await?)
 }

@@ -109,7 +109,11 @@ async fn chunks(stores: &[Store], effort: &Effort, table: &mut Table) {
             let database = Database::create(store).await?;
             let server = database.serve().await?;
             for _ in 0..effort.rounds() {
-                let sample = within(effort.limit() * 4, one_reader(&server, CHUNKS, effort.window())).await?;
+                let sample = within(
+                    effort.limit() * 4,
+                    one_reader(&server, CHUNKS, effort.window()),
+                )
+                .await?;
                 table.record(row, store.name(), Threads::Default, Ok(sample.by_latency()));
             }
             Ok(())
@@ -136,11 +140,21 @@ async fn scale(stores: &[Store], effort: &Effort, table: &mut Table) {
             factor: NOISE,
             base: Base::Row(first, "the smaller table"),
         };
-        [first, table.add_row(label(large), WALL_MS, stores.iter().map(flat).collect())]
+        [
+            first,
+            table.add_row(label(large), WALL_MS, stores.iter().map(flat).collect()),
+        ]
     };
     let lists = Filter::ALL.map(|filter| (filter, add_rows(&|size| filter.label(size), stores)));
-    let durable: Vec<_> = stores.iter().copied().filter(|&store| store != Store::Memory).collect();
-    let start_up = add_rows(&|size| format!("Start-up at {} tasks", report::count(size)), &durable);
+    let durable: Vec<_> = stores
+        .iter()
+        .copied()
+        .filter(|&store| store != Store::Memory)
+        .collect();
+    let start_up = add_rows(
+        &|size| format!("Start-up at {} tasks", report::count(size)),
+        &durable,
+    );
     let stages = [(0, small), (1, large)].map(|(place, size)| Stage {
         size,
         lists: lists.map(|(filter, rows)| (filter, rows[place])),
@@ -149,18 +163,30 @@ async fn scale(stores: &[Store], effort: &Effort, table: &mut Table) {
 
     for &store in stores {
         if let Err(error) = scale_one(store, &stages, effort, table).await {
-            table.record(stages[1].lists[0].1, store.name(), Threads::Default, Err(error));
+            table.record(
+                stages[1].lists[0].1,
+                store.name(),
+                Threads::Default,
+                Err(error),
+            );
         }
     }
 }
 
 /// Each size has a database of its own. They take turns, so that a slow spell of the machine falls on both.
-async fn scale_one(store: Store, stages: &[Stage], effort: &Effort, table: &mut Table) -> Result<()> {
+async fn scale_one(
+    store: Store,
+    stages: &[Stage],
+    effort: &Effort,
+    table: &mut Table,
+) -> Result<()> {
     let mut filled = Vec::new();
     for stage in stages {
         let database = Database::create(store).await?;
         let (server, mut contents) = (database.serve().await?, Contents::new(true));
-        contents.grow(&server, FILLERS, stage.size, FILL_LIMIT).await?;
+        contents
+            .grow(&server, FILLERS, stage.size, FILL_LIMIT)
+            .await?;
         filled.push((server, database, stage, contents));
     }
     for _ in 0..effort.rounds() {
@@ -168,12 +194,18 @@ async fn scale_one(store: Store, stages: &[Stage], effort: &Effort, table: &mut 
             for (server, _, stage, contents) in &filled {
                 let (filter, row) = stage.lists[place];
                 let result = contents.measure(server, filter, effort).await;
-                table.record(row, store.name(), Threads::Default, result.map(Sample::by_latency));
+                table.record(
+                    row,
+                    store.name(),
+                    Threads::Default,
+                    result.map(Sample::by_latency),
+                );
             }
         }
         if store != Store::Memory {
             for (server, database, stage, contents) in std::mem::take(&mut filled) {
-                let (server, sample) = within(effort.limit() * 20, restart(server, &database)).await?;
+                let (server, sample) =
+                    within(effort.limit() * 20, restart(server, &database)).await?;
                 table.record(stage.start_up, store.name(), Threads::Default, Ok(sample));
                 filled.push((server, database, stage, contents));
             }
@@ -184,8 +216,14 @@ async fn scale_one(store: Store, stages: &[Stage], effort: &Effort, table: &mut 
 
 /// Times a new server from its spawn until it has answered for a stored task.
 async fn restart(server: Server, database: &Database) -> Result<(Server, Sample)> {
-    let page = Client::connect(server.addr).await?.list(ListTasksRequest::default()).await?;
-    let known = page.tasks.first().ok_or_else(|| anyhow::anyhow!("the store is empty"))?;
+    let page = Client::connect(server.addr)
+        .await?
+        .list(ListTasksRequest::default())
+        .await?;
+    let known = page
+        .tasks
+        .first()
+        .ok_or_else(|| anyhow::anyhow!("the store is empty"))?;
     server.stop().await?;
 
     let start = Instant::now();

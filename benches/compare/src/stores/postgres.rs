@@ -28,7 +28,11 @@ impl Cluster {
             false => None,
         };
         if let Some(user) = &user {
-            chown(folder.path(), Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
+            chown(
+                folder.path(),
+                Some(user.uid.as_raw()),
+                Some(user.gid.as_raw()),
+            )?;
         }
         let home = folder.path().to_owned();
         let command = |name| {
@@ -53,31 +57,57 @@ impl Cluster {
             ])
             .output()
             .context("running initdb")?;
-        ensure!(init.status.success(), "initdb: {}", String::from_utf8_lossy(&init.stderr));
+        ensure!(
+            init.status.success(),
+            "initdb: {}",
+            String::from_utf8_lossy(&init.stderr)
+        );
 
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
         let address = ["-h", "127.0.0.1", "-p", &port.to_string()];
         let log = fs::File::create(home.join("log"))?;
-        let child = command("postgres").args(["-D", "data", "-k", ""]).args(address).stderr(log).spawn()?;
-        let cluster = Self { port, child, folder };
+        let child = command("postgres")
+            .args(["-D", "data", "-k", ""])
+            .args(address)
+            .stderr(log)
+            .spawn()?;
+        let cluster = Self {
+            port,
+            child,
+            folder,
+        };
         for _ in 0..300 {
-            if command("pg_isready").args(address).args(["-q", "-U", "postgres"]).status()?.success() {
+            if command("pg_isready")
+                .args(address)
+                .args(["-q", "-U", "postgres"])
+                .status()?
+                .success()
+            {
                 return Ok(cluster);
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        bail!("PostgreSQL did not start: {}", fs::read_to_string(cluster.folder.path().join("log"))?)
+        bail!(
+            "PostgreSQL did not start: {}",
+            fs::read_to_string(cluster.folder.path().join("log"))?
+        )
     }
 
     pub fn url(&self) -> String {
-        format!("postgres://postgres@127.0.0.1:{}/postgres?sslmode=disable", self.port)
+        format!(
+            "postgres://postgres@127.0.0.1:{}/postgres?sslmode=disable",
+            self.port
+        )
     }
 }
 
 impl Drop for Cluster {
     fn drop(&mut self) {
         // This stops its backends too, without the checkpoint that nobody would read.
-        let _ = kill(Pid::from_raw(self.child.id().cast_signed()), Signal::SIGQUIT);
+        let _ = kill(
+            Pid::from_raw(self.child.id().cast_signed()),
+            Signal::SIGQUIT,
+        );
         let _ = self.child.wait();
     }
 }
@@ -87,7 +117,14 @@ fn programs() -> Result<PathBuf> {
     if let Some(folder) = env::var_os("BENCH_POSTGRES_BIN") {
         return Ok(folder.into());
     }
-    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
-    let folders = versions.map(|entry| entry.path().join("bin")).filter(|bin| bin.join("initdb").exists());
-    folders.max().context("PostgreSQL is not installed; name its bin folder in BENCH_POSTGRES_BIN")
+    let versions = fs::read_dir("/usr/lib/postgresql")
+        .into_iter()
+        .flatten()
+        .flatten();
+    let folders = versions
+        .map(|entry| entry.path().join("bin"))
+        .filter(|bin| bin.join("initdb").exists());
+    folders
+        .max()
+        .context("PostgreSQL is not installed; name its bin folder in BENCH_POSTGRES_BIN")
 }

@@ -4,8 +4,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use a2a_protocol_server::{
-    AgentExecutor, EventEmitter, EventQueueWriter, GrpcConfig, GrpcDispatcher, HandlerLimits, RequestContext,
-    RequestHandlerBuilder, TaskStoreConfig,
+    AgentExecutor, EventEmitter, EventQueueWriter, GrpcConfig, GrpcDispatcher, HandlerLimits,
+    RequestContext, RequestHandlerBuilder, TaskStoreConfig,
 };
 use a2a_protocol_types::{error::A2aResult, message::Part, task::TaskState};
 use peers::{ARTIFACT, Word};
@@ -27,8 +27,13 @@ impl AgentExecutor for Agent {
             let texts = Word::parse(turn.message.text().unwrap_or("")).work().await;
             let count = texts.len();
             for (index, text) in texts.enumerate() {
-                emit.artifact(ARTIFACT, vec![Part::text(text)], Some(index > 0), Some(index + 1 == count))
-                    .await?;
+                emit.artifact(
+                    ARTIFACT,
+                    vec![Part::text(text)],
+                    Some(index > 0),
+                    Some(index + 1 == count),
+                )
+                .await?;
             }
             emit.status(TaskState::Completed).await
         })
@@ -37,8 +42,9 @@ impl AgentExecutor for Agent {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let limits =
-        HandlerLimits::default().with_max_parts_per_artifact(LIFTED).with_max_cancellation_tokens(LIFTED);
+    let limits = HandlerLimits::default()
+        .with_max_parts_per_artifact(LIFTED)
+        .with_max_cancellation_tokens(LIFTED);
     let mut builder = RequestHandlerBuilder::new(Agent)
         .with_task_store_config(TaskStoreConfig::default().with_max_capacity(None))
         .with_handler_limits(limits)
@@ -52,6 +58,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let service = GrpcDispatcher::new(Arc::new(handler), GrpcConfig::default()).into_service();
     // The dispatcher's own listener leaves TCP_NODELAY off.
     let incoming = TcpIncoming::from(peers::listen().await?).with_nodelay(Some(true));
-    Server::builder().serve_with_incoming(service, incoming).await?;
+    Server::builder()
+        .serve_with_incoming(service, incoming)
+        .await?;
     Ok(())
 }

@@ -19,15 +19,28 @@ struct Agent;
 
 impl AgentExecutor for Agent {
     fn execute(&self, turn: ExecutorContext) -> Events {
-        let word = Word::parse(turn.message.as_ref().and_then(|message| message.text()).unwrap_or(""));
+        let word = Word::parse(
+            turn.message
+                .as_ref()
+                .and_then(|message| message.text())
+                .unwrap_or(""),
+        );
         let working = status(&turn, TaskState::Working);
         let completed = status(&turn, TaskState::Completed);
         let chunks = stream::once(async move {
             let texts = word.work().await;
             let count = texts.len();
-            stream::iter(texts.enumerate().map(move |(index, text)| chunk(&turn, text, index, count)))
+            stream::iter(
+                texts
+                    .enumerate()
+                    .map(move |(index, text)| chunk(&turn, text, index, count)),
+            )
         });
-        stream::iter([working]).chain(chunks.flatten()).chain(stream::iter([completed])).map(Ok).boxed()
+        stream::iter([working])
+            .chain(chunks.flatten())
+            .chain(stream::iter([completed]))
+            .map(Ok)
+            .boxed()
     }
 
     fn cancel(&self, turn: ExecutorContext) -> Events {
@@ -37,8 +50,17 @@ impl AgentExecutor for Agent {
 
 fn status(turn: &ExecutorContext, state: TaskState) -> StreamResponse {
     let (task_id, context_id) = turn.task_info();
-    let status = TaskStatus { state, message: None, timestamp: None };
-    StreamResponse::StatusUpdate(TaskStatusUpdateEvent { task_id, context_id, status, metadata: None })
+    let status = TaskStatus {
+        state,
+        message: None,
+        timestamp: None,
+    };
+    StreamResponse::StatusUpdate(TaskStatusUpdateEvent {
+        task_id,
+        context_id,
+        status,
+        metadata: None,
+    })
 }
 
 fn chunk(turn: &ExecutorContext, text: String, index: usize, count: usize) -> StreamResponse {
@@ -64,6 +86,8 @@ fn chunk(turn: &ExecutorContext, text: String, index: usize, count: usize) -> St
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let handler = Arc::new(DefaultRequestHandler::new(Agent, InMemoryTaskStore::new()));
     let incoming = TcpIncoming::from(peers::listen().await?).with_nodelay(Some(true));
-    Server::builder().serve_with_incoming(A2aServiceServer::new(GrpcHandler::new(handler)), incoming).await?;
+    Server::builder()
+        .serve_with_incoming(A2aServiceServer::new(GrpcHandler::new(handler)), incoming)
+        .await?;
     Ok(())
 }

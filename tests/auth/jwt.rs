@@ -21,14 +21,17 @@ impl Key {
     fn new(id: &'static str) -> Self {
         let pair = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
         let private = EncodingKey::from_ec_pem(pair.serialize_pem().as_bytes()).unwrap();
-        Self { id, private, public_pem: pair.public_key_pem() }
+        Self {
+            id,
+            private,
+            public_pem: pair.public_key_pem(),
+        }
     }
 
     fn set(&self) -> String {
         let mut jwk = Jwk::from_encoding_key(&self.private, Algorithm::ES256).unwrap();
         jwk.common.key_id = Some(self.id.into());
-        let shared =
-            json!({"kty": "oct", "kid": "shared", "alg": "HS256", "k": BASE64.encode(SHARED_SECRET)});
+        let shared = json!({"kty": "oct", "kid": "shared", "alg": "HS256", "k": BASE64.encode(SHARED_SECRET)});
         json!({"keys": [shared, jwk]}).to_string()
     }
 
@@ -58,7 +61,16 @@ fn sign(algorithm: Algorithm, key_id: &str, key: &EncodingKey, changes: Value) -
 
 fn serve(launch: Launch, key_set: &str) -> Server {
     let launch = launch.env("NO_PROXY", "*").env("A2AD_JWKS", key_set);
-    launch.start(&["--jwt-issuer", "issuer", "--jwt-audience", "agent", "--", "sh", "-c", "echo $A2A_CALLER"])
+    launch.start(&[
+        "--jwt-issuer",
+        "issuer",
+        "--jwt-audience",
+        "agent",
+        "--",
+        "sh",
+        "-c",
+        "echo $A2A_CALLER",
+    ])
 }
 
 async fn caller(server: &Server, token: &str) -> Result<String, Failure> {
@@ -69,44 +81,101 @@ async fn caller(server: &Server, token: &str) -> Result<String, Failure> {
 #[tokio::test]
 async fn only_a_good_jwt_gets_in() {
     let key = Key::new("one");
-    let server = serve(crate::with_tokens(Launch::new()).file("keys.json", key.set()), "keys.json");
+    let server = serve(
+        crate::with_tokens(Launch::new()).file("keys.json", key.set()),
+        "keys.json",
+    );
     let scheme = get(&server, CARD, &[]).await.json()["securitySchemes"]["bearer"].take();
     assert_eq!(scheme["httpAuthSecurityScheme"]["bearerFormat"], "JWT");
     for (token, name) in [
         (key.sign(json!({})), "ann"),
-        (key.sign(json!({"sub": "cy", "aud": ["other", "agent"], "nbf": in_hours(-1)})), "cy"),
+        (
+            key.sign(json!({"sub": "cy", "aud": ["other", "agent"], "nbf": in_hours(-1)})),
+            "cy",
+        ),
         ("bob-secret".into(), "bob"),
     ] {
         assert_eq!(caller(&server, &token).await.unwrap(), name);
     }
 
     let encode = |json: Value| BASE64.encode(json.to_string());
-    let hmac = |id, secret| sign(Algorithm::HS256, id, &EncodingKey::from_secret(secret).unwrap(), json!({}));
+    let hmac = |id, secret| {
+        sign(
+            Algorithm::HS256,
+            id,
+            &EncodingKey::from_secret(secret).unwrap(),
+            json!({}),
+        )
+    };
     let good = key.sign(json!({}));
-    let [header, payload, signature] = good.split('.').collect::<Vec<_>>()[..] else { panic!("{good}") };
+    let [header, payload, signature] = good.split('.').collect::<Vec<_>>()[..] else {
+        panic!("{good}")
+    };
     for (case, token, says) in [
         ("expired", key.sign(json!({"exp": in_hours(-1)})), "expired"),
-        ("early", key.sign(json!({"nbf": in_hours(1)})), "not valid yet"),
-        ("wrong audience", key.sign(json!({"aud": "other"})), "another audience"),
-        ("wrong issuer", key.sign(json!({"iss": "other"})), "another issuer"),
+        (
+            "early",
+            key.sign(json!({"nbf": in_hours(1)})),
+            "not valid yet",
+        ),
+        (
+            "wrong audience",
+            key.sign(json!({"aud": "other"})),
+            "another audience",
+        ),
+        (
+            "wrong issuer",
+            key.sign(json!({"iss": "other"})),
+            "another issuer",
+        ),
         ("no expiry", key.sign(json!({"exp": null})), "lacks"),
         ("no audience", key.sign(json!({"aud": null})), "lacks"),
         ("no issuer", key.sign(json!({"iss": null})), "lacks"),
         ("no subject", key.sign(json!({"sub": null})), "`sub`"),
         ("empty subject", key.sign(json!({"sub": ""})), "`sub`"),
-        ("subject of two lines", key.sign(json!({"sub": "a\nb"})), "`sub`"),
+        (
+            "subject of two lines",
+            key.sign(json!({"sub": "a\nb"})),
+            "`sub`",
+        ),
         ("subject is a number", key.sign(json!({"sub": 7})), "claim"),
         ("expiry is text", key.sign(json!({"exp": "never"})), "claim"),
         ("start is text", key.sign(json!({"nbf": "soon"})), "claim"),
         ("wrong key", Key::new("one").sign(json!({})), "not signed"),
-        ("altered", format!("{header}.{}.{signature}", encode(claims(json!({"sub": "bob"})))), "not signed"),
-        ("signature cut off", format!("{header}.{payload}."), "not signed"),
-        ("unsigned", format!("{}.{payload}.", encode(json!({"alg": "none"}))), "signed"),
-        ("HS256 with the public key", hmac("one", key.public_pem.as_bytes()), "not signed"),
-        ("HS256 with a listed secret", hmac("shared", SHARED_SECRET), "not signed"),
+        (
+            "altered",
+            format!(
+                "{header}.{}.{signature}",
+                encode(claims(json!({"sub": "bob"})))
+            ),
+            "not signed",
+        ),
+        (
+            "signature cut off",
+            format!("{header}.{payload}."),
+            "not signed",
+        ),
+        (
+            "unsigned",
+            format!("{}.{payload}.", encode(json!({"alg": "none"}))),
+            "signed",
+        ),
+        (
+            "HS256 with the public key",
+            hmac("one", key.public_pem.as_bytes()),
+            "not signed",
+        ),
+        (
+            "HS256 with a listed secret",
+            hmac("shared", SHARED_SECRET),
+            "not signed",
+        ),
     ] {
         let refused = caller(&server, &token).await.expect_err(case);
-        assert!(refused.reason == "UNAUTHENTICATED" && refused.message.contains(says), "{case}: {refused:?}");
+        assert!(
+            refused.reason == "UNAUTHENTICATED" && refused.message.contains(says),
+            "{case}: {refused:?}"
+        );
     }
 }
 
@@ -115,7 +184,10 @@ async fn an_rsa_key_works_with_its_own_algorithm_only() {
     let pair = rcgen::KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).unwrap();
     let key = EncodingKey::from_rsa_pem(pair.serialize_pem().as_bytes()).unwrap();
     let set = json!({"keys": [Jwk::from_encoding_key(&key, Algorithm::RS256).unwrap()]});
-    let server = serve(Launch::new().file("keys.json", set.to_string()), "keys.json");
+    let server = serve(
+        Launch::new().file("keys.json", set.to_string()),
+        "keys.json",
+    );
     let public = EncodingKey::from_secret(pair.public_key_raw()).unwrap();
     for (algorithm, key, error) in [
         (Algorithm::RS256, &key, ""),
@@ -123,7 +195,11 @@ async fn an_rsa_key_works_with_its_own_algorithm_only() {
         (Algorithm::HS256, &public, "UNAUTHENTICATED"),
     ] {
         let answer = caller(&server, &sign(algorithm, "any", key, json!({}))).await;
-        assert_eq!(answer.err().unwrap_or_default().reason, error, "{algorithm:?}");
+        assert_eq!(
+            answer.err().unwrap_or_default().reason,
+            error,
+            "{algorithm:?}"
+        );
     }
 }
 
@@ -131,8 +207,14 @@ async fn an_rsa_key_works_with_its_own_algorithm_only() {
 async fn rotate(server: &Server, old: &Key, publish: impl Fn(String)) {
     let new = Key::new("new");
     let (old_token, new_token) = (old.sign(json!({})), new.sign(json!({})));
-    eventually("the old key works", async || caller(server, &old_token).await.ok()).await;
-    assert_eq!(caller(server, &new_token).await.unwrap_err().reason, "UNAUTHENTICATED");
+    eventually("the old key works", async || {
+        caller(server, &old_token).await.ok()
+    })
+    .await;
+    assert_eq!(
+        caller(server, &new_token).await.unwrap_err().reason,
+        "UNAUTHENTICATED"
+    );
 
     let warnings = || server.log().matches("cannot read the key set").count();
     let before = warnings();
@@ -142,18 +224,31 @@ async fn rotate(server: &Server, old: &Key, publish: impl Fn(String)) {
         (warnings() > before).then_some(())
     })
     .await;
-    assert_eq!(caller(server, &old_token).await.unwrap(), "ann", "the last good set stays");
+    assert_eq!(
+        caller(server, &old_token).await.unwrap(),
+        "ann",
+        "the last good set stays"
+    );
 
     publish(new.set());
-    eventually("the new key works", async || caller(server, &new_token).await.ok()).await;
-    assert_eq!(caller(server, &old_token).await.unwrap_err().reason, "UNAUTHENTICATED");
+    eventually("the new key works", async || {
+        caller(server, &new_token).await.ok()
+    })
+    .await;
+    assert_eq!(
+        caller(server, &old_token).await.unwrap_err().reason,
+        "UNAUTHENTICATED"
+    );
 }
 
 #[tokio::test]
 async fn keys_rotate_in_a_file() {
     let old = Key::new("old");
     let server = serve(Launch::new().file("keys.json", old.set()), "keys.json");
-    rotate(&server, &old, |set| std::fs::write(server.path("keys.json"), set).unwrap()).await;
+    rotate(&server, &old, |set| {
+        std::fs::write(server.path("keys.json"), set).unwrap()
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -161,8 +256,14 @@ async fn keys_rotate_at_a_url_that_is_down_at_first() {
     let (old, issuer) = (Key::new("old"), Mock::start(&[Answer::Status(503)]).await);
     let server = serve(Launch::new(), &issuer.url);
     let refused = caller(&server, &old.sign(json!({}))).await.unwrap_err();
-    assert_eq!((&*refused.reason, refused.has_retry_info), ("UNAVAILABLE", true));
+    assert_eq!(
+        (&*refused.reason, refused.has_retry_info),
+        ("UNAVAILABLE", true)
+    );
 
     issuer.answer_with(&[Answer::Body(old.set())]);
-    rotate(&server, &old, |set| issuer.answer_with(&[Answer::Body(set)])).await;
+    rotate(&server, &old, |set| {
+        issuer.answer_with(&[Answer::Body(set)])
+    })
+    .await;
 }

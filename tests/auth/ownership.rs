@@ -18,21 +18,49 @@ fn calls_on(task: &str, url: &str) -> [(&'static str, Value, [&'static str; 3]);
     let hook = json!({"taskId": task, "id": "hook"});
     [
         ("GetTask", json!({"id": task}), [""; 3]),
-        ("SubscribeToTask", json!({"id": task}), ["", "", UNSUPPORTED]),
-        ("CreateTaskPushNotificationConfig", json!({"taskId": task, "id": "hook", "url": url}), [""; 3]),
+        (
+            "SubscribeToTask",
+            json!({"id": task}),
+            ["", "", UNSUPPORTED],
+        ),
+        (
+            "CreateTaskPushNotificationConfig",
+            json!({"taskId": task, "id": "hook", "url": url}),
+            [""; 3],
+        ),
         ("GetTaskPushNotificationConfig", hook.clone(), [""; 3]),
-        ("ListTaskPushNotificationConfigs", json!({"taskId": task}), [""; 3]),
+        (
+            "ListTaskPushNotificationConfigs",
+            json!({"taskId": task}),
+            [""; 3],
+        ),
         ("DeleteTaskPushNotificationConfig", hook, [""; 3]),
-        ("SendMessage", say_to(task, "ask"), [UNSUPPORTED, "", UNSUPPORTED]),
-        ("SendStreamingMessage", say_to(task, "hold"), [UNSUPPORTED, "", UNSUPPORTED]),
-        ("CancelTask", json!({"id": task}), ["", "", "TASK_NOT_CANCELABLE"]),
+        (
+            "SendMessage",
+            say_to(task, "ask"),
+            [UNSUPPORTED, "", UNSUPPORTED],
+        ),
+        (
+            "SendStreamingMessage",
+            say_to(task, "hold"),
+            [UNSUPPORTED, "", UNSUPPORTED],
+        ),
+        (
+            "CancelTask",
+            json!({"id": task}),
+            ["", "", "TASK_NOT_CANCELABLE"],
+        ),
     ]
 }
 
 async fn every_rpc_as_the_owner_another_caller_and_no_one(setup: Setup) {
     let server = with_tokens(Launch::on(setup)).start(&["--push-allow", "127.0.0.1"]);
     let ((ann, bob), no_one, hook) = (ann_and_bob(&server), server.client(), Mock::ok().await);
-    let stages = [("hold", "WORKING"), ("ask", "INPUT_REQUIRED"), ("echo", "COMPLETED")];
+    let stages = [
+        ("hold", "WORKING"),
+        ("ask", "INPUT_REQUIRED"),
+        ("echo", "COMPLETED"),
+    ];
     for (stage, (words, wanted)) in stages.into_iter().enumerate() {
         let task = ann.submit(say(words)).await.unwrap();
         let context = ann.wait_for(&task, wanted).await["contextId"].take();
@@ -42,9 +70,14 @@ async fn every_rpc_as_the_owner_another_caller_and_no_one(setup: Setup) {
             assert_eq!(page["totalSize"].as_i64().unwrap_or(0), 0);
             assert_eq!(page["tasks"][0], Value::Null);
         }
-        assert_eq!(ann.call("ListTasks", json!({})).await.unwrap()["totalSize"], stage + 1);
+        assert_eq!(
+            ann.call("ListTasks", json!({})).await.unwrap()["totalSize"],
+            stage + 1
+        );
 
-        let pairs = calls_on(&task, &hook.url).into_iter().zip(calls_on(UNKNOWN, &hook.url));
+        let pairs = calls_on(&task, &hook.url)
+            .into_iter()
+            .zip(calls_on(UNKNOWN, &hook.url));
         for ((method, request, errors), (_, on_unknown, _)) in pairs {
             let case = format!("{method} on {wanted}");
             let refused = no_one.call(method, request.clone()).await.expect_err(&case);
@@ -53,10 +86,18 @@ async fn every_rpc_as_the_owner_another_caller_and_no_one(setup: Setup) {
             let hidden = bob.call(method, request.clone()).await.expect_err(&case);
             let unknown = bob.call(method, on_unknown).await.expect_err(&case);
             assert_eq!(hidden.reason, "TASK_NOT_FOUND", "{case}");
-            assert_eq!(format!("{hidden:?}").replace(&task, UNKNOWN), format!("{unknown:?}"), "{case}");
+            assert_eq!(
+                format!("{hidden:?}").replace(&task, UNKNOWN),
+                format!("{unknown:?}"),
+                "{case}"
+            );
 
             let own = ann.call(method, request).await;
-            assert_eq!(own.err().unwrap_or_default().reason, errors[stage], "{case}");
+            assert_eq!(
+                own.err().unwrap_or_default().reason,
+                errors[stage],
+                "{case}"
+            );
         }
     }
     for (method, request, error) in [
@@ -65,15 +106,33 @@ async fn every_rpc_as_the_owner_another_caller_and_no_one(setup: Setup) {
         ("ListTasks", json!({}), ""),
         ("GetExtendedAgentCard", json!({}), UNSUPPORTED),
     ] {
-        assert_eq!(no_one.call(method, request.clone()).await.unwrap_err().reason, "UNAUTHENTICATED");
-        assert_eq!(bob.call(method, request).await.err().unwrap_or_default().reason, error, "{method}");
+        assert_eq!(
+            no_one
+                .call(method, request.clone())
+                .await
+                .unwrap_err()
+                .reason,
+            "UNAUTHENTICATED"
+        );
+        assert_eq!(
+            bob.call(method, request)
+                .await
+                .err()
+                .unwrap_or_default()
+                .reason,
+            error,
+            "{method}"
+        );
     }
 }
 
 async fn references_dedupe_and_supersede_stay_with_the_caller(setup: Setup) {
     // It hands its turn back as data, and then waits for input.
-    let script = r#"read -r turn; printf '{"type":"status","state":"input_required","data":%s}\n' "$turn""#;
-    let options = ["--dedupe", "1h", "--mode", "jsonl", "--", "sh", "-c", script];
+    let script =
+        r#"read -r turn; printf '{"type":"status","state":"input_required","data":%s}\n' "$turn""#;
+    let options = [
+        "--dedupe", "1h", "--mode", "jsonl", "--", "sh", "-c", script,
+    ];
     let server = with_tokens(Launch::on(setup)).start(&options);
     let (ann, bob) = ann_and_bob(&server);
 
@@ -82,16 +141,20 @@ async fn references_dedupe_and_supersede_stay_with_the_caller(setup: Setup) {
     assert_eq!(id(&ann.send(first.clone()).await.unwrap()), id(&older));
     assert_ne!(id(&bob.send(first).await.unwrap()), id(&older));
 
-    for (client, seen, left_as) in
-        [(&bob, Value::Null, "INPUT_REQUIRED"), (&ann, json!(id(&older)), "CANCELED")]
-    {
+    for (client, seen, left_as) in [
+        (&bob, Value::Null, "INPUT_REQUIRED"),
+        (&ann, json!(id(&older)), "CANCELED"),
+    ] {
         let mut request = say("newer");
         request["message"]["contextId"] = older["contextId"].clone();
         request["message"]["referenceTaskIds"] = json!([id(&older)]);
         request["metadata"] = json!({"a2ad.supersede": true});
         let newer = client.send(request).await.unwrap();
         let turn = &newer["status"]["message"]["parts"][0]["data"];
-        assert_eq!((&turn["text"], &turn["references"][0]["id"]), (&json!("newer"), &seen));
+        assert_eq!(
+            (&turn["text"], &turn["references"][0]["id"]),
+            (&json!("newer"), &seen)
+        );
         assert_eq!(state(&ann.get(id(&older)).await.unwrap()), left_as);
     }
 }
@@ -106,15 +169,23 @@ async fn one_caller_cannot_take_every_task_or_stream(setup: Setup) {
             held.push((client.subscribe(&task).await.unwrap(), task));
         }
         let last = &held.last().unwrap().1;
-        for refused in [client.send(say("ask")).await.unwrap_err(), client.subscribe(last).await.unwrap_err()]
-        {
-            assert_eq!((&*refused.reason, refused.has_retry_info), ("RESOURCE_EXHAUSTED", true));
+        for refused in [
+            client.send(say("ask")).await.unwrap_err(),
+            client.subscribe(last).await.unwrap_err(),
+        ] {
+            assert_eq!(
+                (&*refused.reason, refused.has_retry_info),
+                ("RESOURCE_EXHAUSTED", true)
+            );
         }
     }
 
     ann.cancel(&held[0].1).await.unwrap();
     let task = ann.run("ask").await;
-    eventually("the ended stream's place is free", async || ann.subscribe(id(&task)).await.ok()).await;
+    eventually("the ended stream's place is free", async || {
+        ann.subscribe(id(&task)).await.ok()
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -126,7 +197,10 @@ async fn retention_takes_from_the_heaviest_caller() {
     for _ in 0..12 {
         heavy.push(ann.run(&"x".repeat(100_000)).await);
     }
-    let purged = eventually("the first heavy task goes", async || ann.get(id(&heavy[0])).await.err()).await;
+    let purged = eventually("the first heavy task goes", async || {
+        ann.get(id(&heavy[0])).await.err()
+    })
+    .await;
     assert_eq!(purged.reason, "TASK_NOT_FOUND");
     assert_eq!(ann.get(id(&heavy[11])).await.unwrap(), heavy[11]);
     assert_eq!(bob.get(id(&oldest)).await.unwrap(), oldest);

@@ -15,7 +15,8 @@ use tonic_types::StatusExt;
 use super::{PATIENCE, eventually, say, say_to, state};
 
 pub static DESCRIPTORS: LazyLock<DescriptorPool> = LazyLock::new(|| {
-    DescriptorPool::decode(&include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"))[..]).unwrap()
+    DescriptorPool::decode(&include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"))[..])
+        .unwrap()
 });
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,7 +57,13 @@ impl Client {
             .unwrap()
             .initial_connection_window_size(1 << 30);
         let (channel, http) = (endpoint.connect_lazy(), Self::http().build().unwrap());
-        Self { binding, address: address.to_owned(), headers: Default::default(), channel, http }
+        Self {
+            binding,
+            address: address.to_owned(),
+            headers: Default::default(),
+            channel,
+            http,
+        }
     }
 
     /// For raw HTTP. It trusts no certificate.
@@ -76,7 +83,12 @@ impl Client {
 
     /// The one response of a unary method, or the first of a stream.
     pub async fn call(&self, method: &str, request: Value) -> Result<Value, Failure> {
-        Ok(self.stream(method, request).await?.try_next().await?.expect("a response"))
+        Ok(self
+            .stream(method, request)
+            .await?
+            .try_next()
+            .await?
+            .expect("a response"))
     }
 
     pub async fn stream(&self, method: &str, request: Value) -> Result<Events, Failure> {
@@ -86,7 +98,10 @@ impl Client {
                 _ => self.json(method, request).await,
             }
         };
-        tokio::time::timeout(PATIENCE, open).await.unwrap_or_else(|_| panic!("{method} is stuck")).map(Events)
+        tokio::time::timeout(PATIENCE, open)
+            .await
+            .unwrap_or_else(|_| panic!("{method} is stuck"))
+            .map(Events)
     }
 
     /// A blocking send that gives a task.
@@ -128,16 +143,26 @@ impl Client {
     }
 
     async fn grpc(&self, method: &str, request: Value) -> Result<Responses, Failure> {
-        let service = DESCRIPTORS.get_service_by_name("lf.a2a.v1.A2AService").unwrap();
-        let descriptor = service.methods().find(|known| known.name() == method).unwrap();
+        let service = DESCRIPTORS
+            .get_service_by_name("lf.a2a.v1.A2AService")
+            .unwrap();
+        let descriptor = service
+            .methods()
+            .find(|known| known.name() == method)
+            .unwrap();
         let mut request =
             tonic::Request::new(DynamicMessage::deserialize(descriptor.input(), request).unwrap());
         *request.metadata_mut() = tonic::metadata::MetadataMap::from_headers(self.headers.clone());
-        let mut grpc = tonic::client::Grpc::new(self.channel.clone()).max_decoding_message_size(usize::MAX);
+        let mut grpc =
+            tonic::client::Grpc::new(self.channel.clone()).max_decoding_message_size(usize::MAX);
         grpc.ready().await.map_err(broken)?;
-        let path = format!("/{}/{method}", service.full_name()).parse().unwrap();
-        let responses =
-            grpc.server_streaming(request, path, Dynamic(descriptor.output())).await?.into_inner();
+        let path = format!("/{}/{method}", service.full_name())
+            .parse()
+            .unwrap();
+        let responses = grpc
+            .server_streaming(request, path, Dynamic(descriptor.output()))
+            .await?
+            .into_inner();
         let as_json = |message| whole_numbers(serde_json::to_value(message).unwrap());
         Ok(responses.map_ok(as_json).map_err(Failure::from).boxed())
     }
@@ -146,13 +171,20 @@ impl Client {
         let base = format!("http://{}", self.address);
         let (verb, url, body) = match self.binding {
             Binding::Rest => rest_route(&base, method, request),
-            _ => {
-                ("POST", base, Some(json!({"jsonrpc": "2.0", "id": 7, "method": method, "params": request})))
-            }
+            _ => (
+                "POST",
+                base,
+                Some(json!({"jsonrpc": "2.0", "id": 7, "method": method, "params": request})),
+            ),
         };
-        let mut request = self.http.request(verb.parse().unwrap(), url).headers(self.headers.clone());
+        let mut request = self
+            .http
+            .request(verb.parse().unwrap(), url)
+            .headers(self.headers.clone());
         if let Some(body) = body {
-            request = request.header("content-type", "application/json").body(body.to_string());
+            request = request
+                .header("content-type", "application/json")
+                .body(body.to_string());
         }
         let response = request.send().await.map_err(broken)?;
         let binding = self.binding;
@@ -171,7 +203,10 @@ impl Client {
             let status = response.status().as_u16();
             let result = open(&response.bytes().await.map_err(broken)?);
             if binding == Binding::Rest {
-                assert_eq!(i64::from(status), result.as_ref().map_or_else(|failure| failure.code, |_| 200));
+                assert_eq!(
+                    i64::from(status),
+                    result.as_ref().map_or_else(|failure| failure.code, |_| 200)
+                );
             }
             return Ok(stream::iter([Ok(result?)]).boxed());
         }
@@ -179,7 +214,11 @@ impl Client {
             (response, bytes::BytesMut::new()),
             move |(mut response, mut text)| async move {
                 loop {
-                    match text.iter().position(|byte| *byte == b'\n').map(|end| text.split_to(end + 1)) {
+                    match text
+                        .iter()
+                        .position(|byte| *byte == b'\n')
+                        .map(|end| text.split_to(end + 1))
+                    {
                         Some(line) if line.starts_with(b"data: ") => {
                             return Ok(Some((open(&line[6..])?, (response, text))));
                         }
@@ -196,7 +235,11 @@ impl Client {
     }
 }
 
-fn rest_route(base: &str, method: &str, mut request: Value) -> (&'static str, String, Option<Value>) {
+fn rest_route(
+    base: &str,
+    method: &str,
+    mut request: Value,
+) -> (&'static str, String, Option<Value>) {
     let (verb, template) = match method {
         "SendMessage" => ("POST", "/message:send"),
         "SendStreamingMessage" => ("POST", "/message:stream"),
@@ -207,21 +250,35 @@ fn rest_route(base: &str, method: &str, mut request: Value) -> (&'static str, St
         "CreateTaskPushNotificationConfig" => ("POST", "/tasks/{taskId}/pushNotificationConfigs"),
         "GetTaskPushNotificationConfig" => ("GET", "/tasks/{taskId}/pushNotificationConfigs/{id}"),
         "ListTaskPushNotificationConfigs" => ("GET", "/tasks/{taskId}/pushNotificationConfigs"),
-        "DeleteTaskPushNotificationConfig" => ("DELETE", "/tasks/{taskId}/pushNotificationConfigs/{id}"),
+        "DeleteTaskPushNotificationConfig" => {
+            ("DELETE", "/tasks/{taskId}/pushNotificationConfigs/{id}")
+        }
         "GetExtendedAgentCard" => ("GET", "/extendedAgentCard"),
         _ => panic!("no route for {method}"),
     };
     let fields = request.as_object_mut().unwrap();
-    let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let tenant = fields.remove("tenant").map(|tenant| format!("/{}", plain(&tenant))).unwrap_or_default();
+    let plain = |value: &Value| {
+        value
+            .as_str()
+            .map_or_else(|| value.to_string(), str::to_owned)
+    };
+    let tenant = fields
+        .remove("tenant")
+        .map(|tenant| format!("/{}", plain(&tenant)))
+        .unwrap_or_default();
     let mut url = format!("{base}{tenant}{template}");
-    for (name, variable) in
-        [("id", "{id}"), ("taskId", "{taskId}")].into_iter().filter(|(_, one)| template.contains(one))
+    for (name, variable) in [("id", "{id}"), ("taskId", "{taskId}")]
+        .into_iter()
+        .filter(|(_, one)| template.contains(one))
     {
-        let value = fields.remove(name).map(|value| plain(&value)).unwrap_or_default();
+        let value = fields
+            .remove(name)
+            .map(|value| plain(&value))
+            .unwrap_or_default();
         url = url.replace(
             variable,
-            &percent_encoding::utf8_percent_encode(&value, percent_encoding::NON_ALPHANUMERIC).to_string(),
+            &percent_encoding::utf8_percent_encode(&value, percent_encoding::NON_ALPHANUMERIC)
+                .to_string(),
         );
     }
     if verb == "POST" {
@@ -230,7 +287,12 @@ fn rest_route(base: &str, method: &str, mut request: Value) -> (&'static str, St
     let pairs = fields.iter().map(|(name, value)| (name, plain(value)));
     (
         verb,
-        format!("{url}?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()),
+        format!(
+            "{url}?{}",
+            form_urlencoded::Serializer::new(String::new())
+                .extend_pairs(pairs)
+                .finish()
+        ),
         None,
     )
 }
@@ -239,14 +301,17 @@ fn rest_route(base: &str, method: &str, mut request: Value) -> (&'static str, St
 fn whole_numbers(json: Value) -> Value {
     match json {
         Value::Number(number)
-            if let Some(whole) = number.as_f64().filter(|n| n.fract() == 0.0 && n.abs() < 1e18) =>
+            if let Some(whole) = number
+                .as_f64()
+                .filter(|n| n.fract() == 0.0 && n.abs() < 1e18) =>
         {
             json!(whole as i64)
         }
         Value::Array(items) => items.into_iter().map(whole_numbers).collect(),
-        Value::Object(fields) => {
-            fields.into_iter().map(|(name, value)| (name, whole_numbers(value))).collect()
-        }
+        Value::Object(fields) => fields
+            .into_iter()
+            .map(|(name, value)| (name, whole_numbers(value)))
+            .collect(),
         other => other,
     }
 }
@@ -263,7 +328,9 @@ impl std::fmt::Debug for Events {
 
 impl Events {
     pub async fn try_next(&mut self) -> Result<Option<Value>, Failure> {
-        tokio::time::timeout(PATIENCE, self.0.try_next()).await.expect("the stream is stuck")
+        tokio::time::timeout(PATIENCE, self.0.try_next())
+            .await
+            .expect("the stream is stuck")
     }
 
     pub async fn next(&mut self) -> Value {
@@ -281,17 +348,29 @@ impl Events {
 }
 
 fn broken(error: impl std::fmt::Debug) -> Failure {
-    Failure { code: Code::Unavailable as i64, message: format!("{error:?}"), ..Failure::default() }
+    Failure {
+        code: Code::Unavailable as i64,
+        message: format!("{error:?}"),
+        ..Failure::default()
+    }
 }
 
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
         let info = status.get_details_error_info();
-        let violation = status.get_details_bad_request().map(|bad| bad.field_violations[0].field.clone());
+        let violation = status
+            .get_details_bad_request()
+            .map(|bad| bad.field_violations[0].field.clone());
         Self {
             code: status.code() as i64,
-            reason: info.as_ref().map(|info| info.reason.clone()).unwrap_or_default(),
-            domain: info.as_ref().map(|info| info.domain.clone()).unwrap_or_default(),
+            reason: info
+                .as_ref()
+                .map(|info| info.reason.clone())
+                .unwrap_or_default(),
+            domain: info
+                .as_ref()
+                .map(|info| info.domain.clone())
+                .unwrap_or_default(),
             metadata: info
                 .filter(|info| !info.metadata.is_empty())
                 .map(|info| json!(info.metadata))
@@ -305,10 +384,17 @@ impl From<Status> for Failure {
 
 impl From<&Value> for Failure {
     fn from(error: &Value) -> Self {
-        let details = error.get("data").unwrap_or(&error["details"]).as_array().unwrap();
+        let details = error
+            .get("data")
+            .unwrap_or(&error["details"])
+            .as_array()
+            .unwrap();
         let detail = |name: &str| {
             let url = format!("type.googleapis.com/google.rpc.{name}");
-            details.iter().find(|detail| detail["@type"] == url).unwrap_or(&Value::Null)
+            details
+                .iter()
+                .find(|detail| detail["@type"] == url)
+                .unwrap_or(&Value::Null)
         };
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         Self {
@@ -347,7 +433,9 @@ impl Encoder for Dynamic {
     type Error = Status;
 
     fn encode(&mut self, message: DynamicMessage, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        message.encode(out).map_err(|error| Status::internal(error.to_string()))
+        message
+            .encode(out)
+            .map_err(|error| Status::internal(error.to_string()))
     }
 }
 
@@ -356,6 +444,9 @@ impl Decoder for Dynamic {
     type Error = Status;
 
     fn decode(&mut self, source: &mut DecodeBuf<'_>) -> Result<Option<DynamicMessage>, Status> {
-        Ok(Some(DynamicMessage::decode(self.0.clone(), source).expect("the server sends valid messages")))
+        Ok(Some(
+            DynamicMessage::decode(self.0.clone(), source)
+                .expect("the server sends valid messages"),
+        ))
     }
 }

@@ -21,7 +21,9 @@ pub fn demo(setup: Setup, args: &[&str]) -> (Demo, Client) {
 
 /// Sets the field at a dotted path, such as `message.contextId`.
 pub fn with(mut request: Value, path: &str, value: impl Into<Value>) -> Value {
-    *path.split('.').fold(&mut request, |holder, name| &mut holder[name]) = value.into();
+    *path
+        .split('.')
+        .fold(&mut request, |holder, name| &mut holder[name]) = value.into();
     request
 }
 
@@ -38,7 +40,11 @@ pub fn items(list: &Value) -> &[Value] {
 
 /// The states that a stream went through.
 pub fn states(events: &[Value]) -> Vec<&str> {
-    events.iter().map(state).filter(|state| !state.is_empty()).collect()
+    events
+        .iter()
+        .map(state)
+        .filter(|state| !state.is_empty())
+        .collect()
 }
 
 impl Client {
@@ -61,7 +67,9 @@ impl Client {
     }
 
     pub async fn count_tasks(&self) -> u64 {
-        self.call("ListTasks", json!({})).await.unwrap()["totalSize"].as_u64().unwrap_or_default()
+        self.call("ListTasks", json!({})).await.unwrap()["totalSize"]
+            .as_u64()
+            .unwrap_or_default()
     }
 
     /// Asserts that `result` is the error named `reason`, spelled as this binding must spell it.
@@ -87,7 +95,12 @@ impl Client {
         };
         let failure = result.expect_err(reason);
         assert_eq!(
-            (&*failure.reason, failure.code, &*failure.domain, failure.has_retry_info),
+            (
+                &*failure.reason,
+                failure.code,
+                &*failure.domain,
+                failure.has_retry_info
+            ),
             (
                 reason,
                 code,

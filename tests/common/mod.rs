@@ -71,13 +71,21 @@ pub fn say_to(id: &str, text: &str) -> Value {
 }
 
 pub fn id(task: &Value) -> &str {
-    task["id"].as_str().unwrap_or_else(|| panic!("not a task: {task}"))
+    task["id"]
+        .as_str()
+        .unwrap_or_else(|| panic!("not a task: {task}"))
 }
 
 /// The state of a task, a status update or a stream's event, such as `WORKING`. Empty for anything else.
 pub fn state(value: &Value) -> &str {
-    let holder = value.get("task").or(value.get("statusUpdate")).unwrap_or(value);
-    holder["status"]["state"].as_str().unwrap_or_default().trim_start_matches("TASK_STATE_")
+    let holder = value
+        .get("task")
+        .or(value.get("statusUpdate"))
+        .unwrap_or(value);
+    holder["status"]["state"]
+        .as_str()
+        .unwrap_or_default()
+        .trim_start_matches("TASK_STATE_")
 }
 
 pub fn status_time(task: &Value) -> std::time::SystemTime {
@@ -86,12 +94,19 @@ pub fn status_time(task: &Value) -> std::time::SystemTime {
 
 /// A task's `a2ad.reason`, or empty.
 pub fn reason(task: &Value) -> &str {
-    task["status"]["message"]["metadata"]["a2ad.reason"].as_str().unwrap_or_default()
+    task["status"]["message"]["metadata"]["a2ad.reason"]
+        .as_str()
+        .unwrap_or_default()
 }
 
 /// The text parts of a message or an artifact, joined.
 pub fn text(holder: &Value) -> String {
-    holder["parts"].as_array().into_iter().flatten().filter_map(|part| part["text"].as_str()).collect()
+    holder["parts"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|part| part["text"].as_str())
+        .collect()
 }
 
 /// A task's artifact by its id, or null.

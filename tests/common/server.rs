@@ -14,7 +14,9 @@ use super::{Binding, Client, Database, Setup, eventually};
 /// The binary, without the `A2AD_*` variables of whoever runs the tests.
 pub fn a2ad() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_a2ad"));
-    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("A2AD_") || name == "RUST_LOG") {
+    for (name, _) in
+        std::env::vars().filter(|(name, _)| name.starts_with("A2AD_") || name == "RUST_LOG")
+    {
         command.env_remove(name);
     }
     command
@@ -31,16 +33,30 @@ pub struct Launch {
 impl Launch {
     pub fn new() -> Self {
         let (folder, mut command) = (TempDir::new().unwrap(), a2ad());
-        command.arg("serve").current_dir(&folder).env("TMPDIR", folder.path());
-        command.env("A2AD_LISTEN", "127.0.0.1:0").env("A2AD_DRAIN", "0s");
+        command
+            .arg("serve")
+            .current_dir(&folder)
+            .env("TMPDIR", folder.path());
+        command
+            .env("A2AD_LISTEN", "127.0.0.1:0")
+            .env("A2AD_DRAIN", "0s");
         command.stderr(File::create(folder.path().join("server.log")).unwrap());
-        Self { command, folder, binding: Binding::Grpc, database: None }
+        Self {
+            command,
+            folder,
+            binding: Binding::Grpc,
+            database: None,
+        }
     }
 
     pub fn on(setup: Setup) -> Self {
         let database = Database::new(setup.store);
         let launch = Self::new().env("A2AD_STORE", &database.url);
-        Self { binding: setup.binding, database: Some(database), ..launch }
+        Self {
+            binding: setup.binding,
+            database: Some(database),
+            ..launch
+        }
     }
 
     pub fn env(mut self, name: &str, value: &str) -> Self {
@@ -54,15 +70,32 @@ impl Launch {
     }
 
     pub fn start(self, args: &[&str]) -> Server {
-        let Self { mut command, folder, binding, database } = self;
+        let Self {
+            mut command,
+            folder,
+            binding,
+            database,
+        } = self;
         let log = folder.path().join("server.log");
-        command.args(args).stdin(Stdio::null()).stdout(Stdio::piped());
+        command
+            .args(args)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped());
         let mut process = command.spawn().unwrap();
         let mut line = String::new();
-        BufReader::new(process.stdout.take().unwrap()).read_line(&mut line).unwrap();
+        BufReader::new(process.stdout.take().unwrap())
+            .read_line(&mut line)
+            .unwrap();
         let address = line.trim().strip_prefix("listening on ").map(str::to_owned);
-        let address = address.unwrap_or_else(|| panic!("no start: {}", fs::read_to_string(&log).unwrap()));
-        Server { address, process, binding, folder, _database: database }
+        let address =
+            address.unwrap_or_else(|| panic!("no start: {}", fs::read_to_string(&log).unwrap()));
+        Server {
+            address,
+            process,
+            binding,
+            folder,
+            _database: database,
+        }
     }
 }
 
@@ -107,7 +140,10 @@ impl Server {
     }
 
     pub async fn exited(&mut self) -> ExitStatus {
-        eventually("the server exits", async || self.process.try_wait().unwrap()).await
+        eventually("the server exits", async || {
+            self.process.try_wait().unwrap()
+        })
+        .await
     }
 }
 

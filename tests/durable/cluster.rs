@@ -20,8 +20,13 @@ impl Cluster {
     pub fn new(files: &[(&str, &str)]) -> Self {
         // Below the ports that the system hands out, so that nothing takes it while the cluster is down.
         let mut ports = std::iter::repeat_with(|| fastrand::u16(20_000..30_000));
-        let port = ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap();
-        let cluster = Self { port, folder: TempDir::new().unwrap() };
+        let port = ports
+            .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+            .unwrap();
+        let cluster = Self {
+            port,
+            folder: TempDir::new().unwrap(),
+        };
         cluster.hand_over();
         output_of(cluster.tool("initdb").args([
             "--no-sync",
@@ -29,12 +34,19 @@ impl Cluster {
             "--username=postgres",
             "-EUTF8",
         ]));
-        let place = format!("listen_addresses = '127.0.0.1'\nport = {port}\nunix_socket_directories = ''\n");
+        let place = format!(
+            "listen_addresses = '127.0.0.1'\nport = {port}\nunix_socket_directories = ''\n"
+        );
         // Only processes crash here, never the machine.
         let place = place + "fsync = off\n";
         for (name, content) in [("postgresql.conf", &*place)].iter().chain(files) {
             let path = cluster.folder.path().join("data").join(name);
-            let mut file = fs::File::options().create(true).append(true).mode(0o600).open(path).unwrap();
+            let mut file = fs::File::options()
+                .create(true)
+                .append(true)
+                .mode(0o600)
+                .open(path)
+                .unwrap();
             file.write_all(content.as_bytes()).unwrap();
         }
         cluster.hand_over();
@@ -58,12 +70,17 @@ impl Cluster {
     /// PostgreSQL does not run as root.
     fn hand_over(&self) {
         if rustix::process::geteuid().is_root() {
-            output_of(Command::new("chown").args(["-R", "postgres"]).arg(self.folder.path()));
+            output_of(
+                Command::new("chown")
+                    .args(["-R", "postgres"])
+                    .arg(self.folder.path()),
+            );
         }
     }
 
     fn tool(&self, name: &str) -> Command {
-        let bin = std::env::var("TEST_POSTGRES_BIN").expect("TEST_POSTGRES_BIN names PostgreSQL's programs");
+        let bin = std::env::var("TEST_POSTGRES_BIN")
+            .expect("TEST_POSTGRES_BIN names PostgreSQL's programs");
         let mut command = Command::new(format!("{bin}/{name}"));
         if rustix::process::geteuid().is_root() {
             command = Command::new("runuser");
@@ -76,6 +93,9 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        let _ = self.tool("pg_ctl").args(["stop", "-m", "immediate"]).output();
+        let _ = self
+            .tool("pg_ctl")
+            .args(["stop", "-m", "immediate"])
+            .output();
     }
 }

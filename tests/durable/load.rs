@@ -52,12 +52,22 @@ impl Load {
         let seed = setting("TEST_SEED", 1);
         println!("TEST_SEED={seed}");
         let (mut rng, shared) = (Rng::with_seed(seed), Arc::<Shared>::default());
-        *shared.addresses.lock() = servers.iter().map(|server| server.address.clone()).collect();
+        *shared.addresses.lock() = servers
+            .iter()
+            .map(|server| server.address.clone())
+            .collect();
         let clients: Vec<_> = (0..servers.len() * CLIENTS_PER_SERVER)
-            .map(|index| shared.clone().keep_calling(index % servers.len(), rng.fork()))
+            .map(|index| {
+                shared
+                    .clone()
+                    .keep_calling(index % servers.len(), rng.fork())
+            })
             .collect();
         // On a thread of its own, since starting a server or a database blocks the test's.
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap();
         let _stop = StopOnDrop(shared.clone());
         Self {
             shared,
@@ -79,8 +89,9 @@ impl Load {
     /// Returns at a random moment after more tasks have been accepted.
     pub async fn random_moment(&mut self) {
         let enough = self.shared.ids.lock().len() + self.rng.usize(10..40);
-        let is_busy =
-            async || (self.shared.ids.lock().len() >= enough || self.thread.is_finished()).then_some(());
+        let is_busy = async || {
+            (self.shared.ids.lock().len() >= enough || self.thread.is_finished()).then_some(())
+        };
         eventually("the load gets through", is_busy).await;
         tokio::time::sleep(Duration::from_micros(self.rng.u64(..50_000))).await;
     }
@@ -88,10 +99,18 @@ impl Load {
     /// Stops the load, and holds what is stored against everything that was seen.
     pub async fn audit(self, client: &Client) {
         self.shared.is_over.store(true, SeqCst);
-        eventually("the clients are done", async || self.thread.is_finished().then_some(())).await;
+        eventually("the clients are done", async || {
+            self.thread.is_finished().then_some(())
+        })
+        .await;
         self.thread.join().expect("no client saw anything wrong");
         for status in ["TASK_STATE_SUBMITTED", "TASK_STATE_WORKING"] {
-            let list = async || client.call("ListTasks", json!({"status": status})).await.ok();
+            let list = async || {
+                client
+                    .call("ListTasks", json!({"status": status}))
+                    .await
+                    .ok()
+            };
             let is_empty = async || list().await.filter(|page| page["tasks"][0].is_null());
             eventually(&format!("no task is {status}"), is_empty).await;
         }
@@ -99,16 +118,30 @@ impl Load {
         let stored = every_task(client).await;
         let mut endings = BTreeMap::<_, usize>::new();
         for task in stored.values() {
-            *endings.entry(format!("{} {}", state(task), reason(task))).or_default() += 1;
+            *endings
+                .entry(format!("{} {}", state(task), reason(task)))
+                .or_default() += 1;
             assert!(matches!(reason(task), "" | "client" | "restart"), "{task}");
             assert_ran_once(task);
         }
         let views = self.shared.views.lock();
         for view in &*views {
-            assert_kept(view, stored.get(id(view)).unwrap_or_else(|| panic!("lost: {view}")));
+            assert_kept(
+                view,
+                stored
+                    .get(id(view))
+                    .unwrap_or_else(|| panic!("lost: {view}")),
+            );
         }
-        println!("{} tasks and {} events seen: {endings:?}", stored.len(), self.shared.events.load(SeqCst));
-        assert!(endings.contains_key("FAILED restart"), "no fault hit a running task");
+        println!(
+            "{} tasks and {} events seen: {endings:?}",
+            stored.len(),
+            self.shared.events.load(SeqCst)
+        );
+        assert!(
+            endings.contains_key("FAILED restart"),
+            "no fault hit a running task"
+        );
     }
 }
 
@@ -118,9 +151,13 @@ impl Shared {
             let address = self.addresses.lock()[server].clone();
             let client = (!address.is_empty()).then(|| Client::new(Binding::Grpc, &address));
             while let Some(client) = client.as_ref().filter(|_| !self.is_over.load(SeqCst)) {
-                let Err(failure) = self.one_story(client, &mut rng).await else { continue };
-                let is_expected =
-                    matches!(&*failure.reason, "" | "TASK_NOT_CANCELABLE" | "UNSUPPORTED_OPERATION");
+                let Err(failure) = self.one_story(client, &mut rng).await else {
+                    continue;
+                };
+                let is_expected = matches!(
+                    &*failure.reason,
+                    "" | "TASK_NOT_CANCELABLE" | "UNSUPPORTED_OPERATION"
+                );
                 assert!(is_expected || failure.code == UNAVAILABLE, "{failure:?}");
                 break;
             }
@@ -141,14 +178,20 @@ impl Shared {
             (2, _) => {
                 let mut request = say("chunks 50 5");
                 request["configuration"]["returnImmediately"] = true.into();
-                ("CancelTask", json!({"id": id(&self.watch(client, "SendMessage", request).await?)}))
+                (
+                    "CancelTask",
+                    json!({"id": id(&self.watch(client, "SendMessage", request).await?)}),
+                )
             }
             (3, Some(id)) => ("CancelTask", json!({"id": id})),
             (4 | 5, Some(id)) => ("GetTask", json!({"id": id})),
             _ => ("SendStreamingMessage", say(&chunks)),
         };
         let view = self.watch(client, method, request).await?;
-        assert!(method == "GetTask" || has_ended(&view), "{method} ended well, but early: {view}");
+        assert!(
+            method == "GetTask" || has_ended(&view),
+            "{method} ended well, but early: {view}"
+        );
         Ok(())
     }
 
@@ -191,7 +234,9 @@ fn assert_kept(seen: &Value, stored: &Value) {
     let [history_seen, history] = [seen, stored].map(|task| task["history"].as_array().unwrap());
     let is_kept = match has_ended(seen) {
         true => {
-            seen["status"] == stored["status"] && output(seen) == output(stored) && history_seen == history
+            seen["status"] == stored["status"]
+                && output(seen) == output(stored)
+                && history_seen == history
         }
         false => {
             (seen["status"] == stored["status"] || status_time(seen) < status_time(stored))
@@ -205,23 +250,50 @@ fn assert_kept(seen: &Value, stored: &Value) {
 /// Chunks start with their index, so a second run or a lost chunk shows.
 fn assert_ran_once(task: &Value) {
     let words = super::history(task).pop().unwrap();
-    let Some(count) = words.strip_prefix("chunks ").and_then(|rest| rest.split(' ').next()) else { return };
+    let Some(count) = words
+        .strip_prefix("chunks ")
+        .and_then(|rest| rest.split(' ').next())
+    else {
+        return;
+    };
     let output = output(task);
-    assert!(output.lines().enumerate().all(|(index, line)| line.starts_with(&format!("{index} "))), "{task}");
-    assert!(state(task) != "COMPLETED" || output.lines().count().to_string() == count, "{task}");
+    assert!(
+        output
+            .lines()
+            .enumerate()
+            .all(|(index, line)| line.starts_with(&format!("{index} "))),
+        "{task}"
+    );
+    assert!(
+        state(task) != "COMPLETED" || output.lines().count().to_string() == count,
+        "{task}"
+    );
 }
 
 async fn every_task(client: &Client) -> BTreeMap<String, Value> {
-    let (mut tasks, mut request) = (BTreeMap::new(), json!({"pageSize": 100, "includeArtifacts": true}));
+    let (mut tasks, mut request) = (
+        BTreeMap::new(),
+        json!({"pageSize": 100, "includeArtifacts": true}),
+    );
     loop {
         let page = client.call("ListTasks", request.clone()).await.unwrap();
         for task in page["tasks"].as_array().unwrap() {
-            assert!(tasks.insert(id(task).to_owned(), task.clone()).is_none(), "listed twice: {task}");
+            assert!(
+                tasks.insert(id(task).to_owned(), task.clone()).is_none(),
+                "listed twice: {task}"
+            );
         }
-        match page["nextPageToken"].as_str().filter(|token| !token.is_empty()) {
+        match page["nextPageToken"]
+            .as_str()
+            .filter(|token| !token.is_empty())
+        {
             Some(token) => request["pageToken"] = token.into(),
             None => {
-                assert_eq!(page["totalSize"], tasks.len(), "the tallies are in step with the tasks");
+                assert_eq!(
+                    page["totalSize"],
+                    tasks.len(),
+                    "the tallies are in step with the tasks"
+                );
                 for task in tasks.values().step_by(tasks.len() / 5 + 1) {
                     assert_totals_around(client, task, &tasks).await;
                 }
@@ -232,10 +304,19 @@ async fn every_task(client: &Client) -> BTreeMap<String, Value> {
 }
 
 async fn assert_totals_around(client: &Client, task: &Value, all: &BTreeMap<String, Value>) {
-    let newer = all.values().filter(|other| status_time(other) >= status_time(task)).count();
-    let in_context = all.values().filter(|other| other["contextId"] == task["contextId"]).count();
+    let newer = all
+        .values()
+        .filter(|other| status_time(other) >= status_time(task))
+        .count();
+    let in_context = all
+        .values()
+        .filter(|other| other["contextId"] == task["contextId"])
+        .count();
     for (filter, expected) in [
-        (json!({"statusTimestampAfter": task["status"]["timestamp"]}), newer),
+        (
+            json!({"statusTimestampAfter": task["status"]["timestamp"]}),
+            newer,
+        ),
         (json!({"contextId": task["contextId"]}), in_context),
     ] {
         assert_eq!(

@@ -50,11 +50,18 @@ pub struct Site {
 impl Site {
     pub fn new(store: Store) -> Self {
         let database = Database::new(store);
-        Self { url: database.url.clone(), folder: TempDir::new().unwrap(), _database: database }
+        Self {
+            url: database.url.clone(),
+            folder: TempDir::new().unwrap(),
+            _database: database,
+        }
     }
 
     pub fn at(url: String) -> Self {
-        Self { url, ..Self::new(Store::Memory) }
+        Self {
+            url,
+            ..Self::new(Store::Memory)
+        }
     }
 
     pub fn demo(&self, options: &[&str]) -> Server {
@@ -67,8 +74,17 @@ impl Site {
     }
 
     pub fn serve_with(&self, launch: Launch, options: &[&str]) -> Server {
-        let agent =
-            ["--name", "clerk", "--mode", "jsonl", "--push-allow", "127.0.0.1", "--", "sh", "agent.sh"];
+        let agent = [
+            "--name",
+            "clerk",
+            "--mode",
+            "jsonl",
+            "--push-allow",
+            "127.0.0.1",
+            "--",
+            "sh",
+            "agent.sh",
+        ];
         launch
             .file("agent.sh", include_str!("agent.sh"))
             .env("A2AD_STORE", &self.url)
@@ -79,11 +95,18 @@ impl Site {
     /// What the agent was given on each turn of a task.
     pub fn turns(&self, id: &str) -> Vec<Value> {
         let lines = fs::read_to_string(self.path(&format!("{id}.turns"))).unwrap_or_default();
-        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        lines
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     pub fn agent_is_alive(&self, id: &str) -> bool {
-        let pid = fs::read_to_string(self.path(&format!("{id}.pid"))).unwrap().trim().parse().unwrap();
+        let pid = fs::read_to_string(self.path(&format!("{id}.pid")))
+            .unwrap()
+            .trim()
+            .parse()
+            .unwrap();
         test_kill_process(Pid::from_raw(pid).unwrap()).is_ok()
     }
 
@@ -102,7 +125,10 @@ impl Site {
 
     pub fn execute(&self, sql: &str) {
         match self.sqlite_file() {
-            Some(file) => rusqlite::Connection::open(file).unwrap().execute_batch(sql).unwrap(),
+            Some(file) => rusqlite::Connection::open(file)
+                .unwrap()
+                .execute_batch(sql)
+                .unwrap(),
             None => drop(self.psql(sql)),
         }
     }
@@ -110,9 +136,10 @@ impl Site {
     pub fn count(&self, rows: &str) -> i64 {
         let sql = format!("SELECT count(*) FROM {rows}");
         match self.sqlite_file() {
-            Some(file) => {
-                rusqlite::Connection::open(file).unwrap().query_row(&sql, [], |row| row.get(0)).unwrap()
-            }
+            Some(file) => rusqlite::Connection::open(file)
+                .unwrap()
+                .query_row(&sql, [], |row| row.get(0))
+                .unwrap(),
             None => self.psql(&sql).trim().parse().unwrap(),
         }
     }
@@ -121,24 +148,43 @@ impl Site {
         let script = tempfile::NamedTempFile::new().unwrap();
         fs::write(&script, sql).unwrap();
         output_of(
-            Command::new("psql").args([&self.url, "-qXAt", "-vON_ERROR_STOP=1", "-f"]).arg(script.path()),
+            Command::new("psql")
+                .args([&self.url, "-qXAt", "-vON_ERROR_STOP=1", "-f"])
+                .arg(script.path()),
         )
     }
 
     /// Why a server does not start on this database.
     pub async fn refusal(&self) -> String {
         let mut command = a2ad();
-        command.args(["serve", "--listen", "127.0.0.1:0", "--store", &self.url]).stdin(Stdio::null());
-        let output = tokio::process::Command::from(command).kill_on_drop(true).output();
-        let output = tokio::time::timeout(PATIENCE, output).await.expect("the server refuses").unwrap();
-        assert_eq!((output.status.code(), &*output.stdout), (Some(1), &b""[..]), "{output:?}");
+        command
+            .args(["serve", "--listen", "127.0.0.1:0", "--store", &self.url])
+            .stdin(Stdio::null());
+        let output = tokio::process::Command::from(command)
+            .kill_on_drop(true)
+            .output();
+        let output = tokio::time::timeout(PATIENCE, output)
+            .await
+            .expect("the server refuses")
+            .unwrap();
+        assert_eq!(
+            (output.status.code(), &*output.stdout),
+            (Some(1), &b""[..]),
+            "{output:?}"
+        );
         String::from_utf8(output.stderr).unwrap()
     }
 }
 
 pub fn output_of(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(
+        output.status.success(),
+        "{command:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -148,11 +194,17 @@ pub async fn kill(mut server: Server) {
 }
 
 pub async fn wait_for_health(server: &Server, wanted: &str) {
-    eventually(&format!("health says {wanted}"), async || is_health(server, wanted).then_some(())).await;
+    eventually(&format!("health says {wanted}"), async || {
+        is_health(server, wanted).then_some(())
+    })
+    .await;
 }
 
 pub fn is_health(server: &Server, wanted: &str) -> bool {
-    let output = a2ad().args(["health", "--addr", &server.address]).output().unwrap();
+    let output = a2ad()
+        .args(["health", "--addr", &server.address])
+        .output()
+        .unwrap();
     String::from_utf8([output.stdout, output.stderr].concat())
         .unwrap()
         .split_whitespace()
@@ -168,11 +220,19 @@ pub fn ending(task: &Value) -> (&str, &str) {
 }
 
 pub fn history(task: &Value) -> Vec<String> {
-    task["history"].as_array().unwrap().iter().map(text).collect()
+    task["history"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(text)
+        .collect()
 }
 
 pub async fn total(client: &Client) -> Value {
-    client.call("ListTasks", json!({})).await.unwrap()["totalSize"].as_i64().unwrap_or_default().into()
+    client.call("ListTasks", json!({})).await.unwrap()["totalSize"]
+        .as_i64()
+        .unwrap_or_default()
+        .into()
 }
 
 /// Starts a task, and gives its id once its first output is stored.
@@ -183,7 +243,13 @@ pub async fn running(client: &Client, request: Value) -> String {
 }
 
 pub async fn wait_for_output(client: &Client, id: &str, wanted: &str) {
-    let has_it = async || client.get(id).await.ok().filter(|task| output(task) == wanted);
+    let has_it = async || {
+        client
+            .get(id)
+            .await
+            .ok()
+            .filter(|task| output(task) == wanted)
+    };
     eventually(&format!("the output is {wanted:?}"), has_it).await;
 }
 

@@ -23,9 +23,20 @@ struct Inbox {
 
 impl Receiver {
     pub fn closed() -> Self {
-        let (listener, inbox) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Inbox>>::default());
-        let receiver = Self { port: listener.local_addr().unwrap().port(), inbox: inbox.clone() };
-        std::thread::spawn(move || listener.incoming().flatten().for_each(|post| drop(answer(post, &inbox))));
+        let (listener, inbox) = (
+            TcpListener::bind("127.0.0.1:0").unwrap(),
+            Arc::<Mutex<Inbox>>::default(),
+        );
+        let receiver = Self {
+            port: listener.local_addr().unwrap().port(),
+            inbox: inbox.clone(),
+        };
+        std::thread::spawn(move || {
+            listener
+                .incoming()
+                .flatten()
+                .for_each(|post| drop(answer(post, &inbox)))
+        });
         receiver
     }
 
@@ -41,34 +52,54 @@ impl Receiver {
     }
 
     pub async fn has_refused(&self) {
-        eventually("a webhook is tried", async || (self.inbox.lock().refused > 0).then_some(())).await;
+        eventually("a webhook is tried", async || {
+            (self.inbox.lock().refused > 0).then_some(())
+        })
+        .await;
     }
 
     /// The states and artifacts that arrived, up to the state `last`. Delivery is at least once, so repeats are dropped.
     pub async fn story(&self, last: &str) -> Vec<String> {
         let arrived = async || {
             let events = self.inbox.lock().events.clone();
-            events.iter().any(|(_, event)| state(event) == last).then_some(events)
+            events
+                .iter()
+                .any(|(_, event)| state(event) == last)
+                .then_some(events)
         };
         let mut events = eventually(&format!("the webhook gets {last}"), arrived).await;
         events.dedup();
         assert!(events.iter().all(|(token, _)| token == "t0"), "{events:?}");
-        events.iter().map(|(_, event)| text(&event["artifactUpdate"]["artifact"]) + state(event)).collect()
+        events
+            .iter()
+            .map(|(_, event)| text(&event["artifactUpdate"]["artifact"]) + state(event))
+            .collect()
     }
 }
 
 fn answer(mut post: TcpStream, inbox: &Mutex<Inbox>) -> io::Result<()> {
     let mut reader = BufReader::new(&post);
-    let head: Vec<_> =
-        (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let header = |name| head.iter().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
+    let head: Vec<_> = (&mut reader)
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
+    let header = |name| {
+        head.iter()
+            .find_map(|line| line.strip_prefix(name))
+            .unwrap_or_default()
+    };
     let mut body = vec![0; header("content-length: ").parse().unwrap_or_default()];
     reader.read_exact(&mut body)?;
     let (event, mut inbox) = (serde_json::from_slice(&body)?, inbox.lock());
     match inbox.is_open {
-        true => inbox.events.push((header("a2a-notification-token: ").to_owned(), event)),
+        true => inbox
+            .events
+            .push((header("a2a-notification-token: ").to_owned(), event)),
         false => inbox.refused += 1,
     }
     let status = if inbox.is_open { 200 } else { 503 };
-    post.write_all(format!("HTTP/1.1 {status} \r\nconnection: close\r\ncontent-length: 0\r\n\r\n").as_bytes())
+    post.write_all(
+        format!("HTTP/1.1 {status} \r\nconnection: close\r\ncontent-length: 0\r\n\r\n").as_bytes(),
+    )
 }

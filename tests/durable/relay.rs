@@ -25,18 +25,33 @@ struct Faults {
 
 impl Relay {
     pub fn to(url: &str) -> Self {
-        let target = url.split(['@', '/']).find(|part| part.starts_with("127.0.0.1:")).unwrap().to_owned();
-        let (listener, faults) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Faults>>::default());
+        let target = url
+            .split(['@', '/'])
+            .find(|part| part.starts_with("127.0.0.1:"))
+            .unwrap()
+            .to_owned();
+        let (listener, faults) = (
+            TcpListener::bind("127.0.0.1:0").unwrap(),
+            Arc::<Mutex<Faults>>::default(),
+        );
         let url = url.replace(&target, &listener.local_addr().unwrap().to_string());
-        let relay = Self { url, faults: faults.clone() };
+        let relay = Self {
+            url,
+            faults: faults.clone(),
+        };
         thread::spawn(move || {
             for near in listener.incoming().flatten() {
                 let mut now = faults.lock();
-                let Some(far) = (!now.is_cut).then(|| TcpStream::connect(&target).unwrap()) else { continue };
+                let Some(far) = (!now.is_cut).then(|| TcpStream::connect(&target).unwrap()) else {
+                    continue;
+                };
                 now.sockets.push(near.try_clone().unwrap());
                 for (from, to, is_request) in [(&near, &far, true), (&far, &near, false)] {
-                    let (from, to, faults) =
-                        (from.try_clone().unwrap(), to.try_clone().unwrap(), faults.clone());
+                    let (from, to, faults) = (
+                        from.try_clone().unwrap(),
+                        to.try_clone().unwrap(),
+                        faults.clone(),
+                    );
                     thread::spawn(move || forward(from, to, is_request, &faults));
                 }
             }
@@ -51,7 +66,10 @@ impl Relay {
     pub fn cut(&self) {
         let mut faults = self.faults.lock();
         faults.is_cut = true;
-        faults.sockets.drain(..).for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
+        faults
+            .sockets
+            .drain(..)
+            .for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
     }
 
     pub fn mend(&self) {
@@ -76,7 +94,10 @@ fn forward(mut from: TcpStream, mut to: TcpStream, is_request: bool, faults: &Mu
     to.set_nodelay(true).unwrap();
     while let Ok(len @ 1..) = from.read(&mut buffer) {
         let bytes = &buffer[..len];
-        if is_request && faults.lock().holds_next_commit && (!held.is_empty() || has(bytes, b"BEGIN")) {
+        if is_request
+            && faults.lock().holds_next_commit
+            && (!held.is_empty() || has(bytes, b"BEGIN"))
+        {
             held.extend_from_slice(bytes);
             if has(&held, b"COMMIT\0") {
                 let mut faults = faults.lock();

@@ -53,7 +53,11 @@ impl Mock {
             answers: Mutex::new(answers.into()),
             released: watch::Sender::new(false),
         });
-        let mock = Self { url: format!("http://127.0.0.1:{port}/hook"), port, shared: shared.clone() };
+        let mock = Self {
+            url: format!("http://127.0.0.1:{port}/hook"),
+            port,
+            shared: shared.clone(),
+        };
         tokio::spawn(async move {
             while let Ok((stream, _)) = socket.accept().await {
                 let shared = shared.clone();
@@ -83,7 +87,11 @@ impl Mock {
     /// The bodies so far, once `is_enough` says so.
     pub async fn bodies_when(&self, is_enough: impl Fn(&[Value]) -> bool) -> Vec<Value> {
         eventually("the mock has had its requests", async || {
-            let bodies: Vec<_> = self.received().into_iter().map(|request| request.json).collect();
+            let bodies: Vec<_> = self
+                .received()
+                .into_iter()
+                .map(|request| request.json)
+                .collect();
             is_enough(&bodies).then_some(bodies)
         })
         .await
@@ -96,9 +104,16 @@ impl Shared {
         request: http::Request<Incoming>,
     ) -> Result<http::Response<Full<Bytes>>, Infallible> {
         let (head, body) = request.into_parts();
-        let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+        let body = body
+            .collect()
+            .await
+            .map(|body| body.to_bytes())
+            .unwrap_or_default();
         let json = serde_json::from_slice(&body).unwrap_or_default();
-        self.received.lock().push(Received { headers: head.headers, json });
+        self.received.lock().push(Received {
+            headers: head.headers,
+            json,
+        });
         let answer = match &mut *self.answers.lock() {
             answers if answers.len() > 1 => answers.remove(0),
             answers => answers[0].clone(),
@@ -107,9 +122,16 @@ impl Shared {
         let response = match answer {
             Answer::Status(status) => response.status(status).body(Full::default()),
             Answer::Body(body) => response.body(body.into()),
-            Answer::Redirect(url) => response.status(307).header("location", url).body(Full::default()),
+            Answer::Redirect(url) => response
+                .status(307)
+                .header("location", url)
+                .body(Full::default()),
             Answer::Stall => {
-                self.released.subscribe().wait_for(|released| *released).await.unwrap();
+                self.released
+                    .subscribe()
+                    .wait_for(|released| *released)
+                    .await
+                    .unwrap();
                 response.body(Full::default())
             }
         };

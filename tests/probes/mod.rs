@@ -22,7 +22,11 @@ pub struct Page {
 impl Page {
     pub async fn read(response: reqwest::Response) -> Self {
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
-        Self { status, headers, text: response.text().await.unwrap() }
+        Self {
+            status,
+            headers,
+            text: response.text().await.unwrap(),
+        }
     }
 
     pub fn json(&self) -> Value {
@@ -34,12 +38,24 @@ impl Page {
 pub fn request(server: &Server, line: &str, headers: &[(&str, &str)]) -> reqwest::RequestBuilder {
     let (verb, path) = line.split_once(' ').unwrap();
     let client = Client::http().timeout(PATIENCE).build().unwrap();
-    let request = client.request(verb.parse().unwrap(), format!("http://{}{path}", server.address));
-    headers.iter().fold(request, |request, (name, value)| request.header(*name, *value))
+    let request = client.request(
+        verb.parse().unwrap(),
+        format!("http://{}{path}", server.address),
+    );
+    headers.iter().fold(request, |request, (name, value)| {
+        request.header(*name, *value)
+    })
 }
 
 pub async fn fetch(server: &Server, line: &str, headers: &[(&str, &str)], body: &str) -> Page {
-    Page::read(request(server, line, headers).body(body.to_owned()).send().await.unwrap()).await
+    Page::read(
+        request(server, line, headers)
+            .body(body.to_owned())
+            .send()
+            .await
+            .unwrap(),
+    )
+    .await
 }
 
 pub async fn get(server: &Server, path: &str, headers: &[(&str, &str)]) -> Page {
@@ -49,11 +65,16 @@ pub async fn get(server: &Server, path: &str, headers: &[(&str, &str)]) -> Page 
 /// The value of one series, such as `a2ad_open_streams`.
 pub async fn metric(server: &Server, series: &str) -> Option<f64> {
     let page = get(server, "/metrics", &[]).await;
-    page.text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+    page.text
+        .lines()
+        .find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
 }
 
 pub fn channel(server: &Server) -> Channel {
-    Endpoint::from_shared(format!("http://{}", server.address)).unwrap().timeout(PATIENCE).connect_lazy()
+    Endpoint::from_shared(format!("http://{}", server.address))
+        .unwrap()
+        .timeout(PATIENCE)
+        .connect_lazy()
 }
 
 pub async fn unary<In: prost::Message + 'static, Out: prost::Message + Default + 'static>(
@@ -61,27 +82,49 @@ pub async fn unary<In: prost::Message + 'static, Out: prost::Message + Default +
     method: &str,
     request: In,
 ) -> Result<Response<Out>, Status> {
-    grpc.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
+    grpc.ready()
+        .await
+        .map_err(|error| Status::unavailable(error.to_string()))?;
     let path = format!("/lf.a2a.v1.A2AService/{method}").parse().unwrap();
-    grpc.unary(Request::new(request), path, tonic_prost::ProstCodec::default()).await
+    grpc.unary(
+        Request::new(request),
+        path,
+        tonic_prost::ProstCodec::default(),
+    )
+    .await
 }
 
 pub fn sending(part: impl Into<pb::Part>) -> pb::SendMessageRequest {
-    let message = pb::Message { message_id: "1".into(), role: pb::Role::User.into(), ..part.into().into() };
-    pb::SendMessageRequest { message: Some(message), ..Default::default() }
+    let message = pb::Message {
+        message_id: "1".into(),
+        role: pb::Role::User.into(),
+        ..part.into().into()
+    };
+    pb::SendMessageRequest {
+        message: Some(message),
+        ..Default::default()
+    }
 }
 
 pub async fn send(channel: &Channel, request: pb::SendMessageRequest) -> Result<pb::Task, Status> {
-    let response = unary(tonic::client::Grpc::new(channel.clone()), "SendMessage", request).await?;
+    let response = unary(
+        tonic::client::Grpc::new(channel.clone()),
+        "SendMessage",
+        request,
+    )
+    .await?;
     match response.into_inner() {
-        pb::SendMessageResponse { payload: Some(pb::send_message_response::Payload::Task(task)) } => Ok(task),
+        pb::SendMessageResponse {
+            payload: Some(pb::send_message_response::Payload::Task(task)),
+        } => Ok(task),
         other => panic!("not a task: {other:?}"),
     }
 }
 
 pub async fn is_serving(channel: &Channel) -> bool {
-    let answer =
-        HealthClient::new(channel.clone()).check(tonic_health::pb::HealthCheckRequest::default()).await;
+    let answer = HealthClient::new(channel.clone())
+        .check(tonic_health::pb::HealthCheckRequest::default())
+        .await;
     answer.is_ok_and(|answer| answer.get_ref().status() == ServingStatus::Serving)
 }
 
@@ -92,11 +135,20 @@ pub async fn describes(channel: &Channel, version: &str, symbol: &str) -> Result
     use tonic_reflection::pb::v1::{ServerReflectionRequest, ServerReflectionResponse};
 
     let message_request = Some(MessageRequest::FileContainingSymbol(symbol.into()));
-    let request = Request::new(ServerReflectionRequest { message_request, host: String::new() });
-    let path = format!("/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo").parse().unwrap();
+    let request = Request::new(ServerReflectionRequest {
+        message_request,
+        host: String::new(),
+    });
+    let path = format!("/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo")
+        .parse()
+        .unwrap();
     let mut grpc = tonic::client::Grpc::new(channel.clone());
     grpc.ready().await.unwrap();
-    let response: Response<ServerReflectionResponse> =
-        grpc.unary(request, path, tonic_prost::ProstCodec::default()).await?;
-    Ok(matches!(response.get_ref().message_response, Some(MessageResponse::FileDescriptorResponse(_))))
+    let response: Response<ServerReflectionResponse> = grpc
+        .unary(request, path, tonic_prost::ProstCodec::default())
+        .await?;
+    Ok(matches!(
+        response.get_ref().message_response,
+        Some(MessageResponse::FileDescriptorResponse(_))
+    ))
 }

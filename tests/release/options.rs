@@ -68,15 +68,25 @@ fn check(config: &str, set_up: impl FnOnce(&mut Command)) -> String {
     let mut command = a2ad();
     set_up(command.arg("check").current_dir(&folder));
     let output = command.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8(output.stdout).unwrap()
 }
 
 #[track_caller]
 fn assert_in_force(report: &str, name: &str, value: &str) {
-    let line = report.lines().find_map(|line| line.strip_prefix(&format!("{name} = ")));
+    let line = report
+        .lines()
+        .find_map(|line| line.strip_prefix(&format!("{name} = ")));
     let shown = line.and_then(|line| line.split("  #").next());
-    assert_eq!(shown.map(|shown| shown.trim_matches(['[', '"', ']'])), Some(value), "{name} in\n{report}");
+    assert_eq!(
+        shown.map(|shown| shown.trim_matches(['[', '"', ']'])),
+        Some(value),
+        "{name} in\n{report}"
+    );
 }
 
 fn assert_all_in_force(report: &str) {
@@ -98,7 +108,10 @@ fn as_flags() {
 fn as_variables() {
     assert_all_in_force(&check("", |command| {
         for (name, value, _) in OPTIONS {
-            command.env(format!("A2AD_{}", name.to_uppercase().replace('-', "_")), value);
+            command.env(
+                format!("A2AD_{}", name.to_uppercase().replace('-', "_")),
+                value,
+            );
         }
         command.env("A2AD_COMMAND", r#"["cat"]"#);
     }));
@@ -106,10 +119,15 @@ fn as_variables() {
 
 #[test]
 fn as_keys() {
-    let keys = OPTIONS.map(|(name, value, _)| format!("{name} = '{value}'\n")).concat();
-    assert_all_in_force(&check(&format!("{keys}[agents.clerk]\ncommand = ['cat']\n"), |command| {
-        command.env("A2AD_CONFIG", "a2ad.toml");
-    }));
+    let keys = OPTIONS
+        .map(|(name, value, _)| format!("{name} = '{value}'\n"))
+        .concat();
+    assert_all_in_force(&check(
+        &format!("{keys}[agents.clerk]\ncommand = ['cat']\n"),
+        |command| {
+            command.env("A2AD_CONFIG", "a2ad.toml");
+        },
+    ));
 }
 
 #[test]
@@ -127,6 +145,12 @@ fn defaults() {
 #[test]
 fn health_takes_an_address() {
     let server = Server::start(&[]);
-    let output = a2ad().args(["health", "--addr", &server.address]).output().unwrap();
-    assert_eq!((output.status.code(), &*output.stdout), (Some(0), &b"SERVING\n"[..]));
+    let output = a2ad()
+        .args(["health", "--addr", &server.address])
+        .output()
+        .unwrap();
+    assert_eq!(
+        (output.status.code(), &*output.stdout),
+        (Some(0), &b"SERVING\n"[..])
+    );
 }

@@ -14,12 +14,18 @@ impl Agent for Everything {
     async fn run(&self, turn: Turn) -> Ending {
         let message: &Message = turn.message();
         let said: Cow<'_, str> = message.text();
-        let _: (&str, Option<&Struct>, Option<&str>) = (turn.caller(), turn.metadata(), turn.traceparent());
-        let _: (Task, Vec<Task>, Option<serde_json::Value>) = (turn.task(), turn.references(), turn.memo());
+        let _: (&str, Option<&Struct>, Option<&str>) =
+            (turn.caller(), turn.metadata(), turn.traceparent());
+        let _: (Task, Vec<Task>, Option<serde_json::Value>) =
+            (turn.task(), turn.references(), turn.memo());
         let () = turn.remember(&serde_json::Value::Null).await;
         let () = turn.progress("note").await;
-        let () = turn.artifact(Artifact::new("whole", Part::from(String::from("a")))).await;
-        let () = turn.chunk(Artifact::new("output", said.clone()), true).await;
+        let () = turn
+            .artifact(Artifact::new("whole", Part::from(String::from("a"))))
+            .await;
+        let () = turn
+            .chunk(Artifact::new("output", said.clone()), true)
+            .await;
         let _: bool = turn.lock().await;
         let () = turn.unlock().await;
         match &*said {
@@ -43,7 +49,12 @@ fn is_thread_safe<T: Send + Sync + 'static>() {}
 #[tokio::test]
 async fn a_released_program_builds_and_runs() {
     is_thread_safe::<(Turn, Ending, Builder, Server, StartError)>();
-    let _: (pb::ListValue, pb::Timestamp, pb::Value, Option<pb::value::Kind>) = Default::default();
+    let _: (
+        pb::ListValue,
+        pb::Timestamp,
+        pb::Value,
+        Option<pb::value::Kind>,
+    ) = Default::default();
     let _: Ending = Ending::completed().clone();
     assert!(TaskState::Completed.is_terminal() && TaskState::InputRequired.is_interrupted());
 
@@ -51,13 +62,26 @@ async fn a_released_program_builds_and_runs() {
     let error: Box<dyn std::error::Error> = refused.err().unwrap().into();
     assert!(error.to_string().contains("typo"));
 
-    let server: Server =
-        Server::builder().agent("all", Everything).option("listen", "127.0.0.1:0").bind().await.unwrap();
+    let server: Server = Server::builder()
+        .agent("all", Everything)
+        .option("listen", "127.0.0.1:0")
+        .bind()
+        .await
+        .unwrap();
     let address: SocketAddr = server.local_addr();
     tokio::spawn(server.run(std::future::pending()));
     let client = Client::new(Binding::Grpc, &address.to_string());
-    for name in ["completed", "failed", "rejected", "input_required", "auth_required"] {
+    for name in [
+        "completed",
+        "failed",
+        "rejected",
+        "input_required",
+        "auth_required",
+    ] {
         let task = client.run(name).await;
-        assert_eq!((state(&task), &*text(artifact(&task, "output"))), (&*name.to_uppercase(), name));
+        assert_eq!(
+            (state(&task), &*text(artifact(&task, "output"))),
+            (&*name.to_uppercase(), name)
+        );
     }
 }

@@ -55,8 +55,14 @@ impl Shell {
 
     fn start(launch: Launch, mode: &str, options: &[&str], main: &str) -> Self {
         let args = [&["--mode", mode], options, &["--", "sh", "agent.sh"]].concat();
-        let server = launch.file("agent.sh", [FUNCTIONS, main].concat()).start(&args);
-        Self { client: server.client(), server, is_text: mode == "text" }
+        let server = launch
+            .file("agent.sh", [FUNCTIONS, main].concat())
+            .start(&args);
+        Self {
+            client: server.client(),
+            server,
+            is_text: mode == "text",
+        }
     }
 
     pub fn request(&self, script: &str) -> Value {
@@ -84,7 +90,10 @@ impl Shell {
     }
 
     pub async fn stream(&self, script: &str) -> Events {
-        self.client.stream("SendStreamingMessage", self.request(script)).await.unwrap()
+        self.client
+            .stream("SendStreamingMessage", self.request(script))
+            .await
+            .unwrap()
     }
 
     /// Lets a script's `await NAME` go on.
@@ -99,7 +108,10 @@ impl Shell {
 
     /// Waits until a script has written a line to this file.
     pub async fn written(&self, name: &str) -> String {
-        eventually(name, async || Some(self.read(name)).filter(|text| text.ends_with('\n'))).await
+        eventually(name, async || {
+            Some(self.read(name)).filter(|text| text.ends_with('\n'))
+        })
+        .await
     }
 
     /// Waits until the task has this artifact, and gives its text.
@@ -120,7 +132,9 @@ pub fn note(task: &Value) -> String {
 
 pub fn artifact_ids(task: &Value) -> Vec<&str> {
     let artifacts = task["artifacts"].as_array().into_iter().flatten();
-    artifacts.map(|one| one["artifactId"].as_str().unwrap()).collect()
+    artifacts
+        .map(|one| one["artifactId"].as_str().unwrap())
+        .collect()
 }
 
 /// The ids of the artifacts that are labelled partial. The status message must list the same.
@@ -143,5 +157,8 @@ pub fn any_alive(pids: &str) -> bool {
 }
 
 pub async fn all_gone(pids: &str) {
-    eventually("the processes are gone", async || (!any_alive(pids)).then_some(())).await;
+    eventually("the processes are gone", async || {
+        (!any_alive(pids)).then_some(())
+    })
+    .await;
 }

@@ -24,7 +24,10 @@ async fn a_cancel_keeps_and_labels_partial_output(setup: Setup) {
     let (output, message) = (artifact(&task, "output"), &task["status"]["message"]);
     assert_eq!((state(&task), text(output).len()), ("CANCELED", 64));
     assert_eq!(output["metadata"], json!({"a2ad.partial": true}));
-    assert_eq!(message["metadata"], json!({"a2ad.reason": "client", "a2ad.partial": ["output"]}));
+    assert_eq!(
+        message["metadata"],
+        json!({"a2ad.reason": "client", "a2ad.partial": ["output"]})
+    );
     assert_eq!(text(message), "The client canceled the task.");
     assert_eq!(client.get(&task_id).await.unwrap(), task);
 }
@@ -57,21 +60,41 @@ async fn a_cancel_races_completion(setup: Setup) {
     let tasks = join_all((0..10).map(|_| lane())).await.concat();
     for ending in ["CANCELED", "COMPLETED"] {
         let counted = tasks.iter().filter(|task| state(task) == ending).count();
-        let page = client.call("ListTasks", json!({"status": format!("TASK_STATE_{ending}")})).await.unwrap();
-        assert!(counted > 0 && page["totalSize"] == counted, "{counted} {ending}, {}", page["totalSize"]);
+        let page = client
+            .call(
+                "ListTasks",
+                json!({"status": format!("TASK_STATE_{ending}")}),
+            )
+            .await
+            .unwrap();
+        assert!(
+            counted > 0 && page["totalSize"] == counted,
+            "{counted} {ending}, {}",
+            page["totalSize"]
+        );
     }
 }
 
 async fn the_earlier_deadline_cancels_in_any_state(setup: Setup) {
     let (_server, client) = demo(setup, &["--task-timeout", "100ms"]);
-    for request in [say("hold"), wish(say("hold"), "a2ad.timeout", "1h"), say("ask")] {
+    for request in [
+        say("hold"),
+        wish(say("hold"), "a2ad.timeout", "1h"),
+        say("ask"),
+    ] {
         let task_id = client.submit(request).await.unwrap();
-        assert_eq!(reason(&client.wait_for(&task_id, "CANCELED").await), "deadline");
+        assert_eq!(
+            reason(&client.wait_for(&task_id, "CANCELED").await),
+            "deadline"
+        );
     }
 
     let (_server, client) = demo(setup, &["--task-timeout", "1h", "--max-running", "1"]);
     let expire = async |request| {
-        let task = client.send(wish(request, "a2ad.timeout", "50ms")).await.unwrap();
+        let task = client
+            .send(wish(request, "a2ad.timeout", "50ms"))
+            .await
+            .unwrap();
         assert_eq!((state(&task), reason(&task)), ("CANCELED", "deadline"));
     };
     expire(say("hold")).await;
@@ -85,13 +108,23 @@ async fn an_unanswered_task_is_abandoned(setup: Setup) {
     let (_server, client) = demo(setup, &["--input-timeout", "500ms"]);
     // On a slow machine an answer may come too late.
     let answered = eventually("an answer is in time", async || {
-        client.submit(say_to(&client.ask().await, "hold")).await.ok()
+        client
+            .submit(say_to(&client.ask().await, "hold"))
+            .await
+            .ok()
     })
     .await;
     for task in [client.run("ask").await, client.run("auth").await] {
-        assert_eq!(reason(&client.wait_for(id(&task), "CANCELED").await), "abandoned");
+        assert_eq!(
+            reason(&client.wait_for(id(&task), "CANCELED").await),
+            "abandoned"
+        );
     }
-    assert_eq!(state(&client.get(&answered).await.unwrap()), "WORKING", "its time would have come first");
+    assert_eq!(
+        state(&client.get(&answered).await.unwrap()),
+        "WORKING",
+        "its time would have come first"
+    );
 }
 
 async fn a_disconnect_cancels_only_on_request(setup: Setup) {
@@ -114,7 +147,10 @@ async fn a_disconnect_cancels_only_on_request(setup: Setup) {
         _ = client.wait_for(&resumed, "WORKING") => {}
     }
     for task_id in [streamed, resumed] {
-        assert_eq!(reason(&client.wait_for(&task_id, "CANCELED").await), "client");
+        assert_eq!(
+            reason(&client.wait_for(&task_id, "CANCELED").await),
+            "client"
+        );
     }
     for (task_id, kept) in [
         (&*plain, "WORKING"),
@@ -135,16 +171,31 @@ async fn a_refinement_supersedes_tasks_in_its_context(setup: Setup) {
         ("echo", "here", "COMPLETED", ("COMPLETED", "")),
         ("hold", "elsewhere", "WORKING", ("WORKING", "")),
     ] {
-        let task_id = client.submit(with(say(word), "message.contextId", context)).await.unwrap();
+        let task_id = client
+            .submit(with(say(word), "message.contextId", context))
+            .await
+            .unwrap();
         client.wait_for(&task_id, before).await;
         older.push((task_id, after));
     }
-    let unnamed = client.submit(with(say("hold"), "message.contextId", "here")).await.unwrap();
-    let references: Vec<_> = older.iter().map(|(id, _)| id.as_str()).chain(["unknown"]).collect();
+    let unnamed = client
+        .submit(with(say("hold"), "message.contextId", "here"))
+        .await
+        .unwrap();
+    let references: Vec<_> = older
+        .iter()
+        .map(|(id, _)| id.as_str())
+        .chain(["unknown"])
+        .collect();
     let refinement = with(say("echo better"), "message.referenceTaskIds", references);
 
-    let no_context = client.send(wish(refinement.clone(), "a2ad.supersede", true)).await;
-    assert_eq!(client.refused(no_context, "INVALID_PARAMS").field, "message.contextId");
+    let no_context = client
+        .send(wish(refinement.clone(), "a2ad.supersede", true))
+        .await;
+    assert_eq!(
+        client.refused(no_context, "INVALID_PARAMS").field,
+        "message.contextId"
+    );
     let refinement = with(refinement, "message.contextId", "here");
     client.send(refinement.clone()).await.unwrap();
     assert_eq!(
@@ -153,7 +204,10 @@ async fn a_refinement_supersedes_tasks_in_its_context(setup: Setup) {
         "a reference alone cancels nothing"
     );
 
-    let newer = client.send(wish(refinement, "a2ad.supersede", true)).await.unwrap();
+    let newer = client
+        .send(wish(refinement, "a2ad.supersede", true))
+        .await
+        .unwrap();
     assert_eq!(state(&newer), "COMPLETED");
     for (task_id, expected) in older.into_iter().chain([(unnamed, ("WORKING", ""))]) {
         let task = client.get(&task_id).await.unwrap();

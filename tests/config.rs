@@ -19,9 +19,19 @@ fn run(args: &str, variables: &[(&str, &str)], files: &[(&str, &[u8])]) -> Ran {
     for (name, content) in files {
         fs::write(folder.path().join(name), content).unwrap();
     }
-    let output = a2ad().args(args.split(' ')).envs(variables.to_vec()).current_dir(&folder).output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    Ran { code: output.status.code().unwrap(), stdout, stderr }
+    let output = a2ad()
+        .args(args.split(' '))
+        .envs(variables.to_vec())
+        .current_dir(&folder)
+        .output()
+        .unwrap();
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    Ran {
+        code: output.status.code().unwrap(),
+        stdout,
+        stderr,
+    }
 }
 
 #[track_caller]
@@ -32,8 +42,17 @@ fn assert_has(text: &str, wanted: &[&str]) {
 }
 
 async fn card(server: &Server, prefix: &str) -> Value {
-    let url = format!("http://{}{prefix}/.well-known/agent-card.json", server.address);
-    let response = Client::http().build().unwrap().get(url).send().await.unwrap();
+    let url = format!(
+        "http://{}{prefix}/.well-known/agent-card.json",
+        server.address
+    );
+    let response = Client::http()
+        .build()
+        .unwrap()
+        .get(url)
+        .send()
+        .await
+        .unwrap();
     serde_json::from_slice(&response.error_for_status().unwrap().bytes().await.unwrap()).unwrap()
 }
 
@@ -44,9 +63,16 @@ async fn a_flag_beats_a_variable_which_beats_the_file() {
         ("", "", &[][..], "top"),
         ("description = 'own'", "", &[], "own"),
         ("description = 'own'", "variable", &[], "variable"),
-        ("description = 'own'", "variable", &["--description", "flag"], "flag"),
+        (
+            "description = 'own'",
+            "variable",
+            &["--description", "flag"],
+            "flag",
+        ),
     ] {
-        let launch = Launch::new().file("a.toml", [file, own].concat()).env("A2AD_CONFIG", "a.toml");
+        let launch = Launch::new()
+            .file("a.toml", [file, own].concat())
+            .env("A2AD_CONFIG", "a.toml");
         let server = launch.env("A2AD_DESCRIPTION", variable).start(flags);
         assert_eq!(card(&server, "").await["description"], winner);
     }
@@ -54,13 +80,28 @@ async fn a_flag_beats_a_variable_which_beats_the_file() {
 
 #[test]
 fn check_prints_each_setting_with_its_source_and_the_cards() {
-    let variables =
-        [("A2AD_RETAIN", "2h"), ("A2AD_COMMAND", r#"["wc", "-w"]"#), ("A2AD_PORT", "from Kubernetes")];
-    let ran = run("check --config a.toml --drain 1s", &variables, &[("a.toml", b"\nmax-tasks = 1_000")]);
+    let variables = [
+        ("A2AD_RETAIN", "2h"),
+        ("A2AD_COMMAND", r#"["wc", "-w"]"#),
+        ("A2AD_PORT", "from Kubernetes"),
+    ];
+    let ran = run(
+        "check --config a.toml --drain 1s",
+        &variables,
+        &[("a.toml", b"\nmax-tasks = 1_000")],
+    );
     assert_eq!((ran.code, &*ran.stderr), (0, ""));
-    let sources = ["\"1s\"  # --drain", "\"2h\"  # A2AD_RETAIN", "1000  # a.toml:2", "\"5s\"  # default"];
+    let sources = [
+        "\"1s\"  # --drain",
+        "\"2h\"  # A2AD_RETAIN",
+        "1000  # a.toml:2",
+        "\"5s\"  # default",
+    ];
     assert_has(&ran.stdout, &sources);
-    assert_has(&ran.stdout, &["[agents.wc]", r#"command = ["wc","-w"]"#, r#""name": "wc""#]);
+    assert_has(
+        &ran.stdout,
+        &["[agents.wc]", r#"command = ["wc","-w"]"#, r#""name": "wc""#],
+    );
 }
 
 #[tokio::test]
@@ -82,23 +123,47 @@ async fn several_agents_share_a_port_and_keep_their_tasks_apart() {
     }
     let server = Server::start(&["--config", folder.path().join("a.toml").to_str().unwrap()]);
     let client = server.client();
-    let send =
-        async |tenant: &str| client.send(json!({"tenant": tenant, "message": say("hi")["message"]})).await;
-    for (tenant, output, other) in [("", "HI", "echo"), ("upper", "HI", "echo"), ("echo", "hi", "upper")] {
+    let send = async |tenant: &str| {
+        client
+            .send(json!({"tenant": tenant, "message": say("hi")["message"]}))
+            .await
+    };
+    for (tenant, output, other) in [
+        ("", "HI", "echo"),
+        ("upper", "HI", "echo"),
+        ("echo", "hi", "upper"),
+    ] {
         let task = send(tenant).await.unwrap();
         assert_eq!(text(artifact(&task, "output")), output);
-        assert_eq!(client.call("GetTask", json!({"tenant": tenant, "id": task["id"]})).await.unwrap(), task);
+        assert_eq!(
+            client
+                .call("GetTask", json!({"tenant": tenant, "id": task["id"]}))
+                .await
+                .unwrap(),
+            task
+        );
         for method in ["GetTask", "CancelTask", "SubscribeToTask"] {
-            let refused = client.call(method, json!({"tenant": other, "id": task["id"]})).await.unwrap_err();
+            let refused = client
+                .call(method, json!({"tenant": other, "id": task["id"]}))
+                .await
+                .unwrap_err();
             assert_eq!(refused.reason, "TASK_NOT_FOUND");
         }
     }
-    assert_eq!(client.call("ListTasks", json!({"tenant": "echo"})).await.unwrap()["totalSize"], 1);
+    assert_eq!(
+        client
+            .call("ListTasks", json!({"tenant": "echo"}))
+            .await
+            .unwrap()["totalSize"],
+        1
+    );
     assert_eq!(send("nobody").await.unwrap_err().field, "tenant");
 
-    for (prefix, name, tenant) in
-        [("", "Shouter", "upper"), ("/upper", "Shouter", "upper"), ("/echo", "echo", "echo")]
-    {
+    for (prefix, name, tenant) in [
+        ("", "Shouter", "upper"),
+        ("/upper", "Shouter", "upper"),
+        ("/echo", "echo", "echo"),
+    ] {
         let card = card(&server, prefix).await;
         assert_eq!(
             (&card["name"], &card["supportedInterfaces"][0]["tenant"]),
@@ -136,7 +201,11 @@ fn every_fault_is_reported_at_once_with_its_place() {
         "A2AD_MAX_TASK: unknown variable; did you mean A2AD_MAX_TASKS?",
     ];
     for command in ["check", "serve --listen 127.0.0.1:0"] {
-        let ran = run(&format!("{command} --config a.toml --max-tasks 0"), &[("A2AD_MAX_TASK", "1")], &files);
+        let ran = run(
+            &format!("{command} --config a.toml --max-tasks 0"),
+            &[("A2AD_MAX_TASK", "1")],
+            &files,
+        );
         assert_eq!((ran.code, &*ran.stdout), (2, ""));
         assert_has(&ran.stderr, &faults);
         assert_eq!(ran.stderr.lines().count(), faults.len(), "{}", ran.stderr);
@@ -152,11 +221,17 @@ fn a_setting_that_cannot_work_says_how_to_mend_it() {
         ("latin.json", b"{\"name\": \"caf\xe9\"}"),
     ];
     for (args, words) in [
-        ("serve --listen 127.0.0.1:0 -- no-such-program", "cannot find the program \"no-such-program\""),
+        (
+            "serve --listen 127.0.0.1:0 -- no-such-program",
+            "cannot find the program \"no-such-program\"",
+        ),
         ("check -- ./plain.sh", "chmod +x"),
         ("check -- plain.sh", "write ./plain.sh"),
         ("check --config a.toml", "give each word apart"),
-        ("check --config a.toml -- cat", "either one command or named agents"),
+        (
+            "check --config a.toml -- cat",
+            "either one command or named agents",
+        ),
         ("check --config missing.toml", "cannot read missing.toml"),
         ("check --mode jsonl", "this is for a command"),
         ("check --ok-exit 0,256 -- cat", "cannot use \"256\""),
@@ -183,9 +258,16 @@ fn check_prints_no_secret() {
         ("A2AD_TOKENS", "good"),
         ("A2AD_TOKENS", "bad"),
     ] {
-        let ran = run("check", &[(variable, value)], &[("good", b"ann:hunter2"), ("bad", b"ann hunter2")]);
+        let ran = run(
+            "check",
+            &[(variable, value)],
+            &[("good", b"ann:hunter2"), ("bad", b"ann hunter2")],
+        );
         let printed = ran.stdout + &ran.stderr;
-        assert!(printed.contains(variable) || printed.contains("bad:1"), "{printed}");
+        assert!(
+            printed.contains(variable) || printed.contains("bad:1"),
+            "{printed}"
+        );
         assert!(!printed.contains("hunter2"), "{printed}");
     }
 }
@@ -193,12 +275,20 @@ fn check_prints_no_secret() {
 #[test]
 fn files_read_the_same_however_they_were_saved() {
     let check = |save: &dyn Fn(&str) -> Vec<u8>| {
-        let config = save("tokens = 'tokens'\n\n[agents.one]\ncommand = ['cat']\ncard = 'card.json'\n");
-        let (card, tokens) = (save("{\n\"name\": \"Café\"\n}\n"), save("# callers\nann:a\nbob:b\n"));
+        let config =
+            save("tokens = 'tokens'\n\n[agents.one]\ncommand = ['cat']\ncard = 'card.json'\n");
+        let (card, tokens) = (
+            save("{\n\"name\": \"Café\"\n}\n"),
+            save("# callers\nann:a\nbob:b\n"),
+        );
         let ran = run(
             "check --config a.toml",
             &[],
-            &[("a.toml", &config), ("card.json", &card), ("tokens", &tokens)],
+            &[
+                ("a.toml", &config),
+                ("card.json", &card),
+                ("tokens", &tokens),
+            ],
         );
         assert_eq!((ran.code, &*ran.stderr), (0, ""));
         ran.stdout
@@ -209,7 +299,10 @@ fn files_read_the_same_however_they_were_saved() {
         let edit = |text: &str| format!("{mark}{}", text.replace('\n', line_end));
         assert_eq!(check(&|text| edit(text).into()), clean);
         for unit in [u16::to_le_bytes, u16::to_be_bytes] {
-            assert_eq!(check(&|text| edit(text).encode_utf16().flat_map(unit).collect()), clean);
+            assert_eq!(
+                check(&|text| edit(text).encode_utf16().flat_map(unit).collect()),
+                clean
+            );
         }
     }
 }
@@ -226,7 +319,11 @@ fn a_command_beyond_loopback_needs_authentication_or_consent() {
         ("0.0.0.0:0", true),
         ("[::1]:0 -- cat", true),
     ] {
-        let ran = run(&format!("check --listen {args}"), &[], &[("tokens", b"ann:a")]);
+        let ran = run(
+            &format!("check --listen {args}"),
+            &[],
+            &[("tokens", b"ann:a")],
+        );
         assert_eq!(
             (ran.code == 0, ran.stderr.contains("--allow-anonymous")),
             (is_allowed, !is_allowed),
@@ -244,7 +341,11 @@ async fn health_is_0_only_while_the_server_takes_work() {
     for ran in [
         by_flag(),
         run("health", &[("A2AD_LISTEN", address)], &[]),
-        run("health", &[("A2AD_CONFIG", "a.toml")], &[("a.toml", file.as_bytes())]),
+        run(
+            "health",
+            &[("A2AD_CONFIG", "a.toml")],
+            &[("a.toml", file.as_bytes())],
+        ),
     ] {
         assert_eq!((ran.code, &*ran.stdout), (0, "SERVING\n"), "{}", ran.stderr);
     }
@@ -252,7 +353,10 @@ async fn health_is_0_only_while_the_server_takes_work() {
     let held = client.submit(say("hold")).await.unwrap();
     client.wait_for(&held, "WORKING").await;
     server.signal(Signal::TERM);
-    let draining = eventually("health fails", async || Some(by_flag()).filter(|ran| ran.code != 0)).await;
+    let draining = eventually("health fails", async || {
+        Some(by_flag()).filter(|ran| ran.code != 0)
+    })
+    .await;
     assert_eq!(draining.code, 1);
     assert_has(&draining.stderr, &["NOT_SERVING"]);
     client.cancel(&held).await.unwrap();
@@ -261,7 +365,11 @@ async fn health_is_0_only_while_the_server_takes_work() {
 #[test]
 fn health_fails_on_a_port_that_does_not_answer() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let ran = run(&format!("health --addr {}", silent.local_addr().unwrap()), &[], &[]);
+    let ran = run(
+        &format!("health --addr {}", silent.local_addr().unwrap()),
+        &[],
+        &[],
+    );
     assert_eq!(ran.code, 1);
     assert_has(&ran.stderr, &["did not answer"]);
 }

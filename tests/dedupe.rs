@@ -22,23 +22,38 @@ async fn retries_get_the_same_task(setup: Setup) {
     let request = say("chunks 3 10");
     let answers = join_all((0..8).map(|_| client.send(request.clone()))).await;
     let task = client.send(request.clone()).await.unwrap();
-    assert_eq!((state(&task), text(artifact(&task, "output")).len()), ("COMPLETED", 3 * 64));
+    assert_eq!(
+        (state(&task), text(artifact(&task, "output")).len()),
+        ("COMPLETED", 3 * 64)
+    );
     assert_eq!(answers, vec![Ok(task.clone()); 8]);
-    let events = client.stream("SendStreamingMessage", request.clone()).await.unwrap().rest().await;
+    let events = client
+        .stream("SendStreamingMessage", request.clone())
+        .await
+        .unwrap()
+        .rest()
+        .await;
     assert_eq!(events, [json!({"task": task})]);
 
-    for (path, other) in
-        [("message.parts", json!([{"text": "other"}])), ("message.contextId", json!("other"))]
-    {
+    for (path, other) in [
+        ("message.parts", json!([{"text": "other"}])),
+        ("message.contextId", json!("other")),
+    ] {
         let answer = client.send(with(request.clone(), path, other)).await;
-        assert_eq!(client.refused(answer, "INVALID_PARAMS").field, "message.messageId");
+        assert_eq!(
+            client.refused(answer, "INVALID_PARAMS").field,
+            "message.messageId"
+        );
     }
 
     let request = say("hold");
     let held = client.submit(request.clone()).await.unwrap();
     let (followed, events) = client.follow(request).await;
     client.cancel(&held).await.unwrap();
-    assert_eq!((followed, states(&events.rest().await)), (held, vec!["CANCELED"]));
+    assert_eq!(
+        (followed, states(&events.rest().await)),
+        (held, vec!["CANCELED"])
+    );
     assert_eq!(client.count_tasks().await, 2);
 }
 
@@ -50,7 +65,10 @@ async fn a_retried_follow_up_runs_once(setup: Setup) {
         let mut answers = join_all((0..4).map(|_| client.send(request.clone()))).await;
         answers.push(client.send(request).await);
         let task = client.get(&task_id).await.unwrap();
-        assert_eq!((state(&task), items(&task["history"]).len()), (ending, messages));
+        assert_eq!(
+            (state(&task), items(&task["history"]).len()),
+            (ending, messages)
+        );
         assert_eq!(answers, vec![Ok(task); 5]);
     }
 }
@@ -62,7 +80,15 @@ async fn a_retry_gets_the_same_bare_reply(setup: Setup) {
     let reply = client.call("SendMessage", request.clone()).await.unwrap();
     assert_eq!(text(&reply["message"]), "hello");
     assert_eq!(answers, vec![Ok(reply.clone()); 4]);
-    assert_eq!(client.stream("SendStreamingMessage", request).await.unwrap().rest().await, [reply]);
+    assert_eq!(
+        client
+            .stream("SendStreamingMessage", request)
+            .await
+            .unwrap()
+            .rest()
+            .await,
+        [reply]
+    );
     assert_eq!(client.count_tasks().await, 0);
 }
 
@@ -71,15 +97,21 @@ async fn a_refused_message_may_be_sent_again(setup: Setup) {
     let (first, second) = (say("ask"), say("echo"));
     let waiting = client.send(first.clone()).await.unwrap();
     client.refused(client.send(second.clone()).await, "RESOURCE_EXHAUSTED");
-    assert_eq!(client.send(first).await.unwrap(), waiting, "a retry needs no room");
+    assert_eq!(
+        client.send(first).await.unwrap(),
+        waiting,
+        "a retry needs no room"
+    );
     client.cancel(id(&waiting)).await.unwrap();
     assert_eq!(state(&client.send(second).await.unwrap()), "COMPLETED");
 }
 
 async fn a_message_id_is_forgotten_in_time(setup: Setup) {
-    for (args, window) in
-        [(&[][..], 0), (&["--dedupe", "200ms"], 200), (&["--dedupe", "1h", "--retain", "200ms"], 200)]
-    {
+    for (args, window) in [
+        (&[][..], 0),
+        (&["--dedupe", "200ms"], 200),
+        (&["--dedupe", "1h", "--retain", "200ms"], 200),
+    ] {
         let (_server, client) = demo(setup, args);
         let (request, start) = (say("echo"), Instant::now());
         let first = client.send(request.clone()).await.unwrap();

@@ -7,7 +7,10 @@ use common::*;
 use futures_util::StreamExt;
 use shell::*;
 
-on_every_setup!(interruptions_resume_with_the_memo, a_lock_refuses_a_cancel_until_the_unlock);
+on_every_setup!(
+    interruptions_resume_with_the_memo,
+    a_lock_refuses_a_cancel_until_the_unlock
+);
 
 const LOCK: &str = r#"say '"type":"lock"'"#;
 const UNLOCK: &str = r#"say '"type":"unlock"'"#;
@@ -19,11 +22,18 @@ fn line<'a>(task: &'a Value, name: &str) -> &'a Value {
 }
 
 fn prints(lines: &[Value]) -> String {
-    lines.iter().map(|line| format!("printf '%s\\n' '{line}'\n")).collect()
+    lines
+        .iter()
+        .map(|line| format!("printf '%s\\n' '{line}'\n"))
+        .collect()
 }
 
 fn states(events: &[Value]) -> Vec<&str> {
-    events.iter().map(state).filter(|state| !state.is_empty()).collect()
+    events
+        .iter()
+        .map(state)
+        .filter(|state| !state.is_empty())
+        .collect()
 }
 
 #[tokio::test]
@@ -44,14 +54,30 @@ async fn progress_and_artifacts_of_every_part_kind() {
     ]);
     let events = shell.stream(&script).await.rest().await;
     assert_eq!(note(&events[2]["statusUpdate"]), "halfway");
-    let flags = |at: usize| ["append", "lastChunk"].map(|flag| events[at]["artifactUpdate"][flag] == true);
-    assert_eq!([4, 5, 6, 7].map(flags), [[false, true], [false, false], [true, false], [true, true]]);
+    let flags =
+        |at: usize| ["append", "lastChunk"].map(|flag| events[at]["artifactUpdate"][flag] == true);
+    assert_eq!(
+        [4, 5, 6, 7].map(flags),
+        [[false, true], [false, false], [true, false], [true, true]]
+    );
 
     let task = shell.client.get(id(&events[0]["task"])).await.unwrap();
     let whole = json!({"artifactId": "whole", "name": "All", "parts": parts, "metadata": {"k": 1}});
-    assert_eq!((artifact(&task, "whole"), &artifact(&task, "pieces")["parts"]), (&whole, &parts));
-    assert_eq!((ending(&task), partial(&task)), (("FAILED", ""), vec!["open"]));
-    assert_eq!(task["status"]["message"]["parts"], json!([{"data": {"why": 1}}]));
+    assert_eq!(
+        (
+            artifact(&task, "whole"),
+            &artifact(&task, "pieces")["parts"]
+        ),
+        (&whole, &parts)
+    );
+    assert_eq!(
+        (ending(&task), partial(&task)),
+        (("FAILED", ""), vec!["open"])
+    );
+    assert_eq!(
+        task["status"]["message"]["parts"],
+        json!([{"data": {"why": 1}}])
+    );
     assert!(!task["history"].to_string().contains("halfway"));
 }
 
@@ -59,20 +85,48 @@ async fn progress_and_artifacts_of_every_part_kind() {
 async fn the_first_final_status_or_else_the_exit_ends_the_turn() {
     let shell = Shell::jsonl(Launch::new(), &["--cancel-grace", "300ms"]);
     for (script, expected, words) in [
-        ("status completed done; status working; chunk late x; echo junk; exit 1", ("COMPLETED", ""), "done"),
+        (
+            "status completed done; status working; chunk late x; echo junk; exit 1",
+            ("COMPLETED", ""),
+            "done",
+        ),
         ("status rejected no; exec sleep 600", ("REJECTED", ""), "no"),
         ("status completed; exec yes", ("COMPLETED", ""), ""),
-        ("status canceled", ("FAILED", "protocol"), "no one had canceled"),
+        (
+            "status canceled",
+            ("FAILED", "protocol"),
+            "no one had canceled",
+        ),
         ("status working", ("COMPLETED", ""), ""),
         ("echo why not >&2; exit 77", ("REJECTED", ""), "why not"),
-        ("echo for the log >&2; exit 2", ("FAILED", "exit"), "code 2.\nfor the log"),
+        (
+            "echo for the log >&2; exit 2",
+            ("FAILED", "exit"),
+            "code 2.\nfor the log",
+        ),
         ("kill -9 $$", ("FAILED", "crash"), "signal 9"),
-        ("printf '{\"type\":'; kill -9 $$", ("FAILED", "crash"), "signal 9"),
-        ("printf '{\"type\":'; echo no memory >&2; exit 2", ("FAILED", "exit"), "code 2.\nno memory"),
-        ("printf '{\"type\":'", ("FAILED", "protocol"), "malformed JSON"),
+        (
+            "printf '{\"type\":'; kill -9 $$",
+            ("FAILED", "crash"),
+            "signal 9",
+        ),
+        (
+            "printf '{\"type\":'; echo no memory >&2; exit 2",
+            ("FAILED", "exit"),
+            "code 2.\nno memory",
+        ),
+        (
+            "printf '{\"type\":'",
+            ("FAILED", "protocol"),
+            "malformed JSON",
+        ),
     ] {
         let task = shell.run(&format!("echo $$ >pid; {script}")).await;
-        assert_eq!((ending(&task), artifact_ids(&task)), (expected, vec![]), "{script}");
+        assert_eq!(
+            (ending(&task), artifact_ids(&task)),
+            (expected, vec![]),
+            "{script}"
+        );
         assert!(note(&task).contains(words), "{task}");
         all_gone(&shell.read("pid")).await;
         assert_eq!(shell.client.get(id(&task)).await.unwrap(), task);
@@ -83,22 +137,42 @@ async fn the_first_final_status_or_else_the_exit_ends_the_turn() {
 async fn interruptions_resume_with_the_memo(setup: Setup) {
     let shell = Shell::jsonl(Launch::on(setup), &LONG_GRACE);
     let memo = json!({"hidden": [1, null]});
-    let ask = prints(&[json!({"type": "status", "state": "input_required", "text": "where?", "memo": memo})]);
+    let ask = prints(&[
+        json!({"type": "status", "state": "input_required", "text": "where?", "memo": memo}),
+    ]);
     let first = shell.run(&format!("{ask} cat; echo >stdin-closed")).await;
-    assert_eq!((state(&first), &*note(&first)), ("INPUT_REQUIRED", "where?"));
+    assert_eq!(
+        (state(&first), &*note(&first)),
+        ("INPUT_REQUIRED", "where?")
+    );
     shell.written("stdin-closed").await;
 
-    let resume = async |script| shell.client.send(shell.follow_up(id(&first), script)).await.unwrap();
+    let resume = async |script| {
+        shell
+            .client
+            .send(shell.follow_up(id(&first), script))
+            .await
+            .unwrap()
+    };
     let second = resume("status auth_required who").await;
     assert_eq!(state(&second), "AUTH_REQUIRED");
     assert!(!format!("{first}{second}").contains("hidden"));
 
     let task = resume("show turn; status completed").await;
     let turn = line(&task, "turn");
-    assert_eq!((state(&task), &turn["memo"], &turn["text"]), ("COMPLETED", &memo, &json!("go")));
-    assert_eq!((&turn["taskId"], &turn["contextId"]), (&task["id"], &task["contextId"]));
+    assert_eq!(
+        (state(&task), &turn["memo"], &turn["text"]),
+        ("COMPLETED", &memo, &json!("go"))
+    );
+    assert_eq!(
+        (&turn["taskId"], &turn["contextId"]),
+        (&task["id"], &task["contextId"])
+    );
     let history = turn["task"]["history"].as_array().unwrap();
-    assert_eq!(history.iter().map(text).collect::<Vec<_>>(), ["go", "where?", "go", "who", "go"]);
+    assert_eq!(
+        history.iter().map(text).collect::<Vec<_>>(),
+        ["go", "where?", "go", "who", "go"]
+    );
     assert_eq!(turn["message"], history[4]);
 }
 
@@ -106,14 +180,31 @@ async fn interruptions_resume_with_the_memo(setup: Setup) {
 async fn a_waiting_turn_goes_on_after_a_message_or_by_itself() {
     let shell = Shell::jsonl(Launch::new(), &LONG_GRACE);
     for in_band in [true, false] {
-        let script = if in_band { "hear answer" } else { "await go; status working" };
-        let mut events = shell.stream(&format!("{WAIT}; {script}; status completed")).await;
-        let start = [events.next().await, events.next().await, events.next().await];
+        let script = if in_band {
+            "hear answer"
+        } else {
+            "await go; status working"
+        };
+        let mut events = shell
+            .stream(&format!("{WAIT}; {script}; status completed"))
+            .await;
+        let start = [
+            events.next().await,
+            events.next().await,
+            events.next().await,
+        ];
         assert_eq!(states(&start), ["SUBMITTED", "WORKING", "AUTH_REQUIRED"]);
         if in_band {
-            let task = shell.client.answer(id(&start[0]["task"]), "1234").await.unwrap();
+            let task = shell
+                .client
+                .answer(id(&start[0]["task"]), "1234")
+                .await
+                .unwrap();
             let answer = line(&task, "answer");
-            assert_eq!((&answer["type"], &answer["text"]), (&json!("message"), &json!("1234")));
+            assert_eq!(
+                (&answer["type"], &answer["text"]),
+                (&json!("message"), &json!("1234"))
+            );
         } else {
             shell.release("go");
         }
@@ -122,12 +213,18 @@ async fn a_waiting_turn_goes_on_after_a_message_or_by_itself() {
 
     let id = shell.submit(&format!("{WAIT}; hear next")).await;
     shell.client.wait_for(&id, "AUTH_REQUIRED").await;
-    assert_eq!(line(&shell.client.cancel(&id).await.unwrap(), "next")["type"], "cancel");
+    assert_eq!(
+        line(&shell.client.cancel(&id).await.unwrap(), "next")["type"],
+        "cancel"
+    );
 }
 
 #[tokio::test]
 async fn references_hold_only_what_the_caller_may_see() {
-    let shell = Shell::jsonl(Launch::new().file("tokens", "ann:a\nbob:b"), &["--tokens", "tokens"]);
+    let shell = Shell::jsonl(
+        Launch::new().file("tokens", "ann:a\nbob:b"),
+        &["--tokens", "tokens"],
+    );
     let [ann, bob] = ["a", "b"].map(|token| shell.server.client().with_token(token));
     let hers = ann.send(shell.request("chunk log hers")).await.unwrap();
     let his = bob.send(shell.request("chunk log his")).await.unwrap();
@@ -135,7 +232,10 @@ async fn references_hold_only_what_the_caller_may_see() {
     request["message"]["referenceTaskIds"] = json!([his["id"], hers["id"], "unknown"]);
     let task = ann.send(request).await.unwrap();
     let turn = line(&task, "turn");
-    assert_eq!((&turn["caller"], &turn["references"]), (&json!("ann"), &json!([hers])));
+    assert_eq!(
+        (&turn["caller"], &turn["references"]),
+        (&json!("ann"), &json!([hers]))
+    );
 }
 
 #[tokio::test]
@@ -144,63 +244,104 @@ async fn a_reply_must_be_the_first_line() {
     let reply = prints(&[json!({"type": "reply", "text": "hello"})]);
     let events = shell.stream(&reply).await.rest().await;
     assert_eq!((events.len(), &*text(&events[0]["message"])), (1, "hello"));
-    assert_eq!(shell.client.call("ListTasks", json!({})).await.unwrap()["tasks"][0], Value::Null);
+    assert_eq!(
+        shell.client.call("ListTasks", json!({})).await.unwrap()["tasks"][0],
+        Value::Null
+    );
 
     assert_eq!(state(&shell.run("exit 0").await), "COMPLETED");
     let late = shell.run(&format!("status working; {reply}")).await;
-    assert!(ending(&late) == ("FAILED", "protocol") && note(&late).contains("first line"), "{late}");
+    assert!(
+        ending(&late) == ("FAILED", "protocol") && note(&late).contains("first line"),
+        "{late}"
+    );
 }
 
 async fn a_lock_refuses_a_cancel_until_the_unlock(setup: Setup) {
     let shell = Shell::jsonl(Launch::on(setup), &LONG_GRACE);
-    let id =
-        shell.submit(&format!("{LOCK}; hear answer; await go; {UNLOCK}; chunk step done; hear next")).await;
+    let id = shell
+        .submit(&format!(
+            "{LOCK}; hear answer; await go; {UNLOCK}; chunk step done; hear next"
+        ))
+        .await;
     shell.produced(&id, "answer").await;
-    assert_eq!(shell.client.cancel(&id).await.unwrap_err().reason, "TASK_NOT_CANCELABLE");
+    assert_eq!(
+        shell.client.cancel(&id).await.unwrap_err().reason,
+        "TASK_NOT_CANCELABLE"
+    );
     assert_eq!(state(&shell.client.get(&id).await.unwrap()), "WORKING");
     shell.release("go");
     shell.produced(&id, "step").await;
     let task = shell.client.cancel(&id).await.unwrap();
     assert_eq!(ending(&task), ("CANCELED", "client"));
-    assert_eq!(line(&task, "answer"), &json!({"type": "locked", "taskId": id}));
-    assert_eq!(line(&task, "next"), &json!({"type": "cancel", "taskId": id, "reason": "client"}));
+    assert_eq!(
+        line(&task, "answer"),
+        &json!({"type": "locked", "taskId": id})
+    );
+    assert_eq!(
+        line(&task, "next"),
+        &json!({"type": "cancel", "taskId": id, "reason": "client"})
+    );
 }
 
 #[tokio::test]
 async fn a_deadline_waits_for_the_unlock() {
     let shell = Shell::jsonl(Launch::new(), &LONG_GRACE);
     // The deadline comes with a message, so that it cannot pass before the lock is held.
-    let script =
-        format!("{LOCK}; read -r _; {WAIT}; read -r _; await go; chunk step done; {UNLOCK}; hear next");
+    let script = format!(
+        "{LOCK}; read -r _; {WAIT}; read -r _; await go; chunk step done; {UNLOCK}; hear next"
+    );
     let id = shell.submit(&script).await;
     shell.client.wait_for(&id, "AUTH_REQUIRED").await;
     let with_deadline = |mut request: Value| {
         request["metadata"]["a2ad.timeout"] = "10ms".into();
         request
     };
-    shell.client.submit(with_deadline(say_to(&id, "yes"))).await.unwrap();
-    let later = shell.client.send(with_deadline(shell.request("read -r _"))).await.unwrap();
+    shell
+        .client
+        .submit(with_deadline(say_to(&id, "yes")))
+        .await
+        .unwrap();
+    let later = shell
+        .client
+        .send(with_deadline(shell.request("read -r _")))
+        .await
+        .unwrap();
     assert_eq!(ending(&later), ("CANCELED", "deadline"));
     assert_eq!(state(&shell.client.get(&id).await.unwrap()), "WORKING");
 
     shell.release("go");
     let task = shell.client.wait_for(&id, "CANCELED").await;
-    assert_eq!((reason(&task), &*text(artifact(&task, "step"))), ("deadline", "done"));
+    assert_eq!(
+        (reason(&task), &*text(artifact(&task, "step"))),
+        ("deadline", "done")
+    );
     assert_eq!(line(&task, "next")["reason"], "deadline");
 }
 
 #[tokio::test]
 async fn a_cancel_that_came_first_wins_and_keeps_what_is_handed_over() {
     let shell = Shell::jsonl(Launch::new(), &LONG_GRACE);
-    for (last_words, farewell) in [("status canceled bye", true), ("status completed bye", false)] {
+    for (last_words, farewell) in [
+        ("status canceled bye", true),
+        ("status completed bye", false),
+    ] {
         let hand_over = "chunk log b; show whole";
         let id = shell
-            .submit(&format!("chunk log a; read -r line; {LOCK}; {hand_over}; {last_words}; cat >>rest"))
+            .submit(&format!(
+                "chunk log a; read -r line; {LOCK}; {hand_over}; {last_words}; cat >>rest"
+            ))
             .await;
         shell.produced(&id, "log").await;
         let task = shell.client.cancel(&id).await.unwrap();
-        assert_eq!((ending(&task), &*text(artifact(&task, "log"))), (("CANCELED", "client"), "ab"));
-        assert_eq!((artifact_ids(&task), partial(&task)), (vec!["log", "whole"], vec!["log"]));
+        assert_eq!(
+            (ending(&task), &*text(artifact(&task, "log"))),
+            (("CANCELED", "client"), "ab")
+        );
+        assert_eq!(
+            (artifact_ids(&task), partial(&task)),
+            (vec!["log", "whole"], vec!["log"])
+        );
         assert_eq!(note(&task).ends_with("bye"), farewell);
         assert_eq!(shell.read("rest"), "", "the lock must get no answer");
     }
@@ -209,10 +350,15 @@ async fn a_cancel_that_came_first_wins_and_keeps_what_is_handed_over() {
 #[tokio::test]
 async fn the_cancel_line_is_followed_by_sigterm_and_then_by_sigkill() {
     let shell = Shell::jsonl(Launch::new(), &["--cancel-grace", "4s"]);
-    let id = shell.submit("trap 'chunk term x' TERM; chunk pid $$; hear first; await never").await;
+    let id = shell
+        .submit("trap 'chunk term x' TERM; chunk pid $$; hear first; await never")
+        .await;
     let pid = shell.produced(&id, "pid").await;
     let task = shell.client.cancel(&id).await.unwrap();
-    assert_eq!((ending(&task), artifact_ids(&task)), (("CANCELED", "client"), vec!["pid", "first", "term"]));
+    assert_eq!(
+        (ending(&task), artifact_ids(&task)),
+        (("CANCELED", "client"), vec!["pid", "first", "term"])
+    );
     assert_eq!(line(&task, "first")["type"], "cancel");
     all_gone(&pid).await;
 }
@@ -227,19 +373,43 @@ async fn a_bad_line_fails_the_task_with_the_line_and_the_cause() {
         (r#"{"type":"log"}"#, "unknown variant `log`"),
         (r#"{"type":"status"}"#, "needs `state`"),
         (r#"{"type":"status","state":"done"}"#, "`completed`"),
-        (r#"{"type":"status","state":"working","wait":true}"#, "only with the state `auth_required`"),
-        (r#"{"type":"status","state":"working","taskId":"other"}"#, "not this task's"),
+        (
+            r#"{"type":"status","state":"working","wait":true}"#,
+            "only with the state `auth_required`",
+        ),
+        (
+            r#"{"type":"status","state":"working","taskId":"other"}"#,
+            "not this task's",
+        ),
         (r#"{"type":"artifact","text":"x"}"#, "needs `id` or `name`"),
         (r#"{"type":"artifact","id":"a"}"#, "at least one part"),
-        (r#"{"type":"artifact","id":"a","txt":"x"}"#, "unknown field `txt`"),
-        (r#"{"type":"artifact","id":"a","parts":[{"raw":"!"}]}"#, "parts[0]"),
+        (
+            r#"{"type":"artifact","id":"a","txt":"x"}"#,
+            "unknown field `txt`",
+        ),
+        (
+            r#"{"type":"artifact","id":"a","parts":[{"raw":"!"}]}"#,
+            "parts[0]",
+        ),
         (r#"{"type":"chunk","id":"a"}"#, "at least one part"),
         (r#"{"type":"lock","text":"lost"}"#, "`text` means nothing"),
         (r#"{"type":"reply","text":"x"}"#, "--may-reply"),
     ] {
-        let task = shell.run(&format!("chunk pid $$; echo '{bad}'; chunk late x; exec sleep 600")).await;
-        assert_eq!((ending(&task), partial(&task)), (("FAILED", "protocol"), vec!["pid"]), "{bad}");
-        assert!(note(&task).contains(cause) && note(&task).ends_with(bad), "{}", note(&task));
+        let task = shell
+            .run(&format!(
+                "chunk pid $$; echo '{bad}'; chunk late x; exec sleep 600"
+            ))
+            .await;
+        assert_eq!(
+            (ending(&task), partial(&task)),
+            (("FAILED", "protocol"), vec!["pid"]),
+            "{bad}"
+        );
+        assert!(
+            note(&task).contains(cause) && note(&task).ends_with(bad),
+            "{}",
+            note(&task)
+        );
         assert!(!any_alive(&text(artifact(&task, "pid"))));
     }
 }
@@ -247,18 +417,36 @@ async fn a_bad_line_fails_the_task_with_the_line_and_the_cause() {
 #[tokio::test]
 async fn line_ends_a_byte_order_mark_and_blank_lines_change_nothing() {
     let shell = Shell::jsonl(Launch::new(), &[]);
-    for format in [r"%s\r\n%s\r\n", r"\357\273\277%s\n%s\n", r"\357\273\277\r\n \t\n%s\n\n\r\n  %s"] {
-        let task = shell.run(&format!(r#"printf '{format}' "$(chunk a x)" "$(status rejected no)""#)).await;
-        assert_eq!((ending(&task), &*text(artifact(&task, "a"))), (("REJECTED", ""), "x"), "{format}");
+    for format in [
+        r"%s\r\n%s\r\n",
+        r"\357\273\277%s\n%s\n",
+        r"\357\273\277\r\n \t\n%s\n\n\r\n  %s",
+    ] {
+        let task = shell
+            .run(&format!(
+                r#"printf '{format}' "$(chunk a x)" "$(status rejected no)""#
+            ))
+            .await;
+        assert_eq!(
+            (ending(&task), &*text(artifact(&task, "a"))),
+            (("REJECTED", ""), "x"),
+            "{format}"
+        );
     }
 }
 
 #[tokio::test]
 async fn a_long_line_arrives_whole_and_endless_output_is_stopped() {
-    let shell = Shell::jsonl(Launch::new(), &["--max-task-bytes", "256KiB", "--cancel-grace", "300ms"]);
+    let shell = Shell::jsonl(
+        Launch::new(),
+        &["--max-task-bytes", "256KiB", "--cancel-grace", "300ms"],
+    );
     let long = "x".repeat(100_000);
     assert!(text(artifact(&shell.run(&format!("chunk a {long}")).await, "a")) == long);
-    for script in [r"yes | tr -d '\n'".to_owned(), format!("while :; do chunk a {long}; done")] {
+    for script in [
+        r"yes | tr -d '\n'".to_owned(),
+        format!("while :; do chunk a {long}; done"),
+    ] {
         let task = shell.run(&format!("echo $$ >pid; {script}")).await;
         assert!(
             ending(&task) == ("FAILED", "limit") && note(&task).contains("--max-task-bytes"),
@@ -274,12 +462,23 @@ async fn a_thousand_interrupted_tasks_hold_no_process() {
     let shell = Shell::jsonl(Launch::new(), &["--max-running", "8"]);
     let request = shell.request("echo $$ >>pids; status input_required; read -r _");
     let sends = futures_util::stream::iter(0..1000).map(|_| shell.client.send(request.clone()));
-    let tasks: Vec<_> = sends.buffer_unordered(8).map(Result::unwrap).collect().await;
+    let tasks: Vec<_> = sends
+        .buffer_unordered(8)
+        .map(Result::unwrap)
+        .collect()
+        .await;
     assert!(tasks.iter().all(|task| state(task) == "INPUT_REQUIRED"));
     assert_eq!(shell.read("pids").lines().count(), 1000);
     all_gone(&shell.read("pids")).await;
 
-    let resumed = shell.client.send(shell.follow_up(id(&tasks[0]), "status completed")).await.unwrap();
+    let resumed = shell
+        .client
+        .send(shell.follow_up(id(&tasks[0]), "status completed"))
+        .await
+        .unwrap();
     assert_eq!(state(&resumed), "COMPLETED");
-    assert_eq!(ending(&shell.client.cancel(id(&tasks[1])).await.unwrap()), ("CANCELED", "client"));
+    assert_eq!(
+        ending(&shell.client.cancel(id(&tasks[1])).await.unwrap()),
+        ("CANCELED", "client")
+    );
 }

@@ -39,10 +39,18 @@ impl Agent for Puppet {
 
 async fn serve(setup: Setup, agent: impl Agent, options: &[(&str, &str)]) -> (Client, Database) {
     let database = Database::new(setup.store);
-    let base = [("listen", "127.0.0.1:0"), ("store", &database.url), ("cancel-grace", "1h")];
+    let base = [
+        ("listen", "127.0.0.1:0"),
+        ("store", &database.url),
+        ("cancel-grace", "1h"),
+    ];
     let builder = a2ad::Server::builder().agent("test", agent);
-    let builder =
-        base.iter().chain(options).fold(builder, |builder, (name, value)| builder.option(name, value));
+    let builder = base
+        .iter()
+        .chain(options)
+        .fold(builder, |builder, (name, value)| {
+            builder.option(name, value)
+        });
     let server = builder.bind().await.unwrap();
     let client = Client::new(setup.binding, &server.local_addr().to_string());
     tokio::spawn(server.run(std::future::pending()));
@@ -59,7 +67,14 @@ impl Stage {
     async fn new(setup: Setup, options: &[(&str, &str)]) -> (Self, Client) {
         let (sender, turns) = mpsc::unbounded_channel();
         let (client, _database) = serve(setup, Puppet(sender), options).await;
-        (Self { client: client.clone(), turns, _database }, client)
+        (
+            Self {
+                client: client.clone(),
+                turns,
+                _database,
+            },
+            client,
+        )
     }
 
     async fn next_turn(&mut self) -> Handover {
@@ -75,13 +90,18 @@ impl Stage {
 }
 
 async fn soon<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.expect("it is stuck")
+    tokio::time::timeout(PATIENCE, future)
+        .await
+        .expect("it is stuck")
 }
 
 async fn a_turn_gets_its_memo_references_and_metadata(setup: Setup) {
     let (mut stage, client) = Stage::new(setup, &[]).await;
     let (task_id, turn, end) = stage.begin(wish(say("first"), "key", "value")).await;
-    assert_eq!((&turn.message().task_id, &*turn.message().text()), (&task_id, "first"));
+    assert_eq!(
+        (&turn.message().task_id, &*turn.message().text()),
+        (&task_id, "first")
+    );
     assert_eq!((turn.memo(), turn.caller()), (None, ""));
     assert_eq!(turn.metadata().unwrap().fields["key"], "value".into());
     turn.remember(&json!("old secret")).await;
@@ -93,32 +113,63 @@ async fn a_turn_gets_its_memo_references_and_metadata(setup: Setup) {
     assert!(!shown.to_string().contains("secret"));
 
     let (_, turn, end) = stage.begin(say_to(&task_id, "second")).await;
-    assert_eq!((turn.memo(), turn.metadata()), (Some(json!({"secret": 2})), None));
     assert_eq!(
-        turn.task().history.iter().map(Message::text).collect::<Vec<_>>(),
+        (turn.memo(), turn.metadata()),
+        (Some(json!({"secret": 2})), None)
+    );
+    assert_eq!(
+        turn.task()
+            .history
+            .iter()
+            .map(Message::text)
+            .collect::<Vec<_>>(),
         ["first", "And?", "second"]
     );
     end(Ending::completed());
     client.wait_for(&task_id, "COMPLETED").await;
 
     let unknown = uuid::Uuid::now_v7().to_string();
-    let (_, turn, _) =
-        stage.begin(with(say("third"), "message.referenceTaskIds", [&*unknown, &task_id])).await;
-    let [older] = &turn.references()[..] else { panic!("{:?}", turn.references()) };
-    assert_eq!((&older.id, older.status.as_ref().unwrap().state()), (&task_id, TaskState::Completed));
-    assert_eq!((&older.artifacts[..], turn.memo()), (&[Artifact::new("draft", "text")][..], None));
+    let (_, turn, _) = stage
+        .begin(with(
+            say("third"),
+            "message.referenceTaskIds",
+            [&*unknown, &task_id],
+        ))
+        .await;
+    let [older] = &turn.references()[..] else {
+        panic!("{:?}", turn.references())
+    };
+    assert_eq!(
+        (&older.id, older.status.as_ref().unwrap().state()),
+        (&task_id, TaskState::Completed)
+    );
+    assert_eq!(
+        (&older.artifacts[..], turn.memo()),
+        (&[Artifact::new("draft", "text")][..], None)
+    );
 }
 
 async fn artifacts_are_replaced_appended_and_labelled(setup: Setup) {
     let (mut stage, client) = Stage::new(setup, &[]).await;
-    let forged = Struct { fields: [("a2ad.reason".into(), "client".into())].into() };
-    let failed = Ending::failed(Message { metadata: Some(forged), ..Message::from("no") });
-    for (ending, name, partial) in [(Ending::completed(), "COMPLETED", false), (failed, "FAILED", true)] {
+    let forged = Struct {
+        fields: [("a2ad.reason".into(), "client".into())].into(),
+    };
+    let failed = Ending::failed(Message {
+        metadata: Some(forged),
+        ..Message::from("no")
+    });
+    for (ending, name, partial) in [
+        (Ending::completed(), "COMPLETED", false),
+        (failed, "FAILED", true),
+    ] {
         let (task_id, turn, end) = stage.begin(say("")).await;
         turn.chunk(Artifact::new("replaced", "old"), false).await;
-        for (id, text, last) in
-            [("open", "a", false), ("closed", "b", false), ("open", "c", false), ("closed", "d", true)]
-        {
+        for (id, text, last) in [
+            ("open", "a", false),
+            ("closed", "b", false),
+            ("open", "c", false),
+            ("closed", "d", true),
+        ] {
             turn.chunk(Artifact::new(id, text), last).await;
         }
         turn.artifact(Artifact::new("replaced", "new")).await;
@@ -127,8 +178,19 @@ async fn artifacts_are_replaced_appended_and_labelled(setup: Setup) {
         let task = client.wait_for(&task_id, name).await;
         let summary = |one: &Value| (text(one), one["metadata"]["a2ad.partial"] == true);
         let artifacts: Vec<_> = items(&task["artifacts"]).iter().map(summary).collect();
-        assert_eq!(artifacts, [("new".into(), false), ("ac".into(), partial), ("bd".into(), false)]);
-        let labels = if partial { json!({"a2ad.partial": ["open"]}) } else { Value::Null };
+        assert_eq!(
+            artifacts,
+            [
+                ("new".into(), false),
+                ("ac".into(), partial),
+                ("bd".into(), false)
+            ]
+        );
+        let labels = if partial {
+            json!({"a2ad.partial": ["open"]})
+        } else {
+            Value::Null
+        };
         assert_eq!(task["status"]["message"]["metadata"], labels);
 
         turn.progress("too late").await;
@@ -157,7 +219,11 @@ async fn a_deadline_waits_for_the_unlock(setup: Setup) {
     let (mut stage, client) = Stage::new(setup, &[]).await;
     for (unlocks, ending, expected) in [
         (true, Ending::completed(), ("CANCELED", "deadline")),
-        (false, Ending::input_required("And?"), ("CANCELED", "deadline")),
+        (
+            false,
+            Ending::input_required("And?"),
+            ("CANCELED", "deadline"),
+        ),
         (false, Ending::completed(), ("COMPLETED", "")),
     ] {
         // The deadline comes with a later message, so that it cannot come before the lock.
@@ -165,7 +231,10 @@ async fn a_deadline_waits_for_the_unlock(setup: Setup) {
         assert!(soon(turn.lock()).await);
         tokio::join!(soon(turn.wait_for_auth("May I?")), async {
             client.wait_for(&task_id, "AUTH_REQUIRED").await;
-            client.submit(wish(say_to(&task_id, "yes"), "a2ad.timeout", "1ms")).await.unwrap();
+            client
+                .submit(wish(say_to(&task_id, "yes"), "a2ad.timeout", "1ms"))
+                .await
+                .unwrap();
         });
         // When a later deadline has been acted on, so has this one.
         let (_, witness, _end) = stage.begin(wish(say(""), "a2ad.timeout", "20ms")).await;
@@ -178,27 +247,40 @@ async fn a_deadline_waits_for_the_unlock(setup: Setup) {
             assert_eq!(soon(turn.canceled()).await, "deadline");
         }
         end(ending);
-        assert_eq!(reason(&client.wait_for(&task_id, expected.0).await), expected.1);
+        assert_eq!(
+            reason(&client.wait_for(&task_id, expected.0).await),
+            expected.1
+        );
     }
 }
 
 async fn a_cancel_that_came_first_decides_the_ending(setup: Setup) {
     let (mut stage, client) = Stage::new(setup, &[]).await;
-    for ending in
-        [Ending::canceled(), Ending::completed(), Ending::failed("no"), Ending::input_required("And?")]
-    {
+    for ending in [
+        Ending::canceled(),
+        Ending::completed(),
+        Ending::failed("no"),
+        Ending::input_required("And?"),
+    ] {
         let (task_id, turn, end) = stage.begin(say("")).await;
         let (canceled, ()) = tokio::join!(client.cancel(&task_id), async {
             assert_eq!(soon(turn.canceled()).await, "client");
             assert!(!soon(turn.lock()).await);
             assert_eq!(soon(turn.wait_for_auth("May I?")).await, None);
-            client.refused(client.answer(&task_id, "more").await, "UNSUPPORTED_OPERATION");
+            client.refused(
+                client.answer(&task_id, "more").await,
+                "UNSUPPORTED_OPERATION",
+            );
             turn.artifact(Artifact::new("so far", "half")).await;
             end(ending);
         });
         let task = canceled.unwrap();
         assert_eq!(
-            (state(&task), reason(&task), &*text(artifact(&task, "so far"))),
+            (
+                state(&task),
+                reason(&task),
+                &*text(artifact(&task, "so far"))
+            ),
             ("CANCELED", "client", "half")
         );
     }
@@ -206,17 +288,28 @@ async fn a_cancel_that_came_first_decides_the_ending(setup: Setup) {
 
 async fn a_refinement_starts_once_the_older_task_has_ended(setup: Setup) {
     let (mut stage, client) = Stage::new(setup, &[]).await;
-    let (older, turn, end) = stage.begin(with(say("old"), "message.contextId", "here")).await;
-    let refinement =
-        with(with(say("new"), "message.contextId", "here"), "message.referenceTaskIds", [&*older]);
-    let newer = client.submit(wish(refinement, "a2ad.supersede", true)).await.unwrap();
+    let (older, turn, end) = stage
+        .begin(with(say("old"), "message.contextId", "here"))
+        .await;
+    let refinement = with(
+        with(say("new"), "message.contextId", "here"),
+        "message.referenceTaskIds",
+        [&*older],
+    );
+    let newer = client
+        .submit(wish(refinement, "a2ad.supersede", true))
+        .await
+        .unwrap();
     assert_eq!(soon(turn.canceled()).await, "superseded");
     assert_eq!(state(&client.get(&newer).await.unwrap()), "SUBMITTED");
     turn.artifact(Artifact::new("so far", "half")).await;
     end(Ending::canceled());
 
     let seen = stage.next_turn().await.0.references().remove(0);
-    assert_eq!((seen.status.unwrap().state(), seen.artifacts.len()), (TaskState::Canceled, 1));
+    assert_eq!(
+        (seen.status.unwrap().state(), seen.artifacts.len()),
+        (TaskState::Canceled, 1)
+    );
 }
 
 async fn a_turn_waits_for_authorization(setup: Setup) {
@@ -229,23 +322,37 @@ async fn a_turn_waits_for_authorization(setup: Setup) {
             client.answer(&task_id, "a token").await.unwrap()
         },
         async {
-            assert_eq!(soon(turn.wait_for_auth("May I?")).await.unwrap().text(), "a token");
+            assert_eq!(
+                soon(turn.wait_for_auth("May I?")).await.unwrap().text(),
+                "a token"
+            );
             // This time the authorization comes some other way.
             futures_util::FutureExt::now_or_never(turn.wait_for_auth("And this?"));
         }
     );
-    assert_eq!((state(&blocked), &*text(&blocked["status"]["message"])), ("AUTH_REQUIRED", "And this?"));
+    assert_eq!(
+        (state(&blocked), &*text(&blocked["status"]["message"])),
+        ("AUTH_REQUIRED", "And this?")
+    );
     turn.progress("authorized").await;
     end.send(Ending::completed()).unwrap();
     assert_eq!(
         states(&events.rest().await),
-        ["WORKING", "AUTH_REQUIRED", "WORKING", "AUTH_REQUIRED", "WORKING", "COMPLETED"]
+        [
+            "WORKING",
+            "AUTH_REQUIRED",
+            "WORKING",
+            "AUTH_REQUIRED",
+            "WORKING",
+            "COMPLETED"
+        ]
     );
     assert!(stage.turns.is_empty(), "the message started no second turn");
 }
 
 async fn an_agent_that_ignores_a_cancel_is_cut_off(setup: Setup) {
-    let (mut stage, client) = Stage::new(setup, &[("cancel-grace", "100ms"), ("max-running", "1")]).await;
+    let (mut stage, client) =
+        Stage::new(setup, &[("cancel-grace", "100ms"), ("max-running", "1")]).await;
     let (task_id, turn, _end) = stage.begin(say("")).await;
     let events = client.subscribe(&task_id).await.unwrap();
     turn.chunk(Artifact::new("log", "."), false).await;
@@ -256,9 +363,16 @@ async fn an_agent_that_ignores_a_cancel_is_cut_off(setup: Setup) {
         }
     });
     let canceled = client.cancel(&task_id).await.unwrap();
-    assert_eq!((state(&canceled), reason(&canceled)), ("CANCELED", "client"));
-    let streamed: String =
-        events.rest().await.iter().map(|event| text(&event["artifactUpdate"]["artifact"])).collect();
+    assert_eq!(
+        (state(&canceled), reason(&canceled)),
+        ("CANCELED", "client")
+    );
+    let streamed: String = events
+        .rest()
+        .await
+        .iter()
+        .map(|event| text(&event["artifactUpdate"]["artifact"]))
+        .collect();
     assert_eq!(streamed, text(artifact(&canceled, "log")));
 
     let (next, _, end) = stage.begin(say("the slot is free again")).await;
@@ -273,19 +387,58 @@ async fn invalid_output_fails_the_task(setup: Setup) {
     let not_a_number = a2ad::pb::part::Content::Data(f64::NAN.into());
     let good = |count| (0..count).map(|index: usize| Artifact::new(&index.to_string(), "fine"));
     for (kept, bad, ending, why, cause) in [
-        (1, Some(Artifact::new("", "text")), Ending::completed(), "protocol", "artifact.id"),
         (
             1,
-            Some(Artifact { parts: vec![], ..Artifact::new("a", "") }),
+            Some(Artifact::new("", "text")),
+            Ending::completed(),
+            "protocol",
+            "artifact.id",
+        ),
+        (
+            1,
+            Some(Artifact {
+                parts: vec![],
+                ..Artifact::new("a", "")
+            }),
             Ending::completed(),
             "protocol",
             "parts",
         ),
-        (1, Some(Artifact::new("a", Part::default())), Ending::completed(), "protocol", "no content"),
-        (1, Some(Artifact::new("a", not_a_number)), Ending::completed(), "protocol", "NaN"),
-        (1, None, Ending::input_required(Message::default()), "protocol", "message.parts"),
-        (1, None, Ending::canceled(), "protocol", "no one had canceled"),
-        (1000, Some(Artifact::new("one more", "")), Ending::completed(), "limit", "1000 artifacts"),
+        (
+            1,
+            Some(Artifact::new("a", Part::default())),
+            Ending::completed(),
+            "protocol",
+            "no content",
+        ),
+        (
+            1,
+            Some(Artifact::new("a", not_a_number)),
+            Ending::completed(),
+            "protocol",
+            "NaN",
+        ),
+        (
+            1,
+            None,
+            Ending::input_required(Message::default()),
+            "protocol",
+            "message.parts",
+        ),
+        (
+            1,
+            None,
+            Ending::canceled(),
+            "protocol",
+            "no one had canceled",
+        ),
+        (
+            1000,
+            Some(Artifact::new("one more", "")),
+            Ending::completed(),
+            "limit",
+            "1000 artifacts",
+        ),
     ] {
         let (task_id, turn, end) = stage.begin(say("")).await;
         let after_the_gap = bad.is_some().then(|| Artifact::new("0", "never kept"));
@@ -294,9 +447,17 @@ async fn invalid_output_fails_the_task(setup: Setup) {
         }
         end(ending);
         let task = client.wait_for(&task_id, "FAILED").await;
-        assert_eq!((reason(&task), items(&task["artifacts"]).len()), (why, kept), "{cause}");
+        assert_eq!(
+            (reason(&task), items(&task["artifacts"]).len()),
+            (why, kept),
+            "{cause}"
+        );
         assert_eq!(text(artifact(&task, "0")), "fine");
-        assert!(text(&task["status"]["message"]).contains(cause), "{}", task["status"]);
+        assert!(
+            text(&task["status"]["message"]).contains(cause),
+            "{}",
+            task["status"]
+        );
     }
 }
 
@@ -317,7 +478,10 @@ async fn a_panic_in_a_dropped_agent_still_ends_its_task(setup: Setup) {
     }
 
     let (client, _database) = serve(setup, Brittle, &[("cancel-grace", "10ms")]).await;
-    assert_eq!(reason(&client.cancel(&client.hold().await).await.unwrap()), "client");
+    assert_eq!(
+        reason(&client.cancel(&client.hold().await).await.unwrap()),
+        "client"
+    );
 }
 
 struct Says(&'static str);
@@ -330,16 +494,31 @@ impl Agent for Says {
 
 #[tokio::test]
 async fn an_option_is_for_the_agent_added_last_and_run_ends_on_request() {
-    let builder = a2ad::Server::builder().option("listen", "127.0.0.1:0").agent("first", Says("one"));
-    let server = builder.agent("second", Says("two")).option("may-reply", "true").bind().await.unwrap();
+    let builder = a2ad::Server::builder()
+        .option("listen", "127.0.0.1:0")
+        .agent("first", Says("one"));
+    let server = builder
+        .agent("second", Says("two"))
+        .option("may-reply", "true")
+        .bind()
+        .await
+        .unwrap();
     let address = server.local_addr();
     let client = Client::new(Binding::Grpc, &address.to_string());
     soon(server.run(async {
         let task = client.run("").await;
-        assert_eq!((state(&task), &*text(&task["status"]["message"])), ("COMPLETED", "one"));
-        let reply = client.call("SendMessage", with(say(""), "tenant", "second")).await.unwrap();
+        assert_eq!(
+            (state(&task), &*text(&task["status"]["message"])),
+            ("COMPLETED", "one")
+        );
+        let reply = client
+            .call("SendMessage", with(say(""), "tenant", "second"))
+            .await
+            .unwrap();
         assert_eq!(text(&reply["message"]), "two");
-        let other_agents = client.call("GetTask", json!({"tenant": "second", "id": task["id"]})).await;
+        let other_agents = client
+            .call("GetTask", json!({"tenant": "second", "id": task["id"]}))
+            .await;
         client.refused(other_agents, "TASK_NOT_FOUND");
     }))
     .await;
@@ -349,18 +528,38 @@ async fn an_option_is_for_the_agent_added_last_and_run_ends_on_request() {
 #[tokio::test]
 async fn the_builder_reports_every_fault() {
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let builder = || a2ad::Server::builder().option("listen", "127.0.0.1:0").agent("a", Says(""));
+    let builder = || {
+        a2ad::Server::builder()
+            .option("listen", "127.0.0.1:0")
+            .agent("a", Says(""))
+    };
     for (builder, faults) in [
         (
-            builder().option("cancel-grase", "1s").option("max-tasks", "many"),
+            builder()
+                .option("cancel-grase", "1s")
+                .option("max-tasks", "many"),
             &["`cancel-grace`", "max-tasks"][..],
         ),
-        (builder().option("drain", "soon").option("store", "paper"), &["drain", "store"]),
-        (builder().agent("a", Says("")), &["two agents have this name"]),
+        (
+            builder().option("drain", "soon").option("store", "paper"),
+            &["drain", "store"],
+        ),
+        (
+            builder().agent("a", Says("")),
+            &["two agents have this name"],
+        ),
         (builder().agent("no/slash", Says("")), &["no/slash"]),
-        (builder().option("listen", &taken.local_addr().unwrap().to_string()), &["cannot listen"]),
+        (
+            builder().option("listen", &taken.local_addr().unwrap().to_string()),
+            &["cannot listen"],
+        ),
     ] {
-        let error = builder.bind().await.err().unwrap_or_else(|| panic!("{faults:?} passed")).to_string();
+        let error = builder
+            .bind()
+            .await
+            .err()
+            .unwrap_or_else(|| panic!("{faults:?} passed"))
+            .to_string();
         assert_eq!(error.lines().count(), faults.len(), "{error}");
         assert!(faults.iter().all(|fault| error.contains(fault)), "{error}");
     }

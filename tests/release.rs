@@ -20,8 +20,14 @@ fn released_schemas_and_fixtures_are_unchanged() {
     for line in include_str!("release/stored.sha256").lines() {
         let (expected, path) = line.split_once("  ").unwrap();
         let bytes = std::fs::read(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        let actual: String =
-            digest(&SHA256, &bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-        assert_eq!(actual, expected, "{path} is released; restore it, and add a migration");
+        let actual: String = digest(&SHA256, &bytes)
+            .as_ref()
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
+        assert_eq!(
+            actual, expected,
+            "{path} is released; restore it, and add a migration"
+        );
     }
 }

@@ -8,7 +8,11 @@ use common::*;
 use durable::*;
 use rustix::process::Signal;
 
-on_both_stores!(everything_carries_on_after_sigkill, everything_carries_on_after_sigterm, timers_carry_on);
+on_both_stores!(
+    everything_carries_on_after_sigkill,
+    everything_carries_on_after_sigterm,
+    timers_carry_on
+);
 
 async fn everything_carries_on_after_sigkill(store: Store) {
     everything_carries_on(store, Signal::KILL, "restart").await;
@@ -23,13 +27,23 @@ async fn everything_carries_on(store: Store, signal: Signal, why: &str) {
     let (site, receiver) = (Site::new(store), Receiver::closed());
     // A shutdown waits for the grace of the agent that lingers.
     let grace = if signal == Signal::KILL { "10m" } else { "3s" };
-    let options = ["--max-running", "2", "--dedupe", "1h", "--cancel-grace", grace];
+    let options = [
+        "--max-running",
+        "2",
+        "--dedupe",
+        "1h",
+        "--cancel-grace",
+        grace,
+    ];
     let mut server = site.serve(&options);
     let client = server.client();
     let first_message = receiver.hook(say("finish"));
     let finished = client.send(first_message.clone()).await.unwrap();
     let hooks = json!({"taskId": id(&finished)});
-    let configs = client.call("ListTaskPushNotificationConfigs", hooks.clone()).await.unwrap();
+    let configs = client
+        .call("ListTaskPushNotificationConfigs", hooks.clone())
+        .await
+        .unwrap();
     let asked = client.run("ask").await;
     let held = running(&client, say("hold")).await;
     let lingering = running(&client, say("linger")).await;
@@ -46,25 +60,50 @@ async fn everything_carries_on(store: Store, signal: Signal, why: &str) {
     let server = site.serve(&options);
     let client = server.client();
     assert_eq!(client.get(id(&finished)).await.unwrap(), finished);
-    assert_eq!(client.send(first_message).await.unwrap(), finished, "a repeated message");
-    assert_eq!(client.call("ListTaskPushNotificationConfigs", hooks).await.unwrap(), configs);
-    assert_eq!(receiver.story("COMPLETED").await, ["SUBMITTED", "WORKING", "done", "COMPLETED"]);
+    assert_eq!(
+        client.send(first_message).await.unwrap(),
+        finished,
+        "a repeated message"
+    );
+    assert_eq!(
+        client
+            .call("ListTaskPushNotificationConfigs", hooks)
+            .await
+            .unwrap(),
+        configs
+    );
+    assert_eq!(
+        receiver.story("COMPLETED").await,
+        ["SUBMITTED", "WORKING", "done", "COMPLETED"]
+    );
     assert_eq!(output(&client.wait_for(&queued, "COMPLETED").await), "done");
 
     assert_eq!(client.get(id(&asked)).await.unwrap(), asked);
     let resumed = client.answer(id(&asked), "finish").await.unwrap();
-    assert_eq!((state(&resumed), &*text(artifact(&resumed, "notes-1"))), ("COMPLETED", "noted"));
+    assert_eq!(
+        (state(&resumed), &*text(artifact(&resumed, "notes-1"))),
+        ("COMPLETED", "noted")
+    );
     let turn = &site.turns(id(&asked))[1];
     assert_eq!(turn["memo"], json!({"turn": 1}));
     assert_eq!(history(&turn["task"]), ["ask", "What next?", "finish"]);
 
     let failed = client.wait_for(&held, "FAILED").await;
     assert_eq!((reason(&failed), &*output(&failed)), (why, "so far"));
-    assert_eq!(artifact(&failed, "output")["metadata"]["a2ad.partial"], true);
+    assert_eq!(
+        artifact(&failed, "output")["metadata"]["a2ad.partial"],
+        true
+    );
     let canceled = client.wait_for(&lingering, "CANCELED").await;
-    assert_eq!((reason(&canceled), &*output(&canceled)), ("client", "so far, stopping"));
+    assert_eq!(
+        (reason(&canceled), &*output(&canceled)),
+        ("client", "so far, stopping")
+    );
 
-    assert_eq!([id(&finished), &held, &lingering, &queued].map(|id| site.turns(id).len()), [1; 4]);
+    assert_eq!(
+        [id(&finished), &held, &lingering, &queued].map(|id| site.turns(id).len()),
+        [1; 4]
+    );
     assert_eq!(total(&client).await, 5);
 }
 
@@ -77,8 +116,14 @@ async fn timers_carry_on(store: Store) {
     kill(server).await;
 
     let server = site.serve(&[]);
-    assert_eq!(reason(&server.client().wait_for(id(&late), "CANCELED").await), "deadline");
-    assert_eq!(reason(&server.client().wait_for(id(&abandoned), "CANCELED").await), "abandoned");
+    assert_eq!(
+        reason(&server.client().wait_for(id(&late), "CANCELED").await),
+        "deadline"
+    );
+    assert_eq!(
+        reason(&server.client().wait_for(id(&abandoned), "CANCELED").await),
+        "abandoned"
+    );
 }
 
 #[tokio::test]
@@ -87,7 +132,10 @@ async fn a_second_server_on_one_file_refuses_and_harms_nothing() {
     let server = site.serve(&[]);
     let id = running(&server.client(), say("gate")).await;
     std::os::unix::fs::symlink(site.sqlite_file().unwrap(), site.path("link")).unwrap();
-    for url in [site.url.clone(), format!("sqlite:{}", site.path("link").display())] {
+    for url in [
+        site.url.clone(),
+        format!("sqlite:{}", site.path("link").display()),
+    ] {
         let refusal = Site::at(url).refusal().await;
         assert!(refusal.contains("another a2ad is using it"), "{refusal}");
     }
@@ -102,10 +150,16 @@ async fn retention_purges_only_finished_tasks_and_gives_the_space_back(store: St
     let bytes = || match site.sqlite_file() {
         Some(file) => {
             let files = file.parent().unwrap().read_dir().unwrap();
-            files.map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>()
+            files
+                .map(|file| file.unwrap().metadata().unwrap().len())
+                .sum::<u64>()
         }
         // Autovacuum takes it from there.
-        None => site.psql("SELECT sum(length(events)) FROM segments").trim().parse().unwrap(),
+        None => site
+            .psql("SELECT sum(length(events)) FROM segments")
+            .trim()
+            .parse()
+            .unwrap(),
     };
     let server = site.demo(&["--dedupe", "1h"]);
     let client = server.client();
@@ -119,12 +173,21 @@ async fn retention_purges_only_finished_tasks_and_gives_the_space_back(store: St
 
     let server = site.demo(&["--retain", "1ms"]);
     let client = server.client();
-    eventually("the space is back", async || (bytes() < 1 << 20).then_some(())).await;
-    assert_eq!(client.get(id(&last)).await.unwrap_err().reason, "TASK_NOT_FOUND");
+    eventually("the space is back", async || {
+        (bytes() < 1 << 20).then_some(())
+    })
+    .await;
+    assert_eq!(
+        client.get(id(&last)).await.unwrap_err().reason,
+        "TASK_NOT_FOUND"
+    );
     assert_eq!(client.get(id(&asked)).await.unwrap(), asked);
     assert_eq!(total(&client).await, 1);
     let since = json!({"statusTimestampAfter": "2000-01-01T00:00:00Z"});
-    assert_eq!(client.call("ListTasks", since).await.unwrap()["totalSize"], 1);
+    assert_eq!(
+        client.call("ListTasks", since).await.unwrap()["totalSize"],
+        1
+    );
     // One for the waiting task's context, and one for each of its three stretches of time.
     assert_eq!(site.count("tallies WHERE span <> 0 OR context_id <> ''"), 4);
 }
@@ -144,5 +207,9 @@ async fn sigkill_under_load_loses_nothing_that_a_client_saw() {
     }
     load.audit(&server.client()).await;
     let file = rusqlite::Connection::open(site.sqlite_file().unwrap()).unwrap();
-    assert_eq!(file.query_row("PRAGMA integrity_check", [], |row| row.get::<_, String>(0)).unwrap(), "ok");
+    assert_eq!(
+        file.query_row("PRAGMA integrity_check", [], |row| row.get::<_, String>(0))
+            .unwrap(),
+        "ok"
+    );
 }

@@ -13,7 +13,14 @@ use durable::*;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 
 /// So that nothing in a fixture ever expires.
-const FOR_EVER: [&str; 6] = ["--retain", "99years", "--input-timeout", "99years", "--dedupe", "99years"];
+const FOR_EVER: [&str; 6] = [
+    "--retain",
+    "99years",
+    "--input-timeout",
+    "99years",
+    "--dedupe",
+    "99years",
+];
 
 on_both_stores!(
     a_newer_database_is_refused_untouched,
@@ -47,7 +54,10 @@ async fn a_file_that_is_no_database_is_refused_untouched() {
 }
 
 async fn assert_refused_untouched(site: &Site, why: &str) {
-    let content = || site.sqlite_file().map_or_else(|| dump(site).into(), |file| fs::read(file).unwrap());
+    let content = || {
+        site.sqlite_file()
+            .map_or_else(|| dump(site).into(), |file| fs::read(file).unwrap())
+    };
     let before = content();
     let refusal = site.refusal().await;
     assert!(refusal.contains(why), "{refusal}");
@@ -59,7 +69,9 @@ async fn assert_refused_untouched(site: &Site, why: &str) {
 async fn replicas_that_start_together_make_one_schema() {
     let site = Site::new(Store::Postgres);
     let servers = std::thread::scope(|scope| {
-        [(); 6].map(|()| scope.spawn(|| site.demo(&[]))).map(|start| start.join().unwrap())
+        [(); 6]
+            .map(|()| scope.spawn(|| site.demo(&[])))
+            .map(|start| start.join().unwrap())
     });
     for server in &servers {
         assert_eq!(state(&server.client().run("hello").await), "COMPLETED");
@@ -73,16 +85,29 @@ async fn replicas_that_start_together_make_one_schema() {
 async fn postgres_checks_tls_and_encoding() {
     let authority = |name: &str| {
         let mut params = CertificateParams::default();
-        params.distinguished_name.push(rcgen::DnType::CommonName, name);
+        params
+            .distinguished_name
+            .push(rcgen::DnType::CommonName, name);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
     };
-    let (ours, key, files) = (authority("ours"), KeyPair::generate().unwrap(), Site::new(Store::Memory));
-    let certificate = CertificateParams::new(["127.0.0.1".into()]).unwrap().signed_by(&key, &ours).unwrap();
-    let [right, wrong] = [("right", ours.pem()), ("wrong", authority("theirs").pem())].map(|(name, pem)| {
-        fs::write(files.path(name), pem).unwrap();
-        format!("sslmode=verify-full&sslrootcert={}", files.path(name).display())
-    });
+    let (ours, key, files) = (
+        authority("ours"),
+        KeyPair::generate().unwrap(),
+        Site::new(Store::Memory),
+    );
+    let certificate = CertificateParams::new(["127.0.0.1".into()])
+        .unwrap()
+        .signed_by(&key, &ours)
+        .unwrap();
+    let [right, wrong] =
+        [("right", ours.pem()), ("wrong", authority("theirs").pem())].map(|(name, pem)| {
+            fs::write(files.path(name), pem).unwrap();
+            format!(
+                "sslmode=verify-full&sslrootcert={}",
+                files.path(name).display()
+            )
+        });
     let cluster = Cluster::new(&[
         ("postgresql.conf", "ssl = on\n"),
         ("server.crt", &certificate.pem()),
@@ -95,19 +120,30 @@ async fn postgres_checks_tls_and_encoding() {
         let server = site.demo(&[]);
         assert_eq!(state(&server.client().run("hello").await), "COMPLETED");
         let sql = "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)";
-        let encrypted = Site::at(cluster.url()).psql(&format!("{sql} WHERE application_name = 'try{index}'"));
+        let encrypted =
+            Site::at(cluster.url()).psql(&format!("{sql} WHERE application_name = 'try{index}'"));
         assert_eq!(encrypted, "t\n", "{options}");
     }
 
     let no_tls = std::env::var("TEST_POSTGRES_URL").unwrap();
-    Site::at(cluster.url()).execute("CREATE DATABASE old ENCODING LATIN1 LOCALE 'C' TEMPLATE template0");
+    Site::at(cluster.url())
+        .execute("CREATE DATABASE old ENCODING LATIN1 LOCALE 'C' TEMPLATE template0");
     for (url, why) in [
         (site(&wrong).url, "UnknownIssuer"),
         (site("sslmode=verify-full").url, "UnknownIssuer"),
-        (site(&right).url.replace("127.0.0.1", "localhost"), "not valid for name"),
+        (
+            site(&right).url.replace("127.0.0.1", "localhost"),
+            "not valid for name",
+        ),
         (format!("{no_tls}?sslmode=require"), "does not support TLS"),
-        (format!("{no_tls}?sslrootcert=system"), "does not support TLS"),
-        (format!("postgres://postgres@127.0.0.1:{}/old", cluster.port), "use a UTF8 database"),
+        (
+            format!("{no_tls}?sslrootcert=system"),
+            "does not support TLS",
+        ),
+        (
+            format!("postgres://postgres@127.0.0.1:{}/old", cluster.port),
+            "use a UTF8 database",
+        ),
     ] {
         let refusal = Site::at(url.clone()).refusal().await;
         assert!(refusal.contains(why), "{url}: {refusal}");
@@ -121,7 +157,9 @@ async fn version_1_opens_whole(store: Store) {
     }
     let (site, receiver) = (Site::new(store), Receiver::closed());
     site.execute(
-        &fs::read_to_string(fixture(&name, "sql")).unwrap().replace(&hex_port(0), &hex_port(receiver.port)),
+        &fs::read_to_string(fixture(&name, "sql"))
+            .unwrap()
+            .replace(&hex_port(0), &hex_port(receiver.port)),
     );
     let was: Value = serde_json::from_slice(&fs::read(fixture(&name, "json")).unwrap()).unwrap();
     receiver.open();
@@ -132,16 +170,43 @@ async fn version_1_opens_whole(store: Store) {
         assert_eq!(client.get(id(&was[kind])).await.unwrap(), was[kind]);
     }
     assert_eq!(
-        client.send(json!({"message": was["message"]})).await.unwrap(),
+        client
+            .send(json!({"message": was["message"]}))
+            .await
+            .unwrap(),
         was["finished"],
         "the receipt"
     );
-    assert_eq!(receiver.story("COMPLETED").await, ["SUBMITTED", "WORKING", "done", "COMPLETED"]);
-    assert_eq!(state(&client.answer(id(&was["interrupted"]), "finish").await.unwrap()), "COMPLETED");
-    assert_eq!(site.turns(id(&was["interrupted"]))[0]["memo"], json!({"turn": 1}));
-    assert_eq!(output(&client.wait_for(id(&was["queued"]), "COMPLETED").await), "done");
+    assert_eq!(
+        receiver.story("COMPLETED").await,
+        ["SUBMITTED", "WORKING", "done", "COMPLETED"]
+    );
+    assert_eq!(
+        state(
+            &client
+                .answer(id(&was["interrupted"]), "finish")
+                .await
+                .unwrap()
+        ),
+        "COMPLETED"
+    );
+    assert_eq!(
+        site.turns(id(&was["interrupted"]))[0]["memo"],
+        json!({"turn": 1})
+    );
+    assert_eq!(
+        output(&client.wait_for(id(&was["queued"]), "COMPLETED").await),
+        "done"
+    );
     let failed = client.wait_for(id(&was["running"]), "FAILED").await;
-    assert_eq!((reason(&failed), &*output(&failed), site.turns(id(&failed)).len()), ("restart", "so far", 0));
+    assert_eq!(
+        (
+            reason(&failed),
+            &*output(&failed),
+            site.turns(id(&failed)).len()
+        ),
+        ("restart", "so far", 0)
+    );
     assert_eq!(total(&client).await, 4);
 }
 
@@ -158,17 +223,28 @@ async fn write_fixture(store: Store, name: &str) {
     });
     receiver.has_refused().await;
     kill(server).await;
-    fs::write(fixture(name, "sql"), dump(&site).replace(&hex_port(receiver.port), &hex_port(0))).unwrap();
+    fs::write(
+        fixture(name, "sql"),
+        dump(&site).replace(&hex_port(receiver.port), &hex_port(0)),
+    )
+    .unwrap();
     fs::write(fixture(name, "json"), format!("{was}\n")).unwrap();
 }
 
 fn fixture(name: &str, extension: &str) -> PathBuf {
-    format!("{}/tests/fixtures/{name}.{extension}", env!("CARGO_MANIFEST_DIR")).into()
+    format!(
+        "{}/tests/fixtures/{name}.{extension}",
+        env!("CARGO_MANIFEST_DIR")
+    )
+    .into()
 }
 
 /// The end of a webhook's URL, as a dump spells it. A fixture has port 00000.
 fn hex_port(port: u16) -> String {
-    format!("127.0.0.1:{port:05}/").bytes().map(|byte| format!("{byte:02x}")).collect()
+    format!("127.0.0.1:{port:05}/")
+        .bytes()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 /// SQL that makes the database again, in any schema.
@@ -176,16 +252,26 @@ fn dump(site: &Site) -> String {
     if let Some(file) = site.sqlite_file() {
         let mut sqlite3 = Command::new("sqlite3");
         for pragma in ["auto_vacuum", "application_id", "user_version"] {
-            let value = format!("SELECT 'PRAGMA {pragma} = ' || {pragma} || ';' FROM pragma_{pragma}");
+            let value =
+                format!("SELECT 'PRAGMA {pragma} = ' || {pragma} || ';' FROM pragma_{pragma}");
             sqlite3.args(["-cmd", &value]);
         }
         return output_of(sqlite3.arg(file).arg(".dump"));
     }
     let schema = site.psql("SELECT current_schema()").trim().to_owned();
     let pg_dump = std::env::var("TEST_POSTGRES_BIN").unwrap() + "/pg_dump";
-    let sql = output_of(Command::new(pg_dump).args([&site.url, "--no-owner", "--inserts", "-n", &schema]));
+    let sql = output_of(Command::new(pg_dump).args([
+        &site.url,
+        "--no-owner",
+        "--inserts",
+        "-n",
+        &schema,
+    ]));
     let noise = ["--", "\\", "SET ", "SELECT pg_catalog", "CREATE SCHEMA"];
-    let lines =
-        sql.lines().filter(|line| !line.is_empty() && !noise.iter().any(|start| line.starts_with(start)));
-    lines.map(|line| line.replace(&format!("{schema}."), "") + "\n").collect()
+    let lines = sql
+        .lines()
+        .filter(|line| !line.is_empty() && !noise.iter().any(|start| line.starts_with(start)));
+    lines
+        .map(|line| line.replace(&format!("{schema}."), "") + "\n")
+        .collect()
 }

@@ -16,9 +16,15 @@ on_every_setup!(
 );
 
 async fn health(server: &Server) -> ServingStatus {
-    let endpoint = tonic::transport::Endpoint::from_shared(format!("http://{}", server.address)).unwrap();
+    let endpoint =
+        tonic::transport::Endpoint::from_shared(format!("http://{}", server.address)).unwrap();
     let mut client = HealthClient::new(endpoint.connect().await.unwrap());
-    client.check(HealthCheckRequest::default()).await.unwrap().into_inner().status()
+    client
+        .check(HealthCheckRequest::default())
+        .await
+        .unwrap()
+        .into_inner()
+        .status()
 }
 
 async fn running_tasks_get_the_drain_time(setup: Setup) {
@@ -30,19 +36,31 @@ async fn running_tasks_get_the_drain_time(setup: Setup) {
     assert_eq!(health(&server).await, ServingStatus::Serving);
 
     server.signal(Signal::TERM);
-    eventually("health turns", async || (health(&server).await == ServingStatus::NotServing).then_some(()))
-        .await;
+    eventually("health turns", async || {
+        (health(&server).await == ServingStatus::NotServing).then_some(())
+    })
+    .await;
     for method in ["SendMessage", "SendStreamingMessage"] {
         client.refused(client.call(method, say("")).await, "UNAVAILABLE");
     }
-    assert_eq!((state(&client.get(&drained).await.unwrap()), client.count_tasks().await), ("WORKING", 2));
+    assert_eq!(
+        (
+            state(&client.get(&drained).await.unwrap()),
+            client.count_tasks().await
+        ),
+        ("WORKING", 2)
+    );
     assert_eq!(reason(&client.cancel(&canceled).await.unwrap()), "client");
 
     std::fs::write(server.path("go"), "").unwrap();
     let events = events.rest().await;
     assert_eq!(states(&events), ["WORKING", "COMPLETED"]);
     assert_eq!(text(&events[1]["artifactUpdate"]["artifact"]), "done\n");
-    assert_eq!(server.exited().await.code(), Some(0), "it does not sit out the rest of the drain");
+    assert_eq!(
+        server.exited().await.code(),
+        Some(0),
+        "it does not sit out the rest of the drain"
+    );
 }
 
 async fn after_the_drain_running_tasks_fail(setup: Setup) {
@@ -83,7 +101,10 @@ async fn no_stream_ends_cleanly_before_its_task(setup: Setup) {
     for mut stream in [interrupted, queued] {
         if setup.store == Store::Memory {
             let events = stream.rest().await;
-            assert_eq!((states(&events), reason(&events[0]["statusUpdate"])), (vec!["FAILED"], "shutdown"));
+            assert_eq!(
+                (states(&events), reason(&events[0]["statusUpdate"])),
+                (vec!["FAILED"], "shutdown")
+            );
         } else {
             let failure = client.refused(stream.try_next().await, "UNAVAILABLE");
             assert!(
@@ -103,13 +124,18 @@ async fn a_terminal_that_closes_shuts_the_server_down_in_good_order() {
     let terminal = openpt(flags).unwrap();
     unlockpt(&terminal).unwrap();
     let mut launch = Launch::new();
-    launch.command.stderr(ioctl_tiocgptpeer(&terminal, flags).unwrap());
+    launch
+        .command
+        .stderr(ioctl_tiocgptpeer(&terminal, flags).unwrap());
     let mut server = launch.start(&[]);
     let client = server.client();
     let events = client.subscribe(&client.hold().await).await.unwrap();
 
     drop(terminal);
     server.signal(Signal::HUP);
-    assert_eq!(reason(&events.rest().await.pop().unwrap()["statusUpdate"]), "shutdown");
+    assert_eq!(
+        reason(&events.rest().await.pop().unwrap()["statusUpdate"]),
+        "shutdown"
+    );
     assert_eq!(server.exited().await.code(), Some(0));
 }

@@ -32,7 +32,11 @@ async fn outage<Mend: FnOnce()>(site: &Site, server: &Server, break_store: impl 
             client.cancel(id(&asked)).await,
         ];
         for refusal in refusals.map(Result::unwrap_err) {
-            assert_eq!((refusal.code, refusal.has_retry_info), (UNAVAILABLE, true), "{refusal:?}");
+            assert_eq!(
+                (refusal.code, refusal.has_retry_info),
+                (UNAVAILABLE, true),
+                "{refusal:?}"
+            );
         }
         match client.get(&gated).await {
             Ok(task) => assert_eq!(state(&task), "WORKING"),
@@ -51,8 +55,14 @@ async fn outage<Mend: FnOnce()>(site: &Site, server: &Server, break_store: impl 
     assert_eq!(events.iter().map(state).collect::<Vec<_>>(), [state(&task)]);
     // On a busy machine, the outage can outlast the turn's lease.
     let may_have_lapsed = site.sqlite_file().is_none() && started.elapsed() > LEASE;
-    assert!(state(&task) == "COMPLETED" || (may_have_lapsed && reason(&task) == "restart"), "{task}");
-    assert_eq!((client.get(id(&asked)).await.unwrap(), total(&client).await), (asked, 2.into()));
+    assert!(
+        state(&task) == "COMPLETED" || (may_have_lapsed && reason(&task) == "restart"),
+        "{task}"
+    );
+    assert_eq!(
+        (client.get(id(&asked)).await.unwrap(), total(&client).await),
+        (asked, 2.into())
+    );
     assert_eq!(state(&client.run("finish").await), "COMPLETED");
 }
 
@@ -75,8 +85,12 @@ async fn sqlite_full() {
     let (site, mut launch) = (Site::new(Store::Sqlite), Launch::new());
     // With the signal ignored, a write past the limit just fails.
     let mut shell = Command::new("sh");
-    shell.args(["-c", "trap '' XFSZ; exec \"$@\"", "sh"]).arg(launch.command.get_program());
-    shell.args(launch.command.get_args()).current_dir(launch.command.get_current_dir().unwrap());
+    shell
+        .args(["-c", "trap '' XFSZ; exec \"$@\"", "sh"])
+        .arg(launch.command.get_program());
+    shell
+        .args(launch.command.get_args())
+        .current_dir(launch.command.get_current_dir().unwrap());
     for (name, value) in launch.command.get_envs() {
         match value {
             Some(value) => shell.env(name, value),
@@ -87,10 +101,26 @@ async fn sqlite_full() {
     shell.stderr(std::fs::File::create(log).unwrap());
     launch.command = shell;
     let server = site.serve_with(launch, &[]);
-    let (pid, room) = (Pid::from_raw(server.pid() as i32), getrlimit(Resource::Fsize));
+    let (pid, room) = (
+        Pid::from_raw(server.pid() as i32),
+        getrlimit(Resource::Fsize),
+    );
     let fill = || {
-        let log = site.sqlite_file().unwrap().with_extension("db-wal").metadata().unwrap();
-        prlimit(pid, Resource::Fsize, Rlimit { current: Some(log.len()), ..room }).unwrap();
+        let log = site
+            .sqlite_file()
+            .unwrap()
+            .with_extension("db-wal")
+            .metadata()
+            .unwrap();
+        prlimit(
+            pid,
+            Resource::Fsize,
+            Rlimit {
+                current: Some(log.len()),
+                ..room
+            },
+        )
+        .unwrap();
         || assert!(prlimit(pid, Resource::Fsize, room).is_ok())
     };
     outage(&site, &server, fill).await;
@@ -114,10 +144,25 @@ async fn postgres_full() {
 /// Holds a lock against writes until the result is called.
 fn lock_tasks(site: &Site) -> impl FnOnce() + use<> {
     let mut psql = Command::new("psql");
-    let mut psql =
-        psql.args([&site.url, "-qXAt"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    writeln!(psql.stdin.as_ref().unwrap(), "BEGIN; LOCK tasks IN SHARE MODE; SELECT 'locked';").unwrap();
-    assert_eq!(BufReader::new(psql.stdout.take().unwrap()).lines().next().unwrap().unwrap(), "locked");
+    let mut psql = psql
+        .args([&site.url, "-qXAt"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    writeln!(
+        psql.stdin.as_ref().unwrap(),
+        "BEGIN; LOCK tasks IN SHARE MODE; SELECT 'locked';"
+    )
+    .unwrap();
+    assert_eq!(
+        BufReader::new(psql.stdout.take().unwrap())
+            .lines()
+            .next()
+            .unwrap()
+            .unwrap(),
+        "locked"
+    );
     move || assert!(psql.wait().unwrap().success())
 }
 
@@ -136,7 +181,10 @@ async fn a_send_that_a_lock_refused_is_not_stored_once_the_lock_is_free() {
     let client = server.client();
     client.run("finish").await;
     let unlock = lock_tasks(&site);
-    assert_eq!(client.send(say("finish")).await.unwrap_err().code, UNAVAILABLE);
+    assert_eq!(
+        client.send(say("finish")).await.unwrap_err().code,
+        UNAVAILABLE
+    );
     unlock();
     // A write that was still waiting would get its turn before this lock does.
     lock_tasks(&site)();
@@ -159,7 +207,11 @@ async fn postgres_down() {
     // An idle replica notices too, and a new one does not start.
     cluster.crash();
     wait_for_health(&server, "NOT_SERVING").await;
-    assert!(site.refusal().await.contains("cannot use the PostgreSQL store"));
+    assert!(
+        site.refusal()
+            .await
+            .contains("cannot use the PostgreSQL store")
+    );
 }
 
 fn behind_a_relay() -> (Site, Relay) {
@@ -177,7 +229,10 @@ async fn a_replica_cut_off_for_longer_than_its_lease_stops_its_agents() {
     let client = server.client();
     let id = running(&client, say("hold")).await;
     relay.cut();
-    eventually("the agent is gone", async || (!site.agent_is_alive(&id)).then_some(())).await;
+    eventually("the agent is gone", async || {
+        (!site.agent_is_alive(&id)).then_some(())
+    })
+    .await;
     assert_eq!(client.get(&id).await.unwrap_err().code, UNAVAILABLE);
     relay.mend();
     let failed = client.wait_for(&id, "FAILED").await;
@@ -191,12 +246,21 @@ async fn a_commit_that_lands_after_its_call_has_failed_leaves_no_task_stuck() {
     let server = site.serve(&["--dedupe", "1h"]);
     let (client, request) = (server.client(), say("finish"));
     relay.hold_next_commit();
-    assert_eq!(client.send(request.clone()).await.unwrap_err().code, UNAVAILABLE);
+    assert_eq!(
+        client.send(request.clone()).await.unwrap_err().code,
+        UNAVAILABLE
+    );
     wait_for_health(&server, "SERVING").await;
     assert_eq!(total(&client).await, 0);
 
     relay.deliver_held_commit();
-    eventually("the commit lands", async || (total(&client).await == 1).then_some(())).await;
+    eventually("the commit lands", async || {
+        (total(&client).await == 1).then_some(())
+    })
+    .await;
     let task = client.send(request).await.unwrap();
-    assert_eq!((ending(&task), site.turns(id(&task)).len()), (("FAILED", "restart"), 0));
+    assert_eq!(
+        (ending(&task), site.turns(id(&task)).len()),
+        (("FAILED", "restart"), 0)
+    );
 }

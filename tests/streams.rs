@@ -37,31 +37,61 @@ fn stored(task: &Value) -> &[Value] {
 fn assert_numbered(parts: &[Value], count: usize) {
     assert_eq!(parts.len(), count);
     for (index, part) in parts.iter().enumerate() {
-        assert!(part["text"].as_str().unwrap().starts_with(&format!("{index} ")), "{part} at {index}");
+        assert!(
+            part["text"]
+                .as_str()
+                .unwrap()
+                .starts_with(&format!("{index} ")),
+            "{part} at {index}"
+        );
     }
 }
 
 async fn a_send_closes_with_its_turn_and_a_subscription_with_its_task(setup: Setup) {
     let (_server, client) = demo(setup, &[]);
-    let turn = async |request| client.stream("SendStreamingMessage", request).await.unwrap().rest().await;
+    let turn = async |request| {
+        client
+            .stream("SendStreamingMessage", request)
+            .await
+            .unwrap()
+            .rest()
+            .await
+    };
     let first = turn(say("ask")).await;
     assert_eq!(states(&first), ["SUBMITTED", "WORKING", "INPUT_REQUIRED"]);
     let task = &first[0]["task"];
 
     let subscription = client.subscribe(id(task)).await.unwrap();
-    assert_eq!(states(&turn(say_to(id(task), "auth")).await), ["WORKING", "AUTH_REQUIRED"]);
+    assert_eq!(
+        states(&turn(say_to(id(task), "auth")).await),
+        ["WORKING", "AUTH_REQUIRED"]
+    );
     let last = turn(say_to(id(task), "chunks 3")).await;
     assert_eq!(states(&last), ["WORKING", "COMPLETED"]);
 
     let events = subscription.rest().await;
-    assert_eq!(states(&events), ["INPUT_REQUIRED", "WORKING", "AUTH_REQUIRED", "WORKING", "COMPLETED"]);
+    assert_eq!(
+        states(&events),
+        [
+            "INPUT_REQUIRED",
+            "WORKING",
+            "AUTH_REQUIRED",
+            "WORKING",
+            "COMPLETED"
+        ]
+    );
     assert_eq!(events[4..], last[1..]);
-    let flags =
-        [4, 5, 6].map(|at| ["append", "lastChunk"].map(|flag| events[at]["artifactUpdate"][flag] == true));
+    let flags = [4, 5, 6]
+        .map(|at| ["append", "lastChunk"].map(|flag| events[at]["artifactUpdate"][flag] == true));
     assert_eq!(flags, [[false, false], [true, false], [true, true]]);
     for event in &events[1..] {
-        let update = event.get("statusUpdate").unwrap_or(&event["artifactUpdate"]);
-        assert_eq!((&update["taskId"], &update["contextId"]), (&task["id"], &task["contextId"]));
+        let update = event
+            .get("statusUpdate")
+            .unwrap_or(&event["artifactUpdate"]);
+        assert_eq!(
+            (&update["taskId"], &update["contextId"]),
+            (&task["id"], &task["contextId"])
+        );
     }
 }
 
@@ -69,8 +99,10 @@ async fn each_subscriber_gets_one_terminal_event(setup: Setup) {
     let (_server, client) = demo(setup, &[]);
     for (word, ending, why) in [("hold", "CANCELED", "client"), ("crash", "FAILED", "crash")] {
         let task_id = client.ask().await;
-        let subscribers =
-            [client.subscribe(&task_id).await.unwrap(), client.subscribe(&task_id).await.unwrap()];
+        let subscribers = [
+            client.subscribe(&task_id).await.unwrap(),
+            client.subscribe(&task_id).await.unwrap(),
+        ];
         client.submit(say_to(&task_id, word)).await.unwrap();
         if ending == "CANCELED" {
             client.cancel(&task_id).await.unwrap();
@@ -80,7 +112,10 @@ async fn each_subscriber_gets_one_terminal_event(setup: Setup) {
         for subscriber in subscribers {
             let events = subscriber.rest().await;
             assert_eq!(states(&events), ["INPUT_REQUIRED", "WORKING", ending]);
-            assert_eq!(events.last().unwrap()["statusUpdate"]["status"], task["status"]);
+            assert_eq!(
+                events.last().unwrap()["statusUpdate"]["status"],
+                task["status"]
+            );
         }
     }
 }
@@ -95,7 +130,10 @@ async fn a_task_outlives_a_stream_dropped_at_any_event(setup: Setup) {
             events.next().await;
         }
         drop(events);
-        assert_numbered(stored(&client.wait_for(&task_id, "COMPLETED").await), CHUNKS);
+        assert_numbered(
+            stored(&client.wait_for(&task_id, "COMPLETED").await),
+            CHUNKS,
+        );
     }
 }
 
@@ -140,7 +178,17 @@ async fn a_stalled_subscriber_holds_up_no_one_and_loses_nothing(setup: Setup) {
 #[tokio::test]
 async fn a_stream_that_the_server_gives_up_on_ends_with_an_error() {
     // The memory store keeps two largest tasks' worth of logs for stalled readers, and a gRPC window is 2 MiB.
-    let args = ["--max-task-bytes", "6MiB", "--retain-bytes", "24MiB", "--", "seq", "-f", "%099.0f", "50000"];
+    let args = [
+        "--max-task-bytes",
+        "6MiB",
+        "--retain-bytes",
+        "24MiB",
+        "--",
+        "seq",
+        "-f",
+        "%099.0f",
+        "50000",
+    ];
     let server = Server::start(&args);
     let mut stalled = Vec::new();
     for _ in 0..3 {
@@ -148,12 +196,19 @@ async fn a_stream_that_the_server_gives_up_on_ends_with_an_error() {
         let ended = json!({"status": "TASK_STATE_COMPLETED"});
         stalled.push((task_id, events));
         eventually("it has ended", async || {
-            let page = server.client().call("ListTasks", ended.clone()).await.unwrap();
+            let page = server
+                .client()
+                .call("ListTasks", ended.clone())
+                .await
+                .unwrap();
             (page["totalSize"] == stalled.len()).then_some(())
         })
         .await;
     }
-    assert_eq!(states(&stalled.pop().unwrap().1.rest().await), ["WORKING", "COMPLETED"]);
+    assert_eq!(
+        states(&stalled.pop().unwrap().1.rest().await),
+        ["WORKING", "COMPLETED"]
+    );
 
     let (task_id, mut oldest) = stalled.swap_remove(0);
     let end = loop {
@@ -163,8 +218,16 @@ async fn a_stream_that_the_server_gives_up_on_ends_with_an_error() {
         }
     };
     let client = server.client();
-    assert!(client.refused(end, "RESOURCE_EXHAUSTED").message.contains("GetTask"));
-    assert_eq!(text(artifact(&client.get(&task_id).await.unwrap(), "output")).len(), 5_000_000);
+    assert!(
+        client
+            .refused(end, "RESOURCE_EXHAUSTED")
+            .message
+            .contains("GetTask")
+    );
+    assert_eq!(
+        text(artifact(&client.get(&task_id).await.unwrap(), "output")).len(),
+        5_000_000
+    );
 }
 
 async fn a_blocking_send_returns_a_burst_whole(setup: Setup) {
@@ -189,5 +252,12 @@ async fn ten_thousand_chunks_arrive_and_are_stored(setup: Setup) {
 
 #[tokio::test]
 async fn a_hundred_thousand_chunks_arrive_and_are_stored() {
-    flood(Setup { binding: Binding::Grpc, store: Store::Memory }, 100_000).await;
+    flood(
+        Setup {
+            binding: Binding::Grpc,
+            store: Store::Memory,
+        },
+        100_000,
+    )
+    .await;
 }

@@ -11,7 +11,9 @@ use common::*;
 use futures_util::future::BoxFuture;
 use hyper_util::rt::TokioIo;
 use probes::*;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
+};
 use rustls::ClientConfig;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -23,11 +25,20 @@ struct Authority(CertifiedIssuer<'static, KeyPair>);
 struct Identity(rcgen::Certificate, KeyPair);
 
 fn named(common_name: Option<&str>, hosts: &[&str]) -> CertificateParams {
-    let mut params =
-        CertificateParams::new(hosts.iter().map(|host| host.to_string()).collect::<Vec<_>>()).unwrap();
+    let mut params = CertificateParams::new(
+        hosts
+            .iter()
+            .map(|host| host.to_string())
+            .collect::<Vec<_>>(),
+    )
+    .unwrap();
     params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::OrganizationName, "tests");
-    common_name.into_iter().for_each(|name| params.distinguished_name.push(DnType::CommonName, name));
+    params
+        .distinguished_name
+        .push(DnType::OrganizationName, "tests");
+    common_name
+        .into_iter()
+        .for_each(|name| params.distinguished_name.push(DnType::CommonName, name));
     params
 }
 
@@ -46,26 +57,46 @@ impl Authority {
     /// A server whose agent prints its caller.
     fn serve(&self, options: &[&str]) -> Server {
         let Identity(certificate, key) = self.issue(named(None, &["127.0.0.1"])).unwrap();
-        let launch = Launch::new().file("cert.pem", certificate.pem()).file("key.pem", key.serialize_pem());
-        let launch = launch.file("ca.pem", self.0.pem()).file("tokens", "bob:secret");
+        let launch = Launch::new()
+            .file("cert.pem", certificate.pem())
+            .file("key.pem", key.serialize_pem());
+        let launch = launch
+            .file("ca.pem", self.0.pem())
+            .file("tokens", "bob:secret");
         let agent = ["--", "sh", "-c", "printf '<%s>' \"$A2A_CALLER\""];
-        launch.start(&[&["--tls-cert", "cert.pem", "--tls-key", "key.pem"], options, &agent].concat())
+        launch.start(
+            &[
+                &["--tls-cert", "cert.pem", "--tls-key", "key.pem"],
+                options,
+                &agent,
+            ]
+            .concat(),
+        )
     }
 
     fn client(&self, server: &Server, identity: Option<Identity>) -> Secure {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(self.0.der().clone()).unwrap();
-        let builder =
-            ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-        let builder = builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+        let builder = ClientConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        );
+        let builder = builder
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots);
         let config = match identity {
             Some(Identity(certificate, key)) => {
                 let key = key.serialize_der().try_into().unwrap();
-                builder.with_client_auth_cert(vec![certificate.into()], key).unwrap()
+                builder
+                    .with_client_auth_cert(vec![certificate.into()], key)
+                    .unwrap()
             }
             None => builder.with_no_client_auth(),
         };
-        Secure { address: server.address.clone(), config }
+        Secure {
+            address: server.address.clone(),
+            config,
+        }
     }
 }
 
@@ -78,19 +109,32 @@ struct Secure {
 impl Secure {
     fn channel(&self) -> Channel {
         let endpoint = Endpoint::from_shared(format!("http://{}", self.address)).unwrap();
-        endpoint.timeout(PATIENCE).connect_with_connector_lazy(self.clone())
+        endpoint
+            .timeout(PATIENCE)
+            .connect_with_connector_lazy(self.clone())
     }
 
     async fn get(&self, path: &str, token: Option<&str>) -> Page {
-        let client = Client::http().tls_backend_preconfigured(self.config.clone()).build().unwrap();
-        let request = client.get(format!("https://{}{path}", self.address)).timeout(PATIENCE);
-        let request = token.into_iter().fold(request, |request, token| request.bearer_auth(token));
+        let client = Client::http()
+            .tls_backend_preconfigured(self.config.clone())
+            .build()
+            .unwrap();
+        let request = client
+            .get(format!("https://{}{path}", self.address))
+            .timeout(PATIENCE);
+        let request = token
+            .into_iter()
+            .fold(request, |request, token| request.bearer_auth(token));
         Page::read(request.send().await.unwrap()).await
     }
 
     async fn caller(&self) -> Result<String, Code> {
-        let mut task = send(&self.channel(), sending("")).await.map_err(|status| status.code())?;
-        Ok(a2ad::pb::Message::from(task.artifacts[0].parts.remove(0)).text().into())
+        let mut task = send(&self.channel(), sending(""))
+            .await
+            .map_err(|status| status.code())?;
+        Ok(a2ad::pb::Message::from(task.artifacts[0].parts.remove(0))
+            .text()
+            .into())
     }
 }
 
@@ -104,12 +148,24 @@ impl tonic::codegen::Service<http::Uri> for Secure {
     }
 
     fn call(&mut self, _: http::Uri) -> Self::Future {
-        let Self { address, mut config } = self.clone();
+        let Self {
+            address,
+            mut config,
+        } = self.clone();
         config.alpn_protocols = vec![b"h2".to_vec()];
         Box::pin(async move {
-            let (name, stream) = ("127.0.0.1".try_into().unwrap(), TcpStream::connect(address).await?);
-            let stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await?;
-            assert_eq!(stream.get_ref().1.alpn_protocol(), Some(&b"h2"[..]), "gRPC clients insist on it");
+            let (name, stream) = (
+                "127.0.0.1".try_into().unwrap(),
+                TcpStream::connect(address).await?,
+            );
+            let stream = TlsConnector::from(Arc::new(config))
+                .connect(name, stream)
+                .await?;
+            assert_eq!(
+                stream.get_ref().1.alpn_protocol(),
+                Some(&b"h2"[..]),
+                "gRPC clients insist on it"
+            );
             Ok(TokioIo::new(stream))
         })
     }
@@ -131,11 +187,24 @@ async fn tls_serves_grpc_and_http_and_the_card_says_so() {
 async fn plain_text_on_a_tls_port_gets_only_health() {
     let server = Authority::new().serve(&[]);
     assert!(is_serving(&channel(&server)).await);
-    assert!(a2ad().args(["health", "--addr", &server.address]).output().unwrap().status.success());
+    assert!(
+        a2ad()
+            .args(["health", "--addr", &server.address])
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
 
     for binding in [Binding::Grpc, Binding::JsonRpc, Binding::Rest] {
-        let refused = Client::new(binding, &server.address).send(say("")).await.unwrap_err();
-        assert!(refused.reason == "PERMISSION_DENIED" && refused.message.contains("TLS"), "{refused:?}");
+        let refused = Client::new(binding, &server.address)
+            .send(say(""))
+            .await
+            .unwrap_err();
+        assert!(
+            refused.reason == "PERMISSION_DENIED" && refused.message.contains("TLS"),
+            "{refused:?}"
+        );
     }
     let reflection = describes(&channel(&server), "v1", "lf.a2a.v1.Task").await;
     assert_eq!(reflection.unwrap_err().code(), Code::PermissionDenied);
@@ -149,9 +218,18 @@ async fn a_client_certificate_names_the_caller() {
     let authority = Authority::new();
     let server = authority.serve(&["--tls-client-ca", "ca.pem"]);
     for (identity, expected) in [
-        (authority.issue(named(Some("ann"), &["other.test"])), Ok("<ann>".to_owned())),
-        (authority.issue(named(None, &["bob.test"])), Ok("<bob.test>".to_owned())),
-        (authority.issue(named(None, &[])), Err(Code::Unauthenticated)),
+        (
+            authority.issue(named(Some("ann"), &["other.test"])),
+            Ok("<ann>".to_owned()),
+        ),
+        (
+            authority.issue(named(None, &["bob.test"])),
+            Ok("<bob.test>".to_owned()),
+        ),
+        (
+            authority.issue(named(None, &[])),
+            Err(Code::Unauthenticated),
+        ),
         (None, Err(Code::Unauthenticated)),
     ] {
         assert_eq!(authority.client(&server, identity).caller().await, expected);
@@ -159,8 +237,15 @@ async fn a_client_certificate_names_the_caller() {
 
     let mut expired = named(Some("ann"), &[]);
     expired.not_after = rcgen::date_time_ymd(2001, 1, 1);
-    for identity in [authority.issue(expired), Authority::new().issue(named(Some("ann"), &[]))] {
-        authority.client(&server, identity).caller().await.expect_err("the handshake fails");
+    for identity in [
+        authority.issue(expired),
+        Authority::new().issue(named(Some("ann"), &[])),
+    ] {
+        authority
+            .client(&server, identity)
+            .caller()
+            .await
+            .expect_err("the handshake fails");
     }
     let ann = authority.client(&server, authority.issue(named(Some("ann"), &[])));
     assert_eq!(ann.get("/tasks", None).await.json()["totalSize"], 1);
@@ -172,10 +257,17 @@ async fn health_reflection_and_the_card_need_no_certificate() {
     let server = authority.serve(&["--tls-client-ca", "ca.pem"]);
     let stranger = authority.client(&server, None);
     assert!(is_serving(&stranger.channel()).await);
-    assert!(describes(&stranger.channel(), "v1", "lf.a2a.v1.Task").await.unwrap());
+    assert!(
+        describes(&stranger.channel(), "v1", "lf.a2a.v1.Task")
+            .await
+            .unwrap()
+    );
     let card = stranger.get(CARD, None).await.json();
     assert!(card["securitySchemes"]["mtls"]["mtlsSecurityScheme"].is_object());
-    assert_eq!(card["securityRequirements"], json!([{"schemes": {"mtls": {}}}]));
+    assert_eq!(
+        card["securityRequirements"],
+        json!([{"schemes": {"mtls": {}}}])
+    );
     assert_eq!(stranger.get("/metrics", None).await.status, 401);
 }
 
@@ -184,11 +276,23 @@ async fn with_certificates_and_tokens_a_call_needs_both() {
     let authority = Authority::new();
     let server = authority.serve(&["--tls-client-ca", "ca.pem", "--tokens", "tokens"]);
     let ann = || authority.issue(named(Some("ann"), &[]));
-    for (identity, token, status) in
-        [(ann(), Some("secret"), 200), (ann(), None, 401), (None, Some("secret"), 401)]
-    {
-        assert_eq!(authority.client(&server, identity).get("/tasks", token).await.status, status);
+    for (identity, token, status) in [
+        (ann(), Some("secret"), 200),
+        (ann(), None, 401),
+        (None, Some("secret"), 401),
+    ] {
+        assert_eq!(
+            authority
+                .client(&server, identity)
+                .get("/tasks", token)
+                .await
+                .status,
+            status
+        );
     }
     let card = authority.client(&server, None).get(CARD, None).await.json();
-    assert_eq!(card["securityRequirements"], json!([{"schemes": {"bearer": {}, "mtls": {}}}]));
+    assert_eq!(
+        card["securityRequirements"],
+        json!([{"schemes": {"bearer": {}, "mtls": {}}}])
+    );
 }

@@ -30,13 +30,27 @@ async fn a_worker_starts_on_demand_and_serves_turn_after_turn() {
     let shell = Shell::workers(&["--workers", "3"]);
     assert!(!shell.server.log().contains("worker started"));
     let pid = served_by(&shell).await;
-    let asked = shell.run(r#"say '"type":"status","state":"input_required","memo":7'"#).await;
-    let task =
-        shell.client.send(shell.follow_up(id(&asked), "show turn; status completed $$")).await.unwrap();
-    assert_eq!((note(&task), &artifact(&task, "turn")["parts"][0]["data"]["memo"]), (pid.clone(), &json!(7)));
+    let asked = shell
+        .run(r#"say '"type":"status","state":"input_required","memo":7'"#)
+        .await;
+    let task = shell
+        .client
+        .send(shell.follow_up(id(&asked), "show turn; status completed $$"))
+        .await
+        .unwrap();
+    assert_eq!(
+        (
+            note(&task),
+            &artifact(&task, "turn")["parts"][0]["data"]["memo"]
+        ),
+        (pid.clone(), &json!(7))
+    );
 
     let (held, _) = hold(&shell, "").await;
-    assert_eq!(ending(&shell.client.cancel(&held).await.unwrap()), ("CANCELED", "client"));
+    assert_eq!(
+        ending(&shell.client.cancel(&held).await.unwrap()),
+        ("CANCELED", "client")
+    );
     assert_eq!(served_by(&shell).await, pid);
     assert_eq!(shell.read("started"), format!("{pid}\n"));
 }
@@ -53,7 +67,10 @@ async fn n_workers_take_m_turns_each_and_the_rest_wait() {
     assert_eq!(started.lines().map(load).collect::<Vec<_>>(), [3, 3]);
 
     let queued = shell.submit("status completed").await;
-    assert_eq!(state(&shell.client.get(&queued).await.unwrap()), "SUBMITTED");
+    assert_eq!(
+        state(&shell.client.get(&queued).await.unwrap()),
+        "SUBMITTED"
+    );
     shell.release("go");
     for (id, _) in &turns {
         assert_eq!(note(&shell.client.wait_for(id, "COMPLETED").await), *id);
@@ -64,7 +81,13 @@ async fn n_workers_take_m_turns_each_and_the_rest_wait() {
 
 #[tokio::test]
 async fn only_an_idle_worker_is_stopped() {
-    let shell = Shell::workers(&[&["--workers", "2", "--worker-idle", "50ms"][..], &LONG_GRACE].concat());
+    let shell = Shell::workers(
+        &[
+            &["--workers", "2", "--worker-idle", "50ms"][..],
+            &LONG_GRACE,
+        ]
+        .concat(),
+    );
     let (held, busy) = hold(&shell, FINISH_LATER).await;
     let idle = served_by(&shell).await;
     all_gone(&idle).await;
@@ -78,13 +101,24 @@ async fn only_an_idle_worker_is_stopped() {
 #[tokio::test]
 async fn a_death_fails_only_that_workers_turns() {
     let shell = Shell::workers(&["--workers", "2", "--worker-concurrency", "2"]);
-    let turns = [hold(&shell, FINISH_LATER).await, hold(&shell, FINISH_LATER).await];
-    let killer =
-        shell.run(r#"chunk pid $$; printf '{"taskId":"%s",' "$id"; echo out of memory >&2; exit 3"#).await;
+    let turns = [
+        hold(&shell, FINISH_LATER).await,
+        hold(&shell, FINISH_LATER).await,
+    ];
+    let killer = shell
+        .run(r#"chunk pid $$; printf '{"taskId":"%s",' "$id"; echo out of memory >&2; exit 3"#)
+        .await;
     let dead = text(artifact(&killer, "pid"));
-    let (lost, spared) = if turns[0].1 == dead { (&turns[0], &turns[1]) } else { (&turns[1], &turns[0]) };
+    let (lost, spared) = if turns[0].1 == dead {
+        (&turns[0], &turns[1])
+    } else {
+        (&turns[1], &turns[0])
+    };
     for task in [killer, shell.client.wait_for(&lost.0, "FAILED").await] {
-        assert_eq!((reason(&task), &*note(&task)), ("exit", "The agent exited with code 3.\nout of memory"));
+        assert_eq!(
+            (reason(&task), &*note(&task)),
+            ("exit", "The agent exited with code 3.\nout of memory")
+        );
         assert_eq!(partial(&task), ["pid"]);
     }
     shell.release("go");
@@ -99,17 +133,31 @@ async fn a_worker_that_keeps_dying_is_replaced_with_backoff() {
         assert_eq!(state(&shell.run(script).await), "FAILED", "{script}");
     }
     served_by(&shell).await;
-    assert!(start.elapsed() >= Duration::from_millis(100 + 200 + 400), "the pauses were skipped");
+    assert!(
+        start.elapsed() >= Duration::from_millis(100 + 200 + 400),
+        "the pauses were skipped"
+    );
     assert_eq!(shell.read("started").lines().count(), 4);
 }
 
 #[tokio::test]
 async fn a_worker_that_stops_reading_stalls_nothing_else() {
-    let shell = Shell::workers(&["--workers", "2", "--worker-concurrency", "2", "--cancel-grace", "200ms"]);
+    let shell = Shell::workers(&[
+        "--workers",
+        "2",
+        "--worker-concurrency",
+        "2",
+        "--cancel-grace",
+        "200ms",
+    ]);
     let (first, stuck) = hold(&shell, "dd bs=1 count=1 >&2; echo >fed; exec sleep 600").await;
     let (other, healthy) = hold(&shell, FINISH_LATER).await;
     // Far more than a pipe holds. Of two equally busy workers, the older gets it.
-    let large = shell.client.submit(say(&"x".repeat(1 << 20))).await.unwrap();
+    let large = shell
+        .client
+        .submit(say(&"x".repeat(1 << 20)))
+        .await
+        .unwrap();
     shell.written("fed").await;
     shell.release("go");
     shell.client.wait_for(&other, "COMPLETED").await;
@@ -124,18 +172,36 @@ async fn a_worker_that_stops_reading_stalls_nothing_else() {
 #[tokio::test]
 async fn a_worker_that_closed_its_stdin_leaves_no_turn_waiting() {
     let shell = Shell::workers(&["--workers", "1"]);
-    let pid = note(&shell.run("exec <&-; status completed $$; exec sleep 600").await);
+    let pid = note(
+        &shell
+            .run("exec <&-; status completed $$; exec sleep 600")
+            .await,
+    );
     let task = shell.run("status completed").await;
-    assert!(ending(&task) == ("FAILED", "protocol") && note(&task).contains("closed its stdin"), "{task}");
+    assert!(
+        ending(&task) == ("FAILED", "protocol") && note(&task).contains("closed its stdin"),
+        "{task}"
+    );
     assert!(!any_alive(&pid));
     assert_ne!(served_by(&shell).await, pid);
 }
 
 #[tokio::test]
 async fn a_worker_that_ignores_a_cancel_finishes_its_other_turn_and_is_killed() {
-    let shell = Shell::workers(&["--workers", "1", "--worker-concurrency", "2", "--cancel-grace", "200ms"]);
+    let shell = Shell::workers(&[
+        "--workers",
+        "1",
+        "--worker-concurrency",
+        "2",
+        "--cancel-grace",
+        "200ms",
+    ]);
     let (other, pid) = hold(&shell, FINISH_LATER).await;
-    let (deaf, _) = hold(&shell, "deaf=1; while :; do chunk log x; sleep 0.02; done &").await;
+    let (deaf, _) = hold(
+        &shell,
+        "deaf=1; while :; do chunk log x; sleep 0.02; done &",
+    )
+    .await;
     let canceled = shell.client.cancel(&deaf).await.unwrap();
     assert_eq!(ending(&canceled), ("CANCELED", "client"));
     assert_ne!(served_by(&shell).await, pid);
@@ -149,17 +215,39 @@ async fn a_worker_that_ignores_a_cancel_finishes_its_other_turn_and_is_killed() 
 
 #[tokio::test]
 async fn a_bad_line_fails_only_its_own_task() {
-    let size = ["--workers", "1", "--worker-concurrency", "20", "--max-task-bytes", "64KiB"];
+    let size = [
+        "--workers",
+        "1",
+        "--worker-concurrency",
+        "20",
+        "--max-task-bytes",
+        "64KiB",
+    ];
     let shell = Shell::workers(&[&size[..], &LONG_GRACE].concat());
     let unnamed = shell.run("named= status working").await;
-    assert!(reason(&unnamed) == "protocol" && note(&unnamed).contains("needs `taskId`"), "{unnamed}");
+    assert!(
+        reason(&unnamed) == "protocol" && note(&unnamed).contains("needs `taskId`"),
+        "{unnamed}"
+    );
 
     let (other, pid) = hold(&shell, &format!("named=1; {FINISH_LATER}")).await;
     for (script, expected, words) in [
         ("status finished", ("FAILED", "protocol"), "`finished`"),
-        (r#"echo "{\"taskId\":\"$id\", oops""#, ("FAILED", "protocol"), "malformed JSON"),
-        (&format!("chunk log {}", "x".repeat(100_000)), ("FAILED", "limit"), "--max-task-bytes"),
-        ("echo stray words; status completed fine; status working; chunk late x", ("COMPLETED", ""), "fine"),
+        (
+            r#"echo "{\"taskId\":\"$id\", oops""#,
+            ("FAILED", "protocol"),
+            "malformed JSON",
+        ),
+        (
+            &format!("chunk log {}", "x".repeat(100_000)),
+            ("FAILED", "limit"),
+            "--max-task-bytes",
+        ),
+        (
+            "echo stray words; status completed fine; status working; chunk late x",
+            ("COMPLETED", ""),
+            "fine",
+        ),
     ] {
         let task = shell.run(script).await;
         assert_eq!((ending(&task), artifact_ids(&task)), (expected, vec![]));
@@ -178,7 +266,10 @@ async fn no_worker_outlives_the_server() {
     let idle = note(&shell.run(r#"sleep 600 & status completed "$$ $!""#).await);
     let events = shell.client.subscribe(&held).await.unwrap();
     shell.server.signal(Signal::TERM);
-    assert_eq!(ending(&events.rest().await.last().unwrap()["statusUpdate"]), ("FAILED", "shutdown"));
+    assert_eq!(
+        ending(&events.rest().await.last().unwrap()["statusUpdate"]),
+        ("FAILED", "shutdown")
+    );
     assert!(shell.server.exited().await.success());
     all_gone(&format!("{busy} {idle}")).await;
 }

@@ -16,7 +16,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ErrorKind {
     TaskNotFound,
     TaskNotCancelable,
     PushNotSupported,
@@ -46,7 +46,7 @@ pub struct Codes {
     pub http: StatusCode,
 }
 
-impl Kind {
+impl ErrorKind {
     #[rustfmt::skip]
     pub fn codes(self) -> Codes {
         use {Code::*, StatusCode as Http};
@@ -86,7 +86,7 @@ impl Kind {
 
 #[derive(Clone, Debug)]
 pub struct Error {
-    pub kind: Kind,
+    pub kind: ErrorKind,
     pub message: String,
     field: Option<String>,
     /// With its state, if the task exists.
@@ -97,7 +97,7 @@ impl Error {
     /// `problem` continues a sentence that starts with the field's name.
     pub fn invalid(field: impl Into<String>, problem: impl fmt::Display) -> Self {
         let field = field.into();
-        Kind::InvalidParams
+        ErrorKind::InvalidParams
             .error(format!("{field} {problem}"))
             .in_field(field)
     }
@@ -110,7 +110,7 @@ impl Error {
         );
         Self {
             task: Some((id, None)),
-            ..Kind::TaskNotFound.error(message)
+            ..ErrorKind::TaskNotFound.error(message)
         }
     }
 
@@ -138,7 +138,7 @@ impl Error {
 
     /// Only a call that was refused invites a retry: a send that has its task would run the work twice.
     pub fn retry_delay(&self) -> Option<Duration> {
-        (matches!(self.kind, Kind::Exhausted | Kind::Unavailable) && self.task.is_none())
+        (matches!(self.kind, ErrorKind::Exhausted | ErrorKind::Unavailable) && self.task.is_none())
             .then_some(RETRY_DELAY)
     }
 }

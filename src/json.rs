@@ -7,7 +7,7 @@ use prost_reflect::{DescriptorPool, DeserializeOptions, DynamicMessage, MessageD
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::error::{Error, Kind, Result, excerpt};
+use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::pb;
 
 /// The most values in one request, line or file. A few bytes can decode to a hundred times their size.
@@ -40,11 +40,11 @@ pub fn parse(text: &[u8]) -> Result<Value> {
         return Err(too_many_values());
     }
     serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text))
-        .map_err(|error| Kind::MalformedJson.error(format!("malformed JSON: {error}")))
+        .map_err(|error| ErrorKind::MalformedJson.error(format!("malformed JSON: {error}")))
 }
 
 pub fn too_many_values() -> Error {
-    Kind::TooLarge.error(format!(
+    ErrorKind::TooLarge.error(format!(
         "there are over {MAX_VALUES} values; send bulk data as a text or raw part"
     ))
 }
@@ -128,7 +128,7 @@ fn drop_absent_data(message: &MessageDescriptor, json: &mut Value) {
 /// The JSON form of the encoded message called `name`.
 pub fn from_encoded(name: &str, encoded: &[u8]) -> Result<Value> {
     let internal = |error: &dyn std::fmt::Display| {
-        Kind::Internal.error(format!("cannot print a {name}: {error}"))
+        ErrorKind::Internal.error(format!("cannot print a {name}: {error}"))
     };
     let message =
         DynamicMessage::decode(descriptor(name), encoded).map_err(|error| internal(&error))?;

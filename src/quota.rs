@@ -14,7 +14,7 @@ pub struct Quota {
 }
 
 /// Part of a quota, given back when it is dropped.
-pub struct Ticket {
+pub struct QuotaPermit {
     quota: Arc<Quota>,
     caller: Arc<str>,
     amount: usize,
@@ -33,7 +33,7 @@ impl Quota {
         self.taken.get() as usize
     }
 
-    pub fn take(self: &Arc<Self>, caller: &Arc<str>, amount: usize) -> Option<Ticket> {
+    pub fn take(self: &Arc<Self>, caller: &Arc<str>, amount: usize) -> Option<QuotaPermit> {
         let mut by_caller = self.by_caller.lock();
         let own = by_caller.get(caller).copied().unwrap_or_default();
         if self.taken() + amount > self.max || (!caller.is_empty() && own >= self.max.div_ceil(2)) {
@@ -41,7 +41,7 @@ impl Quota {
         }
         by_caller.insert(caller.clone(), own + amount);
         self.taken.inc_by(amount as i64);
-        Some(Ticket {
+        Some(QuotaPermit {
             quota: self.clone(),
             caller: caller.clone(),
             amount,
@@ -49,13 +49,13 @@ impl Quota {
     }
 }
 
-impl Ticket {
+impl QuotaPermit {
     pub fn amount(&self) -> usize {
         self.amount
     }
 }
 
-impl Drop for Ticket {
+impl Drop for QuotaPermit {
     fn drop(&mut self) {
         let mut by_caller = self.quota.by_caller.lock();
         if let Some(left @ 1..) = by_caller.remove(&self.caller).map(|own| own - self.amount) {

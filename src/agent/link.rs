@@ -14,7 +14,7 @@ const MAX_PENDING_BYTES: usize = 256 << 10;
 const MAX_PENDING_OUTPUTS: usize = 1024;
 
 #[derive(Default)]
-pub struct Link {
+pub struct TurnChannel {
     state: Mutex<State>,
     /// Also woken by the store, when the turn has been stopped or sent a message.
     pub to_server: Arc<Notify>,
@@ -33,7 +33,7 @@ pub(super) struct State {
     pub inbox: Option<Message>,
 }
 
-impl Link {
+impl TurnChannel {
     /// Waits until `ready` gives a value.
     pub(super) async fn until<T>(&self, mut ready: impl FnMut(&mut State) -> Option<T>) -> T {
         loop {

@@ -10,8 +10,8 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 pub use self::demo::Demo;
-pub use self::link::Link;
-pub use self::turn::{Brief, Turn};
+pub use self::link::TurnChannel;
+pub use self::turn::{Turn, TurnInput};
 use crate::task::Ending;
 
 /// A program that works on tasks. The server owns the protocol and the lifecycle.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use prost::Message as _;
 
-use super::Link;
+use super::TurnChannel;
 use crate::pb::{Artifact, Message, Struct, Task};
 use crate::task::log::{EventKind, events};
 use crate::task::{Ending, Input, Output, Reason, TaskId, snapshot};
@@ -15,12 +15,12 @@ use crate::task::{Ending, Input, Output, Reason, TaskId, snapshot};
 /// The methods that write wait while the store catches up. Invalid output, such as an artifact with no id or no
 /// parts, fails the task.
 pub struct Turn {
-    brief: Brief,
-    link: Arc<Link>,
+    brief: TurnInput,
+    link: Arc<TurnChannel>,
 }
 
 /// What is known when a turn starts.
-pub struct Brief {
+pub struct TurnInput {
     pub id: TaskId,
     pub caller: Arc<str>,
     pub message: Message,
@@ -31,7 +31,7 @@ pub struct Brief {
 }
 
 impl Turn {
-    pub(crate) fn new(brief: Brief, link: Arc<Link>) -> Self {
+    pub(crate) fn new(brief: TurnInput, link: Arc<TurnChannel>) -> Self {
         Self { brief, link }
     }
 

@@ -8,8 +8,8 @@ use http_body::Body as _;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 
-use crate::error::{Error, Kind, Result};
-use crate::quota::{Quota, Ticket};
+use crate::error::{Error, ErrorKind, Result};
+use crate::quota::{Quota, QuotaPermit};
 
 /// Smaller bodies need no budget, so reads and cancels get through when it is spent.
 const SMALL_BYTES: usize = 16 << 10;
@@ -29,7 +29,7 @@ pub struct BodyReader {
 }
 
 /// A body's share of the budget, to be held until its call is answered.
-pub type Share = Vec<Ticket>;
+pub type Share = Vec<QuotaPermit>;
 
 impl BodyReader {
     pub fn new(max_bytes: usize, budget_bytes: usize) -> Self {
@@ -45,8 +45,9 @@ impl BodyReader {
         body: Incoming,
         framing: Framing,
     ) -> Result<(Bytes, Share)> {
-        let late =
-            |_| Kind::InvalidRequest.error("the request's body did not arrive within 60 seconds");
+        let late = |_| {
+            ErrorKind::InvalidRequest.error("the request's body did not arrive within 60 seconds")
+        };
         tokio::time::timeout(TIMEOUT, self.collect(caller, body, framing))
             .await
             .map_err(late)?
@@ -67,7 +68,7 @@ impl BodyReader {
         let (mut bytes, mut share) = (Vec::new(), Share::new());
         while let Some(frame) = body.frame().await {
             let frame = frame.map_err(|error| {
-                Kind::InvalidRequest.error(format!("the request broke off: {error}"))
+                ErrorKind::InvalidRequest.error(format!("the request broke off: {error}"))
             })?;
             bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
             if let (Framing::Grpc, Some([_, length @ ..])) =
@@ -107,7 +108,7 @@ impl BodyReader {
         if bytes > self.max_bytes {
             return Err(self.too_large());
         }
-        let held: usize = share.iter().map(Ticket::amount).sum();
+        let held: usize = share.iter().map(QuotaPermit::amount).sum();
         if bytes > SMALL_BYTES.max(held) {
             // A body of unknown length takes its share in steps, so that it has few tickets.
             let more = (bytes - held).max(held / 2).min(self.max_bytes - held);
@@ -115,7 +116,7 @@ impl BodyReader {
             share.push(
                 self.budget
                     .take(caller, more)
-                    .ok_or_else(|| Kind::Exhausted.error(busy))?,
+                    .ok_or_else(|| ErrorKind::Exhausted.error(busy))?,
             );
         }
         Ok(())
@@ -123,7 +124,7 @@ impl BodyReader {
 
     fn too_large(&self) -> Error {
         let limit = self.max_bytes;
-        Kind::TooLarge.error(format!(
+        ErrorKind::TooLarge.error(format!(
             "the request is over {limit} bytes (--max-request-bytes); send large files by URL"
         ))
     }

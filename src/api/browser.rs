@@ -6,7 +6,7 @@ use http::header::ORIGIN;
 use http::request::Parts;
 
 use super::{Api, Peer, authority};
-use crate::error::{Kind, Result, excerpt};
+use crate::error::{ErrorKind, Result, excerpt};
 
 impl Api {
     pub(super) fn keep_out_web_pages(&self, peer: &Peer, head: &Parts) -> Result<()> {
@@ -25,7 +25,7 @@ impl Api {
                     .and_then(|uri| uri.into_parts().authority)
                     != asked
             {
-                return Err(Kind::Forbidden
+                return Err(ErrorKind::Forbidden
                     .error("calls from a web page on another origin need authentication"));
             }
         }
@@ -35,7 +35,7 @@ impl Api {
         match asked {
             Some(asked) if must_be_known && !self.is_own_host(asked.host()) => {
                 let host = excerpt(asked.host());
-                Err(Kind::Forbidden.error(format!(
+                Err(ErrorKind::Forbidden.error(format!(
                     "{host:?} is not a known name of this server; give it in --public-url"
                 )))
             }

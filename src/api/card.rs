@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::reply::{self, Response};
 use super::{Api, Peer, authority, header};
-use crate::error::{Kind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::json;
 use crate::pb::{AgentCard, AgentCardSignature, AgentInterface};
 
@@ -60,7 +60,7 @@ impl Publisher {
             .public_url
             .clone()
             .or_else(own)
-            .ok_or_else(|| Kind::InvalidRequest.error("the Host is not valid"))?;
+            .ok_or_else(|| ErrorKind::InvalidRequest.error("the Host is not valid"))?;
         let grpc = format!(
             "{}:{}",
             url.host_str().unwrap_or_default(),
@@ -96,7 +96,7 @@ impl Api {
         let hosted = self
             .engine
             .hosted(tenant)
-            .map_err(|error| Kind::MethodNotFound.error(error.message))?;
+            .map_err(|error| ErrorKind::MethodNotFound.error(error.message))?;
         let card = self
             .publisher
             .publish(&hosted.name, &hosted.card, &address(peer, head))?;
@@ -188,7 +188,7 @@ impl Signer {
     /// difference, each form gets a signature, and a verifier needs only one.
     fn sign(&self, card: Value) -> Result<Vec<AgentCardSignature>> {
         let failed = |error: &dyn std::fmt::Display| {
-            Kind::Internal.error(format!("cannot sign the card: {error}"))
+            ErrorKind::Internal.error(format!("cannot sign the card: {error}"))
         };
         let protected = BASE64
             .encode(json!({"alg": self.algorithm, "typ": "JOSE", "kid": self.key_id}).to_string());

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::body::{Framing, Share};
 use super::{Api, Peer, card, header, reply};
 use crate::engine::{Call, Events};
-use crate::error::{Error, Kind, Result, excerpt};
+use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::json::{self, UnknownFields};
 use crate::pb::TaskState;
 use crate::task::page;
@@ -39,7 +39,7 @@ impl Api {
             .and_then(reply::json_type)
             .is_some();
         if !is_json && (!bytes.is_empty() || head.headers.contains_key(ORIGIN)) {
-            return Err(Kind::UnsupportedMediaType
+            return Err(ErrorKind::UnsupportedMediaType
                 .error("set Content-Type to application/json or application/a2a+json"));
         }
         Ok((
@@ -121,7 +121,7 @@ fn read<M: prost::Message + prost::Name + Default>(params: Map<String, Value>) -
 
 fn unknown_method(method: &str) -> Error {
     let methods = super::METHODS.join(", ");
-    Kind::MethodNotFound.error(format!(
+    ErrorKind::MethodNotFound.error(format!(
         "there is no method {:?}; A2A 1.0 has {methods}",
         excerpt(method)
     ))

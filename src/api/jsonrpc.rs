@@ -8,14 +8,14 @@ use serde_json::{Map, Value, json};
 use super::json_call::{Answer, code_of};
 use super::reply::{self, Reply, Response};
 use super::{Api, Peer};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// The code of errors that HTTP has a status for and A2A has no code for.
 const SERVER_ERROR: i32 = -32000;
 
 /// As much of a request's envelope as could be read.
 #[derive(Default)]
-struct Envelope {
+struct RpcRequest {
     id: Value,
     method: String,
 }
@@ -28,7 +28,7 @@ impl Api {
         body: Incoming,
         tenant: &str,
     ) -> Response {
-        let mut envelope = Envelope::default();
+        let mut envelope = RpcRequest::default();
         let answer = async {
             let call = self.call(peer, head).await?;
             let (request, _share) = self.read_json(&call, head, body).await?;
@@ -40,7 +40,7 @@ impl Api {
                 .await
         };
         let answer = answer.await;
-        let Envelope { id, method } = envelope;
+        let RpcRequest { id, method } = envelope;
         self.count("jsonrpc", &method, code_of(&answer));
 
         let reply = Reply::to(&head.headers);
@@ -52,7 +52,7 @@ impl Api {
             Err(error) => {
                 let codes = error.kind.codes();
                 let is_https_own =
-                    codes.json_rpc == SERVER_ERROR || error.kind == Kind::UnsupportedMediaType;
+                    codes.json_rpc == SERVER_ERROR || error.kind == ErrorKind::UnsupportedMediaType;
                 let status = if is_https_own {
                     codes.http
                 } else {
@@ -64,17 +64,19 @@ impl Api {
     }
 }
 
-impl Envelope {
+impl RpcRequest {
     /// Gives the parameters.
     fn open(&mut self, request: Option<Value>) -> Result<Map<String, Value>> {
-        let invalid = |problem: &str| Err(Kind::InvalidRequest.error(problem));
+        let invalid = |problem: &str| Err(ErrorKind::InvalidRequest.error(problem));
         let mut request = match request {
             Some(Value::Object(request)) => request,
             Some(_) => {
                 return invalid("a request must be one JSON object; batches are not supported");
             }
             None => {
-                return Err(Kind::MalformedJson.error("the body is empty; send a JSON-RPC request"));
+                return Err(
+                    ErrorKind::MalformedJson.error("the body is empty; send a JSON-RPC request")
+                );
             }
         };
         match request.remove("id") {

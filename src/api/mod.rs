@@ -25,7 +25,7 @@ use self::body::BodyReader;
 use self::card::Publisher;
 use self::reply::{Reply, Response};
 use crate::engine::{Call, Engine};
-use crate::error::{Kind, Result};
+use crate::error::{ErrorKind, Result};
 
 const METHODS: [&str; 11] = [
     "SendMessage",
@@ -205,7 +205,7 @@ impl Api {
 
 fn require_tls(peer: &Peer) -> Result<()> {
     match peer.health_only {
-        true => Err(Kind::Forbidden
+        true => Err(ErrorKind::Forbidden
             .error("this port needs TLS for everything but health checks; connect with TLS")),
         false => Ok(()),
     }

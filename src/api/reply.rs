@@ -15,7 +15,7 @@ use tonic::body::Body;
 
 use super::header;
 use crate::engine::Events;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::json;
 
 const JSON: &str = "application/json";
@@ -63,7 +63,7 @@ impl Reply {
                 .retry_delay()
                 .map(|delay| (RETRY_AFTER, delay.as_secs().into())),
         );
-        if error.kind == Kind::Unauthenticated {
+        if error.kind == ErrorKind::Unauthenticated {
             response
                 .headers_mut()
                 .insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));

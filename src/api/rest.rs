@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::json_call::{Answer, code_of};
 use super::reply::{self, Reply, Response};
 use super::{Api, Peer};
-use crate::error::{Error, Kind, Result, excerpt};
+use crate::error::{Error, ErrorKind, Result, excerpt};
 
 /// Subscribe takes both verbs, because the specification says POST and its proto says GET.
 const ROUTES: [(&str, &str, &str); 12] = [
@@ -106,10 +106,10 @@ fn no_route(reply: Reply, path: &str, other_verbs: &[&str]) -> Response {
     if other_verbs.is_empty() {
         let message =
             format!("nothing is at {path:?}; the card is at /.well-known/agent-card.json");
-        return reply.error(Kind::MethodNotFound.error(message));
+        return reply.error(ErrorKind::MethodNotFound.error(message));
     }
     let mut response = reply.error(
-        Kind::MethodNotAllowed.error(format!("{path:?} takes {}", other_verbs.join(" or "))),
+        ErrorKind::MethodNotAllowed.error(format!("{path:?} takes {}", other_verbs.join(" or "))),
     );
     response.headers_mut().extend(
         other_verbs

@@ -15,7 +15,7 @@ use crate::agent::{AnyAgent, Demo, PROCESS_CLEANUP};
 use crate::api::auth::Auth;
 use crate::api::card::RESERVED_NAMES;
 use crate::clock;
-use crate::engine::Hosted;
+use crate::engine::RegisteredAgent;
 use crate::store::Limits;
 
 const DEFAULT_MAX_PROCESSES: usize = 64;
@@ -55,7 +55,7 @@ impl Host<'_> {
         custom: Vec<Custom>,
         faults: &mut Faults,
         report: &mut String,
-    ) -> Vec<Hosted> {
+    ) -> Vec<RegisteredAgent> {
         let shared: Vec<&Layer> = self.layers.iter().chain([&self.file.top]).collect();
         let is_single = custom.is_empty() && self.file.agents.is_empty();
         if let Some(command) = shared
@@ -69,7 +69,7 @@ impl Host<'_> {
             ));
         }
 
-        let mut agents: Vec<Hosted> = Vec::new();
+        let mut agents: Vec<RegisteredAgent> = Vec::new();
         let mut add = |name: Option<(&str, &str)>, custom, layers| {
             let mut reader = Reader::new(layers, faults);
             let hosted = self.agent(&mut reader, name.map(|(name, _)| name), custom);
@@ -121,7 +121,7 @@ impl Host<'_> {
         reader: &mut Reader<'_>,
         tenant: Option<&str>,
         custom: Option<Box<dyn AnyAgent>>,
-    ) -> Hosted {
+    ) -> RegisteredAgent {
         let (cancel_grace, may_reply) =
             (reader.duration("cancel-grace"), reader.switch("may-reply"));
         let in_process = |agent, name: &str, description: &str, is_demo| Kind {
@@ -181,7 +181,7 @@ impl Host<'_> {
                 "only authenticated callers may see it; add --tokens, --jwks or --tls-client-ca",
             );
         }
-        Hosted {
+        RegisteredAgent {
             name: name.into(),
             agent: kind.agent,
             card,

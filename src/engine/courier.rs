@@ -7,21 +7,21 @@ use futures_util::future::join_all;
 
 use super::Engine;
 use crate::error::Result;
-use crate::quota::Ticket;
-use crate::store::{Log, Written};
-use crate::task::log::{Envelope, split_event};
-use crate::task::{Command, Delivery, Hook, Key};
+use crate::quota::QuotaPermit;
+use crate::store::{Committed, Log};
+use crate::task::log::{UpdateEncoder, split_event};
+use crate::task::{Command, Delivery, TaskKey, Webhook};
 
 /// How many tasks may have deliveries under way at once.
 pub const MAX_COURIERS: usize = 1024;
 
 pub struct Courier {
     pub id: u64,
-    _ticket: Ticket,
+    _ticket: QuotaPermit,
 }
 
 impl Engine {
-    pub(super) fn free_courier(&self, key: &Key) -> Option<Courier> {
+    pub(super) fn free_courier(&self, key: &TaskKey) -> Option<Courier> {
         let ticket = self.couriers.take(&key.owner.caller, 1)?;
         Some(Courier {
             id: crate::store::random_id(),
@@ -30,10 +30,10 @@ impl Engine {
     }
 
     /// Starts on the webhooks that `courier` has just claimed.
-    pub(super) fn dispatch(self: &Arc<Self>, courier: Courier, key: &Key, written: &Written) {
+    pub(super) fn dispatch(self: &Arc<Self>, courier: Courier, key: &TaskKey, written: &Committed) {
         let hooks: Vec<_> = written
             .head
-            .hooks
+            .webhooks
             .iter()
             .filter(|hook| hook.courier == Some(courier.id))
             .cloned()
@@ -48,7 +48,7 @@ impl Engine {
             written.head.context_id.clone(),
         );
         tokio::spawn(async move {
-            let envelope = || Envelope::new(key.id, &context_id);
+            let envelope = || UpdateEncoder::new(key.id, &context_id);
             // After a failure of the store, the lease runs out and another courier starts at the cursor.
             join_all(
                 hooks
@@ -63,10 +63,10 @@ impl Engine {
     async fn deliver(
         &self,
         courier: u64,
-        key: &Key,
+        key: &TaskKey,
         log: &dyn Log,
-        mut envelope: Envelope,
-        mut hook: Hook,
+        mut envelope: UpdateEncoder,
+        mut hook: Webhook,
     ) -> Result<()> {
         loop {
             let segment = log.read(hook.cursor).await?;
@@ -98,7 +98,7 @@ impl Engine {
                     )
                     .await?
                     .head
-                    .hooks;
+                    .webhooks;
                 // It may have been deleted or replaced meanwhile.
                 match hooks
                     .into_iter()
@@ -111,7 +111,7 @@ impl Engine {
         }
     }
 
-    async fn post(&self, key: &Key, hook: &Hook, update: &[u8]) -> bool {
+    async fn post(&self, key: &TaskKey, hook: &Webhook, update: &[u8]) -> bool {
         let posted = self.pusher.post(&hook.config, update).await;
         let (task, webhook) = (key.id, &hook.config.id);
         let result = match &posted {

@@ -8,10 +8,10 @@ use futures_util::stream::{self, BoxStream};
 
 use super::send::DisconnectGuard;
 use super::{Call, Engine};
-use crate::error::{Kind, Result};
-use crate::quota::Ticket;
-use crate::store::{Log, Written};
-use crate::task::log::{Envelope, Event, EventKind, split_event};
+use crate::error::{ErrorKind, Result};
+use crate::quota::QuotaPermit;
+use crate::store::{Committed, Log};
+use crate::task::log::{Event, EventKind, UpdateEncoder, split_event};
 use crate::task::snapshot::{self, View};
 use crate::task::{Head, TaskId};
 use crate::wire::{self, tag};
@@ -53,8 +53,8 @@ pub struct Cursor {
 
 impl Cursor {
     /// Starts at the write's mark.
-    pub fn new(written: Written) -> Self {
-        let Written {
+    pub fn new(written: Committed) -> Self {
+        let Committed {
             id,
             head,
             mark,
@@ -180,10 +180,10 @@ fn last_status(head: &Head) -> EventKind {
 
 pub struct Follower {
     cursor: Cursor,
-    envelope: Envelope,
+    envelope: UpdateEncoder,
     until: Until,
     guard: Option<DisconnectGuard>,
-    _ticket: Ticket,
+    _ticket: QuotaPermit,
 }
 
 impl Follower {
@@ -191,11 +191,11 @@ impl Follower {
         mut cursor: Cursor,
         view: View,
         until: Until,
-        ticket: Ticket,
+        ticket: QuotaPermit,
         guard: Option<DisconnectGuard>,
     ) -> Result<Events> {
         let first = cursor.response(view, None).await?;
-        let envelope = Envelope::new(cursor.id, &cursor.context_id);
+        let envelope = UpdateEncoder::new(cursor.id, &cursor.context_id);
         let mut follower = Box::new(Self {
             cursor,
             envelope,
@@ -243,9 +243,9 @@ impl Follower {
 }
 
 impl Engine {
-    pub(super) fn stream_ticket(&self, call: &Call) -> Result<Ticket> {
+    pub(super) fn stream_ticket(&self, call: &Call) -> Result<QuotaPermit> {
         let full = || {
-            Kind::Exhausted
+            ErrorKind::Exhausted
                 .error("too many streams are open (--max-streams); close some, or poll GetTask")
         };
         self.streams.take(&call.caller, 1).ok_or_else(full)

@@ -29,8 +29,8 @@ use crate::metrics::Metrics;
 use crate::pb::AgentCard;
 use crate::push::{Guard, Pusher};
 use crate::quota::Quota;
-use crate::store::{Signals, Store, Write, Written};
-use crate::task::{Command, EndedBy, Key, Micros};
+use crate::store::{Committed, Signals, Store, Write};
+use crate::task::{Command, EndedBy, Micros, TaskKey};
 
 /// How long the background jobs wait after the store has failed them.
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
@@ -39,7 +39,7 @@ pub struct Engine {
     store: Arc<dyn Store>,
     pub signals: Arc<Signals>,
     pub metrics: Metrics,
-    agents: Vec<Arc<Hosted>>,
+    agents: Vec<Arc<RegisteredAgent>>,
     policy: Policy,
     pusher: Pusher,
     couriers: Arc<Quota>,
@@ -61,7 +61,7 @@ pub struct Policy {
 }
 
 /// An agent as this server hosts it.
-pub struct Hosted {
+pub struct RegisteredAgent {
     /// The tenant.
     pub name: Arc<str>,
     pub agent: Box<dyn AnyAgent>,
@@ -82,7 +82,7 @@ impl Engine {
     pub fn new(
         store: Arc<dyn Store>,
         signals: Arc<Signals>,
-        agents: Vec<Hosted>,
+        agents: Vec<RegisteredAgent>,
         policy: Policy,
     ) -> Arc<Self> {
         let metrics = Metrics::new();
@@ -122,25 +122,25 @@ impl Engine {
         Ok(jobs)
     }
 
-    pub fn agents(&self) -> &[Arc<Hosted>] {
+    pub fn agents(&self) -> &[Arc<RegisteredAgent>] {
         &self.agents
     }
 
     /// The counts of tasks are left as they were if the store cannot give them.
     pub async fn render_metrics(&self) -> String {
-        if let Ok(census) = self.store.census().await {
-            for (state, count) in census.tasks {
+        if let Ok(counts) = self.store.counts().await {
+            for (state, count) in counts.tasks {
                 self.metrics
                     .tasks
                     .get_or_create(&[("state", state.short_name())])
                     .set(count as i64);
             }
-            self.metrics.queue_depth.set(census.queued as i64);
+            self.metrics.queue_depth.set(counts.queued as i64);
         }
         self.metrics.render()
     }
 
-    async fn write(&self, write: &Arc<Write>) -> Result<Written> {
+    async fn write(&self, write: &Arc<Write>) -> Result<Committed> {
         let written = self.store.write(write).await?;
         if let Some(ended_by) = written.ended.filter(|_| !written.head.hidden) {
             let state = written.head.state().short_name();
@@ -158,7 +158,7 @@ impl Engine {
         Ok(written)
     }
 
-    async fn command(&self, key: &Key, command: Command) -> Result<Written> {
+    async fn command(&self, key: &TaskKey, command: Command) -> Result<Committed> {
         self.write(&Write::new(key.clone(), command)).await
     }
 }

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use super::follower::{Cursor, Events, Follower, Until};
-use super::{Call, Engine, Hosted};
-use crate::error::{Kind, Result};
+use super::{Call, Engine, RegisteredAgent};
+use crate::error::{ErrorKind, Result};
 use crate::pb::{
     AgentCard, CancelTaskRequest, GetExtendedAgentCardRequest, GetTaskRequest, ListTasksRequest,
     SubscribeToTaskRequest, TaskState,
@@ -41,7 +41,7 @@ impl Engine {
             TaskState::Canceled => cursor.task().await,
             // A limit or a shutdown had already decided how the task ends.
             state => Err(finished_error(
-                Kind::TaskNotCancelable,
+                ErrorKind::TaskNotCancelable,
                 key.id,
                 state,
                 "be canceled",
@@ -56,7 +56,7 @@ impl Engine {
         let written = self.command(&key, Command::Look).await?;
         if written.head.is_finished() {
             return Err(finished_error(
-                Kind::UnsupportedOperation,
+                ErrorKind::UnsupportedOperation,
                 key.id,
                 written.head.state(),
                 "be subscribed to",
@@ -77,10 +77,11 @@ impl Engine {
         &self,
         call: &Call,
         request: &GetExtendedAgentCardRequest,
-    ) -> Result<(&Hosted, &AgentCard)> {
+    ) -> Result<(&RegisteredAgent, &AgentCard)> {
         let hosted = self.scope(call, &request.tenant)?.hosted;
         let missing = || {
-            Kind::UnsupportedOperation.error("this agent has no extended card; use its public card")
+            ErrorKind::UnsupportedOperation
+                .error("this agent has no extended card; use its public card")
         };
         Ok((hosted, hosted.extended_card.as_ref().ok_or_else(missing)?))
     }

@@ -6,25 +6,25 @@ use futures_util::future::join_all;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::turn::{StartedTurn, persist};
-use super::{Engine, Hosted};
-use crate::agent::Link;
-use crate::store::{Signals, Write, Written};
-use crate::task::{Command, Key};
+use super::{Engine, RegisteredAgent};
+use crate::agent::TurnChannel;
+use crate::store::{Committed, Signals, Write};
+use crate::task::{Command, TaskKey};
 
 const MAX_STARTS_AT_ONCE: usize = 64;
 
 /// The right to run one turn. It listens for its lease from before the turn is stored, so no cancel is missed.
 pub struct Slot {
     pub lease: u64,
-    pub link: Arc<Link>,
+    pub link: Arc<TurnChannel>,
     signals: Arc<Signals>,
     pub permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Slot {
     /// `None` if the write did not start a turn with this slot's lease.
-    pub fn into_turn(self, key: &Key, written: &Written) -> Option<StartedTurn> {
-        let Written { head, log, .. } = written;
+    pub fn into_turn(self, key: &TaskKey, written: &Committed) -> Option<StartedTurn> {
+        let Committed { head, log, .. } = written;
         head.turn_of(self.lease)?;
         Some(StartedTurn {
             key: key.clone(),
@@ -44,7 +44,7 @@ impl Drop for Slot {
 
 impl Engine {
     fn slot(&self, permit: OwnedSemaphorePermit) -> Slot {
-        let (lease, link) = (crate::store::random_id(), Arc::<Link>::default());
+        let (lease, link) = (crate::store::random_id(), Arc::<TurnChannel>::default());
         self.signals.watch_turn(lease, link.to_server.clone());
         Slot {
             lease,
@@ -55,7 +55,7 @@ impl Engine {
     }
 
     /// A slot that no queued task is waiting for.
-    pub(super) fn free_slot(&self, hosted: &Hosted) -> Option<Slot> {
+    pub(super) fn free_slot(&self, hosted: &RegisteredAgent) -> Option<Slot> {
         let permit = self
             .signals
             .backlog(&hosted.name)
@@ -64,7 +64,7 @@ impl Engine {
         Some(self.slot(permit?.ok()?))
     }
 
-    pub(super) async fn serve_queue(self: Arc<Self>, hosted: Arc<Hosted>) {
+    pub(super) async fn serve_queue(self: Arc<Self>, hosted: Arc<RegisteredAgent>) {
         let backlog = self.signals.backlog(&hosted.name);
         loop {
             let hints = backlog.wait().await;
@@ -102,8 +102,8 @@ impl Engine {
 
     async fn start_queued(
         self: &Arc<Self>,
-        hosted: &Arc<Hosted>,
-        key: Key,
+        hosted: &Arc<RegisteredAgent>,
+        key: TaskKey,
         permit: OwnedSemaphorePermit,
     ) {
         let slot = self.slot(permit);

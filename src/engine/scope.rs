@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Engine, Hosted};
-use crate::error::{Error, Kind, Result, excerpt};
-use crate::task::{Key, Owner, TaskId};
+use super::{Engine, RegisteredAgent};
+use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::task::{Owner, TaskId, TaskKey};
 
 /// What a binding knows about a call, apart from its request.
 #[derive(Clone, Default)]
@@ -17,13 +17,13 @@ pub struct Call {
 }
 
 pub(super) struct Scope<'a> {
-    pub hosted: &'a Arc<Hosted>,
+    pub hosted: &'a Arc<RegisteredAgent>,
     pub owner: Owner,
 }
 
 impl Engine {
     /// An empty tenant means the first agent.
-    pub fn hosted(&self, tenant: &str) -> Result<&Arc<Hosted>> {
+    pub fn hosted(&self, tenant: &str) -> Result<&Arc<RegisteredAgent>> {
         self.agents
             .iter()
             .find(|hosted| tenant.is_empty() || *hosted.name == *tenant)
@@ -59,7 +59,7 @@ impl Engine {
                 "the agent requires the extension {}; name it in the a2a-extensions header",
                 missing.uri
             );
-            return Err(Kind::ExtensionSupportRequired.error(message));
+            return Err(ErrorKind::ExtensionSupportRequired.error(message));
         }
         Ok(Scope {
             hosted,
@@ -83,7 +83,7 @@ impl Engine {
             None => "a call with no version counts as 0.3, which".to_owned(),
             Some(version) => format!("version {:?}", excerpt(version)),
         };
-        Err(Kind::VersionNotSupported.error(format!(
+        Err(ErrorKind::VersionNotSupported.error(format!(
             "{asked} is not supported; send the header a2a-version: 1.0"
         )))
     }
@@ -91,7 +91,7 @@ impl Engine {
 
 impl Scope<'_> {
     /// `field` is where in the request `id` came from.
-    pub fn key(&self, field: &str, id: &str) -> Result<Key> {
+    pub fn key(&self, field: &str, id: &str) -> Result<TaskKey> {
         if id.is_empty() {
             return Err(Error::invalid(field, "is missing; set it to a task's id"));
         }
@@ -102,7 +102,7 @@ impl Scope<'_> {
             .ok()
             .filter(|_| is_canonical)
             .ok_or_else(|| Error::task_not_found(id))?;
-        Ok(Key {
+        Ok(TaskKey {
             owner: self.owner.clone(),
             id,
         })
@@ -111,7 +111,7 @@ impl Scope<'_> {
     pub fn require_streaming(&self) -> Result<()> {
         match &self.hosted.card.capabilities {
             Some(capabilities) if capabilities.streaming() => Ok(()),
-            _ => Err(Kind::UnsupportedOperation
+            _ => Err(ErrorKind::UnsupportedOperation
                 .error("this agent's card turns streaming off; use SendMessage and GetTask")),
         }
     }
@@ -119,7 +119,7 @@ impl Scope<'_> {
     pub fn require_push(&self) -> Result<()> {
         match &self.hosted.card.capabilities {
             Some(capabilities) if capabilities.push_notifications() => Ok(()),
-            _ => Err(Kind::PushNotSupported
+            _ => Err(ErrorKind::PushNotSupported
                 .error("this agent's card turns push off; use SubscribeToTask or GetTask")),
         }
     }

@@ -11,11 +11,11 @@ use super::follower::{Cursor, Events, Follower, Until};
 use super::scope::Scope;
 use super::{Call, Engine, shutdown};
 use crate::clock;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::pb::{Message, SendMessageRequest, Struct, value};
 use crate::store::{Digest, Receipt, Write};
 use crate::task::snapshot::View;
-use crate::task::{Command, Input, Key, Micros, Reason, Send, TaskId, check};
+use crate::task::{Command, Input, Micros, Reason, Send, TaskId, TaskKey, check};
 
 impl Engine {
     pub async fn send_message(
@@ -64,7 +64,7 @@ impl Engine {
         check::metadata(&request.metadata)
             .map_err(|problem| Error::invalid("metadata", problem))?;
         let view = check::view("configuration.historyLength", config.history_length)?;
-        let wishes = Wishes::read(&request.metadata)?;
+        let wishes = LifecycleOptions::read(&request.metadata)?;
         let hook = match config.task_push_notification_config {
             Some(hook) => Some(
                 Box::pin(self.checked_hook(
@@ -87,7 +87,7 @@ impl Engine {
         );
         let creates = task_id.is_empty();
         let key = match creates {
-            true => Key {
+            true => TaskKey {
                 owner: scope.owner.clone(),
                 id: TaskId::now_v7(),
             },
@@ -143,7 +143,7 @@ impl Engine {
                 Ok(written) => written,
                 Err(error) => return drop(answer.send(Err(error))),
             };
-            let key = Key {
+            let key = TaskKey {
                 owner: write.key.owner.clone(),
                 id: written.id,
             };
@@ -184,7 +184,7 @@ impl Engine {
                 Ok(older) if !older.head.is_finished() && older.head.context_id == context_id => {
                     unfinished.push(key.id.to_string());
                 }
-                Err(error) if error.kind != Kind::TaskNotFound => return Err(error),
+                Err(error) if error.kind != ErrorKind::TaskNotFound => return Err(error),
                 _ => {}
             }
         }
@@ -211,13 +211,13 @@ fn receipt(scope: &Scope<'_>, message: &Message, window: Micros) -> Receipt {
 
 /// The lifecycle extension: what a client can ask for in the request's metadata.
 #[derive(Default)]
-struct Wishes {
+struct LifecycleOptions {
     timeout: Option<Micros>,
     cancel_on_disconnect: bool,
     supersede: bool,
 }
 
-impl Wishes {
+impl LifecycleOptions {
     fn read(metadata: &Option<Struct>) -> Result<Self> {
         let mut wishes = Self::default();
         for (key, value) in metadata.iter().flat_map(|metadata| &metadata.fields) {
@@ -247,7 +247,7 @@ impl Wishes {
 }
 
 /// Cancels a task when it is dropped, unless it was disarmed.
-pub struct DisconnectGuard(Option<(Arc<Engine>, Key)>);
+pub struct DisconnectGuard(Option<(Arc<Engine>, TaskKey)>);
 
 impl DisconnectGuard {
     pub fn disarm(mut self) {

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Engine;
 use crate::clock;
-use crate::error::{Error, Kind};
+use crate::error::{Error, ErrorKind};
 use crate::task::{Command, Reason};
 
 /// After the longest grace: for agents to clean up, and for their endings to be stored.
@@ -15,7 +15,8 @@ const LAST_WRITES: Duration = Duration::from_millis(1100);
 const LAST_WEBHOOKS: Duration = Duration::from_secs(1);
 
 pub fn refusal() -> Error {
-    Kind::Unavailable.error("the server is shutting down; send the message again, to its successor")
+    ErrorKind::Unavailable
+        .error("the server is shutting down; send the message again, to its successor")
 }
 
 impl Engine {
@@ -47,7 +48,7 @@ impl Engine {
                 "could not store the endings of some turns"
             );
         }
-        for key in self.store.mortal_tasks() {
+        for key in self.store.volatile_tasks() {
             let _ = self.command(&key, Command::Stop(Reason::Shutdown)).await;
         }
         let _ = timeout_at(

@@ -6,8 +6,8 @@ use futures_util::future::join_all;
 
 use super::{Engine, RETRY_PAUSE};
 use crate::clock;
-use crate::error::{Kind, Result};
-use crate::task::{Command, Key, Micros, Reason, SECOND, TaskId};
+use crate::error::{ErrorKind, Result};
+use crate::task::{Command, Micros, Reason, SECOND, TaskId, TaskKey};
 
 const TICKS_AT_ONCE: usize = 256;
 /// Tasks that expire close together are purged together.
@@ -38,7 +38,7 @@ impl Engine {
         let has_failed = results.iter().any(|result| {
             result
                 .as_ref()
-                .is_err_and(|error| error.kind != Kind::TaskNotFound)
+                .is_err_and(|error| error.kind != ErrorKind::TaskNotFound)
         });
         // If the first was due, this looks again at once. A task that fails must not stop the purge below.
         let next = if has_failed {
@@ -63,7 +63,7 @@ impl Engine {
         Ok(())
     }
 
-    async fn tick(self: &Arc<Self>, key: &Key) -> Result<()> {
+    async fn tick(self: &Arc<Self>, key: &TaskKey) -> Result<()> {
         let courier = self.free_courier(key);
         let written = self
             .command(
@@ -83,12 +83,12 @@ impl Engine {
     }
 
     /// Stops the older tasks, and lets the new one start if they have all ended.
-    async fn supersede(&self, key: &Key, older: &[String]) -> Result<()> {
+    async fn supersede(&self, key: &TaskKey, older: &[String]) -> Result<()> {
         let mut all_ended = true;
         for id in older.iter().filter_map(|id| TaskId::try_parse(id).ok()) {
             match self
                 .command(
-                    &Key {
+                    &TaskKey {
                         owner: key.owner.clone(),
                         id,
                     },
@@ -97,7 +97,7 @@ impl Engine {
                 .await
             {
                 Ok(written) => all_ended &= written.head.is_finished(),
-                Err(error) if error.kind == Kind::TaskNotFound => {}
+                Err(error) if error.kind == ErrorKind::TaskNotFound => {}
                 Err(error) => return Err(error),
             }
         }

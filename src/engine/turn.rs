@@ -9,19 +9,19 @@ use prost::Message as _;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::queue::Slot;
-use super::{Engine, Hosted, RETRY_PAUSE};
-use crate::agent::{Brief, Turn};
-use crate::error::{Kind, Result};
+use super::{Engine, RETRY_PAUSE, RegisteredAgent};
+use crate::agent::{Turn, TurnInput};
+use crate::error::{ErrorKind, Result};
 use crate::pb::Message;
 use crate::store::{Log, Write};
 use crate::task::log::events;
-use crate::task::{Command, Ending, Input, Key, Output, Reason, Report, TaskId};
+use crate::task::{Command, Ending, Input, Output, Reason, Report, TaskId, TaskKey};
 
 /// A lease is renewed this many times within its length.
 const RENEWALS_PER_LEASE: u32 = 4;
 
 pub struct StartedTurn {
-    pub key: Key,
+    pub key: TaskKey,
     pub slot: Slot,
     pub log: Arc<dyn Log>,
     pub log_len: u64,
@@ -35,7 +35,7 @@ pub async fn persist<T, F: Future<Output = Result<T>>>(
 ) -> Result<T> {
     loop {
         match attempt().await {
-            Err(error) if error.kind == Kind::Unavailable => on_failure(),
+            Err(error) if error.kind == ErrorKind::Unavailable => on_failure(),
             result => return result,
         }
         sleep(RETRY_PAUSE).await;
@@ -43,7 +43,7 @@ pub async fn persist<T, F: Future<Output = Result<T>>>(
 }
 
 impl Engine {
-    pub(super) async fn run_turn(&self, hosted: &Hosted, mut turn: StartedTurn) {
+    pub(super) async fn run_turn(&self, hosted: &RegisteredAgent, mut turn: StartedTurn) {
         let mut permit = turn.slot.permit.take();
         let link = &turn.slot.link;
         let work = async {
@@ -90,10 +90,10 @@ impl Engine {
         tokio::join!(biased; work, pump);
     }
 
-    async fn work(&self, hosted: &Hosted, turn: &StartedTurn) -> Ending {
+    async fn work(&self, hosted: &RegisteredAgent, turn: &StartedTurn) -> Ending {
         let brief = match persist(|| self.brief(turn), || ()).await {
             Ok(brief) => brief,
-            Err(error) if error.kind == Kind::TooLarge => {
+            Err(error) if error.kind == ErrorKind::TooLarge => {
                 return Ending::fault(Reason::Limit, error.message);
             }
             Err(error) => {
@@ -106,7 +106,7 @@ impl Engine {
             .await
     }
 
-    async fn brief(&self, turn: &StartedTurn) -> Result<Brief> {
+    async fn brief(&self, turn: &StartedTurn) -> Result<TurnInput> {
         let log = turn.log.prefix(turn.log_len).await?;
         let mut before = turn.input_at as usize;
         let holds_input = log
@@ -122,7 +122,7 @@ impl Engine {
         let references = self
             .references(&turn.key, &message.reference_task_ids)
             .await?;
-        Ok(Brief {
+        Ok(TurnInput {
             id: turn.key.id,
             caller: turn.key.owner.caller.clone(),
             message,
@@ -132,12 +132,12 @@ impl Engine {
         })
     }
 
-    async fn references(&self, key: &Key, ids: &[String]) -> Result<Vec<Bytes>> {
+    async fn references(&self, key: &TaskKey, ids: &[String]) -> Result<Vec<Bytes>> {
         let (mut tasks, mut bytes) = (Vec::new(), 0);
         for id in ids.iter().filter_map(|id| TaskId::try_parse(id).ok()) {
             match self
                 .store
-                .task(&Key {
+                .task(&TaskKey {
                     owner: key.owner.clone(),
                     id,
                 })
@@ -147,11 +147,11 @@ impl Engine {
                     bytes += task.len() as u64;
                     tasks.push(task);
                 }
-                Err(error) if error.kind == Kind::TaskNotFound => {}
+                Err(error) if error.kind == ErrorKind::TaskNotFound => {}
                 Err(error) => return Err(error),
             }
             if bytes > self.policy.max_task_bytes {
-                return Err(Kind::TooLarge
+                return Err(ErrorKind::TooLarge
                     .error("The referenced tasks together pass --max-task-bytes; name fewer."));
             }
         }
@@ -159,7 +159,7 @@ impl Engine {
     }
 
     /// Returns when the turn is over in the store.
-    async fn pump(&self, hosted: &Hosted, turn: &StartedTurn) {
+    async fn pump(&self, hosted: &RegisteredAgent, turn: &StartedTurn) {
         let StartedTurn {
             key,
             slot: Slot { lease, link, .. },

@@ -5,13 +5,13 @@ use prost::Message as _;
 
 use super::scope::Scope;
 use super::{Call, Engine};
-use crate::error::{Error, Kind, Result, excerpt};
+use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::pb::{
     DeleteTaskPushNotificationConfigRequest, GetTaskPushNotificationConfigRequest,
     ListTaskPushNotificationConfigsRequest, ListTaskPushNotificationConfigsResponse,
     TaskPushNotificationConfig,
 };
-use crate::task::{Command, Key};
+use crate::task::{Command, TaskKey};
 
 impl Engine {
     pub async fn create_webhook(
@@ -27,7 +27,7 @@ impl Engine {
             config.id = uuid::Uuid::new_v4().to_string();
         }
         let config = self.checked_hook(&scope, config, "").await?;
-        self.command(&key, Command::AddHook(Box::new(config.clone())))
+        self.command(&key, Command::AddWebhook(Box::new(config.clone())))
             .await?;
         let config = TaskPushNotificationConfig {
             task_id: key.id.to_string(),
@@ -46,7 +46,7 @@ impl Engine {
         let head = self.command(&key, Command::Look).await?.head;
         let state = head.state();
         let hook = head
-            .hooks
+            .webhooks
             .into_iter()
             .find(|hook| hook.config.id == id)
             .ok_or_else(|| {
@@ -55,7 +55,9 @@ impl Engine {
                     key.id,
                     excerpt(&id)
                 );
-                Kind::TaskNotFound.error(message).about_task(key.id, state)
+                ErrorKind::TaskNotFound
+                    .error(message)
+                    .about_task(key.id, state)
             })?;
         Ok(without_secrets(hook.config).encode_to_vec().into())
     }
@@ -81,7 +83,7 @@ impl Engine {
             )
         })?;
 
-        let hooks = self.command(&key, Command::Look).await?.head.hooks;
+        let hooks = self.command(&key, Command::Look).await?.head.webhooks;
         let mut configs: Vec<_> = hooks
             .into_iter()
             .map(|hook| without_secrets(hook.config))
@@ -113,7 +115,7 @@ impl Engine {
         let key = push_key(&self.scope(call, &request.tenant)?, &request.task_id)?;
         self.command(
             &key,
-            Command::RemoveHook {
+            Command::RemoveWebhook {
                 id: required_id(request.id)?,
             },
         )
@@ -139,7 +141,7 @@ impl Engine {
     }
 }
 
-fn push_key(scope: &Scope<'_>, task_id: &str) -> Result<Key> {
+fn push_key(scope: &Scope<'_>, task_id: &str) -> Result<TaskKey> {
     scope.require_push()?;
     scope.key("taskId", task_id)
 }

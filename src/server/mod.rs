@@ -16,7 +16,7 @@ use tonic_health::ServingStatus;
 pub use self::listener::ConnectionLimits;
 use self::listener::Listener;
 use crate::api::{self, Api};
-use crate::engine::{Engine, Hosted, Policy};
+use crate::engine::{Engine, Policy, RegisteredAgent};
 use crate::store::{self, Limits, Location, Signals};
 
 const ACCEPT_BACKLOG: u32 = 4096;
@@ -32,7 +32,7 @@ pub struct Plan {
     pub limits: Limits,
     pub policy: Policy,
     pub api: api::Options,
-    pub agents: Vec<Hosted>,
+    pub agents: Vec<RegisteredAgent>,
 }
 
 /// A server that is bound to its address and has opened its store.

@@ -13,10 +13,10 @@ use bytes::Bytes;
 use tonic::async_trait;
 
 pub use self::signals::Signals;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::pb::TaskState;
 use crate::task::page::Query;
-use crate::task::{Command, EndedBy, Head, Key, Micros, Owner, TaskId};
+use crate::task::{Command, EndedBy, Head, Micros, Owner, TaskId, TaskKey};
 
 const LISTED: [TaskState; 8] = {
     use TaskState::*;
@@ -42,19 +42,19 @@ fn listed_states(query: &Query) -> impl Iterator<Item = TaskState> {
 #[async_trait]
 pub trait Store: Send + Sync {
     /// Applies a command atomically. When this returns, the change is stored.
-    async fn write(&self, write: &Arc<Write>) -> Result<Written>;
+    async fn write(&self, write: &Arc<Write>) -> Result<Committed>;
 
     /// The encoded `Task`, as it is now.
-    async fn task(&self, key: &Key) -> Result<Bytes>;
+    async fn task(&self, key: &TaskKey) -> Result<Bytes>;
 
     /// An encoded `ListTasksResponse`.
     async fn list(&self, owner: &Owner, query: &Query) -> Result<Bytes>;
 
     /// The tasks that have waited longest for one of `agent`'s slots.
-    async fn queued(&self, agent: &Arc<str>, limit: usize) -> Result<Vec<Key>>;
+    async fn queued(&self, agent: &Arc<str>, limit: usize) -> Result<Vec<TaskKey>>;
 
     /// The first tasks by [`Head::due_at`].
-    async fn timers(&self, limit: usize) -> Result<Vec<(Micros, Key)>>;
+    async fn timers(&self, limit: usize) -> Result<Vec<(Micros, TaskKey)>>;
 
     /// Removes tasks that ended before `cutoff`, perhaps not all at once. Returns when the oldest one left ended.
     async fn purge(&self, cutoff: Micros) -> Result<Option<Micros>>;
@@ -62,13 +62,13 @@ pub trait Store: Send + Sync {
     /// How long a finished task must stay, so that the calls that waited for its ending can read it.
     fn min_retention(&self) -> Micros;
 
-    async fn census(&self) -> Result<Census>;
+    async fn counts(&self) -> Result<TaskCounts>;
 
     /// The tasks whose turns or webhooks this server's predecessor held. With replicas, leases find those.
-    async fn orphans(&self) -> Result<Vec<Key>>;
+    async fn orphans(&self) -> Result<Vec<TaskKey>>;
 
     /// The unfinished tasks that cannot outlive this process.
-    fn mortal_tasks(&self) -> Vec<Key>;
+    fn volatile_tasks(&self) -> Vec<TaskKey>;
 
     /// Ends the reads that are still waiting for events.
     fn close(&self);
@@ -96,14 +96,14 @@ pub fn random_id() -> u64 {
 }
 
 pub struct Write {
-    pub key: Key,
+    pub key: TaskKey,
     pub command: Command,
     /// If the store already has this receipt, it looks up that task instead of applying the command.
     pub receipt: Option<Receipt>,
 }
 
 impl Write {
-    pub fn new(key: Key, command: Command) -> Arc<Self> {
+    pub fn new(key: TaskKey, command: Command) -> Arc<Self> {
         Arc::new(Self {
             key,
             command,
@@ -147,7 +147,7 @@ pub struct Receipt {
 
 pub type Digest = [u8; 32];
 
-pub struct Written {
+pub struct Committed {
     /// Differs from the id that was written to if the message was a duplicate.
     pub id: TaskId,
     pub head: Head,
@@ -159,7 +159,7 @@ pub struct Written {
 }
 
 #[derive(Default)]
-pub struct Census {
+pub struct TaskCounts {
     pub tasks: Vec<(TaskState, usize)>,
     pub queued: usize,
 }
@@ -216,7 +216,7 @@ impl Limits {
 }
 
 fn no_room(problem: String) -> Result<()> {
-    Err(Kind::Exhausted.error(format!(
+    Err(ErrorKind::Exhausted.error(format!(
         "{problem}; try again when some have ended, or cancel some"
     )))
 }

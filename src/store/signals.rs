@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
 use crate::clock;
-use crate::task::{Head, Key, Micros};
+use crate::task::{Head, Micros, TaskKey};
 
 /// Replicas exchange these as JSON.
 #[derive(Clone, Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub enum Notice {
 
 impl Notice {
     /// Who needs to know that a task went from `before` to `after`.
-    pub fn all(key: &Key, before: Option<&Head>, after: &Head) -> [Option<Self>; 3] {
+    pub fn all(key: &TaskKey, before: Option<&Head>, after: &Head) -> [Option<Self>; 3] {
         let nothing = Head::default();
         let before = before.unwrap_or(&nothing);
         let turn = before.turn.as_ref().zip(after.turn.as_ref());

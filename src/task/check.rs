@@ -2,7 +2,7 @@
 
 use super::snapshot::View;
 use super::{Ending, Output};
-use crate::error::{Error, Kind, Result, excerpt};
+use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::pb::part::Content;
 use crate::pb::{Artifact, Message, Part, Role, Struct, Value, value};
 
@@ -153,7 +153,7 @@ pub fn media_types(parts: &[Part], accepted: &[String]) -> Result<()> {
                 excerpt(given),
                 accepted.join(", ")
             );
-            return Err(Kind::ContentTypeNotSupported
+            return Err(ErrorKind::ContentTypeNotSupported
                 .error(message)
                 .in_field(format!("message.parts[{index}].mediaType")));
         }

@@ -27,8 +27,8 @@ pub enum Command {
     Unblock,
     /// The server that held this task's turn or webhooks is known to be gone.
     Orphan,
-    AddHook(Box<TaskPushNotificationConfig>),
-    RemoveHook {
+    AddWebhook(Box<TaskPushNotificationConfig>),
+    RemoveWebhook {
         id: String,
     },
     Delivery {

@@ -32,11 +32,11 @@ pub struct Head {
     #[prost(int64, optional, tag = "10")]
     pub abandon_at: Option<Micros>,
     #[prost(message, repeated, tag = "11")]
-    pub artifacts: Vec<ArtifactMark>,
+    pub artifacts: Vec<ArtifactProgress>,
     #[prost(message, optional, tag = "12")]
     pub supersedes: Option<Supersedes>,
     #[prost(message, repeated, tag = "13")]
-    pub hooks: Vec<Hook>,
+    pub webhooks: Vec<Webhook>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -72,7 +72,7 @@ pub struct Stop {
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct ArtifactMark {
+pub struct ArtifactProgress {
     #[prost(string, tag = "1")]
     pub id: String,
     #[prost(bool, tag = "2")]
@@ -90,7 +90,7 @@ pub struct Supersedes {
 
 /// A webhook, as a cursor on the task's log.
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct Hook {
+pub struct Webhook {
     #[prost(message, required, tag = "1")]
     pub config: TaskPushNotificationConfig,
     #[prost(uint64, tag = "2")]
@@ -168,7 +168,7 @@ impl Head {
         let lease = self.turn.as_ref().and_then(|turn| turn.lease_until);
         let supersedes = self.supersedes.as_ref().map(|older| older.check_at);
         let hooks = self
-            .hooks
+            .webhooks
             .iter()
             .filter(|hook| self.owes(hook))
             .map(|hook| hook.free_at);
@@ -180,7 +180,7 @@ impl Head {
     }
 
     /// Whether `hook` has events still to get.
-    pub fn owes(&self, hook: &Hook) -> bool {
+    pub fn owes(&self, hook: &Webhook) -> bool {
         !self.hidden && hook.cursor < self.log_len
     }
 }

@@ -1,7 +1,7 @@
 //! The transitions of a task's webhooks: who delivers, how far, and when to try again.
 
 use super::transition::Step;
-use super::{Hook, Micros, SECOND};
+use super::{Micros, SECOND, Webhook};
 use crate::error::{Error, Result};
 use crate::pb::TaskPushNotificationConfig;
 
@@ -19,7 +19,7 @@ pub enum Delivery {
     Failed,
 }
 
-impl Hook {
+impl Webhook {
     /// Whether one more failure gives up on the events that are waiting.
     pub fn is_on_last_try(&self) -> bool {
         self.failures + 1 >= MAX_TRIES
@@ -33,12 +33,12 @@ impl Step {
             task_id: self.id.to_string(),
             ..config.clone()
         };
-        let mut hook = Hook {
+        let mut hook = Webhook {
             config,
             cursor: self.position(),
-            ..Hook::default()
+            ..Webhook::default()
         };
-        let hooks = &mut self.head.hooks;
+        let hooks = &mut self.head.webhooks;
         match hooks
             .iter()
             .position(|known| known.config.id == hook.config.id)
@@ -67,7 +67,7 @@ impl Step {
         let end = if self.head.hidden { 0 } else { self.position() };
         for hook in self
             .head
-            .hooks
+            .webhooks
             .iter_mut()
             .filter(|hook| hook.cursor < end && hook.free_at <= self.now)
         {
@@ -84,7 +84,7 @@ impl Step {
     pub fn release_hooks(&mut self) {
         for hook in self
             .head
-            .hooks
+            .webhooks
             .iter_mut()
             .filter(|hook| hook.courier.is_some())
         {
@@ -94,8 +94,9 @@ impl Step {
 
     pub fn record_delivery(&mut self, courier: u64, hook_id: &str, result: Delivery) {
         let end = self.position();
-        let is_held = |hook: &&mut Hook| hook.config.id == hook_id && hook.courier == Some(courier);
-        let Some(hook) = self.head.hooks.iter_mut().find(is_held) else {
+        let is_held =
+            |hook: &&mut Webhook| hook.config.id == hook_id && hook.courier == Some(courier);
+        let Some(hook) = self.head.webhooks.iter_mut().find(is_held) else {
             return;
         };
         let cursor = match result {

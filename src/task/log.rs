@@ -4,10 +4,10 @@ use bytes::{BufMut, Bytes, BytesMut};
 use prost::encoding::{decode_varint, encode_varint};
 
 use super::{TaskId, with_text};
-use crate::error::{Error, Kind};
+use crate::error::{Error, ErrorKind};
 use crate::wire::{self, tag};
 
-/// Updates are stored without the task and context ids, which [`Envelope`] adds.
+/// Updates are stored without the task and context ids, which [`UpdateEncoder`] adds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 pub enum EventKind {
     /// A client's `Message`.
@@ -39,7 +39,7 @@ pub struct Event<'a> {
 }
 
 pub fn damaged() -> Error {
-    Kind::Internal.error("the task's log is damaged")
+    ErrorKind::Internal.error("the task's log is damaged")
 }
 
 /// Takes the first event off `log`.
@@ -65,12 +65,12 @@ pub(super) fn put_header(segment: &mut Vec<u8>, kind: EventKind, body_len: usize
 }
 
 /// Turns one task's events into encoded `StreamResponse`s.
-pub struct Envelope {
+pub struct UpdateEncoder {
     ids: Vec<u8>,
     buffer: BytesMut,
 }
 
-impl Envelope {
+impl UpdateEncoder {
     pub fn new(id: TaskId, context_id: &str) -> Self {
         let mut ids = Vec::with_capacity(48 + context_id.len());
         with_text(id, |id| {

@@ -18,7 +18,7 @@ mod transition;
 use std::sync::Arc;
 
 pub use command::{Command, Ending, EndingKind, Input, Output, Report, Send};
-pub use head::{Head, Hook, Reason};
+pub use head::{Head, Reason, Webhook};
 pub use hooks::Delivery;
 pub use transition::{Change, EndedBy, Rules, apply, finished_error};
 
@@ -38,7 +38,7 @@ pub struct Owner {
 
 /// The only way to name a task to a store, so no lookup can cross from one owner to another.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Key {
+pub struct TaskKey {
     pub owner: Owner,
     pub id: TaskId,
 }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 use prost::Message as _;
 
-use super::log::{Envelope, EventKind, events};
+use super::log::{EventKind, UpdateEncoder, events};
 use super::*;
 use crate::pb::stream_response::Payload;
 use crate::pb::{Artifact, Message, StreamResponse, Task, TaskPushNotificationConfig, TaskState};
@@ -79,8 +79,8 @@ fn random_command(rng: &mut Rng, head: &Head, leases: &[u64], serial: u64) -> Co
         },
         15 => Command::Unblock,
         16 if rng.bool() => Command::Orphan,
-        16 => Command::RemoveHook { id: hook().id },
-        17 => Command::AddHook(Box::new(hook())),
+        16 => Command::RemoveWebhook { id: hook().id },
+        17 => Command::AddWebhook(Box::new(hook())),
         18 => Command::Delivery {
             courier: 1,
             hook_id: hook().id,
@@ -177,7 +177,7 @@ fn nothing_changes_a_terminal_task() {
                 assert!(appended.is_empty(), "seed {seed}");
                 assert_eq!(
                     Head {
-                        hooks: before.hooks.clone(),
+                        webhooks: before.webhooks.clone(),
                         ..after.clone()
                     },
                     *before,
@@ -356,7 +356,7 @@ fn a_snapshot_plus_its_updates_is_the_next_snapshot() {
                 return false;
             }
             let (mut followed, stored) = (task(&log[..log.len() - 1]), task(log));
-            let mut envelope = Envelope::new(TaskId::nil(), "context");
+            let mut envelope = UpdateEncoder::new(TaskId::nil(), "context");
             for update in events(appended).filter_map(|event| envelope.wrap(event)) {
                 match StreamResponse::decode(update).unwrap().payload.unwrap() {
                     Payload::StatusUpdate(update) => {

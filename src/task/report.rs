@@ -3,7 +3,7 @@
 use prost::Message as _;
 use prost::encoding;
 
-use super::head::{ArtifactMark, Stop};
+use super::head::{ArtifactProgress, Stop};
 use super::log::{self, EventKind};
 use super::transition::{PARTIAL_KEY, REASON_KEY, Step};
 use super::{Ending, EndingKind, Micros, Output, Reason, Report};
@@ -129,7 +129,7 @@ impl Step {
         };
         self.record(EventKind::Reply, &message.encode_to_vec());
         self.head.set_state(TaskState::Completed);
-        self.head.hooks.clear();
+        self.head.webhooks.clear();
         self.clear_work();
     }
 
@@ -164,7 +164,7 @@ impl Step {
                 return self.fault(Reason::Limit, sentence);
             }
             None => {
-                marks.push(ArtifactMark {
+                marks.push(ArtifactProgress {
                     id: artifact.artifact_id.clone(),
                     finished: last,
                 });

@@ -6,7 +6,7 @@ use prost::Message as _;
 use super::head::{RunningTurn, Stop, Supersedes};
 use super::log::{self, EventKind};
 use super::{Command, Head, Micros, Reason, SECOND, Send, TaskId, with_text};
-use crate::error::{Error, Kind, Result, excerpt};
+use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::pb::{
     ListValue, Message, Role, TaskState, TaskStatus, TaskStatusUpdateEvent, Timestamp, Value, value,
 };
@@ -76,8 +76,8 @@ pub fn apply(
         Command::Tick { courier } => step.tick(*courier),
         Command::Unblock => step.unblock(),
         Command::Orphan => step.orphan(),
-        Command::AddHook(config) => step.add_hook(config)?,
-        Command::RemoveHook { id } => step.head.hooks.retain(|hook| hook.config.id != *id),
+        Command::AddWebhook(config) => step.add_hook(config)?,
+        Command::RemoveWebhook { id } => step.head.webhooks.retain(|hook| hook.config.id != *id),
         Command::Delivery {
             courier,
             hook_id,
@@ -103,7 +103,7 @@ pub fn apply(
 }
 
 /// What a finished task answers. `cannot` completes "so it cannot …".
-pub fn finished_error(kind: Kind, id: TaskId, state: TaskState, cannot: &str) -> Error {
+pub fn finished_error(kind: ErrorKind, id: TaskId, state: TaskState, cannot: &str) -> Error {
     let message = format!(
         "task {id} has ended as {}, so it cannot {cannot}; read it with GetTask, \
          or start a new task in the same context and name this one in referenceTaskIds",
@@ -134,7 +134,7 @@ impl Step {
             let message = format!(
                 "the message would take the task past {limit} bytes (--max-task-bytes); send less"
             );
-            let error = Kind::TooLarge.error(message);
+            let error = ErrorKind::TooLarge.error(message);
             return Err(if is_new {
                 error
             } else {
@@ -186,7 +186,7 @@ impl Step {
         }
         if state.is_terminal() {
             return Err(finished_error(
-                Kind::UnsupportedOperation,
+                ErrorKind::UnsupportedOperation,
                 id,
                 state,
                 "take another message",
@@ -200,7 +200,7 @@ impl Step {
         let message = format!(
             "task {id} is {busy} and takes no message now; wait until it asks for input or ends"
         );
-        Err(Kind::UnsupportedOperation
+        Err(ErrorKind::UnsupportedOperation
             .error(message)
             .about_task(id, state))
     }
@@ -254,7 +254,7 @@ impl Step {
         let (id, state) = (self.id, self.head.state());
         if state.is_terminal() {
             return Err(finished_error(
-                Kind::TaskNotCancelable,
+                ErrorKind::TaskNotCancelable,
                 id,
                 state,
                 "be canceled",
@@ -264,7 +264,9 @@ impl Step {
             let message = format!(
                 "task {id} is in a step that must not be interrupted, and runs on; cancel it later"
             );
-            return Err(Kind::TaskNotCancelable.error(message).about_task(id, state));
+            return Err(ErrorKind::TaskNotCancelable
+                .error(message)
+                .about_task(id, state));
         }
         self.stop(Reason::Client);
         Ok(())

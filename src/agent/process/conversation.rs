@@ -3,7 +3,7 @@
 use tokio::sync::mpsc;
 
 use super::Program;
-use super::protocol::{self, Breach, Said};
+use super::protocol::{self, AgentLine, LineError};
 use crate::agent::Turn;
 use crate::task::{Ending, EndingKind, Output, Reason};
 
@@ -20,7 +20,7 @@ pub enum Outcome {
     /// The agent said how the turn ends.
     Ended(Ending),
     /// The agent wrote a bad line, and may still be at work.
-    Breached(Ending),
+    BadLine(Ending),
     /// There are no more lines.
     HungUp,
     /// The grace period is over.
@@ -31,7 +31,7 @@ pub async fn converse(
     program: &Program,
     turn: &Turn,
     to: &ToAgent,
-    from: &mut mpsc::Receiver<Said>,
+    from: &mut mpsc::Receiver<AgentLine>,
 ) -> Outcome {
     let id = &turn.message().task_id;
     // If the process is gone, `from` says so.
@@ -50,19 +50,19 @@ pub async fn converse(
     };
     let listen = async {
         let (mut is_first, mut locks) = (true, 0);
-        while let Some(Said {
+        while let Some(AgentLine {
             task_id,
             meaning,
             text,
         }) = from.recv().await
         {
-            let breach = |cause: &str| Outcome::Breached(Breach::protocol(cause).ending(&text));
+            let breach = |cause: &str| Outcome::BadLine(LineError::protocol(cause).ending(&text));
             let outputs = match meaning {
                 Ok(_) if task_id.is_some_and(|named| named != *id) => {
                     return breach("its `taskId` is not this task's");
                 }
                 Ok(outputs) => outputs,
-                Err(fault) => return Outcome::Breached(fault.ending(&text)),
+                Err(fault) => return Outcome::BadLine(fault.ending(&text)),
             };
             for output in outputs {
                 match output {
@@ -80,8 +80,8 @@ pub async fn converse(
                     }
                     Output::End(ending) => return Outcome::Ended(ending),
                     Output::Lock if locks == MAX_ANSWERS => {
-                        return Outcome::Breached(
-                            Breach {
+                        return Outcome::BadLine(
+                            LineError {
                                 reason: Reason::Limit,
                                 cause: "the turn has taken too many locks".into(),
                             }

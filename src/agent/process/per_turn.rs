@@ -10,7 +10,7 @@ use super::Program;
 use super::child::{Child, spawn_failure};
 use super::conversation::{LINES_AHEAD, Outcome, converse};
 use super::lines::Lines;
-use super::protocol::{self, Said};
+use super::protocol::{self, AgentLine};
 use crate::agent::{Agent, Turn};
 use crate::task::{Ending, EndingKind};
 
@@ -54,7 +54,7 @@ impl Agent for PerTurn {
             // This closes stdin, and lets the reader drop whatever else the process says.
             drop((to_agent, from_agent));
             match &outcome {
-                Outcome::Breached(_) => kill_now.cancel(),
+                Outcome::BadLine(_) => kill_now.cancel(),
                 // At once, or a cancel that comes later could still win.
                 Outcome::Ended(ending) if !ending.interrupts() && !turn.is_stopped() => {
                     turn.end_early(ending.clone())
@@ -79,7 +79,7 @@ impl Agent for PerTurn {
                     continue;
                 };
                 match protocol::parse(line) {
-                    Said {
+                    AgentLine {
                         meaning: Err(breach),
                         text,
                         ..
@@ -92,7 +92,7 @@ impl Agent for PerTurn {
         };
 
         match tokio::join!(life, talk, read, stdin.write_lines(lines_out)) {
-            (_, Outcome::Ended(ending) | Outcome::Breached(ending), _, ()) => ending,
+            (_, Outcome::Ended(ending) | Outcome::BadLine(ending), _, ()) => ending,
             (exit, Outcome::HungUp | Outcome::Expired, torn, ()) => {
                 // A failed exit explains a torn line, and its stderr says more.
                 let ending = self.0.ending_for(&exit);

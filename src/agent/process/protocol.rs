@@ -59,19 +59,19 @@ fn to_line(json: &Value) -> Vec<u8> {
 }
 
 /// A line from the agent.
-pub struct Said {
+pub struct AgentLine {
     pub task_id: Option<String>,
     /// The outputs that it stands for, or what is wrong with it.
-    pub meaning: Result<Vec<Output>, Breach>,
+    pub meaning: Result<Vec<Output>, LineError>,
     pub text: Vec<u8>,
 }
 
-pub struct Breach {
+pub struct LineError {
     pub reason: Reason,
     pub cause: String,
 }
 
-impl Breach {
+impl LineError {
     pub fn protocol(cause: impl Into<String>) -> Self {
         Self {
             reason: Reason::Protocol,
@@ -91,13 +91,13 @@ impl Breach {
     }
 }
 
-pub fn parse(line: Line) -> Said {
+pub fn parse(line: Line) -> AgentLine {
     match line {
         Line::TooLong(text) => {
             let cause = "it is longer than a whole task may be (--max-task-bytes)".to_owned();
-            Said {
+            AgentLine {
                 task_id: None,
-                meaning: Err(Breach {
+                meaning: Err(LineError {
                     reason: Reason::Limit,
                     cause,
                 }),
@@ -111,9 +111,9 @@ pub fn parse(line: Line) -> Said {
                 .as_ref()
                 .ok()
                 .and_then(|json| Some(json.get("taskId")?.as_str()?.to_owned()));
-            Said {
+            AgentLine {
                 task_id,
-                meaning: json.and_then(meaning).map_err(Breach::protocol),
+                meaning: json.and_then(meaning).map_err(LineError::protocol),
                 text,
             }
         }

@@ -12,7 +12,7 @@ use super::child::Child;
 use super::conversation::{LINES_AHEAD, ToAgent};
 use super::lines::Lines;
 use super::pipes::Stdout;
-use super::protocol::{self, Breach, Said};
+use super::protocol::{self, AgentLine, LineError};
 use crate::error::excerpt;
 use crate::task::{Ending, Reason};
 
@@ -29,7 +29,7 @@ pub struct Worker {
 }
 
 struct Turns {
-    by_task: HashMap<String, mpsc::Sender<Said>>,
+    by_task: HashMap<String, mpsc::Sender<AgentLine>>,
     last_left: Instant,
 }
 
@@ -60,7 +60,7 @@ impl Worker {
     }
 
     /// Gives the lines about this task.
-    pub fn enter(&self, task_id: &str) -> mpsc::Receiver<Said> {
+    pub fn enter(&self, task_id: &str) -> mpsc::Receiver<AgentLine> {
         let (sender, lines) = mpsc::channel(LINES_AHEAD);
         self.turns.lock().by_task.insert(task_id.to_owned(), sender);
         lines
@@ -95,7 +95,7 @@ impl Worker {
         while let Some(line) = lines.read(&mut stdout).await {
             let mut said = protocol::parse(line);
             if said.task_id.is_none() && said.meaning.is_ok() {
-                said.meaning = Err(Breach::protocol("a worker's line needs `taskId`"));
+                said.meaning = Err(LineError::protocol("a worker's line needs `taskId`"));
             }
             match self.addressee(&said) {
                 // Its turns are about to fail with the worker's exit, which says more.
@@ -122,7 +122,7 @@ impl Worker {
     }
 
     /// A line with no readable `taskId` belongs to the turn that it mentions, or to the only one there is.
-    fn addressee(&self, said: &Said) -> Option<mpsc::Sender<Said>> {
+    fn addressee(&self, said: &AgentLine) -> Option<mpsc::Sender<AgentLine>> {
         let turns = &self.turns.lock().by_task;
         if let Some(id) = &said.task_id {
             return turns.get(id).cloned();

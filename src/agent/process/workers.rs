@@ -12,7 +12,7 @@ use super::Program;
 use super::child::{self, Child, PIPE_LINGER};
 use super::conversation::{Outcome, converse};
 use super::pipes::Stdout;
-use super::protocol::{self, Said};
+use super::protocol::{self, AgentLine};
 use super::worker::Worker;
 use crate::agent::{Agent, Turn};
 use crate::task::{Ending, Output, Reason};
@@ -50,11 +50,11 @@ struct PoolState {
 }
 
 /// A turn's place in a worker.
-struct Seat<'a> {
+struct Assignment<'a> {
     pool: &'a Pool,
     worker: Arc<Worker>,
     task_id: &'a str,
-    from_agent: mpsc::Receiver<Said>,
+    from_agent: mpsc::Receiver<AgentLine>,
 }
 
 impl Workers {
@@ -99,7 +99,7 @@ impl Agent for Workers {
                 seat.condemn().await;
                 Ending::canceled()
             }
-            Outcome::Breached(ending) => {
+            Outcome::BadLine(ending) => {
                 turn.end_early(ending.clone());
                 let _ = worker
                     .to_agent
@@ -117,7 +117,7 @@ impl Agent for Workers {
 }
 
 impl Pool {
-    async fn seat<'a>(self: &'a Arc<Self>, task_id: &'a str) -> std::io::Result<Seat<'a>> {
+    async fn seat<'a>(self: &'a Arc<Self>, task_id: &'a str) -> std::io::Result<Assignment<'a>> {
         loop {
             let changed = self.changed.notified();
             let retry_at = {
@@ -137,7 +137,7 @@ impl Pool {
                 };
                 if let Some(worker) = chosen {
                     let from_agent = worker.enter(task_id);
-                    return Ok(Seat {
+                    return Ok(Assignment {
                         pool: self,
                         worker,
                         task_id,
@@ -253,7 +253,7 @@ impl PoolState {
     }
 }
 
-impl Seat<'_> {
+impl Assignment<'_> {
     async fn skip_to_the_end(&mut self) {
         while let Some(said) = self.from_agent.recv().await {
             if said
@@ -282,7 +282,7 @@ impl Seat<'_> {
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for Assignment<'_> {
     fn drop(&mut self) {
         self.worker.leave(self.task_id);
         self.pool.changed.notify_waiters();

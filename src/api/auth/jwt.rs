@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jsonwebtoken::errors::ErrorKind;
+use jsonwebtoken::errors::ErrorKind as JwtError;
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use jsonwebtoken::{AlgorithmFamily, DecodingKey, Header, Validation};
 use parking_lot::Mutex;
@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::is_caller_name;
-use crate::error::{Error, Kind, Result, chain};
+use crate::error::{Error, ErrorKind, Result, chain};
 use crate::{json, outbound};
 
 /// Keys older than this are read again, so that one which was withdrawn stops working.
@@ -86,7 +86,8 @@ impl Jwt {
             .unwrap_or_else(|| match *self.keys.lock() {
                 Some(_) => Err(refusal("is not signed by a key in the server's key set")),
                 None => {
-                    Err(Kind::Unavailable.error("the server cannot read its key set; try again"))
+                    Err(ErrorKind::Unavailable
+                        .error("the server cannot read its key set; try again"))
                 }
             })
     }
@@ -128,16 +129,14 @@ impl Jwt {
                         }
                     }
                     Err(error) => match error.kind() {
-                        ErrorKind::ExpiredSignature => "has expired; get a new one",
-                        ErrorKind::ImmatureSignature => "is not valid yet",
-                        ErrorKind::InvalidIssuer => "is from another issuer",
-                        ErrorKind::InvalidAudience => "is for another audience",
-                        ErrorKind::MissingRequiredClaim(_) => {
+                        JwtError::ExpiredSignature => "has expired; get a new one",
+                        JwtError::ImmatureSignature => "is not valid yet",
+                        JwtError::InvalidIssuer => "is from another issuer",
+                        JwtError::InvalidAudience => "is for another audience",
+                        JwtError::MissingRequiredClaim(_) => {
                             "lacks one of the claims `exp`, `iss` and `aud`"
                         }
-                        ErrorKind::InvalidClaimFormat(_) => {
-                            "has a standard claim of the wrong type"
-                        }
+                        JwtError::InvalidClaimFormat(_) => "has a standard claim of the wrong type",
                         _ => return None,
                     },
                 };
@@ -170,7 +169,7 @@ impl Jwt {
 }
 
 fn refusal(problem: &str) -> Error {
-    Kind::Unauthenticated.error(format!("the bearer token {problem}"))
+    ErrorKind::Unauthenticated.error(format!("the bearer token {problem}"))
 }
 
 impl KeySource {

@@ -11,7 +11,7 @@ use http::header::AUTHORIZATION;
 pub use self::jwt::{Jwt, KeySource};
 pub use self::tokens::Tokens;
 use super::{Peer, header};
-use crate::error::{Kind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::pb::security_scheme::Scheme;
 use crate::pb::{
     AgentCard, HttpAuthSecurityScheme, MutualTlsSecurityScheme, SecurityRequirement, SecurityScheme,
@@ -40,7 +40,7 @@ impl Auth {
 
     /// The token's caller if there are tokens, or else the certificate's.
     pub async fn caller(&self, peer: &Peer, headers: &HeaderMap) -> Result<Arc<str>> {
-        let refuse = |why: &str| Err(Kind::Unauthenticated.error(why));
+        let refuse = |why: &str| Err(ErrorKind::Unauthenticated.error(why));
         if self.client_certificates && peer.certificate_name.is_none() {
             return refuse(
                 "this server needs a client certificate with a name; connect with one that its CA signed",

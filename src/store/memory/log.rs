@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tonic::async_trait;
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::store::Log;
 use crate::task::{Head, TaskId, snapshot};
 
@@ -79,7 +79,7 @@ impl MemoryLog {
 }
 
 fn taken() -> Error {
-    Kind::Exhausted.error(
+    ErrorKind::Exhausted.error(
         "the task has ended and this stream fell too far behind; read the result with GetTask",
     )
 }
@@ -106,13 +106,13 @@ impl Log for MemoryLog {
 }
 
 /// Bounds the logs that only readers keep alive, by taking the oldest from them.
-pub struct Lingering {
+pub struct DetachedLogs {
     logs: VecDeque<(Weak<MemoryLog>, u64)>,
     bytes: u64,
     max_bytes: u64,
 }
 
-impl Lingering {
+impl DetachedLogs {
     /// A smaller log fits in a stream's own buffers, which the limit on streams bounds.
     const SMALLEST: u64 = 64 << 10;
 

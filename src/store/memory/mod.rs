@@ -11,11 +11,11 @@ use parking_lot::Mutex;
 use tonic::async_trait;
 
 use self::table::{Applied, Table};
-use super::{Census, Limits, Signals, Store, Write, Written};
+use super::{Committed, Limits, Signals, Store, TaskCounts, Write};
 use crate::clock;
 use crate::error::{Error, Result};
 use crate::task::page::{Page, Query};
-use crate::task::{Key, Micros, Owner};
+use crate::task::{Micros, Owner, TaskKey};
 
 pub struct Memory {
     table: Mutex<Table>,
@@ -33,7 +33,7 @@ impl Memory {
 
 #[async_trait]
 impl Store for Memory {
-    async fn write(&self, write: &Arc<Write>) -> Result<Written> {
+    async fn write(&self, write: &Arc<Write>) -> Result<Committed> {
         let Applied {
             written,
             log,
@@ -54,7 +54,7 @@ impl Store for Memory {
         Ok(written)
     }
 
-    async fn task(&self, key: &Key) -> Result<Bytes> {
+    async fn task(&self, key: &TaskKey) -> Result<Bytes> {
         let source = self
             .table
             .lock()
@@ -74,11 +74,11 @@ impl Store for Memory {
         Ok(page.finish(total))
     }
 
-    async fn queued(&self, agent: &Arc<str>, limit: usize) -> Result<Vec<Key>> {
+    async fn queued(&self, agent: &Arc<str>, limit: usize) -> Result<Vec<TaskKey>> {
         Ok(self.table.lock().queued(agent, limit))
     }
 
-    async fn timers(&self, limit: usize) -> Result<Vec<(Micros, Key)>> {
+    async fn timers(&self, limit: usize) -> Result<Vec<(Micros, TaskKey)>> {
         Ok(self.table.lock().timers(limit))
     }
 
@@ -91,15 +91,15 @@ impl Store for Memory {
         0
     }
 
-    async fn census(&self) -> Result<Census> {
-        Ok(self.table.lock().census())
+    async fn counts(&self) -> Result<TaskCounts> {
+        Ok(self.table.lock().counts())
     }
 
-    async fn orphans(&self) -> Result<Vec<Key>> {
+    async fn orphans(&self) -> Result<Vec<TaskKey>> {
         Ok(Vec::new())
     }
 
-    fn mortal_tasks(&self) -> Vec<Key> {
+    fn volatile_tasks(&self) -> Vec<TaskKey> {
         self.table.lock().unfinished()
     }
 

@@ -7,13 +7,13 @@ use bytes::Bytes;
 use prost::Message as _;
 
 use super::index::Index;
-use super::log::{Lingering, MemoryLog};
+use super::log::{DetachedLogs, MemoryLog};
 use crate::error::Result;
 use crate::pb::TaskState;
 use crate::store::signals::Notice;
-use crate::store::{Census, Digest, LISTED, Limits, Receipt, Usage, Write, Written};
+use crate::store::{Committed, Digest, LISTED, Limits, Receipt, TaskCounts, Usage, Write};
 use crate::task::page::{Position, Query};
-use crate::task::{self, Change, Command, Head, Key, Micros, Owner, Rules, TaskId, snapshot};
+use crate::task::{self, Change, Command, Head, Micros, Owner, Rules, TaskId, TaskKey, snapshot};
 use crate::wire::{self, tag};
 
 /// What the table's own structures take for a finished task and for a receipt.
@@ -26,19 +26,19 @@ const PURGE_BATCH: usize = 2000;
 
 pub struct Table {
     limits: Limits,
-    shelves: HashMap<Owner, Shelf>,
+    shelves: HashMap<Owner, OwnerTasks>,
     queue: BTreeMap<(Arc<str>, Micros, TaskId), Owner>,
     timers: BTreeMap<(Micros, TaskId), Owner>,
     receipts: HashMap<Digest, (TaskId, Receipt)>,
     unfinished: Usage,
     unfinished_by_caller: HashMap<Arc<str>, Usage>,
     finished_bytes: u64,
-    lingering: Lingering,
+    lingering: DetachedLogs,
 }
 
 /// One owner's tasks.
 #[derive(Default)]
-struct Shelf {
+struct OwnerTasks {
     /// By the id as a number, which compares faster than its bytes.
     tasks: BTreeMap<u128, Box<Slot>>,
     index: Index,
@@ -66,7 +66,7 @@ struct Sealed {
 }
 
 pub struct Applied {
-    pub written: Written,
+    pub written: Committed,
     pub log: Arc<MemoryLog>,
     pub grew: bool,
     pub notices: [Option<Notice>; 3],
@@ -168,7 +168,7 @@ impl Table {
             unfinished: Usage::default(),
             unfinished_by_caller: HashMap::new(),
             finished_bytes: 0,
-            lingering: Lingering::new(
+            lingering: DetachedLogs::new(
                 (limits.retain_bytes / 4).max(limits.max_task_bytes.saturating_mul(2)),
             ),
         }
@@ -238,7 +238,7 @@ impl Table {
             );
         }
         Ok(Applied {
-            written: Written {
+            written: Committed {
                 id,
                 head,
                 mark,
@@ -317,7 +317,7 @@ impl Table {
     }
 
     /// Swaps a task that has just ended for its encoded form.
-    pub fn seal(&mut self, key: &Key, task: Bytes, log: &Arc<MemoryLog>) {
+    pub fn seal(&mut self, key: &TaskKey, task: Bytes, log: &Arc<MemoryLog>) {
         let Some(shelf) = self.shelves.get_mut(&key.owner) else {
             return;
         };
@@ -334,7 +334,7 @@ impl Table {
             status_at: head.status_at,
         });
         // Webhooks still read the log, and so does the retry of a message that got a bare reply.
-        if head.hooks.is_empty() && !head.hidden {
+        if head.webhooks.is_empty() && !head.hidden {
             self.lingering.add(log, head.log_len);
             slot.open = None;
         }
@@ -367,7 +367,7 @@ impl Table {
     }
 
     pub fn purge(&mut self, cutoff: Micros) -> Option<Micros> {
-        let oldest = |shelf: &Shelf| {
+        let oldest = |shelf: &OwnerTasks| {
             shelf
                 .index
                 .oldest_finished()
@@ -436,7 +436,7 @@ impl Table {
         true
     }
 
-    pub fn source(&self, key: &Key) -> Option<Source> {
+    pub fn source(&self, key: &TaskKey) -> Option<Source> {
         self.slot(&key.owner, key.id)?.source()
     }
 
@@ -454,27 +454,27 @@ impl Table {
         )
     }
 
-    pub fn queued(&self, agent: &Arc<str>, limit: usize) -> Vec<Key> {
+    pub fn queued(&self, agent: &Arc<str>, limit: usize) -> Vec<TaskKey> {
         let range = (agent.clone(), Micros::MIN, TaskId::nil())
             ..=(agent.clone(), Micros::MAX, TaskId::max());
         self.queue
             .range(range)
             .take(limit)
-            .map(|((_, _, id), owner)| Key {
+            .map(|((_, _, id), owner)| TaskKey {
                 owner: owner.clone(),
                 id: *id,
             })
             .collect()
     }
 
-    pub fn timers(&self, limit: usize) -> Vec<(Micros, Key)> {
+    pub fn timers(&self, limit: usize) -> Vec<(Micros, TaskKey)> {
         self.timers
             .iter()
             .take(limit)
             .map(|((due, id), owner)| {
                 (
                     *due,
-                    Key {
+                    TaskKey {
                         owner: owner.clone(),
                         id: *id,
                     },
@@ -483,7 +483,7 @@ impl Table {
             .collect()
     }
 
-    pub fn census(&self) -> Census {
+    pub fn counts(&self) -> TaskCounts {
         let count = |state| {
             (
                 state,
@@ -493,17 +493,17 @@ impl Table {
                     .sum(),
             )
         };
-        Census {
+        TaskCounts {
             tasks: LISTED.map(count).into(),
             queued: self.queue.len(),
         }
     }
 
-    pub fn unfinished(&self) -> Vec<Key> {
+    pub fn unfinished(&self) -> Vec<TaskKey> {
         let mut keys = Vec::new();
         for (owner, shelf) in &self.shelves {
             let unsealed = shelf.tasks.iter().filter(|(_, slot)| slot.sealed.is_none());
-            keys.extend(unsealed.map(|(id, _)| Key {
+            keys.extend(unsealed.map(|(id, _)| TaskKey {
                 owner: owner.clone(),
                 id: TaskId::from_u128(*id),
             }));

@@ -11,9 +11,9 @@ use super::shared::{News, Shared};
 use super::tallies::{self, Tallies};
 use crate::error::Result;
 use crate::store::signals::Notice;
-use crate::store::{Digest, Receipt, Usage, Write, Written};
+use crate::store::{Committed, Digest, Receipt, Usage, Write};
 use crate::task::log::{EventKind, events};
-use crate::task::{self, Change, Command, Head, Key, Micros, Rules, TaskId};
+use crate::task::{self, Change, Command, Head, Micros, Rules, TaskId, TaskKey};
 
 const HEAD: &str = "SELECT version, head FROM tasks WHERE id = $1 AND agent = $2 AND caller = $3";
 /// Not a plain join, for which PostgreSQL may read all receipts in the order of their tasks.
@@ -35,7 +35,7 @@ const ADD_RECEIPT: &str =
 
 pub struct Batch<'a> {
     shared: &'a Arc<Shared>,
-    tasks: HashMap<Key, Result<Draft>>,
+    tasks: HashMap<TaskKey, Result<Draft>>,
     receipts: HashMap<Digest, (TaskId, Receipt)>,
     /// Unfinished tasks by caller, as stored. The empty name counts everyone's.
     unfinished: HashMap<Arc<str>, i64>,
@@ -54,8 +54,8 @@ struct Draft {
 }
 
 enum Lookup<'a> {
-    Head(&'a Key),
-    Receipt(&'a Key, Digest),
+    Head(&'a TaskKey),
+    Receipt(&'a TaskKey, Digest),
     Unfinished(Arc<str>),
 }
 
@@ -113,7 +113,7 @@ impl<'a> Batch<'a> {
                         ),
                     );
                     tasks.insert(
-                        Key {
+                        TaskKey {
                             owner: key.owner.clone(),
                             id: row.id(2),
                         },
@@ -133,9 +133,9 @@ impl<'a> Batch<'a> {
         })
     }
 
-    pub fn apply(&mut self, write: &Write, now: Micros) -> Result<Written> {
+    pub fn apply(&mut self, write: &Write, now: Micros) -> Result<Committed> {
         let (id, command, receipt) = write.resolve(&self.receipts, now)?;
-        let key = Key {
+        let key = TaskKey {
             owner: write.key.owner.clone(),
             id,
         };
@@ -194,7 +194,7 @@ impl<'a> Batch<'a> {
                 receipt.until
             ));
         }
-        Ok(Written {
+        Ok(Committed {
             id,
             head,
             mark,
@@ -268,8 +268,8 @@ impl<'a> Batch<'a> {
     }
 }
 
-fn store_head(key: &Key, version: Option<i64>, head: &Head) -> Statement {
-    let is_held = head.turn.is_some() || head.hooks.iter().any(|hook| hook.courier.is_some());
+fn store_head(key: &TaskKey, version: Option<i64>, head: &Head) -> Statement {
+    let is_held = head.turn.is_some() || head.webhooks.iter().any(|hook| hook.courier.is_some());
     let mut statement = statement!(
         if version.is_some() { UPDATE } else { INSERT },
         key.id,

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use prost::Message as _;
 use tonic::async_trait;
 
-use crate::error::{Kind, Result};
-use crate::task::{Head, Key, Owner, TaskId};
+use crate::error::{ErrorKind, Result};
+use crate::task::{Head, Owner, TaskId, TaskKey};
 
 #[async_trait]
 pub trait Database: Send + Sync {
@@ -118,8 +118,8 @@ impl Row {
     }
 
     /// From a row that starts with `id, agent, caller`.
-    pub fn key(&self) -> Key {
-        Key {
+    pub fn key(&self) -> TaskKey {
+        TaskKey {
             id: self.id(0),
             owner: Owner {
                 agent: self.text(1),
@@ -130,7 +130,7 @@ impl Row {
 
     pub fn head(&self, column: usize) -> Result<Head> {
         Head::decode(self.blob(column))
-            .map_err(|_| Kind::Internal.error("the stored task is damaged"))
+            .map_err(|_| ErrorKind::Internal.error("the stored task is damaged"))
     }
 }
 

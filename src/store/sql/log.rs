@@ -14,7 +14,7 @@ use tonic::async_trait;
 
 use super::database::{Row, Statement, statement};
 use super::shared::Shared;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::store::Log;
 use crate::task::TaskId;
 
@@ -119,7 +119,7 @@ impl Log for SqlLog {
                         "the server is shutting down; task {} is stored, so {mend}",
                         self.id
                     );
-                    return Err(Kind::Unavailable.error(message));
+                    return Err(ErrorKind::Unavailable.error(message));
                 }
                 Some(_) => drop(timeout(SLOW_POLL, grown).await),
                 None => grown.await,

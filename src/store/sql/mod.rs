@@ -31,10 +31,10 @@ use self::shared::{Shared, unavailable};
 pub use self::sqlite::open as open_sqlite;
 use self::tallies::Tallies;
 use super::memory::log::MemoryLog;
-use super::{Census, LISTED, Store, Write, Written};
-use crate::error::{Error, Kind, Result};
+use super::{Committed, LISTED, Store, TaskCounts, Write};
+use crate::error::{Error, ErrorKind, Result};
 use crate::task::page::Query;
-use crate::task::{Key, Micros, Owner, SECOND, snapshot};
+use crate::task::{Micros, Owner, SECOND, TaskKey, snapshot};
 
 const MAX_WAITING_WRITES: usize = 4096;
 const PURGE_BATCH: i64 = 500;
@@ -67,7 +67,7 @@ impl Sql {
         self
     }
 
-    async fn submit(&self, write: &Arc<Write>) -> Result<Written> {
+    async fn submit(&self, write: &Arc<Write>) -> Result<Committed> {
         let (answer, answered) = oneshot::channel();
         self.writes
             .send((write.clone(), answer))
@@ -79,7 +79,7 @@ impl Sql {
 
 #[async_trait]
 impl Store for Sql {
-    async fn write(&self, write: &Arc<Write>) -> Result<Written> {
+    async fn write(&self, write: &Arc<Write>) -> Result<Committed> {
         let written = self.submit(write).await?;
         if written.id == write.key.id || !written.head.is_finished() {
             return Ok(written);
@@ -89,18 +89,18 @@ impl Store for Sql {
             Ok(segments) => {
                 let copy = MemoryLog::new(None);
                 copy.append(0, segments.concat().into());
-                Ok(Written {
+                Ok(Committed {
                     log: copy,
                     ..written
                 })
             }
             // The receipt went with the task, so the message is a new one now.
-            Err(error) if error.kind == Kind::TaskNotFound => self.submit(write).await,
+            Err(error) if error.kind == ErrorKind::TaskNotFound => self.submit(write).await,
             Err(error) => Err(error),
         }
     }
 
-    async fn task(&self, Key { owner, id }: &Key) -> Result<Bytes> {
+    async fn task(&self, TaskKey { owner, id }: &TaskKey) -> Result<Bytes> {
         let sql = "SELECT context_id, events FROM tasks JOIN segments ON task_id = id
                    WHERE id = $1 AND agent = $2 AND caller = $3 AND state <> 0 ORDER BY end_at";
         let rows = self
@@ -123,7 +123,7 @@ impl Store for Sql {
         listing::list(&self.shared, owner, query).await
     }
 
-    async fn queued(&self, agent: &Arc<str>, limit: usize) -> Result<Vec<Key>> {
+    async fn queued(&self, agent: &Arc<str>, limit: usize) -> Result<Vec<TaskKey>> {
         let sql = "SELECT id, agent, caller FROM tasks WHERE agent = $1 AND queued_at IS NOT NULL
                    ORDER BY queued_at, id LIMIT $2";
         Ok(self
@@ -135,7 +135,7 @@ impl Store for Sql {
             .collect())
     }
 
-    async fn timers(&self, limit: usize) -> Result<Vec<(Micros, Key)>> {
+    async fn timers(&self, limit: usize) -> Result<Vec<(Micros, TaskKey)>> {
         let sql = "SELECT id, agent, caller, due_at FROM tasks WHERE due_at IS NOT NULL ORDER BY due_at LIMIT $1";
         let rows = self.shared.query(statement!(sql, limit as i64)).await?;
         Ok(rows.iter().map(|row| (row.int(3), row.key())).collect())
@@ -172,7 +172,7 @@ impl Store for Sql {
         SECOND
     }
 
-    async fn census(&self) -> Result<Census> {
+    async fn counts(&self) -> Result<TaskCounts> {
         let queued = statement!("SELECT count(*) FROM tasks WHERE queued_at IS NOT NULL");
         let rows = self
             .shared
@@ -184,13 +184,13 @@ impl Store for Sql {
                 .find(|row| row.int(0) == state as i64)
                 .map_or(0, |row| row.int(1) as usize)
         };
-        Ok(Census {
+        Ok(TaskCounts {
             tasks: LISTED.map(|state| (state, count(state))).into(),
             queued: rows[1][0].int(0) as usize,
         })
     }
 
-    async fn orphans(&self) -> Result<Vec<Key>> {
+    async fn orphans(&self) -> Result<Vec<TaskKey>> {
         if self.lease().is_some() {
             return Ok(Vec::new());
         }
@@ -203,7 +203,7 @@ impl Store for Sql {
         Ok(rows.iter().map(Row::key).collect())
     }
 
-    fn mortal_tasks(&self) -> Vec<Key> {
+    fn volatile_tasks(&self) -> Vec<TaskKey> {
         Vec::new()
     }
 

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::database::{Database, Failure, Row, Statement, statement};
 use super::log::Readers;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::store::signals::Notice;
 use crate::store::{Limits, Signals};
 use crate::task::{Micros, SECOND, TaskId};
@@ -54,7 +54,7 @@ pub struct Bulletin {
 }
 
 pub fn unavailable() -> Error {
-    Kind::Unavailable.error("the task store is full, locked or out of reach; try again")
+    ErrorKind::Unavailable.error("the task store is full, locked or out of reach; try again")
 }
 
 impl Shared {

@@ -11,14 +11,14 @@ use super::database::Failure;
 use super::shared::{News, Shared, unavailable};
 use crate::clock;
 use crate::error::Result;
-use crate::store::{Write, Written};
+use crate::store::{Committed, Write};
 
 const MAX_BATCH: usize = 256;
 const MAX_TRIES: u64 = 40;
 /// The longest that one replica asks the others to wait.
 const MAX_GIVE_WAY: Duration = Duration::from_millis(500);
 
-pub type Request = (Arc<Write>, oneshot::Sender<Result<Written>>);
+pub type Request = (Arc<Write>, oneshot::Sender<Result<Committed>>);
 
 pub async fn run(shared: Arc<Shared>, mut requests: mpsc::Receiver<Request>) {
     let mut waiting = Vec::new();
@@ -36,7 +36,7 @@ pub async fn run(shared: Arc<Shared>, mut requests: mpsc::Receiver<Request>) {
 
 /// No lock is held between the read and the write, so a replica that pauses there blocks no one. If another
 /// wrote in between, this starts over.
-async fn commit(shared: &Arc<Shared>, writes: &[Arc<Write>]) -> Result<Vec<Result<Written>>> {
+async fn commit(shared: &Arc<Shared>, writes: &[Arc<Write>]) -> Result<Vec<Result<Committed>>> {
     if !*shared.signals.healthy.borrow() {
         return Err(unavailable());
     }

@@ -1,4 +1,4 @@
-//! Compiles `proto/a2a.proto` with protox, so that no `protoc` is needed.
+//! Compiles `proto/a2a.proto` and `proto/storage.proto` with protox, so that no `protoc` is needed.
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -7,27 +7,36 @@ use std::{env, fs};
 use prost_build::{Service, ServiceGenerator};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo:rerun-if-changed=proto/a2a.proto");
+    println!("cargo:rerun-if-changed=proto");
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
 
+    prost_build::Config::new()
+        .extern_path(".lf.a2a.v1", "crate::pb")
+        .compile_fds(parse("storage.proto")?.file_descriptor_set())?;
+
+    let a2a = parse("a2a.proto")?;
+    fs::write(
+        out_dir.join("descriptors.bin"),
+        a2a.encode_file_descriptor_set(),
+    )?;
+    let service = EncodedResponses {
+        file: out_dir.join("service.rs"),
+    };
+    prost_build::Config::new()
+        .btree_map(["."])
+        .enable_type_names()
+        .service_generator(Box::new(service))
+        .compile_fds(a2a.file_descriptor_set())?;
+    Ok(())
+}
+
+fn parse(file: &str) -> Result<protox::Compiler, protox::Error> {
     let mut compiler = protox::Compiler::new(["proto"])?;
     compiler
         .include_imports(true)
         .include_source_info(true)
-        .open_file("a2a.proto")?;
-    fs::write(
-        out_dir.join("descriptors.bin"),
-        compiler.encode_file_descriptor_set(),
-    )?;
-
-    prost_build::Config::new()
-        .btree_map(["."])
-        .enable_type_names()
-        .service_generator(Box::new(EncodedResponses {
-            file: out_dir.join("service.rs"),
-        }))
-        .compile_fds(compiler.file_descriptor_set())?;
-    Ok(())
+        .open_file(file)?;
+    Ok(compiler)
 }
 
 /// Generates tonic's server with `Bytes` for every response, because tasks and events are stored encoded.

@@ -33,6 +33,7 @@ mod error;
 mod json;
 #[allow(missing_docs, clippy::large_enum_variant)]
 pub mod pb;
+mod storage;
 mod wire;
 
 pub use agent::{Agent, Turn};

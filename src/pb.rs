@@ -79,6 +79,14 @@ impl Message {
     }
 }
 
+impl AgentCard {
+    pub(crate) fn declared_extensions(&self) -> &[AgentExtension] {
+        self.capabilities
+            .as_ref()
+            .map_or(&[], |capabilities| &capabilities.extensions)
+    }
+}
+
 impl Artifact {
     /// An artifact of one part, with `name` as both its id and its name.
     pub fn new(name: &str, part: impl Into<Part>) -> Self {

@@ -1,4 +1,6 @@
 //! Just enough of protobuf's wire format to join and split encoded messages without decoding them.
+//!
+//! This is the only file that uses `prost::encoding`, which prost does not promise to keep stable.
 
 use bytes::BufMut;
 use prost::encoding::{
@@ -38,10 +40,7 @@ fn split_field<'a>(rest: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
     }
     let (tag, wire_type) = decode_key(rest).ok()?;
     let content = match wire_type {
-        WireType::LengthDelimited => {
-            let len = usize::try_from(decode_varint(rest).ok()?).ok()?;
-            rest.split_off(..len)?
-        }
+        WireType::LengthDelimited => split_delimited(rest)?,
         WireType::Varint => decode_varint(rest).ok().map(|_| &[][..])?,
         WireType::SixtyFourBit => rest.split_off(..8).map(|_| &[][..])?,
         WireType::ThirtyTwoBit => rest.split_off(..4).map(|_| &[][..])?,
@@ -50,7 +49,7 @@ fn split_field<'a>(rest: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
     Some((tag, content))
 }
 
-/// Stops at malformed input.
+/// Each field's number and content, up to the end or to malformed input.
 pub fn fields(mut rest: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
     std::iter::from_fn(move || split_field(&mut rest))
 }
@@ -64,12 +63,22 @@ pub fn skip_while(mut message: &[u8], mut skips: impl FnMut(u32) -> bool) -> &[u
     message
 }
 
+/// The message without its first `count` fields.
+pub fn skip(mut message: &[u8], count: usize) -> &[u8] {
+    for _ in 0..count {
+        split_field(&mut message);
+    }
+    message
+}
+
+/// The content of the first field with the number `wanted`.
 pub fn field(message: &[u8], wanted: u32) -> Option<&[u8]> {
     fields(message)
         .find(|(tag, _)| *tag == wanted)
         .map(|(_, content)| content)
 }
 
+/// How many bytes a field takes whose content has `content_len`.
 pub fn field_len(tag: u32, content_len: usize) -> usize {
     key_len(tag) + encoded_len_varint(content_len as u64) + content_len
 }
@@ -80,6 +89,7 @@ pub fn put_header(out: &mut impl BufMut, tag: u32, content_len: usize) {
     encode_varint(content_len as u64, out);
 }
 
+/// Appends a field of bytes, text or an encoded message.
 pub fn put(out: &mut impl BufMut, tag: u32, content: &[u8]) {
     put_header(out, tag, content.len());
     out.put_slice(content);
@@ -90,7 +100,9 @@ pub fn put_joined(out: &mut Vec<u8>, tag: u32, pieces: &[&[u8]]) {
     let content_len = pieces.iter().map(|piece| piece.len()).sum();
     out.reserve(field_len(tag, content_len));
     put_header(out, tag, content_len);
-    pieces.iter().for_each(|piece| out.extend_from_slice(piece));
+    for piece in pieces {
+        out.extend_from_slice(piece);
+    }
 }
 
 /// A message with that one field.
@@ -98,4 +110,34 @@ pub fn wrap(tag: u32, pieces: &[&[u8]]) -> bytes::Bytes {
     let mut out = Vec::new();
     put_joined(&mut out, tag, pieces);
     out.into()
+}
+
+/// Appends a message as a field, with no buffer in between.
+pub fn put_message(out: &mut Vec<u8>, tag: u32, message: &impl prost::Message, encoded_len: usize) {
+    put_header(out, tag, encoded_len);
+    message.encode_raw(out);
+}
+
+/// How many bytes [`put_flag`] appends.
+pub fn flag_len(tag: u32, is_set: bool) -> usize {
+    if is_set { key_len(tag) + 1 } else { 0 }
+}
+
+/// Appends a boolean field. As in any encoded message, false is left out.
+pub fn put_flag(out: &mut Vec<u8>, tag: u32, is_set: bool) {
+    if is_set {
+        encode_key(tag, WireType::Varint, out);
+        out.push(1);
+    }
+}
+
+/// Appends a length as a varint.
+pub fn put_len(out: &mut Vec<u8>, len: usize) {
+    encode_varint(len as u64, out);
+}
+
+/// Takes a varint length off `rest`, and then that many bytes.
+pub fn split_delimited<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = usize::try_from(decode_varint(rest).ok()?).ok()?;
+    rest.split_off(..len)
 }

@@ -1,186 +1,225 @@
-//! What the state machine needs to know about a task. Durable stores keep it encoded, so the field numbers
-//! here are part of the storage format.
+//! What the state machine needs to know about a task.
 
-use super::Micros;
-use crate::pb::{TaskPushNotificationConfig, TaskState};
+use super::log::EventKind;
+use super::{Micros, Reason, TaskId, Webhook};
+use crate::pb::TaskState;
+use crate::storage::ArtifactProgress;
 
-#[derive(Clone, PartialEq, prost::Message)]
+/// The part of a task that the rules read. Its messages and artifacts are in its log, so a head
+/// stays small however much the task holds.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Head {
-    #[prost(string, tag = "1")]
     pub context_id: String,
-    #[prost(enumeration = "TaskState", tag = "2")]
-    pub state: i32,
-    #[prost(int64, tag = "3")]
+    pub phase: Phase,
+    /// The time of the newest status. Listings are sorted by it.
     pub status_at: Micros,
-    /// The log's length in bytes. Positions in the log are byte offsets.
-    #[prost(uint64, tag = "4")]
+    /// The log's length in bytes. A position in the log is a byte offset.
     pub log_len: u64,
-    /// The agent may still answer with a bare message, or has done so. No client sees the task.
-    #[prost(bool, tag = "5")]
-    pub hidden: bool,
-    /// Where in the log the newest client message starts.
-    #[prost(uint64, tag = "6")]
+    /// The position of the newest client message, which is what a turn works on.
     pub input_at: u64,
-    /// Since when a turn has waited for a free slot.
-    #[prost(int64, optional, tag = "7")]
-    pub queued_at: Option<Micros>,
-    #[prost(message, optional, tag = "8")]
-    pub turn: Option<RunningTurn>,
-    #[prost(int64, optional, tag = "9")]
+    /// When the task is canceled if it has not ended. It is cleared once that has been decided.
     pub deadline: Option<Micros>,
-    /// When an interrupted task counts as abandoned.
-    #[prost(int64, optional, tag = "10")]
-    pub abandon_at: Option<Micros>,
-    #[prost(message, repeated, tag = "11")]
+    /// The artifacts so far, and whether each has had its last chunk. Emptied when the task ends.
     pub artifacts: Vec<ArtifactProgress>,
-    #[prost(message, optional, tag = "12")]
-    pub supersedes: Option<Supersedes>,
-    #[prost(message, repeated, tag = "13")]
     pub webhooks: Vec<Webhook>,
 }
 
-#[derive(Clone, PartialEq, prost::Message)]
+/// Where a task is in its life. The A2A state that clients see follows from it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Phase {
+    /// Older tasks must end before this one may queue.
+    Blocked {
+        supersedes: Vec<TaskId>,
+        /// When to look at them again.
+        check_at: Micros,
+    },
+    /// It waits for a free slot, on any server that shares the store.
+    Queued {
+        since: Micros,
+        /// Whether it has had a turn before. It then shows as `WORKING`, not `SUBMITTED`.
+        resumed: bool,
+    },
+    /// An agent has a turn.
+    Running(RunningTurn),
+    /// The agent has ended its turn with a question, and the client's answer starts the next.
+    Waiting(Question),
+    /// Only its webhooks can still change.
+    Finished(Outcome),
+}
+
+/// A turn that some server is running.
+#[derive(Clone, Debug, PartialEq)]
 pub struct RunningTurn {
-    /// Only reports that carry this number count.
-    #[prost(fixed64, tag = "1")]
+    /// A random number that the server running the turn holds. Only reports that carry it count.
     pub lease: u64,
-    /// Set where replicas share the store.
-    #[prost(int64, optional, tag = "2")]
+    /// When the turn counts as lost, unless a report comes first. Set where replicas share the store.
     pub lease_until: Option<Micros>,
-    /// The last report applied, which makes a retry harmless.
-    #[prost(uint64, tag = "3")]
-    pub serial: u64,
-    #[prost(bool, tag = "4")]
+    /// The number of the last report that was applied, so that sending one again is harmless.
+    pub last_report: u64,
+    pub activity: Activity,
+    /// The agent is in a step that must not be interrupted.
     pub locked: bool,
     /// How the task will end, whatever the agent says next.
-    #[prost(message, optional, tag = "5")]
     pub stop: Option<Stop>,
-    /// A reason to stop that is waiting for the unlock.
-    #[prost(enumeration = "Reason", optional, tag = "6")]
-    pub deferred: Option<i32>,
-    /// One output was refused, so all later ones are: a result has no gaps.
-    #[prost(bool, tag = "7")]
-    pub muted: bool,
+    /// A reason to stop that came during the lock, and takes effect at the unlock.
+    pub deferred_stop: Option<Reason>,
+    /// One output was refused, so all later ones are too. That way a result has no gaps.
+    pub drops_output: bool,
 }
 
-#[derive(Clone, PartialEq, prost::Message)]
+/// What clients see of a running turn.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activity {
+    /// Nothing: the agent may still answer with a bare message, which leaves no task.
+    Hidden,
+    Working,
+    /// The agent has asked a question and keeps its turn open for the answer.
+    Waiting(Question),
+}
+
+/// Something that the agent needs from its client.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Question {
+    /// `INPUT_REQUIRED` or `AUTH_REQUIRED`.
+    pub state: TaskState,
+    /// When the task is canceled if no answer has come.
+    pub abandon_at: Option<Micros>,
+}
+
+/// A decision to end a task, which takes effect when its turn ends.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Stop {
-    #[prost(enumeration = "Reason", tag = "1")]
-    pub reason: i32,
-    #[prost(string, tag = "2")]
-    pub sentence: String,
+    pub reason: Reason,
+    /// The text of the final status message.
+    pub explanation: String,
 }
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct ArtifactProgress {
-    #[prost(string, tag = "1")]
-    pub id: String,
-    #[prost(bool, tag = "2")]
-    pub finished: bool,
+/// How a task has finished.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    /// In this terminal state.
+    Ended(TaskState),
+    /// With a bare message. No client sees the task, which is kept only to answer a retried send.
+    Replied,
 }
 
-/// Older tasks that must end before this one starts.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Supersedes {
-    #[prost(string, repeated, tag = "1")]
-    pub ids: Vec<String>,
-    #[prost(int64, tag = "2")]
-    pub check_at: Micros,
-}
-
-/// A webhook, as a cursor on the task's log.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Webhook {
-    #[prost(message, required, tag = "1")]
-    pub config: TaskPushNotificationConfig,
-    #[prost(uint64, tag = "2")]
-    pub cursor: u64,
-    /// Who is delivering now.
-    #[prost(fixed64, optional, tag = "3")]
-    pub courier: Option<u64>,
-    /// No one else may deliver before this: the courier's lease, or the pause after a failure.
-    #[prost(int64, tag = "4")]
-    pub free_at: Micros,
-    #[prost(uint32, tag = "5")]
-    pub failures: u32,
-}
-
-/// Why a task had an ending that its agent did not choose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
-pub enum Reason {
-    Client = 0,
-    Deadline = 1,
-    Abandoned = 2,
-    Superseded = 3,
-    Exit = 4,
-    Crash = 5,
-    Spawn = 6,
-    Protocol = 7,
-    Limit = 8,
-    Shutdown = 9,
-    Restart = 10,
-}
-
-impl Reason {
-    #[rustfmt::skip]
-    fn row(self) -> (&'static str, TaskState, &'static str) {
-        use TaskState::{Canceled, Failed};
+impl Phase {
+    pub fn state(&self) -> TaskState {
         match self {
-            Self::Client =>     ("client",     Canceled, "The client canceled the task."),
-            Self::Deadline =>   ("deadline",   Canceled, "The task ran past its deadline."),
-            Self::Abandoned =>  ("abandoned",  Canceled, "No answer came within the input timeout."),
-            Self::Superseded => ("superseded", Canceled, "A newer task took the place of this one."),
-            Self::Exit =>       ("exit",       Failed,   "The agent exited with an error."),
-            Self::Crash =>      ("crash",      Failed,   "The agent crashed."),
-            Self::Spawn =>      ("spawn",      Failed,   "The agent could not be started."),
-            Self::Protocol =>   ("protocol",   Failed,   "The agent broke the protocol."),
-            Self::Limit =>      ("limit",      Failed,   "The task passed a limit."),
-            Self::Shutdown =>   ("shutdown",   Failed,   "The server shut down before the task ended. Send it again."),
-            Self::Restart =>    ("restart",    Failed,   "The server that ran the task was lost. Send it again."),
+            Self::Blocked { .. } | Self::Queued { resumed: false, .. } => TaskState::Submitted,
+            Self::Queued { resumed: true, .. } => TaskState::Working,
+            Self::Running(turn) => match turn.activity {
+                Activity::Hidden => TaskState::Submitted,
+                Activity::Working => TaskState::Working,
+                Activity::Waiting(question) => question.state,
+            },
+            Self::Waiting(question) => question.state,
+            Self::Finished(Outcome::Ended(state)) => *state,
+            Self::Finished(Outcome::Replied) => TaskState::Completed,
         }
     }
 
-    pub fn name(self) -> &'static str {
-        self.row().0
+    /// The kind of event that puts a task in this phase.
+    pub fn event_kind(&self) -> EventKind {
+        match self {
+            Self::Running(_) if self.question().is_some() => EventKind::WaitingInTurn,
+            Self::Blocked { .. } | Self::Queued { .. } | Self::Running(_) => EventKind::Active,
+            Self::Waiting(_) => EventKind::Waiting,
+            Self::Finished(Outcome::Ended(_)) => EventKind::Final,
+            Self::Finished(Outcome::Replied) => EventKind::Reply,
+        }
     }
 
-    pub fn state(self) -> TaskState {
-        self.row().1
-    }
-
-    pub fn sentence(self) -> &'static str {
-        self.row().2
+    /// The question that is open, whether or not its turn still runs.
+    pub fn question(&self) -> Option<&Question> {
+        match self {
+            Self::Waiting(question)
+            | Self::Running(RunningTurn {
+                activity: Activity::Waiting(question),
+                ..
+            }) => Some(question),
+            _ => None,
+        }
     }
 }
 
 impl Head {
+    /// A head with an empty log.
+    pub fn new(context_id: String, phase: Phase) -> Self {
+        Self {
+            context_id,
+            phase,
+            status_at: 0,
+            log_len: 0,
+            input_at: 0,
+            deadline: None,
+            artifacts: Vec::new(),
+            webhooks: Vec::new(),
+        }
+    }
+
+    pub fn state(&self) -> TaskState {
+        self.phase.state()
+    }
+
     pub fn is_finished(&self) -> bool {
-        self.state().is_terminal()
+        matches!(self.phase, Phase::Finished(_))
+    }
+
+    /// Whether the task is kept from clients, because a bare message may or does stand in for it.
+    pub fn is_hidden(&self) -> bool {
+        match &self.phase {
+            Phase::Running(turn) => turn.activity == Activity::Hidden,
+            Phase::Finished(outcome) => *outcome == Outcome::Replied,
+            _ => false,
+        }
+    }
+
+    pub fn queued_since(&self) -> Option<Micros> {
+        match self.phase {
+            Phase::Queued { since, .. } => Some(since),
+            _ => None,
+        }
+    }
+
+    pub fn turn(&self) -> Option<&RunningTurn> {
+        match &self.phase {
+            Phase::Running(turn) => Some(turn),
+            _ => None,
+        }
+    }
+
+    pub(super) fn turn_mut(&mut self) -> Option<&mut RunningTurn> {
+        match &mut self.phase {
+            Phase::Running(turn) => Some(turn),
+            _ => None,
+        }
     }
 
     /// The running turn, if `lease` still holds it.
     pub fn turn_of(&self, lease: u64) -> Option<&RunningTurn> {
-        self.turn.as_ref().filter(|turn| turn.lease == lease)
+        self.turn().filter(|turn| turn.lease == lease)
     }
 
     /// When the task next needs a [`Tick`](super::Command::Tick).
     pub fn due_at(&self) -> Option<Micros> {
-        let lease = self.turn.as_ref().and_then(|turn| turn.lease_until);
-        let supersedes = self.supersedes.as_ref().map(|older| older.check_at);
-        let hooks = self
+        let of_phase = match &self.phase {
+            Phase::Blocked { check_at, .. } => Some(*check_at),
+            Phase::Running(turn) => turn.lease_until,
+            _ => None,
+        };
+        let abandon_at = self
+            .phase
+            .question()
+            .and_then(|question| question.abandon_at);
+        let lagging = self
             .webhooks
             .iter()
-            .filter(|hook| self.owes(hook))
-            .map(|hook| hook.free_at);
-        [self.deadline, self.abandon_at, lease, supersedes]
+            .filter(|webhook| webhook.cursor < self.log_len && !self.is_hidden());
+        let next_delivery = lagging.map(|webhook| webhook.not_before).min();
+        [self.deadline, of_phase, abandon_at, next_delivery]
             .into_iter()
             .flatten()
-            .chain(hooks)
             .min()
-    }
-
-    /// Whether `hook` has events still to get.
-    pub fn owes(&self, hook: &Webhook) -> bool {
-        !self.hidden && hook.cursor < self.log_len
     }
 }

@@ -1,30 +1,31 @@
-//! A task's log. Each event is a kind byte, a varint length and a body; this is part of the storage format.
+//! A task's log. Each event is a kind byte, a varint length and a body. This is part of the
+//! storage format.
 
 use bytes::{BufMut, Bytes, BytesMut};
-use prost::encoding::{decode_varint, encode_varint};
 
-use super::{TaskId, with_text};
+use super::{TaskId, id_text};
 use crate::error::{Error, ErrorKind};
 use crate::wire::{self, tag};
 
-/// Updates are stored without the task and context ids, which [`UpdateEncoder`] adds.
+/// What an event's body holds. Updates are stored without the task and context ids, which
+/// [`UpdateEncoder`] adds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 pub enum EventKind {
     /// A client's `Message`.
     Message = 1,
-    /// The [`Input`](super::Input) that came with the message before it.
-    Input = 2,
+    /// The [`RequestDetails`](super::RequestDetails) of the message before it.
+    RequestDetails = 2,
     /// The agent's memo, as JSON text.
     Memo = 3,
     /// A `TaskArtifactUpdateEvent`.
     Artifact = 4,
     /// A `TaskStatusUpdateEvent` to `SUBMITTED` or `WORKING`.
     Active = 5,
-    /// One to an interrupted state, while the turn stays open.
-    Waiting = 6,
-    /// One to an interrupted state, which ends the turn.
-    Paused = 7,
-    /// One to a terminal state. Nothing follows it.
+    /// A status update to an interrupted state, while the turn stays open.
+    WaitingInTurn = 6,
+    /// A status update to an interrupted state, which ends the turn.
+    Waiting = 7,
+    /// A status update to a terminal state. Nothing follows it.
     Final = 8,
     /// The id of an artifact that was left unfinished.
     Partial = 9,
@@ -32,12 +33,24 @@ pub enum EventKind {
     Reply = 10,
 }
 
+impl EventKind {
+    /// Whether the body is a `TaskStatusUpdateEvent`.
+    pub fn is_status(self) -> bool {
+        matches!(
+            self,
+            Self::Active | Self::WaitingInTurn | Self::Waiting | Self::Final
+        )
+    }
+}
+
+/// One event, borrowed from the log.
 #[derive(Clone, Copy)]
 pub struct Event<'a> {
     pub kind: EventKind,
     pub body: &'a [u8],
 }
 
+/// The error for bytes that are not a run of events.
 pub fn damaged() -> Error {
     ErrorKind::Internal.error("the task's log is damaged")
 }
@@ -45,11 +58,8 @@ pub fn damaged() -> Error {
 /// Takes the first event off `log`.
 pub fn split_event<'a>(log: &mut &'a [u8]) -> Option<Event<'a>> {
     let kind = EventKind::try_from(i32::from(*log.split_off_first()?)).ok()?;
-    let len = usize::try_from(decode_varint(log).ok()?).ok()?;
-    Some(Event {
-        kind,
-        body: log.split_off(..len)?,
-    })
+    let body = wire::split_delimited(log)?;
+    Some(Event { kind, body })
 }
 
 /// The events of a segment, which is any run of whole events.
@@ -61,11 +71,12 @@ pub fn events(mut segment: &[u8]) -> impl Iterator<Item = Event<'_>> {
 pub(super) fn put_header(segment: &mut Vec<u8>, kind: EventKind, body_len: usize) {
     segment.reserve(body_len + 8);
     segment.push(kind as u8);
-    encode_varint(body_len as u64, segment);
+    wire::put_len(segment, body_len);
 }
 
 /// Turns one task's events into encoded `StreamResponse`s.
 pub struct UpdateEncoder {
+    /// The task and context ids, encoded as the first fields of an update.
     ids: Vec<u8>,
     buffer: BytesMut,
 }
@@ -73,9 +84,7 @@ pub struct UpdateEncoder {
 impl UpdateEncoder {
     pub fn new(id: TaskId, context_id: &str) -> Self {
         let mut ids = Vec::with_capacity(48 + context_id.len());
-        with_text(id, |id| {
-            wire::put(&mut ids, tag::UPDATE_TASK_ID, id.as_bytes())
-        });
+        wire::put(&mut ids, tag::UPDATE_TASK_ID, &id_text(id));
         wire::put(&mut ids, tag::UPDATE_CONTEXT_ID, context_id.as_bytes());
         Self {
             ids,
@@ -83,16 +92,15 @@ impl UpdateEncoder {
         }
     }
 
-    /// `None` for an event that is not an update.
-    pub fn wrap(&mut self, event: Event<'_>) -> Option<Bytes> {
-        use EventKind::*;
+    /// `None` for an event that clients are not told about.
+    pub fn encode(&mut self, event: Event<'_>) -> Option<Bytes> {
         let tag = match event.kind {
-            Artifact => tag::RESPONSE_ARTIFACT_UPDATE,
-            Active | Waiting | Paused | Final => tag::RESPONSE_STATUS_UPDATE,
-            Message | Input | Memo | Partial | Reply => return None,
+            EventKind::Artifact => tag::RESPONSE_ARTIFACT_UPDATE,
+            kind if kind.is_status() => tag::RESPONSE_STATUS_UPDATE,
+            _ => return None,
         };
         let len = self.ids.len() + event.body.len();
-        // Reuses the buffer, once the response before this one has been written out.
+        // This reuses the buffer, once the response before this one has been written out.
         self.buffer.reserve(wire::field_len(tag, len));
         wire::put_header(&mut self.buffer, tag, len);
         self.buffer.put_slice(&self.ids);

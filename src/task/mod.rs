@@ -1,38 +1,41 @@
-//! The task lifecycle as pure functions: no tokio, clock or I/O.
+//! The task lifecycle as pure functions: it uses no tokio, reads no clock and does no I/O.
 //!
-//! A task is a small [`Head`] and an append-only log of events. [`apply`] turns a head and a [`Command`] into
-//! the next head and the events to append, and [`snapshot`] folds a log into the `Task` that clients see.
+//! A task is a small [`Head`] and an append-only log of events. [`apply`] turns a head and a
+//! [`Command`] into the next head and the events to append, and [`snapshot`] folds a log into the
+//! `Task` that clients see.
 
 pub mod check;
 mod command;
 mod head;
-mod hooks;
 pub mod log;
+mod output;
 pub mod page;
 #[cfg(test)]
 mod properties;
+mod reason;
 mod report;
 pub mod snapshot;
 mod transition;
+mod webhooks;
 
 use std::sync::Arc;
 
-pub use command::{Command, Ending, EndingKind, Input, Output, Report, Send};
-pub use head::{Head, Reason, Webhook};
-pub use hooks::Delivery;
-pub use transition::{Change, EndedBy, Rules, apply, finished_error};
+pub use self::command::{ClientMessage, Command, Report};
+pub use self::head::{Activity, Head, Outcome, Phase, Question, RunningTurn, Stop};
+pub use self::output::{Ending, EndingKind, Output};
+pub use self::transition::{Change, EndedBy, Rules, apply, finished_error};
+pub use self::webhooks::{Delivery, Webhook};
+pub use crate::clock::{Micros, SECOND};
+pub use crate::storage::{Reason, RequestDetails};
 
 pub type TaskId = uuid::Uuid;
 
-/// Microseconds: since the Unix epoch for a time, or else a length of time.
-pub type Micros = i64;
-
-pub const SECOND: Micros = 1_000_000;
-
-/// Whose a task is. The caller is empty when there is no authentication.
+/// Whose a task is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Owner {
+    /// The name of the agent that works on it.
     pub agent: Arc<str>,
+    /// Who sent it. Empty when the server has no authentication.
     pub caller: Arc<str>,
 }
 
@@ -43,7 +46,19 @@ pub struct TaskKey {
     pub id: TaskId,
 }
 
-/// Calls `use_text` with the id as clients see it, without allocating.
-fn with_text<T>(id: TaskId, use_text: impl FnOnce(&str) -> T) -> T {
-    use_text(id.hyphenated().encode_lower(&mut TaskId::encode_buffer()))
+impl Owner {
+    /// The key of this owner's task `id`.
+    pub fn key(&self, id: TaskId) -> TaskKey {
+        TaskKey {
+            owner: self.clone(),
+            id,
+        }
+    }
+}
+
+/// The id as clients see it, without allocating.
+fn id_text(id: TaskId) -> [u8; uuid::fmt::Hyphenated::LENGTH] {
+    let mut text = [0; uuid::fmt::Hyphenated::LENGTH];
+    id.hyphenated().encode_lower(&mut text);
+    text
 }

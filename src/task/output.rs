@@ -1,0 +1,141 @@
+//! What a running turn produces.
+
+use prost::Message as _;
+
+use super::Reason;
+use crate::pb::{Artifact, Message, TaskState};
+
+/// One thing that an agent, or the server on its behalf, does to the task during a turn.
+#[derive(Clone, Debug)]
+pub enum Output {
+    /// The state `WORKING`, perhaps with a progress note.
+    Working(Option<Message>),
+    /// The state `AUTH_REQUIRED`, with the turn kept open.
+    Waiting(Option<Message>),
+    /// A whole artifact, which replaces any with the same id.
+    Artifact(Artifact),
+    /// More parts for an artifact.
+    Chunk {
+        artifact: Artifact,
+        last: bool,
+    },
+    /// JSON text for the task's later turns. Clients never see it.
+    Memo(Vec<u8>),
+    /// Begins a step that must not be interrupted.
+    Lock,
+    Unlock,
+    /// The server wants the turn to stop.
+    Stop(Reason),
+    /// The task must fail with this explanation, and no later output is kept.
+    Fault(Reason, String),
+    End(Ending),
+}
+
+impl Output {
+    /// What stands in for an output that breaks the protocol.
+    pub fn into_fault(self, explanation: String) -> Self {
+        match self {
+            Self::End(_) => Self::End(Ending::fault(Reason::Protocol, explanation)),
+            _ => Self::Fault(Reason::Protocol, explanation),
+        }
+    }
+
+    /// About how many bytes this adds to the task.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Working(message) | Self::Waiting(message) | Self::End(Ending { message, .. }) => {
+                message.as_ref().map_or(0, Message::encoded_len)
+            }
+            Self::Artifact(artifact) | Self::Chunk { artifact, .. } => artifact.encoded_len(),
+            Self::Memo(json) => json.len(),
+            Self::Lock | Self::Unlock | Self::Stop(_) | Self::Fault(..) => 0,
+        }
+    }
+}
+
+/// How an agent's turn ends.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Ending {
+    pub(crate) kind: EndingKind,
+    pub(crate) message: Option<Message>,
+}
+
+/// Who ends a turn, and how.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EndingKind {
+    /// The agent asks for this terminal or interrupted state.
+    Chosen(TaskState),
+    /// The agent answers with a bare message.
+    Reply,
+    /// The agent broke, and the server ends the turn for it.
+    Fault(Reason),
+}
+
+impl Ending {
+    /// The job was done. Whether its result is good is for the artifacts to say.
+    pub fn completed() -> Self {
+        Self::chosen(TaskState::Completed)
+    }
+
+    /// The job could not be done.
+    pub fn failed(why: impl Into<Message>) -> Self {
+        Self::chosen(TaskState::Failed).with_message(why)
+    }
+
+    /// The agent declines the job.
+    pub fn rejected(why: impl Into<Message>) -> Self {
+        Self::chosen(TaskState::Rejected).with_message(why)
+    }
+
+    /// The client's next message starts another turn.
+    pub fn input_required(question: impl Into<Message>) -> Self {
+        Self::chosen(TaskState::InputRequired).with_message(question)
+    }
+
+    /// Like [`input_required`](Self::input_required), when what is missing is authorization.
+    pub fn auth_required(request: impl Into<Message>) -> Self {
+        Self::chosen(TaskState::AuthRequired).with_message(request)
+    }
+
+    /// The answer to [`Turn::canceled`](crate::Turn::canceled).
+    pub fn canceled() -> Self {
+        Self::chosen(TaskState::Canceled)
+    }
+
+    /// A bare message and no task. That needs the `may-reply` option and no output before it; if clients can
+    /// already see the task, it completes with this message instead.
+    pub fn reply(message: impl Into<Message>) -> Self {
+        Self {
+            kind: EndingKind::Reply,
+            message: Some(message.into()),
+        }
+    }
+
+    /// Sets the status message.
+    pub fn with_message(self, message: impl Into<Message>) -> Self {
+        Self {
+            message: Some(message.into()),
+            ..self
+        }
+    }
+
+    /// Whether the task goes on to wait for its client.
+    pub(crate) fn interrupts(&self) -> bool {
+        matches!(self.kind, EndingKind::Chosen(state) if state.is_interrupted())
+    }
+
+    pub(crate) fn chosen(state: TaskState) -> Self {
+        Self {
+            kind: EndingKind::Chosen(state),
+            message: None,
+        }
+    }
+
+    pub(crate) fn fault(reason: Reason, explanation: impl Into<String>) -> Self {
+        Self {
+            kind: EndingKind::Fault(reason),
+            message: Some(Message::from(explanation.into())),
+        }
+    }
+}

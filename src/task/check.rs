@@ -11,6 +11,18 @@ const MAX_REFERENCES: usize = 100;
 /// Protobuf decoders stop at 100 levels, and one level of JSON takes three.
 const MAX_DEPTH: usize = 30;
 
+/// Why a `Value` cannot be stored. The text continues a sentence that starts with the field's name.
+#[derive(Debug, thiserror::Error)]
+pub enum BadValue {
+    #[error("holds a value of no kind; use null")]
+    NoKind,
+    #[error("holds {0}, which JSON cannot; send it as a string")]
+    NotFinite(f64),
+    #[error("is nested more than {MAX_DEPTH} levels deep; flatten it, or send it as text")]
+    TooDeep,
+}
+
+/// Checks the message of a send.
 pub fn client_message(message: &Message) -> Result<()> {
     if message.message_id.is_empty() {
         return Err(Error::invalid(
@@ -31,6 +43,7 @@ pub fn client_message(message: &Message) -> Result<()> {
     content("message", &message.parts, &message.metadata)
 }
 
+/// Checks what an agent has produced.
 pub fn output(output: &Output) -> Result<()> {
     match output {
         Output::Working(Some(message))
@@ -68,6 +81,7 @@ pub fn id(field: &str, id: &str) -> Result<()> {
     Ok(())
 }
 
+/// The view that a request's `historyLength` asks for. `field` is where in the request that stands.
 pub fn view(field: &str, history_length: Option<i32>) -> Result<View> {
     let history = history_length.map(usize::try_from).transpose();
     let history = history.map_err(|_| {
@@ -79,61 +93,64 @@ pub fn view(field: &str, history_length: Option<i32>) -> Result<View> {
     })
 }
 
-fn content(owner: &str, parts: &[Part], own_metadata: &Option<Struct>) -> Result<()> {
+/// `holder` is the name of the message or artifact that has these parts and this metadata.
+fn content(holder: &str, parts: &[Part], own_metadata: &Option<Struct>) -> Result<()> {
     if parts.is_empty() {
         return Err(Error::invalid(
-            format!("{owner}.parts"),
+            format!("{holder}.parts"),
             "is empty; give at least one part",
         ));
     }
     for (index, part) in parts.iter().enumerate() {
-        let invalid = |field: &str, problem: String| {
-            Error::invalid(format!("{owner}.parts[{index}]{field}"), problem)
-        };
+        let path = |field: &str| format!("{holder}.parts[{index}]{field}");
         match &part.content {
             None => {
-                return Err(invalid(
-                    "",
-                    "has no content; set one of text, raw, url and data".into(),
+                return Err(Error::invalid(
+                    path(""),
+                    "has no content; set one of text, raw, url and data",
                 ));
             }
             Some(Content::Data(data)) => {
-                value(data).map_err(|problem| invalid(".data", problem))?
+                value(data).map_err(|problem| Error::invalid(path(".data"), problem))?
             }
             Some(_) => {}
         }
-        metadata(&part.metadata).map_err(|problem| invalid(".metadata", problem))?;
+        metadata(&part.metadata).map_err(|problem| Error::invalid(path(".metadata"), problem))?;
     }
-    metadata(own_metadata).map_err(|problem| Error::invalid(format!("{owner}.metadata"), problem))
+    metadata(own_metadata).map_err(|problem| Error::invalid(format!("{holder}.metadata"), problem))
 }
 
-pub fn metadata(metadata: &Option<Struct>) -> Result<(), String> {
-    metadata
-        .iter()
-        .flat_map(|metadata| metadata.fields.values())
-        .try_for_each(|field| value_at(1, field))
+pub fn metadata(metadata: &Option<Struct>) -> Result<(), BadValue> {
+    match metadata {
+        Some(metadata) => metadata
+            .fields
+            .values()
+            .try_for_each(|field| value_at(1, field)),
+        None => Ok(()),
+    }
 }
 
-pub fn value(value: &Value) -> Result<(), String> {
+pub fn value(value: &Value) -> Result<(), BadValue> {
     value_at(0, value)
 }
 
-fn value_at(depth: usize, value: &Value) -> Result<(), String> {
+fn value_at(depth: usize, value: &Value) -> Result<(), BadValue> {
     let inner = |value: &Value| value_at(depth + 1, value);
     match &value.kind {
-        None => Err("holds a value of no kind; use null".into()),
-        Some(value::Kind::NumberValue(number)) if !number.is_finite() => Err(format!(
-            "holds {number}, which JSON cannot; send it as a string"
-        )),
-        Some(value::Kind::StructValue(_) | value::Kind::ListValue(_)) if depth == MAX_DEPTH => Err(
-            format!("is nested more than {MAX_DEPTH} levels deep; flatten it, or send it as text"),
-        ),
+        None => Err(BadValue::NoKind),
+        Some(value::Kind::NumberValue(number)) if !number.is_finite() => {
+            Err(BadValue::NotFinite(*number))
+        }
+        Some(value::Kind::StructValue(_) | value::Kind::ListValue(_)) if depth == MAX_DEPTH => {
+            Err(BadValue::TooDeep)
+        }
         Some(value::Kind::StructValue(object)) => object.fields.values().try_for_each(inner),
         Some(value::Kind::ListValue(list)) => list.values.iter().try_for_each(inner),
         Some(_) => Ok(()),
     }
 }
 
+/// Checks that each part has a media type that one of the `accepted` patterns matches.
 /// A part with no media type counts as the usual one for its kind.
 pub fn media_types(parts: &[Part], accepted: &[String]) -> Result<()> {
     for (index, part) in parts.iter().enumerate() {

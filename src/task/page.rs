@@ -48,6 +48,7 @@ impl Position {
     }
 }
 
+/// The error for a `status` filter that names no state.
 pub fn unknown_state() -> Error {
     Error::invalid(
         "status",
@@ -55,12 +56,13 @@ pub fn unknown_state() -> Error {
     )
 }
 
+/// A checked `ListTasksRequest`.
 pub struct Query {
     pub context_id: Option<String>,
     pub state: Option<TaskState>,
-    /// Inclusive.
+    /// The earliest status time that matches.
     pub since: Option<Micros>,
-    /// Exclusive.
+    /// The page holds only tasks older than this one, which ended the page before it.
     pub before: Position,
     pub size: usize,
     pub view: View,
@@ -114,13 +116,15 @@ impl Query {
     }
 }
 
-/// Builds a response from the matches, newest first. Offer it one more than the page size, if there is one.
+/// Builds a response from the matches. The store pushes them, newest first, until it is full.
 pub struct Page<'a> {
     query: &'a Query,
     encoded: Vec<u8>,
     count: usize,
+    /// Of the last task on the page. The next page starts after it.
     last: Option<Position>,
-    has_more: bool,
+    /// A task did not fit in the page's bytes.
+    overflowed: bool,
 }
 
 impl<'a> Page<'a> {
@@ -130,20 +134,19 @@ impl<'a> Page<'a> {
             encoded: Vec::with_capacity(query.size * USUAL_TASK_BYTES),
             count: 0,
             last: None,
-            has_more: false,
+            overflowed: false,
         }
     }
 
-    /// Whether to read the next match and [`push`](Self::push) it.
-    pub fn wants_another(&mut self) -> bool {
-        self.has_more |= self.count == self.query.size;
-        !self.has_more
+    pub fn is_full(&self) -> bool {
+        self.overflowed || self.count == self.query.size
     }
 
+    /// Adds an encoded `Task`, unless it does not fit. The first always fits.
     pub fn push(&mut self, position: Position, task: Bytes) {
         let [front, back] = self.query.view.select(&task);
         if self.count > 0 && self.encoded.len() + front.len() + back.len() > MAX_PAGE_BYTES {
-            self.has_more = true;
+            self.overflowed = true;
             return;
         }
         wire::put_joined(&mut self.encoded, tag::PAGE_TASKS, &[front, back]);
@@ -151,13 +154,15 @@ impl<'a> Page<'a> {
         self.last = Some(position);
     }
 
-    /// An encoded `ListTasksResponse`.
-    pub fn finish(mut self, total: usize) -> Bytes {
+    /// The encoded `ListTasksResponse`. `found` is how many matches the store found when it asked
+    /// for one more than the page's size, and `total` counts those on all pages.
+    pub fn finish(mut self, found: usize, total: usize) -> Bytes {
+        let has_more = self.overflowed || found > self.query.size;
         let rest = ListTasksResponse {
             tasks: Vec::new(),
             next_page_token: self
                 .last
-                .filter(|_| self.has_more)
+                .filter(|_| has_more)
                 .map(Position::token)
                 .unwrap_or_default(),
             page_size: self.query.size as i32,

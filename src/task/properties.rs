@@ -13,7 +13,7 @@ const RULES: Rules = Rules {
     max_task_bytes: 3000,
     lease: Some(10 * SECOND),
 };
-const SEEDS: u64 = 600;
+const SEEDS: u64 = 1000;
 const STEPS: usize = 60;
 
 fn random_output(rng: &mut Rng) -> Output {
@@ -47,24 +47,24 @@ fn random_output(rng: &mut Rng) -> Output {
     }
 }
 
-fn random_send(rng: &mut Rng, creates: bool) -> Command {
-    Command::Send(Box::new(Send {
-        creates,
+fn random_send(rng: &mut Rng, creates_task: bool) -> Command {
+    Command::Send(Box::new(ClientMessage {
+        creates_task,
         context_id: "context".into(),
         message: Message::from("go").encode_to_vec().into(),
         lease: rng.bool().then(|| rng.u64(..)),
         may_reply: rng.bool(),
-        timeout: (rng.u8(..4) == 0).then_some(20 * SECOND),
-        supersedes: if creates && rng.u8(..8) == 0 {
-            vec!["older".into()]
+        timeout: rng.bool().then(|| rng.i64(SECOND..20 * SECOND)),
+        supersedes: if creates_task && rng.u8(..8) == 0 {
+            vec![TaskId::max()]
         } else {
             Vec::new()
         },
-        ..Send::default()
+        ..ClientMessage::default()
     }))
 }
 
-fn random_command(rng: &mut Rng, head: &Head, leases: &[u64], serial: u64) -> Command {
+fn random_command(rng: &mut Rng, head: &Head, leases: &[u64], number: u64) -> Command {
     let hook = || TaskPushNotificationConfig {
         id: "hook".into(),
         ..Default::default()
@@ -75,30 +75,26 @@ fn random_command(rng: &mut Rng, head: &Head, leases: &[u64], serial: u64) -> Co
         10 => Command::Cancel,
         11 => Command::Stop([Reason::Client, Reason::Superseded, Reason::Shutdown][rng.usize(..3)]),
         12..15 => Command::Tick {
-            courier: rng.bool().then_some(1),
+            webhook_lease: rng.bool().then_some(1),
         },
         15 => Command::Unblock,
         16 if rng.bool() => Command::Orphan,
         16 => Command::RemoveWebhook { id: hook().id },
         17 => Command::AddWebhook(Box::new(hook())),
-        18 => Command::Delivery {
-            courier: 1,
-            hook_id: hook().id,
+        18 => Command::Delivered {
+            lease: 1,
+            webhook_id: hook().id,
             result: Delivery::Failed,
         },
         choice => {
-            let current = head
-                .turn
-                .as_ref()
-                .map(|turn| turn.lease)
-                .filter(|_| choice > 21);
+            let current = head.turn().map(|turn| turn.lease).filter(|_| choice > 21);
             let lease = current
                 .or_else(|| rng.choice(leases).copied())
                 .unwrap_or_default();
             let outputs = (0..rng.usize(..4)).map(|_| random_output(rng)).collect();
             Command::Report(Report {
                 lease,
-                serial,
+                number,
                 outputs,
                 input_timeout: Some(8 * SECOND),
             })
@@ -130,11 +126,11 @@ fn every_step(check: impl Fn(&Step<'_>) -> bool) {
         )
         .unwrap();
         let (mut head, mut log, mut leases) = (first.head, vec![first.segment], Vec::new());
-        for serial in 1..STEPS as u64 {
+        for number in 1..STEPS as u64 {
             // The clock sometimes steps back.
             now = (now + rng.i64(-SECOND / 2..2 * SECOND)).max(0);
-            leases.extend(head.turn.as_ref().map(|turn| turn.lease));
-            let command = random_command(&mut rng, &head, &leases, serial);
+            leases.extend(head.turn().map(|turn| turn.lease));
+            let command = random_command(&mut rng, &head, &leases, number);
             let Ok(Change {
                 head: after,
                 segment,
@@ -224,10 +220,10 @@ fn a_decision_to_stop_holds_whatever_comes_next() {
              log,
              ..
          }| {
-            let Some(stop) = before.turn.as_ref().and_then(|turn| turn.stop.as_ref()) else {
+            let Some(stop) = before.turn().and_then(|turn| turn.stop.as_ref()) else {
                 return false;
             };
-            match &after.turn {
+            match after.turn() {
                 Some(turn) => {
                     assert_eq!(
                         turn.stop.as_ref().map(|stop| stop.reason),
@@ -237,10 +233,10 @@ fn a_decision_to_stop_holds_whatever_comes_next() {
                 }
                 None => {
                     let metadata = task(log).status.unwrap().message.unwrap().metadata.unwrap();
-                    assert_eq!(after.state(), stop.reason().state(), "seed {seed}");
+                    assert_eq!(after.state(), stop.reason.state(), "seed {seed}");
                     assert_eq!(
                         metadata.fields["a2ad.reason"],
-                        stop.reason().name().into(),
+                        stop.reason.name().into(),
                         "seed {seed}"
                     );
                 }
@@ -261,8 +257,7 @@ fn no_cancel_interrupts_a_locked_step() {
              ..
          }| {
             let is_locked = before
-                .turn
-                .as_ref()
+                .turn()
                 .is_some_and(|turn| turn.locked && turn.stop.is_none());
             let is_from_outside = matches!(
                 command,
@@ -271,7 +266,7 @@ fn no_cancel_interrupts_a_locked_step() {
             if is_locked && is_from_outside {
                 assert_ne!(after.state(), TaskState::Canceled, "seed {seed}");
                 assert!(
-                    after.turn.iter().all(|turn| turn.stop.is_none()),
+                    after.turn().is_none_or(|turn| turn.stop.is_none()),
                     "seed {seed}"
                 );
             }
@@ -313,22 +308,23 @@ fn an_unfinished_task_is_always_on_its_way_somewhere() {
     every_step(
         |&Step {
              seed,
+             log,
              command,
              after,
              now,
              ..
          }| {
-            let is_paused = after.state().is_interrupted() && after.turn.is_none();
-            let ways = [
-                after.turn.is_some(),
-                after.queued_at.is_some(),
-                after.supersedes.is_some(),
-                is_paused,
-                after.is_finished(),
-            ];
+            // The type allows one phase only, and the log's last status must say the same.
+            let statuses = log
+                .iter()
+                .flat_map(|segment| events(segment))
+                .map(|event| event.kind);
+            let last = statuses
+                .filter(|kind| kind.is_status() || *kind == EventKind::Reply)
+                .last();
             assert_eq!(
-                ways.iter().filter(|way| **way).count(),
-                1,
+                last,
+                Some(after.phase.event_kind()),
                 "seed {seed}: {after:?}"
             );
             // Or the timers would spin.
@@ -343,6 +339,80 @@ fn an_unfinished_task_is_always_on_its_way_somewhere() {
 }
 
 #[test]
+fn a_passed_deadline_ends_the_task() {
+    every_step(
+        |&Step {
+             seed,
+             before,
+             command,
+             after,
+             now,
+             ..
+         }| {
+            // Such a turn cannot end without ending its task.
+            let is_doomed = |head: &Head| {
+                let is_decided = |turn: &RunningTurn| {
+                    turn.stop.is_some()
+                        || turn
+                            .deferred_stop
+                            .is_some_and(|reason| reason != Reason::Shutdown)
+                };
+                head.is_finished() || head.turn().is_some_and(is_decided)
+            };
+            let is_late = matches!(command, Command::Tick { .. })
+                && before.deadline.is_some_and(|at| at <= now);
+            assert!(
+                is_doomed(after) || !(is_late || is_doomed(before)),
+                "seed {seed}: {after:?}"
+            );
+            assert!(
+                after.deadline.is_some() || before.deadline.is_none() || is_doomed(after),
+                "seed {seed}"
+            );
+            is_late
+        },
+    );
+}
+
+#[test]
+fn a_shutdown_does_not_hide_a_later_reason_to_stop_a_locked_turn() {
+    let report = |number, output| {
+        Command::Report(Report {
+            lease: 1,
+            number,
+            outputs: vec![output],
+            input_timeout: None,
+        })
+    };
+    for reason in [
+        Reason::Deadline,
+        Reason::Client,
+        Reason::Superseded,
+        Reason::Abandoned,
+    ] {
+        let mut head = None;
+        for command in [
+            Command::Send(Box::new(ClientMessage {
+                creates_task: true,
+                lease: Some(1),
+                ..Default::default()
+            })),
+            report(1, Output::Lock),
+            report(2, Output::Stop(Reason::Shutdown)),
+            Command::Stop(reason),
+            report(3, Output::End(Ending::input_required("which?"))),
+        ] {
+            head = Some(
+                apply(TaskId::nil(), head.as_ref(), &command, RULES, SECOND)
+                    .unwrap()
+                    .head,
+            );
+        }
+        assert_eq!(head.unwrap().state(), TaskState::Canceled, "{reason:?}");
+    }
+}
+
+#[test]
 fn a_snapshot_plus_its_updates_is_the_next_snapshot() {
     every_step(
         |&Step {
@@ -352,12 +422,12 @@ fn a_snapshot_plus_its_updates_is_the_next_snapshot() {
              log,
              ..
          }| {
-            if appended.is_empty() || after.hidden {
+            if appended.is_empty() || after.is_hidden() {
                 return false;
             }
             let (mut followed, stored) = (task(&log[..log.len() - 1]), task(log));
-            let mut envelope = UpdateEncoder::new(TaskId::nil(), "context");
-            for update in events(appended).filter_map(|event| envelope.wrap(event)) {
+            let mut encoder = UpdateEncoder::new(TaskId::nil(), "context");
+            for update in events(appended).filter_map(|event| encoder.encode(event)) {
                 match StreamResponse::decode(update).unwrap().payload.unwrap() {
                     Payload::StatusUpdate(update) => {
                         let time = |status: &Option<crate::pb::TaskStatus>| {
@@ -395,7 +465,11 @@ fn a_snapshot_plus_its_updates_is_the_next_snapshot() {
                 (&stored.status, parts(&stored)),
                 "seed {seed}"
             );
-            assert_eq!(stored.status.unwrap().state, after.state, "seed {seed}");
+            assert_eq!(
+                stored.status.unwrap().state,
+                after.state() as i32,
+                "seed {seed}"
+            );
             true
         },
     );

@@ -1,240 +1,242 @@
 //! The transitions that an agent's outputs cause.
 
 use prost::Message as _;
-use prost::encoding;
 
-use super::head::{ArtifactProgress, Stop};
 use super::log::{self, EventKind};
-use super::transition::{PARTIAL_KEY, REASON_KEY, Step};
-use super::{Ending, EndingKind, Micros, Output, Reason, Report};
+use super::snapshot::PARTIAL_KEY;
+use super::transition::{REASON_KEY, Transition};
+use super::{
+    Activity, EndedBy, Ending, EndingKind, Micros, Outcome, Output, Phase, Question, Reason,
+    Report, Stop,
+};
 use crate::pb::{Artifact, Message, TaskState};
-use crate::wire::tag;
+use crate::storage::ArtifactProgress;
+use crate::wire::{self, tag};
 
 const MAX_ARTIFACTS: usize = 1000;
 
-impl Step {
+impl Transition {
     pub fn report(&mut self, report: &Report) {
         let lease_until = self.lease_end();
         let Some(turn) = self
             .head
-            .turn
-            .as_mut()
+            .turn_mut()
             .filter(|turn| turn.lease == report.lease)
         else {
             return;
         };
         turn.lease_until = lease_until;
-        if report.outputs.is_empty() || report.serial <= turn.serial {
+        if report.outputs.is_empty() || report.number <= turn.last_report {
             return;
         }
-        turn.serial = report.serial;
+        turn.last_report = report.number;
+        let abandon_at = report
+            .input_timeout
+            .map(|timeout| self.now.saturating_add(timeout));
         for output in &report.outputs {
-            if self.head.turn.is_some() {
-                self.output(output, report.input_timeout);
-            }
+            self.apply_output(output, abandon_at);
         }
     }
 
-    fn output(&mut self, output: &Output, input_timeout: Option<Micros>) {
-        let kept = self.admit(output);
-        let Some(turn) = &mut self.head.turn else {
+    /// `abandon_at` is for a question that the output may ask.
+    fn apply_output(&mut self, output: &Output, abandon_at: Option<Micros>) {
+        self.enforce_size_limit(output);
+        // Whatever follows the end of the turn is dropped.
+        let Some(turn) = self.head.turn() else {
             return;
         };
-        let stopping = turn.stop.is_some();
-        if self.head.hidden {
+        let is_stopping = turn.stop.is_some();
+        let drops_content = turn.drops_output;
+
+        if turn.activity == Activity::Hidden {
             match output {
                 Output::End(Ending {
                     kind: EndingKind::Reply,
                     message: Some(message),
-                }) if !stopping => {
+                }) if !is_stopping => {
                     return self.reply(message);
                 }
-                _ => self.show(),
+                // No client can see a memo, so it does not rule out a bare reply.
+                Output::Memo(_) => {}
+                _ => self.set_activity(Activity::Working, None),
             }
         }
         match output {
-            Output::End(ending) => self.end_turn(ending, kept, input_timeout),
+            Output::End(ending) => self.end_turn(ending, abandon_at),
             Output::Stop(reason) => self.stop(*reason),
-            Output::Fault(reason, sentence) => self.fault(*reason, sentence.clone()),
-            Output::Lock => self.set_lock(!stopping),
+            Output::Fault(reason, explanation) => self.fault(*reason, explanation.clone()),
+            Output::Lock => self.set_lock(!is_stopping),
             Output::Unlock => self.set_lock(false),
-            _ if !kept => {}
+            _ if drops_content => {}
             Output::Working(None) if self.head.state() == TaskState::Working => {}
-            Output::Working(message) => {
-                self.head.abandon_at = None;
-                self.set_status(EventKind::Active, TaskState::Working, from_agent(message));
+            Output::Working(note) => {
+                self.set_activity(Activity::Working, without_server_keys(note))
             }
-            Output::Waiting(_) if stopping => {}
-            Output::Waiting(message) => {
-                self.interrupt(
-                    EventKind::Waiting,
-                    TaskState::AuthRequired,
-                    from_agent(message),
-                    input_timeout,
-                );
+            Output::Waiting(_) if is_stopping => {}
+            Output::Waiting(request) => {
+                let question = Question {
+                    state: TaskState::AuthRequired,
+                    abandon_at,
+                };
+                self.set_activity(Activity::Waiting(question), without_server_keys(request));
             }
-            Output::Artifact(artifact) => self.artifact(artifact, false, true),
-            Output::Chunk { artifact, last } => self.artifact(artifact, true, *last),
+            Output::Artifact(artifact) => self.record_artifact(artifact, false, true),
+            Output::Chunk { artifact, last } => self.record_artifact(artifact, true, *last),
             Output::Memo(json) => self.record(EventKind::Memo, json),
         }
     }
 
-    /// Whether the content of `output` may be stored. Passing the size limit fails the task.
-    fn admit(&mut self, output: &Output) -> bool {
-        let is_the_servers = matches!(
-            output,
+    /// Fails the task if `output` does not fit in it.
+    fn enforce_size_limit(&mut self, output: &Output) {
+        let size = output.size();
+        let counts = match output {
+            // The server's own explanation must get through.
             Output::End(Ending {
                 kind: EndingKind::Fault(_),
                 ..
-            })
-        );
-        let size = output.size();
-        // A status takes room even with no message.
-        let takes_room = size > 0 || matches!(output, Output::Waiting(_));
-        if takes_room && !is_the_servers && !self.fits(size) {
+            }) => false,
+            // A status takes room even with no message.
+            Output::Waiting(_) => true,
+            _ => size > 0,
+        };
+        if counts && !self.fits(size) {
             let limit = self.rules.max_task_bytes;
             self.fault(
                 Reason::Limit,
                 format!("The task passed {limit} bytes (--max-task-bytes); the rest was cut."),
             );
         }
-        self.head.turn.as_ref().is_some_and(|turn| !turn.muted)
     }
 
-    fn fault(&mut self, reason: Reason, sentence: String) {
-        let Some(turn) = self.head.turn.as_mut().filter(|turn| !turn.muted) else {
+    /// Drops all further content, and fails the task unless its ending is already decided.
+    fn fault(&mut self, reason: Reason, explanation: String) {
+        let Some(turn) = self.head.turn_mut().filter(|turn| !turn.drops_output) else {
             return;
         };
-        turn.muted = true;
+        turn.drops_output = true;
         match &mut turn.stop {
-            Some(earlier) => earlier.sentence = format!("{} {sentence}", earlier.sentence),
+            Some(earlier) => earlier.explanation = format!("{} {explanation}", earlier.explanation),
             None => {
                 turn.stop = Some(Stop {
-                    reason: reason.into(),
-                    sentence,
+                    reason,
+                    explanation,
                 })
             }
         }
     }
 
-    fn show(&mut self) {
-        self.head.hidden = false;
-        self.set_status(EventKind::Active, TaskState::Working, None);
+    fn set_activity(&mut self, activity: Activity, message: Option<Message>) {
+        if let Some(turn) = self.head.turn_mut() {
+            turn.activity = activity;
+            self.record_status(message);
+        }
     }
 
     fn reply(&mut self, message: &Message) {
-        let message = Message {
-            task_id: String::new(),
-            ..self.addressed(message.clone())
-        };
+        let mut message = self.as_agent_message(message.clone());
+        message.task_id.clear();
         self.record(EventKind::Reply, &message.encode_to_vec());
-        self.head.set_state(TaskState::Completed);
+        self.head.phase = Phase::Finished(Outcome::Replied);
+        self.head.deadline = None;
         self.head.webhooks.clear();
-        self.clear_work();
+        self.ended_by = Some(EndedBy::Agent);
     }
 
     fn set_lock(&mut self, locked: bool) {
-        let Some(turn) = &mut self.head.turn else {
+        let Some(turn) = self.head.turn_mut() else {
             return;
         };
         turn.locked = locked;
-        if let Some(reason) = turn
-            .deferred
-            .take_if(|_| !locked)
-            .and_then(|reason| reason.try_into().ok())
-        {
+        if !locked && let Some(reason) = turn.deferred_stop.take() {
             self.stop(reason);
         }
     }
 
-    fn artifact(&mut self, artifact: &Artifact, is_chunk: bool, last: bool) {
-        let marks = &mut self.head.artifacts;
-        let append = match marks
-            .iter()
-            .rposition(|mark| mark.id == artifact.artifact_id)
+    fn record_artifact(&mut self, artifact: &Artifact, is_chunk: bool, last: bool) {
+        let artifacts = &mut self.head.artifacts;
+        let mut append = false;
+        if let Some(known) = artifacts
+            .iter_mut()
+            .rfind(|known| known.id == artifact.artifact_id)
         {
-            Some(index) => {
-                marks[index].finished = last;
-                is_chunk
-            }
-            None if marks.len() == MAX_ARTIFACTS => {
-                let sentence = format!(
-                    "The task passed {MAX_ARTIFACTS} artifacts; put the rest in an archive."
-                );
-                return self.fault(Reason::Limit, sentence);
-            }
-            None => {
-                marks.push(ArtifactProgress {
-                    id: artifact.artifact_id.clone(),
-                    finished: last,
-                });
-                false
-            }
-        };
-        // A `TaskArtifactUpdateEvent`, written field by field so that the artifact is not cloned.
-        let flags = [(tag::UPDATE_APPEND, append), (tag::UPDATE_LAST_CHUNK, last)];
-        let flags = flags.into_iter().filter(|(_, on)| *on).map(|(tag, _)| tag);
-        let flags_len: usize = flags
-            .clone()
-            .map(|tag| encoding::bool::encoded_len(tag, &true))
-            .sum();
-        let len = encoding::message::encoded_len(tag::UPDATE_BODY, artifact) + flags_len;
+            known.finished = last;
+            append = is_chunk;
+        } else if artifacts.len() < MAX_ARTIFACTS {
+            artifacts.push(ArtifactProgress {
+                id: artifact.artifact_id.clone(),
+                finished: last,
+            });
+        } else {
+            let explanation =
+                format!("The task passed {MAX_ARTIFACTS} artifacts; put the rest in an archive.");
+            return self.fault(Reason::Limit, explanation);
+        }
+
+        // This is a `TaskArtifactUpdateEvent`, written field by field so that the artifact is not cloned.
+        let artifact_len = artifact.encoded_len();
+        let len = wire::field_len(tag::UPDATE_BODY, artifact_len)
+            + wire::flag_len(tag::UPDATE_APPEND, append)
+            + wire::flag_len(tag::UPDATE_LAST_CHUNK, last);
         log::put_header(&mut self.segment, EventKind::Artifact, len);
-        encoding::message::encode(tag::UPDATE_BODY, artifact, &mut self.segment);
-        flags.for_each(|tag| encoding::bool::encode(tag, &true, &mut self.segment));
+        wire::put_message(&mut self.segment, tag::UPDATE_BODY, artifact, artifact_len);
+        wire::put_flag(&mut self.segment, tag::UPDATE_APPEND, append);
+        wire::put_flag(&mut self.segment, tag::UPDATE_LAST_CHUNK, last);
     }
 
-    fn interrupt(
-        &mut self,
-        kind: EventKind,
-        state: TaskState,
-        message: Option<Message>,
-        timeout: Option<Micros>,
-    ) {
-        self.head.abandon_at = timeout.map(|timeout| self.now.saturating_add(timeout));
-        self.set_status(kind, state, message);
-    }
-
-    fn end_turn(&mut self, ending: &Ending, keep_message: bool, input_timeout: Option<Micros>) {
-        let Some(turn) = self.head.turn.take() else {
+    fn end_turn(&mut self, ending: &Ending, abandon_at: Option<Micros>) {
+        let Some(turn) = self.head.turn_mut() else {
             return;
         };
-        let message = from_agent(&ending.message).filter(|_| keep_message);
-        let canceled = EndingKind::Chosen(TaskState::Canceled);
-        if let Some(stop) = turn.stop {
-            let (reason, mut status) = (stop.reason(), Message::from(stop.sentence));
-            if let Some(farewell) = message.filter(|_| ending.kind == canceled) {
-                status.parts.extend(farewell.parts);
-                status.metadata = farewell.metadata;
+        let message = if turn.drops_output {
+            None
+        } else {
+            without_server_keys(&ending.message)
+        };
+        let says_canceled = ending.kind == EndingKind::Chosen(TaskState::Canceled);
+
+        // A decision to stop holds, whatever the agent says. It may only add its last words.
+        if let Some(stop) = turn.stop.take() {
+            let mut status = Message::from(stop.explanation);
+            if says_canceled && let Some(last_words) = message {
+                status.parts.extend(last_words.parts);
+                status.metadata = last_words.metadata;
             }
-            return self.finish_for(reason, status);
+            return self.finish_for(stop.reason, status);
         }
         match ending.kind {
-            kind if kind == canceled => {
-                let sentence = "The agent said `canceled`, but no one had canceled the task; use `failed` or `rejected`.";
-                self.finish_for(Reason::Protocol, sentence.into());
+            _ if says_canceled => {
+                let explanation = "The agent said `canceled`, but no one had canceled the task; use `failed` or `rejected`.";
+                self.finish_for(Reason::Protocol, explanation.into());
             }
             EndingKind::Fault(reason) => {
-                self.finish_for(reason, message.unwrap_or_else(|| reason.sentence().into()))
+                self.finish_for(
+                    reason,
+                    message.unwrap_or_else(|| reason.explanation().into()),
+                );
             }
-            EndingKind::Reply => self.finish(TaskState::Completed, message),
-            EndingKind::Chosen(state) if state.is_terminal() => self.finish(state, message),
-            EndingKind::Chosen(state) => match turn.deferred.map(|_| turn.deferred()) {
-                // The end of a turn releases its lock. An interrupted task has nothing to lose in a shutdown.
-                Some(reason) if reason != Reason::Shutdown => self.stop(reason),
-                _ => self.interrupt(EventKind::Paused, state, message, input_timeout),
+            EndingKind::Reply => self.finish(TaskState::Completed, message, EndedBy::Agent),
+            EndingKind::Chosen(state) if state.is_terminal() => {
+                self.finish(state, message, EndedBy::Agent)
+            }
+            // The end of a turn releases its lock, so a stop that waited for that takes effect.
+            EndingKind::Chosen(state) => match turn.deferred_stop {
+                // A task that waits for its client has nothing to lose in a shutdown.
+                None | Some(Reason::Shutdown) => {
+                    self.head.phase = Phase::Waiting(Question { state, abandon_at });
+                    self.record_status(message);
+                }
+                Some(reason) => self.finish_for(reason, reason.explanation().into()),
             },
         }
     }
 }
 
 /// Clients rely on the server's own metadata keys, so an agent cannot set them.
-fn from_agent(message: &Option<Message>) -> Option<Message> {
+fn without_server_keys(message: &Option<Message>) -> Option<Message> {
     let mut message = message.clone()?;
     if let Some(metadata) = &mut message.metadata {
-        metadata
-            .fields
-            .retain(|key, _| key != REASON_KEY && key != PARTIAL_KEY);
+        metadata.fields.remove(REASON_KEY);
+        metadata.fields.remove(PARTIAL_KEY);
     }
     Some(message)
 }

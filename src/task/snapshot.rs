@@ -1,13 +1,17 @@
 //! Folds a log into an encoded `Task`, and trims one to what a caller asked for.
+//!
+//! Neither decodes anything: a task is put together from slices of its events.
 
 use bytes::Bytes;
 use prost::Message as _;
 
 use super::log::{EventKind, events};
-use super::transition::PARTIAL_KEY;
-use super::{TaskId, with_text};
+use super::{TaskId, id_text};
 use crate::pb::Struct;
 use crate::wire::{self, tag};
+
+/// The metadata key that marks an unfinished artifact, and lists all such in the final status.
+pub(super) const PARTIAL_KEY: &str = "a2ad.partial";
 
 /// Which parts of a task to show.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,6 +27,7 @@ impl View {
         artifacts: true,
     };
 
+    /// What [`select`](Self::select) gives, in one piece.
     pub fn trim(self, task: Bytes) -> Bytes {
         match self.select(&task) {
             [front, []] => task.slice(..front.len()),
@@ -30,81 +35,88 @@ impl View {
         }
     }
 
-    /// What is left of a task, which [`fold`] lays out with its artifacts and then its history at the end.
+    /// The two slices of `task` that the view keeps. [`fold`] puts the artifacts and then the
+    /// history at a task's end, so what is left out is one stretch.
     pub fn select(self, task: &[u8]) -> [&[u8]; 2] {
         if self == Self::WHOLE {
             return [task, &[]];
         }
-        let artifacts_on = wire::skip_while(task, |tag| tag < tag::TASK_ARTIFACTS);
-        let history = wire::skip_while(artifacts_on, |tag| tag == tag::TASK_ARTIFACTS);
-        let front_len = task.len()
-            - if self.artifacts {
-                history.len()
-            } else {
-                artifacts_on.len()
-            };
-        let mut too_old = 0..self
-            .history
-            .map_or(0, |keep| wire::fields(history).count().saturating_sub(keep));
+        let from_artifacts = wire::skip_while(task, |tag| tag < tag::TASK_ARTIFACTS);
+        let history = wire::skip_while(from_artifacts, |tag| tag == tag::TASK_ARTIFACTS);
+        let cut_from = if self.artifacts {
+            history
+        } else {
+            from_artifacts
+        };
+        let too_old = match self.history {
+            Some(keep) => wire::fields(history).count().saturating_sub(keep),
+            None => 0,
+        };
         [
-            &task[..front_len],
-            wire::skip_while(history, |_| too_old.next().is_some()),
+            &task[..task.len() - cut_from.len()],
+            wire::skip(history, too_old),
         ]
     }
 }
 
+/// The encoded `Task` that the segments of `log` add up to.
 pub fn fold(id: TaskId, context_id: &str, log: &[Bytes], with_artifacts: bool) -> Bytes {
     let mut status: &[u8] = &[];
     let mut history: Vec<&[u8]> = Vec::new();
-    let mut artifacts: Vec<Merged<'_>> = Vec::new();
+    let mut artifacts: Vec<FoldedArtifact<'_>> = Vec::new();
     for event in log.iter().flat_map(|segment| events(segment)) {
         match event.kind {
             EventKind::Message => history.push(event.body),
             EventKind::Active | EventKind::Final => status = update_body(event.body),
-            EventKind::Waiting | EventKind::Paused => {
+            EventKind::WaitingInTurn | EventKind::Waiting => {
                 status = update_body(event.body);
-                history.extend(wire::field(status, tag::STATUS_MESSAGE));
+                if let Some(question) = wire::field(status, tag::STATUS_MESSAGE) {
+                    history.push(question);
+                }
             }
-            EventKind::Artifact if with_artifacts => merge(&mut artifacts, event.body),
+            EventKind::Artifact if with_artifacts => apply_update(&mut artifacts, event.body),
             EventKind::Partial => {
-                artifacts
-                    .iter_mut()
-                    .filter(|artifact| artifact.id == event.body)
-                    .for_each(Merged::mark_partial);
+                if let Some(artifact) = artifacts.iter_mut().find(|one| one.id == event.body) {
+                    artifact.mark_partial();
+                }
             }
-            EventKind::Artifact | EventKind::Input | EventKind::Memo | EventKind::Reply => {}
+            EventKind::Artifact
+            | EventKind::RequestDetails
+            | EventKind::Memo
+            | EventKind::Reply => {}
         }
     }
 
-    with_text(id, |id| {
-        let front = [
-            (tag::TASK_ID, id.as_bytes()),
-            (tag::TASK_CONTEXT_ID, context_id.as_bytes()),
-            (tag::TASK_STATUS, status),
-        ];
-        let history = history.iter().map(|message| (tag::TASK_HISTORY, *message));
-        // Sized exactly, because a finished task is kept in this very buffer.
-        let artifacts_len: usize = artifacts
-            .iter()
-            .map(|one| wire::field_len(tag::TASK_ARTIFACTS, one.len()))
-            .sum();
-        let mut out = Vec::with_capacity(
-            fields_len(front.into_iter().chain(history.clone())) + artifacts_len,
-        );
-        front
-            .into_iter()
-            .for_each(|(tag, content)| wire::put(&mut out, tag, content));
-        for artifact in &artifacts {
-            wire::put_header(&mut out, tag::TASK_ARTIFACTS, artifact.len());
-            artifact
-                .fields()
-                .for_each(|(tag, content)| wire::put(&mut out, tag, content));
+    let id = id_text(id);
+    let front = [
+        (tag::TASK_ID, &id[..]),
+        (tag::TASK_CONTEXT_ID, context_id.as_bytes()),
+        (tag::TASK_STATUS, status),
+    ];
+    // The buffer is sized exactly, because the memory store keeps a finished task in it.
+    let mut len = fields_len(front.into_iter());
+    len += fields_len(history.iter().map(|message| (tag::TASK_HISTORY, *message)));
+    for artifact in &artifacts {
+        len += wire::field_len(tag::TASK_ARTIFACTS, artifact.len());
+    }
+
+    let mut task = Vec::with_capacity(len);
+    for (tag, content) in front {
+        wire::put(&mut task, tag, content);
+    }
+    for artifact in &artifacts {
+        wire::put_header(&mut task, tag::TASK_ARTIFACTS, artifact.len());
+        for (tag, content) in artifact.fields() {
+            wire::put(&mut task, tag, content);
         }
-        history.for_each(|(tag, content)| wire::put(&mut out, tag, content));
-        out.into()
-    })
+    }
+    for message in history {
+        wire::put(&mut task, tag::TASK_HISTORY, message);
+    }
+    task.into()
 }
 
+/// The status or the artifact of an encoded update.
 fn update_body(update: &[u8]) -> &[u8] {
     wire::field(update, tag::UPDATE_BODY).unwrap_or_default()
 }
@@ -115,17 +127,20 @@ fn fields_len<'a>(fields: impl Iterator<Item = (u32, &'a [u8])>) -> usize {
         .sum()
 }
 
-/// An artifact as slices of the log. Its first update names it; later ones add parts and metadata.
-struct Merged<'a> {
+/// An artifact as slices of the log. Its first update names it, and later ones add parts and metadata.
+struct FoldedArtifact<'a> {
     id: &'a [u8],
+    /// The encoded `Artifact` of the first update.
     first: &'a [u8],
     later_parts: Vec<&'a [u8]>,
-    /// Encoded `Struct`s merge by concatenation.
+    /// The metadata of every update, in a row. That is how encoded `Struct`s merge.
     metadata: Vec<u8>,
 }
 
-fn merge<'a>(artifacts: &mut Vec<Merged<'a>>, update: &'a [u8]) {
-    let (mut artifact, mut append): (&[u8], bool) = (&[], false);
+/// Adds, replaces or appends to an artifact, as an encoded `TaskArtifactUpdateEvent` says.
+fn apply_update<'a>(artifacts: &mut Vec<FoldedArtifact<'a>>, update: &'a [u8]) {
+    let mut artifact: &[u8] = &[];
+    let mut append = false;
     for (tag, content) in wire::fields(update) {
         match tag {
             tag::UPDATE_BODY => artifact = content,
@@ -136,12 +151,12 @@ fn merge<'a>(artifacts: &mut Vec<Merged<'a>>, update: &'a [u8]) {
     let id = wire::field(artifact, tag::ARTIFACT_ID).unwrap_or_default();
     match artifacts.iter_mut().rfind(|known| known.id == id) {
         Some(known) if append => known.append(artifact),
-        Some(known) => *known = Merged::new(id, artifact),
-        None => artifacts.push(Merged::new(id, artifact)),
+        Some(known) => *known = FoldedArtifact::new(id, artifact),
+        None => artifacts.push(FoldedArtifact::new(id, artifact)),
     }
 }
 
-impl<'a> Merged<'a> {
+impl<'a> FoldedArtifact<'a> {
     fn new(id: &'a [u8], first: &'a [u8]) -> Self {
         let metadata = wire::field(first, tag::ARTIFACT_METADATA)
             .unwrap_or_default()
@@ -165,25 +180,22 @@ impl<'a> Merged<'a> {
     }
 
     fn mark_partial(&mut self) {
-        self.metadata.extend(
-            Struct {
-                fields: [(PARTIAL_KEY.to_owned(), true.into())].into(),
-            }
-            .encode_to_vec(),
-        );
+        let mark = Struct {
+            fields: [(PARTIAL_KEY.to_owned(), true.into())].into(),
+        };
+        self.metadata.extend(mark.encode_to_vec());
     }
 
+    /// The fields of the whole `Artifact`.
     fn fields(&self) -> impl Iterator<Item = (u32, &[u8])> {
-        wire::fields(self.first)
-            .filter(|(tag, _)| *tag != tag::ARTIFACT_METADATA)
-            .chain(
-                self.later_parts
-                    .iter()
-                    .map(|part| (tag::ARTIFACT_PARTS, *part)),
-            )
-            .chain(
-                (!self.metadata.is_empty()).then_some((tag::ARTIFACT_METADATA, &self.metadata[..])),
-            )
+        let first = wire::fields(self.first).filter(|(tag, _)| *tag != tag::ARTIFACT_METADATA);
+        let later_parts = self
+            .later_parts
+            .iter()
+            .map(|part| (tag::ARTIFACT_PARTS, *part));
+        let metadata =
+            (!self.metadata.is_empty()).then_some((tag::ARTIFACT_METADATA, &self.metadata[..]));
+        first.chain(later_parts).chain(metadata)
     }
 
     fn len(&self) -> usize {

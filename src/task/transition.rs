@@ -1,23 +1,26 @@
-//! The state machine.
+//! The state machine. `report.rs` has the transitions that an agent's outputs cause, and
+//! `webhooks.rs` those of the webhooks.
 
 use bytes::Bytes;
 use prost::Message as _;
 
-use super::head::{RunningTurn, Stop, Supersedes};
 use super::log::{self, EventKind};
-use super::{Command, Head, Micros, Reason, SECOND, Send, TaskId, with_text};
-use crate::error::{Error, ErrorKind, Result, excerpt};
-use crate::pb::{
-    ListValue, Message, Role, TaskState, TaskStatus, TaskStatusUpdateEvent, Timestamp, Value, value,
+use super::snapshot::PARTIAL_KEY;
+use super::{
+    Activity, ClientMessage, Command, Head, Micros, Outcome, Phase, Reason, RunningTurn, SECOND,
+    Stop, TaskId, id_text,
 };
+use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::pb::{Message, Role, TaskState, TaskStatus, TaskStatusUpdateEvent, Timestamp, Value};
 use crate::wire::{self, tag};
 
-pub(super) const PARTIAL_KEY: &str = "a2ad.partial";
+/// The metadata key under which a final status names its [`Reason`].
 pub(super) const REASON_KEY: &str = "a2ad.reason";
 
-/// How often a task looks whether those that it supersedes have ended.
-const SUPERSEDE_CHECK: Micros = SECOND / 10;
+/// How often a blocked task looks whether those that it supersedes have ended.
+const BLOCKED_CHECK: Micros = SECOND / 10;
 
+/// The settings of the store that the transitions depend on.
 #[derive(Clone, Copy)]
 pub struct Rules {
     pub max_task_bytes: u64,
@@ -25,23 +28,29 @@ pub struct Rules {
     pub lease: Option<Micros>,
 }
 
+/// What a command does to a task. The store must keep all of it or none.
 pub struct Change {
     pub head: Head,
     /// The events to append. May be empty.
     pub segment: Bytes,
-    /// Where in the log the sender's first view of the task ends and its updates begin.
-    pub mark: u64,
+    /// Where the updates begin that the command's sender follows. That is the log's new end, except
+    /// for a message: its sender first sees the task as accepted, and then sees its turn start.
+    pub follow_from: u64,
     /// Set if this change ended the task.
-    pub ended: Option<EndedBy>,
+    pub ended_by: Option<EndedBy>,
 }
 
+/// Who decided how a task ends.
 #[derive(Clone, Copy, Debug)]
 pub enum EndedBy {
     Agent,
     Server(Reason),
 }
 
-/// The one transition function. `before` is `None` if there is no such task. An error changes nothing.
+/// The one transition function, which every store calls for every write.
+///
+/// `before` is `None` if there is no such task. The same arguments always give the same result,
+/// and an error changes nothing. The caller must not let two calls for one task interleave.
 pub fn apply(
     id: TaskId,
     before: Option<&Head>,
@@ -51,55 +60,52 @@ pub fn apply(
 ) -> Result<Change> {
     let head = match (before, command) {
         (Some(head), _) => head.clone(),
-        (None, Command::Send(send)) if send.creates => Head {
-            context_id: send.context_id.clone(),
-            ..Head::default()
-        },
+        (None, Command::Send(message)) if message.creates_task => Head::new(
+            message.context_id.clone(),
+            Phase::Queued {
+                since: now,
+                resumed: false,
+            },
+        ),
         (None, _) => return Err(Error::task_not_found(id)),
     };
-    let mut step = Step {
+    let mut transition = Transition {
         id,
         head,
         rules,
         now,
         segment: Vec::new(),
-        mark: None,
-        reason: None,
+        follow_from: None,
+        ended_by: None,
     };
     match command {
-        Command::Look => {}
-        Command::Send(send) => step.send(send)?,
-        Command::Start { lease } => step.start_queued(*lease),
-        Command::Report(report) => step.report(report),
-        Command::Cancel => step.cancel()?,
-        Command::Stop(reason) => step.stop(*reason),
-        Command::Tick { courier } => step.tick(*courier),
-        Command::Unblock => step.unblock(),
-        Command::Orphan => step.orphan(),
-        Command::AddWebhook(config) => step.add_hook(config)?,
-        Command::RemoveWebhook { id } => step.head.webhooks.retain(|hook| hook.config.id != *id),
-        Command::Delivery {
-            courier,
-            hook_id,
+        Command::Send(message) => transition.accept(message, before.is_none())?,
+        Command::Start { lease } => transition.start_turn(*lease, Activity::Working),
+        Command::Report(report) => transition.report(report),
+        Command::Cancel => transition.cancel()?,
+        Command::Stop(reason) => transition.stop(*reason),
+        Command::Tick { webhook_lease } => transition.tick(*webhook_lease),
+        Command::Unblock => transition.unblock(),
+        Command::Orphan => {
+            transition.lose_turn();
+            transition.release_webhooks();
+        }
+        Command::AddWebhook(config) => transition.add_webhook(config)?,
+        Command::RemoveWebhook { id } => {
+            transition
+                .head
+                .webhooks
+                .retain(|webhook| webhook.config.id != *id);
+        }
+        Command::Delivered {
+            lease,
+            webhook_id,
             result,
-        } => step.record_delivery(*courier, hook_id, *result),
+        } => {
+            transition.record_delivery(*lease, webhook_id, *result);
+        }
     }
-    let log_len = step.position();
-    let Step {
-        head,
-        segment,
-        mark,
-        reason,
-        ..
-    } = step;
-    let ends = head.is_finished() && !before.is_some_and(Head::is_finished);
-    let ended = ends.then(|| reason.map_or(EndedBy::Agent, EndedBy::Server));
-    Ok(Change {
-        head: Head { log_len, ..head },
-        segment: segment.into(),
-        mark: mark.unwrap_or(log_len),
-        ended,
-    })
+    Ok(transition.into_change())
 }
 
 /// What a finished task answers. `cannot` completes "so it cannot …".
@@ -112,90 +118,102 @@ pub fn finished_error(kind: ErrorKind, id: TaskId, state: TaskState, cannot: &st
     kind.error(message).about_task(id, state)
 }
 
-/// A transition in progress.
-pub(super) struct Step {
+/// One call of [`apply`], in progress.
+pub(super) struct Transition {
     pub id: TaskId,
+    /// The head so far. Its `log_len` does not count `segment` yet.
     pub head: Head,
     pub rules: Rules,
     pub now: Micros,
+    /// The events that this transition has recorded.
     pub segment: Vec<u8>,
-    mark: Option<u64>,
-    reason: Option<Reason>,
+    follow_from: Option<u64>,
+    pub ended_by: Option<EndedBy>,
 }
 
-impl Step {
-    fn send(&mut self, send: &Send) -> Result<()> {
-        let is_new = self.head.state() == TaskState::Unspecified;
-        if !is_new {
-            self.check_resumable(send)?;
+impl Transition {
+    fn into_change(mut self) -> Change {
+        self.head.log_len = self.position();
+        Change {
+            follow_from: self.follow_from.unwrap_or(self.head.log_len),
+            head: self.head,
+            segment: self.segment.into(),
+            ended_by: self.ended_by,
         }
-        if !self.fits(send.message.len() + send.input.encoded_len()) {
+    }
+
+    fn accept(&mut self, message: &ClientMessage, is_new: bool) -> Result<()> {
+        if !is_new {
+            self.check_takes_answer(message)?;
+        }
+        if !self.fits(message.message.len() + message.details.encoded_len()) {
             let limit = self.rules.max_task_bytes;
-            let message = format!(
+            let error = ErrorKind::TooLarge.error(format!(
                 "the message would take the task past {limit} bytes (--max-task-bytes); send less"
-            );
-            let error = ErrorKind::TooLarge.error(message);
+            ));
             return Err(if is_new {
                 error
             } else {
                 error.about_task(self.id, self.head.state())
             });
         }
-        if let Some(config) = &send.hook {
-            self.add_hook(config)?;
+        if let Some(config) = &message.webhook {
+            self.add_webhook(config)?;
+        }
+        if let Some(timeout) = message.timeout {
+            let deadline = self.now.saturating_add(timeout);
+            self.head.deadline = Some(self.head.deadline.map_or(deadline, |old| old.min(deadline)));
         }
 
-        self.record_message(send);
-        self.set_status(
-            EventKind::Active,
-            if is_new {
-                TaskState::Submitted
-            } else {
-                TaskState::Working
-            },
-            None,
-        );
-        self.mark = Some(self.position());
-        self.head.abandon_at = None;
-        let deadline = send.timeout.map(|timeout| self.now.saturating_add(timeout));
-        self.head.deadline = self.head.deadline.into_iter().chain(deadline).min();
-
-        if self.head.turn.is_some() {
+        if let Some(turn) = self.head.turn_mut() {
             // The turn was waiting for this message, and goes on.
-        } else if !send.supersedes.is_empty() {
-            self.head.supersedes = Some(Supersedes {
-                ids: send.supersedes.clone(),
-                check_at: self.now,
-            });
-        } else if let Some(lease) = send.lease {
-            self.head.hidden = is_new && send.may_reply;
-            self.start(lease);
+            turn.activity = Activity::Working;
+        } else if message.supersedes.is_empty() {
+            self.head.phase = Phase::Queued {
+                since: self.now,
+                resumed: !is_new,
+            };
         } else {
-            self.head.queued_at = Some(self.now);
+            self.head.phase = Phase::Blocked {
+                supersedes: message.supersedes.clone(),
+                check_at: self.now,
+            };
+        }
+        self.record_message(message);
+        self.record_status(None);
+        self.follow_from = Some(self.position());
+
+        if let Some(lease) = message.lease {
+            let activity = if is_new && message.may_reply {
+                Activity::Hidden
+            } else {
+                Activity::Working
+            };
+            self.start_turn(lease, activity);
         }
         Ok(())
     }
 
-    fn check_resumable(&self, send: &Send) -> Result<()> {
+    fn check_takes_answer(&self, message: &ClientMessage) -> Result<()> {
         let (id, state) = (self.id, self.head.state());
-        if !send.context_id.is_empty() && send.context_id != self.head.context_id {
+        if !message.context_id.is_empty() && message.context_id != self.head.context_id {
             let context = excerpt(&self.head.context_id);
             let problem =
-                format_args!("differs from {context:?}, the context of task {id}; leave it out");
+                format!("differs from {context:?}, the context of task {id}; leave it out");
             return Err(Error::invalid("message.contextId", problem).about_task(id, state));
         }
-        if state.is_terminal() {
-            return Err(finished_error(
-                ErrorKind::UnsupportedOperation,
-                id,
-                state,
-                "take another message",
-            ));
-        }
-        let busy = match &self.head.turn {
-            Some(RunningTurn { stop: Some(_), .. }) => "being stopped",
-            _ if !state.is_interrupted() => state.short_name(),
-            _ => return Ok(()),
+        let busy = match &self.head.phase {
+            Phase::Finished(_) => {
+                return Err(finished_error(
+                    ErrorKind::UnsupportedOperation,
+                    id,
+                    state,
+                    "take another message",
+                ));
+            }
+            Phase::Running(turn) if turn.stop.is_some() => "being stopped",
+            phase if phase.question().is_some() => return Ok(()),
+            _ => state.short_name(),
         };
         let message = format!(
             "task {id} is {busy} and takes no message now; wait until it asks for input or ends"
@@ -205,7 +223,150 @@ impl Step {
             .about_task(id, state))
     }
 
-    fn record_message(&mut self, send: &Send) {
+    /// Does nothing unless the task is queued: another server may have started it first.
+    fn start_turn(&mut self, lease: u64, activity: Activity) {
+        let Phase::Queued { resumed, .. } = self.head.phase else {
+            return;
+        };
+        self.head.phase = Phase::Running(RunningTurn {
+            lease,
+            lease_until: self.lease_end(),
+            last_report: 0,
+            activity,
+            locked: false,
+            stop: None,
+            deferred_stop: None,
+            drops_output: false,
+        });
+        // A resumed task has shown as `WORKING` since its answer came.
+        if activity == Activity::Working && !resumed {
+            self.record_status(None);
+        }
+    }
+
+    fn unblock(&mut self) {
+        if let Phase::Blocked { .. } = self.head.phase {
+            self.head.phase = Phase::Queued {
+                since: self.now,
+                resumed: false,
+            };
+        }
+    }
+
+    fn cancel(&mut self) -> Result<()> {
+        let (id, state) = (self.id, self.head.state());
+        match &self.head.phase {
+            Phase::Finished(_) => Err(finished_error(
+                ErrorKind::TaskNotCancelable,
+                id,
+                state,
+                "be canceled",
+            )),
+            Phase::Running(turn) if turn.locked => {
+                let message = format!(
+                    "task {id} is in a step that must not be interrupted, and runs on; cancel it later"
+                );
+                Err(ErrorKind::TaskNotCancelable
+                    .error(message)
+                    .about_task(id, state))
+            }
+            _ => {
+                self.stop(Reason::Client);
+                Ok(())
+            }
+        }
+    }
+
+    /// The one path of every cancel. A task with no turn ends now. One with a turn ends when its
+    /// agent has stopped, for the first reason that was given.
+    pub fn stop(&mut self, reason: Reason) {
+        match &mut self.head.phase {
+            Phase::Finished(_) => {}
+            Phase::Running(turn) if turn.locked => {
+                // A shutdown spares a turn that ends with a question, so it must not hide a reason
+                // that does not.
+                if matches!(turn.deferred_stop, None | Some(Reason::Shutdown)) {
+                    turn.deferred_stop = Some(reason);
+                }
+            }
+            Phase::Running(turn) => {
+                if turn.stop.is_none() {
+                    turn.stop = Some(Stop {
+                        reason,
+                        explanation: reason.explanation().into(),
+                    });
+                }
+            }
+            Phase::Blocked { .. } | Phase::Queued { .. } | Phase::Waiting(_) => {
+                self.finish_for(reason, reason.explanation().into());
+            }
+        }
+    }
+
+    /// Each time that has passed is cleared or moved on, so that the task is not due again at once.
+    fn tick(&mut self, webhook_lease: Option<u64>) {
+        let now = self.now;
+        let has_passed = |time: Option<Micros>| time.is_some_and(|time| time <= now);
+        if has_passed(self.head.turn().and_then(|turn| turn.lease_until)) {
+            self.lose_turn();
+        }
+        if has_passed(self.head.deadline) {
+            self.head.deadline = None;
+            self.stop(Reason::Deadline);
+        }
+        match &mut self.head.phase {
+            Phase::Waiting(question)
+            | Phase::Running(RunningTurn {
+                activity: Activity::Waiting(question),
+                ..
+            }) if has_passed(question.abandon_at) => {
+                question.abandon_at = None;
+                self.stop(Reason::Abandoned);
+            }
+            Phase::Blocked { check_at, .. } => *check_at = now + BLOCKED_CHECK,
+            _ => {}
+        }
+        self.claim_webhooks(webhook_lease);
+    }
+
+    /// The turn is never run again, because it may have had effects. An accepted cancel still counts.
+    fn lose_turn(&mut self) {
+        let Some(turn) = self.head.turn_mut() else {
+            return;
+        };
+        match turn.stop.take() {
+            Some(stop) => self.finish_for(stop.reason, stop.explanation.into()),
+            None => self.finish_for(Reason::Restart, Reason::Restart.explanation().into()),
+        }
+    }
+
+    /// Ends the task in a way that its agent did not choose.
+    pub fn finish_for(&mut self, reason: Reason, mut message: Message) {
+        set_metadata(&mut message, REASON_KEY, reason.name().into());
+        self.finish(reason.state(), Some(message), EndedBy::Server(reason));
+    }
+
+    /// Ends the task in `state`. Unless it has completed, its unfinished artifacts are marked partial.
+    pub fn finish(&mut self, state: TaskState, mut message: Option<Message>, ended_by: EndedBy) {
+        let mut partial_ids: Vec<Value> = Vec::new();
+        for artifact in std::mem::take(&mut self.head.artifacts) {
+            if !artifact.finished && state != TaskState::Completed {
+                self.record(EventKind::Partial, artifact.id.as_bytes());
+                partial_ids.push(artifact.id.into());
+            }
+        }
+        if !partial_ids.is_empty() {
+            let message =
+                message.get_or_insert_with(|| "Some artifacts were left unfinished.".into());
+            set_metadata(message, PARTIAL_KEY, partial_ids.into());
+        }
+        self.head.phase = Phase::Finished(Outcome::Ended(state));
+        self.head.deadline = None;
+        self.ended_by = Some(ended_by);
+        self.record_status(message);
+    }
+
+    fn record_message(&mut self, message: &ClientMessage) {
         self.head.input_at = self.position();
         let mut ids = Vec::with_capacity(48 + self.head.context_id.len());
         wire::put(
@@ -213,186 +374,43 @@ impl Step {
             tag::MESSAGE_CONTEXT_ID,
             self.head.context_id.as_bytes(),
         );
-        with_text(self.id, |id| {
-            wire::put(&mut ids, tag::MESSAGE_TASK_ID, id.as_bytes())
-        });
-        self.segment.reserve(send.message.len() + ids.len() + 64);
-        log::put_header(
-            &mut self.segment,
-            EventKind::Message,
-            send.message.len() + ids.len(),
-        );
-        self.segment.extend_from_slice(&send.message);
+        wire::put(&mut ids, tag::MESSAGE_TASK_ID, &id_text(self.id));
+        let len = message.message.len() + ids.len();
+        // The extra room is for the statuses that follow, so that a large message is copied once.
+        self.segment.reserve(len + 64);
+        log::put_header(&mut self.segment, EventKind::Message, len);
+        self.segment.extend_from_slice(&message.message);
         self.segment.extend_from_slice(&ids);
-        self.record(EventKind::Input, &send.input.encode_to_vec());
+        self.record(EventKind::RequestDetails, &message.details.encode_to_vec());
     }
 
-    fn start_queued(&mut self, lease: u64) {
-        if self.head.queued_at.take().is_some() {
-            self.start(lease);
-        }
-    }
-
-    fn start(&mut self, lease: u64) {
-        self.head.turn = Some(RunningTurn {
-            lease,
-            lease_until: self.lease_end(),
-            ..RunningTurn::default()
-        });
-        if !self.head.hidden && self.head.state() != TaskState::Working {
-            self.set_status(EventKind::Active, TaskState::Working, None);
-        }
-    }
-
-    fn unblock(&mut self) {
-        if self.head.supersedes.take().is_some() {
-            self.head.queued_at = Some(self.now);
-        }
-    }
-
-    fn cancel(&mut self) -> Result<()> {
-        let (id, state) = (self.id, self.head.state());
-        if state.is_terminal() {
-            return Err(finished_error(
-                ErrorKind::TaskNotCancelable,
-                id,
-                state,
-                "be canceled",
-            ));
-        }
-        if self.head.turn.as_ref().is_some_and(|turn| turn.locked) {
-            let message = format!(
-                "task {id} is in a step that must not be interrupted, and runs on; cancel it later"
-            );
-            return Err(ErrorKind::TaskNotCancelable
-                .error(message)
-                .about_task(id, state));
-        }
-        self.stop(Reason::Client);
-        Ok(())
-    }
-
-    /// The one cancel path. The first reason wins.
-    pub fn stop(&mut self, reason: Reason) {
-        let finished = self.head.is_finished();
-        match &mut self.head.turn {
-            None if finished => {}
-            None => self.finish_for(reason, reason.sentence().into()),
-            Some(turn) if turn.locked => turn.deferred = turn.deferred.or(Some(reason.into())),
-            Some(turn) => {
-                turn.stop.get_or_insert_with(|| Stop {
-                    reason: reason.into(),
-                    sentence: reason.sentence().into(),
-                });
-            }
-        }
-    }
-
-    fn tick(&mut self, courier: Option<u64>) {
-        let now = self.now;
-        if self
-            .head
-            .turn
-            .as_ref()
-            .and_then(|turn| turn.lease_until)
-            .is_some_and(|end| end <= now)
-        {
-            self.lose_turn();
-        }
-        if self.head.deadline.take_if(|at| *at <= now).is_some() {
-            self.stop(Reason::Deadline);
-        }
-        if self.head.abandon_at.take_if(|at| *at <= now).is_some() {
-            self.stop(Reason::Abandoned);
-        }
-        if let Some(older) = &mut self.head.supersedes {
-            older.check_at = now + SUPERSEDE_CHECK;
-        }
-        self.claim_hooks(courier);
-    }
-
-    fn orphan(&mut self) {
-        self.lose_turn();
-        self.release_hooks();
-    }
-
-    /// The turn is never run again: it may have had effects. An accepted cancel still counts.
-    fn lose_turn(&mut self) {
-        if let Some(turn) = self.head.turn.take() {
-            match turn.stop {
-                Some(stop) => self.finish_for(stop.reason(), stop.sentence.into()),
-                None => self.finish_for(Reason::Restart, Reason::Restart.sentence().into()),
-            }
-        }
-    }
-
-    pub fn finish_for(&mut self, reason: Reason, mut message: Message) {
-        message
-            .metadata
-            .get_or_insert_default()
-            .fields
-            .insert(REASON_KEY.into(), reason.name().into());
-        self.reason = Some(reason);
-        self.finish(reason.state(), Some(message));
-    }
-
-    pub fn finish(&mut self, state: TaskState, mut message: Option<Message>) {
-        let mut partial = std::mem::take(&mut self.head.artifacts);
-        partial.retain(|artifact| !artifact.finished && state != TaskState::Completed);
-        if !partial.is_empty() {
-            partial
-                .iter()
-                .for_each(|artifact| self.record(EventKind::Partial, artifact.id.as_bytes()));
-            let values = partial
-                .into_iter()
-                .map(|artifact| artifact.id.into())
-                .collect();
-            let ids = Value {
-                kind: Some(value::Kind::ListValue(ListValue { values })),
-            };
-            let message =
-                message.get_or_insert_with(|| "Some artifacts were left unfinished.".into());
-            message
-                .metadata
-                .get_or_insert_default()
-                .fields
-                .insert(PARTIAL_KEY.into(), ids);
-        }
-        self.set_status(EventKind::Final, state, message);
-        self.head.hidden = false;
-        self.clear_work();
-    }
-
-    pub fn clear_work(&mut self) {
-        let head = &mut self.head;
-        (head.turn, head.queued_at, head.supersedes) = (None, None, None);
-        (head.deadline, head.abandon_at) = (None, None);
-    }
-
-    pub fn set_status(&mut self, kind: EventKind, state: TaskState, message: Option<Message>) {
+    /// Records the status that goes with the task's present phase.
+    pub fn record_status(&mut self, message: Option<Message>) {
         // A task's statuses stay in order even if the clock steps back.
         let at = self.now.max(self.head.status_at + 1);
-        let timestamp = Timestamp {
-            seconds: at / SECOND,
-            nanos: (at % SECOND * 1000) as i32,
-        };
-        let message = message.map(|message| self.addressed(message));
         let status = TaskStatus {
-            state: state.into(),
-            message,
-            timestamp: Some(timestamp),
+            state: self.head.state().into(),
+            message: message.map(|message| self.as_agent_message(message)),
+            timestamp: Some(Timestamp {
+                seconds: at / SECOND,
+                nanos: (at % SECOND * 1000) as i32,
+            }),
         };
         let update = TaskStatusUpdateEvent {
             status: Some(status),
             ..TaskStatusUpdateEvent::default()
         };
-        log::put_header(&mut self.segment, kind, update.encoded_len());
+        log::put_header(
+            &mut self.segment,
+            self.head.phase.event_kind(),
+            update.encoded_len(),
+        );
         update.encode_raw(&mut self.segment);
-        self.head.set_state(state);
         self.head.status_at = at;
     }
 
-    pub fn addressed(&self, message: Message) -> Message {
+    /// Fills in the role and the ids. The position makes the message's id unique without a random number.
+    pub fn as_agent_message(&self, message: Message) -> Message {
         Message {
             message_id: format!("{}-{}", self.id, self.position()),
             task_id: self.id.to_string(),
@@ -407,15 +425,23 @@ impl Step {
         self.segment.extend_from_slice(body);
     }
 
+    /// Where in the log the next event will start.
     pub fn position(&self) -> u64 {
         self.head.log_len + self.segment.len() as u64
     }
 
+    /// Whether the task stays within its size limit with this many more bytes.
     pub fn fits(&self, bytes: usize) -> bool {
         self.position() + bytes as u64 <= self.rules.max_task_bytes
     }
 
+    /// When a lease runs out that is taken or renewed now.
     pub fn lease_end(&self) -> Option<Micros> {
         self.rules.lease.map(|lease| self.now + lease)
     }
+}
+
+fn set_metadata(message: &mut Message, key: &str, value: Value) {
+    let metadata = message.metadata.get_or_insert_default();
+    metadata.fields.insert(key.to_owned(), value);
 }

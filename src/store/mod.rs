@@ -1,48 +1,57 @@
-//! Where tasks live. Every store has one write path: a pure transition, then commit, then wake the readers.
+//! Where tasks live. Every store has one write path: a pure transition, then the commit, then a
+//! wake-up for whoever needs to know.
 
+mod limits;
 mod memory;
+mod receipt;
 mod signals;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod sql;
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use tonic::async_trait;
 
+pub use self::limits::Limits;
+pub use self::receipt::Receipt;
 pub use self::signals::Signals;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::pb::TaskState;
 use crate::task::page::Query;
 use crate::task::{Command, EndedBy, Head, Micros, Owner, TaskId, TaskKey};
 
-const LISTED: [TaskState; 8] = {
-    use TaskState::*;
-    [
-        Submitted,
-        Working,
-        InputRequired,
-        AuthRequired,
-        Completed,
-        Failed,
-        Canceled,
-        Rejected,
-    ]
-};
+/// The states that a listing can show.
+const LISTED_STATES: [TaskState; 8] = [
+    TaskState::Submitted,
+    TaskState::Working,
+    TaskState::InputRequired,
+    TaskState::AuthRequired,
+    TaskState::Completed,
+    TaskState::Failed,
+    TaskState::Canceled,
+    TaskState::Rejected,
+];
 
 /// Every store keeps a sorted run of tasks for each state, and a listing merges the runs of these.
 fn listed_states(query: &Query) -> impl Iterator<Item = TaskState> {
-    LISTED
+    LISTED_STATES
         .into_iter()
         .filter(|state| query.state.is_none_or(|wanted| wanted == *state))
 }
 
+/// The tasks of a server, or of all the replicas that share a database.
+///
+/// A store is also the queue and the list of timers: both follow from the tasks' heads. An error of
+/// the kind `Unavailable` means that the same call may work later.
 #[async_trait]
 pub trait Store: Send + Sync {
     /// Applies a command atomically. When this returns, the change is stored.
     async fn write(&self, write: &Arc<Write>) -> Result<Committed>;
+
+    /// A task's head and log, as they are now. This never waits for writes.
+    async fn head(&self, key: &TaskKey) -> Result<StoredTask>;
 
     /// The encoded `Task`, as it is now.
     async fn task(&self, key: &TaskKey) -> Result<Bytes>;
@@ -56,7 +65,8 @@ pub trait Store: Send + Sync {
     /// The first tasks by [`Head::due_at`].
     async fn timers(&self, limit: usize) -> Result<Vec<(Micros, TaskKey)>>;
 
-    /// Removes tasks that ended before `cutoff`, perhaps not all at once. Returns when the oldest one left ended.
+    /// Removes tasks that ended before `cutoff`, perhaps not all at once. Returns when the oldest
+    /// of the remaining ones ended.
     async fn purge(&self, cutoff: Micros) -> Result<Option<Micros>>;
 
     /// How long a finished task must stay, so that the calls that waited for its ending can read it.
@@ -87,18 +97,19 @@ pub trait Log: Send + Sync {
     async fn prefix(&self, position: u64) -> Result<Vec<Bytes>>;
 
     /// The encoded `Task` that the whole log folds to, if it is finished and the store has that at hand.
-    fn sealed(&self) -> Option<Bytes>;
+    fn final_task(&self) -> Option<Bytes>;
 }
 
-/// For a lease, a courier or a replica. It comes from the system's entropy, so no two servers share a sequence.
+/// A number for a lease or a replica. It comes from the system's entropy, so no two servers share a sequence.
 pub fn random_id() -> u64 {
     uuid::Uuid::new_v4().as_u64_pair().1
 }
 
+/// A command, and the task that it is for. It is shared so that it can be tried again without a copy.
 pub struct Write {
     pub key: TaskKey,
     pub command: Command,
-    /// If the store already has this receipt, it looks up that task instead of applying the command.
+    /// If the store already has this receipt, it gives that receipt's task and applies nothing.
     pub receipt: Option<Receipt>,
 }
 
@@ -110,118 +121,43 @@ impl Write {
             receipt: None,
         })
     }
+}
 
-    /// The task to write to, the command to apply and the receipt to keep. A duplicate only looks.
-    fn resolve(
-        &self,
-        receipts: &HashMap<Digest, (TaskId, Receipt)>,
-        now: Micros,
-    ) -> Result<(TaskId, &Command, Option<Receipt>)> {
-        match self
-            .receipt
-            .and_then(|retry| Some((receipts.get(&retry.key)?, retry)))
-        {
-            Some(((id, first), retry)) if first.until > now => {
-                match first.fingerprint == retry.fingerprint {
-                    true => Ok((*id, &Command::Look, None)),
-                    false => Err(Error::invalid(
-                        "message.messageId",
-                        "was already used for other content; use a new id",
-                    )),
-                }
-            }
-            _ => Ok((self.key.id, &self.command, self.receipt)),
+/// A task at one moment. Its log may grow past `head.log_len` afterwards.
+pub struct StoredTask {
+    pub id: TaskId,
+    pub head: Head,
+    pub log: Arc<dyn Log>,
+}
+
+/// The result of a write.
+pub struct Committed {
+    /// The task as the write left it. For a duplicate message, this is the first message's task.
+    pub task: StoredTask,
+    /// See [`Change::follow_from`](crate::task::Change::follow_from).
+    pub follow_from: u64,
+    /// Set if this write ended the task.
+    pub ended_by: Option<EndedBy>,
+}
+
+impl Committed {
+    fn unchanged(task: StoredTask) -> Self {
+        Self {
+            follow_from: task.head.log_len,
+            task,
+            ended_by: None,
         }
     }
 }
 
-/// Proof that a message was accepted.
-#[derive(Clone, Copy)]
-pub struct Receipt {
-    /// A digest of the owner and the message's id.
-    pub key: Digest,
-    /// A digest of the message's content.
-    pub fingerprint: Digest,
-    pub until: Micros,
-}
-
-pub type Digest = [u8; 32];
-
-pub struct Committed {
-    /// Differs from the id that was written to if the message was a duplicate.
-    pub id: TaskId,
-    pub head: Head,
-    /// See [`Change::mark`](crate::task::Change::mark).
-    pub mark: u64,
-    pub log: Arc<dyn Log>,
-    /// Set if this write ended the task.
-    pub ended: Option<EndedBy>,
-}
-
-#[derive(Default)]
+/// How many tasks a store holds, for the metrics.
 pub struct TaskCounts {
-    pub tasks: Vec<(TaskState, usize)>,
+    pub by_state: Vec<(TaskState, usize)>,
     pub queued: usize,
 }
 
-#[derive(Clone, Copy)]
-pub struct Limits {
-    pub max_tasks: usize,
-    pub max_tasks_per_caller: usize,
-    pub max_task_bytes: u64,
-    pub max_unfinished_bytes: u64,
-    pub retain_bytes: u64,
-}
-
-/// What unfinished tasks take up. Only the memory store counts bytes.
-#[derive(Clone, Copy, Default)]
-struct Usage {
-    tasks: usize,
-    bytes: u64,
-}
-
-/// Each check takes everyone's usage and the caller's own, which is zero without authentication.
-impl Limits {
-    fn admit_task(&self, (all, own): (Usage, Usage)) -> Result<()> {
-        if all.tasks >= self.max_tasks {
-            no_room(format!(
-                "the server has {} unfinished tasks (--max-tasks)",
-                all.tasks
-            ))
-        } else if own.tasks >= self.max_tasks_per_caller {
-            no_room(format!(
-                "you have {} unfinished tasks (--max-tasks-per-caller)",
-                own.tasks
-            ))
-        } else {
-            self.admit_bytes((all, own))
-        }
-    }
-
-    fn admit_bytes(&self, (all, own): (Usage, Usage)) -> Result<()> {
-        if all.bytes >= self.max_unfinished_bytes {
-            no_room(format!(
-                "unfinished tasks hold {} bytes (--max-unfinished-bytes)",
-                all.bytes
-            ))
-        } else if own.bytes > self.max_unfinished_bytes / 2 {
-            no_room(format!(
-                "your unfinished tasks hold {} bytes (half of --max-unfinished-bytes)",
-                own.bytes
-            ))
-        } else {
-            Ok(())
-        }
-    }
-}
-
-fn no_room(problem: String) -> Result<()> {
-    Err(ErrorKind::Exhausted.error(format!(
-        "{problem}; try again when some have ended, or cancel some"
-    )))
-}
-
-#[derive(Clone)]
+/// The value of `--store`.
+#[derive(Clone, PartialEq)]
 #[cfg_attr(not(all(feature = "sqlite", feature = "postgres")), allow(dead_code))]
 pub enum Location {
     Memory,
@@ -230,25 +166,53 @@ pub enum Location {
     Postgres(String),
 }
 
+/// Why a store could not be opened.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("this build of a2ad lacks that store; build it with the default features")]
+    NotBuilt,
+    #[cfg(feature = "sqlite")]
+    #[error("cannot use the store {}: {cause}", path.display())]
+    Sqlite {
+        path: PathBuf,
+        cause: sql::SetupError,
+    },
+    #[cfg(feature = "postgres")]
+    #[error("cannot use the PostgreSQL store: {0}")]
+    Postgres(sql::SetupError),
+    #[cfg(feature = "postgres")]
+    #[error(transparent)]
+    PostgresUrl(#[from] sql::UrlError),
+}
+
 pub async fn open(
     location: &Location,
     limits: Limits,
     signals: Arc<Signals>,
-) -> Result<Arc<dyn Store>, String> {
+) -> Result<Arc<dyn Store>, OpenError> {
     match location {
-        Location::Memory => Ok(Arc::new(memory::Memory::new(limits, signals))),
+        Location::Memory => Ok(Arc::new(memory::MemoryStore::new(limits, signals))),
         #[cfg(feature = "sqlite")]
-        Location::Sqlite(path) => sql::open_sqlite(path, limits, signals).await,
+        Location::Sqlite(path) => match sql::open_sqlite(path, limits, signals).await {
+            Ok(store) => Ok(Arc::new(store)),
+            Err(cause) => Err(OpenError::Sqlite {
+                path: path.clone(),
+                cause,
+            }),
+        },
         #[cfg(feature = "postgres")]
-        Location::Postgres(url) => sql::open_postgres(url, limits, signals).await,
+        Location::Postgres(url) => {
+            let store = sql::open_postgres(sql::parse_postgres_url(url)?, limits, signals).await;
+            Ok(Arc::new(store.map_err(OpenError::Postgres)?))
+        }
         #[allow(unreachable_patterns)]
-        _ => Err("this build of a2ad lacks that store; build it with the default features".into()),
+        _ => Err(OpenError::NotBuilt),
     }
 }
 
 /// Says what is wrong with a PostgreSQL URL, without quoting it.
-pub fn check_postgres_url(_url: &str) -> Result<(), String> {
+pub fn check_postgres_url(_url: &str) -> Result<(), OpenError> {
     #[cfg(feature = "postgres")]
-    sql::postgres_config(_url)?;
+    sql::parse_postgres_url(_url)?;
     Ok(())
 }

@@ -12,9 +12,9 @@ use tokio::sync::{Notify, watch};
 use crate::clock;
 use crate::task::{Head, Micros, TaskKey};
 
-/// Replicas exchange these as JSON.
+/// Says which part of the engine has something new to look at. Replicas exchange these as JSON.
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Notice {
+pub enum Wakeup {
     /// The turn with this lease has been stopped or sent a message.
     Turn(u64),
     /// This agent has a task in its queue.
@@ -23,29 +23,35 @@ pub enum Notice {
     Due(Micros),
 }
 
-impl Notice {
+impl Wakeup {
     /// Who needs to know that a task went from `before` to `after`.
-    pub fn all(key: &TaskKey, before: Option<&Head>, after: &Head) -> [Option<Self>; 3] {
-        let nothing = Head::default();
-        let before = before.unwrap_or(&nothing);
-        let turn = before.turn.as_ref().zip(after.turn.as_ref());
-        let turn =
-            turn.filter(|(old, new)| old.stop != new.stop || before.input_at != after.input_at);
-        let queued = after.queued_at.is_some() && before.queued_at.is_none();
-        let sooner = after
-            .due_at()
-            .filter(|due| before.due_at().is_none_or(|old| *due < old));
-        [
-            turn.map(|(_, turn)| Self::Turn(turn.lease)),
-            queued.then(|| Self::Queued(key.owner.agent.to_string())),
-            sooner.map(Self::Due),
-        ]
+    pub fn for_change(key: &TaskKey, before: Option<&Head>, after: &Head) -> Vec<Self> {
+        let mut wakeups = Vec::new();
+        if let Some(before) = before
+            && let (Some(old), Some(new)) = (before.turn(), after.turn())
+            && (old.stop != new.stop || before.input_at != after.input_at)
+        {
+            wakeups.push(Self::Turn(new.lease));
+        }
+        if after.queued_since().is_some() && before.and_then(Head::queued_since).is_none() {
+            wakeups.push(Self::Queued(key.owner.agent.to_string()));
+        }
+        if let Some(due) = after.due_at()
+            && before.and_then(Head::due_at).is_none_or(|old| due < old)
+        {
+            wakeups.push(Self::Due(due));
+        }
+        wakeups
     }
 }
 
+/// Where a store delivers its wake-ups, and where the engine waits for them.
 pub struct Signals {
+    /// This server's running turns, by lease.
     turns: Mutex<HashMap<u64, Arc<Notify>>>,
+    /// By the agent's name.
     backlogs: HashMap<Arc<str>, Backlog>,
+    /// When the timers must next look at the store, or `Micros::MAX` for never.
     alarm: AtomicI64,
     alarm_moved: Notify,
     /// False while the store cannot be read or written.
@@ -63,28 +69,30 @@ impl Signals {
         }
     }
 
-    pub fn deliver(&self, notice: &Notice) {
-        match notice {
-            Notice::Turn(lease) => self
-                .turns
-                .lock()
-                .get(lease)
-                .into_iter()
-                .for_each(|turn| turn.notify_one()),
-            Notice::Queued(agent) => self
-                .backlogs
-                .get(agent.as_str())
-                .into_iter()
-                .for_each(Backlog::hint),
-            Notice::Due(time) => self.set_alarm(*time),
+    /// A wake-up for another replica's turn or agent does nothing.
+    pub fn deliver(&self, wakeup: &Wakeup) {
+        match wakeup {
+            Wakeup::Turn(lease) => {
+                if let Some(turn) = self.turns.lock().get(lease) {
+                    turn.notify_one();
+                }
+            }
+            Wakeup::Queued(agent) => {
+                if let Some(backlog) = self.backlogs.get(agent.as_str()) {
+                    backlog.hint();
+                }
+            }
+            Wakeup::Due(time) => self.set_alarm(*time),
         }
     }
 
-    /// For when notices may have been lost.
+    /// For when wake-ups may have been lost.
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub fn wake_all(&self) {
         self.wake_turns();
-        self.backlogs.values().for_each(Backlog::hint);
+        for backlog in self.backlogs.values() {
+            backlog.hint();
+        }
         self.set_alarm(0);
     }
 
@@ -97,10 +105,9 @@ impl Signals {
     }
 
     pub fn wake_turns(&self) {
-        self.turns
-            .lock()
-            .values()
-            .for_each(|turn| turn.notify_one());
+        for turn in self.turns.lock().values() {
+            turn.notify_one();
+        }
     }
 
     pub fn backlog(&self, agent: &str) -> &Backlog {
@@ -115,23 +122,28 @@ impl Signals {
     }
 
     /// Sleeps until the alarm, and clears it.
-    pub async fn alarm(&self) {
+    pub async fn wait_for_alarm(&self) {
         loop {
-            match self.alarm.load(SeqCst) {
-                Micros::MAX => self.alarm_moved.notified().await,
-                time if time <= clock::now() => return self.alarm.store(Micros::MAX, SeqCst),
-                time => drop(
-                    tokio::time::timeout(clock::until(time), self.alarm_moved.notified()).await,
-                ),
+            let time = self.alarm.load(SeqCst);
+            if time <= clock::now() {
+                self.alarm.store(Micros::MAX, SeqCst);
+                return;
+            }
+            tokio::select! {
+                () = self.alarm_moved.notified() => {}
+                () = tokio::time::sleep(clock::until(time)), if time < Micros::MAX => {}
             }
         }
     }
 }
 
-/// Whether an agent's queue may hold tasks. While it may, a new task must not take a free slot ahead of them.
+/// Whether an agent's queue may hold tasks. While it may, a new task must not take a free slot
+/// ahead of them.
 #[derive(Default)]
 pub struct Backlog {
+    /// Counts the times that a task may have been queued.
     hints: AtomicU64,
+    /// What `hints` was when the queue was last found empty.
     cleared: AtomicU64,
     hinted: Notify,
 }

@@ -14,6 +14,7 @@ use crate::task::page::{Position, Query};
 /// `Unspecified` holds the bare replies that are kept for a retry. They are purged but never listed.
 const FINISHED: [TaskState; 5] = [Completed, Failed, Canceled, Rejected, Unspecified];
 
+/// Tasks in one state, oldest first.
 type Run = VecDeque<Position>;
 
 /// A context and a state, as 128 keyed bits: smaller than the context's id, and as unlikely to collide as a UUID.
@@ -21,6 +22,7 @@ type ContextKey = [u64; 2];
 
 #[derive(Default)]
 pub struct Index {
+    /// By the state's number.
     by_state: [Run; 9],
     by_context: BTreeMap<ContextKey, Run>,
     hasher: RandomState,

@@ -15,19 +15,21 @@ use crate::task::{Head, TaskId, snapshot};
 /// Each segment with the position where it starts.
 type Segments = Vec<(u64, Bytes)>;
 
+/// Appended to only under the table's lock, and read without it.
 pub struct MemoryLog {
     /// `None` once the log has been taken from its readers.
     segments: Mutex<Option<Segments>>,
-    sealed: OnceLock<Bytes>,
+    /// The encoded `Task`, once it has ended.
+    final_task: OnceLock<Bytes>,
     grown: Notify,
 }
 
 impl MemoryLog {
-    pub fn new(sealed: Option<Bytes>) -> Arc<Self> {
-        let sealed = sealed.map(OnceLock::from).unwrap_or_default();
+    pub fn new(final_task: Option<Bytes>) -> Arc<Self> {
+        let final_task = final_task.map(OnceLock::from).unwrap_or_default();
         Arc::new(Self {
             segments: Mutex::new(Some(Vec::new())),
-            sealed,
+            final_task,
             grown: Notify::new(),
         })
     }
@@ -43,7 +45,7 @@ impl MemoryLog {
     }
 
     /// Folds a finished task's log, once for everyone.
-    pub fn seal(&self, id: TaskId, head: &Head) -> Bytes {
+    pub fn fold_final_task(&self, id: TaskId, head: &Head) -> Bytes {
         let fold = || {
             snapshot::fold(
                 id,
@@ -52,14 +54,15 @@ impl MemoryLog {
                 true,
             )
         };
-        self.sealed.get_or_init(fold).clone()
+        self.final_task.get_or_init(fold).clone()
     }
 
+    /// See [`Log::prefix`].
     pub fn before(&self, position: u64) -> Result<Vec<Bytes>> {
         let segments = self.segments.lock();
         let segments = segments
             .as_ref()
-            .ok_or_else(taken)?
+            .ok_or_else(dropped)?
             .iter()
             .take_while(|(start, _)| *start < position);
         Ok(segments
@@ -67,9 +70,10 @@ impl MemoryLog {
             .collect())
     }
 
+    /// The rest of the segment that holds `position`, if the log has reached it.
     fn at(&self, position: u64) -> Result<Option<Bytes>> {
         let segments = self.segments.lock();
-        let segments = segments.as_ref().ok_or_else(taken)?;
+        let segments = segments.as_ref().ok_or_else(dropped)?;
         let index =
             segments.partition_point(|(start, bytes)| start + bytes.len() as u64 <= position);
         Ok(segments
@@ -78,7 +82,7 @@ impl MemoryLog {
     }
 }
 
-fn taken() -> Error {
+fn dropped() -> Error {
     ErrorKind::Exhausted.error(
         "the task has ended and this stream fell too far behind; read the result with GetTask",
     )
@@ -100,13 +104,14 @@ impl Log for MemoryLog {
         self.before(position)
     }
 
-    fn sealed(&self) -> Option<Bytes> {
-        self.sealed.get().cloned()
+    fn final_task(&self) -> Option<Bytes> {
+        self.final_task.get().cloned()
     }
 }
 
 /// Bounds the logs that only readers keep alive, by taking the oldest from them.
 pub struct DetachedLogs {
+    /// Oldest first, each with its length.
     logs: VecDeque<(Weak<MemoryLog>, u64)>,
     bytes: u64,
     max_bytes: u64,

@@ -1,5 +1,6 @@
 //! The default store: a task table behind a mutex. Folding a log takes long, so it happens outside the lock.
 
+mod entry;
 mod index;
 pub(super) mod log;
 mod table;
@@ -10,19 +11,20 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tonic::async_trait;
 
-use self::table::{Applied, Table};
-use super::{Committed, Limits, Signals, Store, TaskCounts, Write};
+use self::table::Table;
+use super::{Committed, Limits, Signals, Store, StoredTask, TaskCounts, Write};
 use crate::clock;
 use crate::error::{Error, Result};
 use crate::task::page::{Page, Query};
 use crate::task::{Micros, Owner, TaskKey};
 
-pub struct Memory {
+/// The lock is held only for short, bounded work, and never across an await.
+pub struct MemoryStore {
     table: Mutex<Table>,
     signals: Arc<Signals>,
 }
 
-impl Memory {
+impl MemoryStore {
     pub fn new(limits: Limits, signals: Arc<Signals>) -> Self {
         Self {
             table: Mutex::new(Table::new(limits)),
@@ -32,26 +34,24 @@ impl Memory {
 }
 
 #[async_trait]
-impl Store for Memory {
+impl Store for MemoryStore {
     async fn write(&self, write: &Arc<Write>) -> Result<Committed> {
-        let Applied {
-            written,
-            log,
-            grew,
-            notices,
-        } = self.table.lock().apply(write, clock::now())?;
-        if written.ended.is_some() {
-            let task = log.seal(written.id, &written.head);
-            self.table.lock().seal(&write.key, task, &log);
-        }
-        if grew {
+        let applied = self.table.lock().apply(write, clock::now())?;
+        if let Some(log) = &applied.grown_log {
+            if applied.committed.ended_by.is_some() {
+                let task = log.fold_final_task(write.key.id, &applied.committed.task.head);
+                self.table.lock().archive(&write.key, task);
+            }
             log.wake_readers();
         }
-        notices
-            .iter()
-            .flatten()
-            .for_each(|notice| self.signals.deliver(notice));
-        Ok(written)
+        for wakeup in &applied.wakeups {
+            self.signals.deliver(wakeup);
+        }
+        Ok(applied.committed)
+    }
+
+    async fn head(&self, key: &TaskKey) -> Result<StoredTask> {
+        self.table.lock().head(&key.owner, key.id)
     }
 
     async fn task(&self, key: &TaskKey) -> Result<Bytes> {
@@ -65,13 +65,15 @@ impl Store for Memory {
 
     async fn list(&self, owner: &Owner, query: &Query) -> Result<Bytes> {
         let (matches, total) = self.table.lock().list(owner, query);
+        let found = matches.len();
         let mut page = Page::new(query);
         for (position, source) in matches {
-            if page.wants_another() {
-                page.push(position, source.render(position.id, query.view.artifacts)?);
+            if page.is_full() {
+                break;
             }
+            page.push(position, source.render(position.id, query.view.artifacts)?);
         }
-        Ok(page.finish(total))
+        Ok(page.finish(found, total))
     }
 
     async fn queued(&self, agent: &Arc<str>, limit: usize) -> Result<Vec<TaskKey>> {

@@ -1,0 +1,129 @@
+//! One task in the table.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message as _;
+
+use super::log::MemoryLog;
+use crate::error::Result;
+use crate::pb::TaskState;
+use crate::store::receipt::Digest;
+use crate::task::{Head, Micros, Outcome, Phase, TaskId, snapshot};
+use crate::wire::{self, tag};
+
+/// What the table's own structures take for a finished task, a webhook and a receipt.
+const TASK_OVERHEAD: u64 = 320;
+const WEBHOOK_OVERHEAD: u64 = 200;
+const RECEIPT_OVERHEAD: u64 = 200;
+
+/// A task has `live`, `archived` or both. Most finished tasks have only `archived`, which is far smaller.
+#[derive(Default)]
+pub struct Entry {
+    pub live: Option<Box<LiveTask>>,
+    pub archived: Option<ArchivedTask>,
+    /// The keys of the receipts that go when this task goes.
+    pub receipts: Vec<Digest>,
+}
+
+/// A task that commands can be applied to.
+#[derive(Clone)]
+pub struct LiveTask {
+    pub head: Head,
+    pub log: Arc<MemoryLog>,
+}
+
+/// A finished task, as the one buffer that clients get.
+pub struct ArchivedTask {
+    /// The encoded `Task`.
+    pub task: Bytes,
+    /// As [`indexed_state`] gives it.
+    pub state: TaskState,
+    pub status_at: Micros,
+}
+
+/// What it takes to encode a task after the table's lock is released.
+pub enum Source {
+    Archived(Bytes),
+    Live {
+        log: Arc<MemoryLog>,
+        log_len: u64,
+        context_id: String,
+    },
+}
+
+impl Source {
+    pub fn render(self, id: TaskId, with_artifacts: bool) -> Result<Bytes> {
+        match self {
+            Self::Archived(task) => Ok(task),
+            Self::Live {
+                log,
+                log_len,
+                context_id,
+            } => Ok(snapshot::fold(
+                id,
+                &context_id,
+                &log.before(log_len)?,
+                with_artifacts,
+            )),
+        }
+    }
+}
+
+/// The run of the index that holds a task, if any. `Unspecified` is the run of bare replies.
+pub fn indexed_state(head: &Head) -> Option<TaskState> {
+    match head.phase {
+        Phase::Finished(Outcome::Replied) => Some(TaskState::Unspecified),
+        _ if head.is_hidden() => None,
+        _ => Some(head.state()),
+    }
+}
+
+impl ArchivedTask {
+    pub fn context_id(&self) -> &[u8] {
+        wire::field(&self.task, tag::TASK_CONTEXT_ID).unwrap_or_default()
+    }
+
+    /// Enough of a head to refuse commands and to take webhooks.
+    pub fn reopen(&self) -> LiveTask {
+        let context_id = String::from_utf8_lossy(self.context_id()).into_owned();
+        let mut head = Head::new(context_id, Phase::Finished(Outcome::Ended(self.state)));
+        head.status_at = self.status_at;
+        LiveTask {
+            head,
+            log: MemoryLog::new(Some(self.task.clone())),
+        }
+    }
+}
+
+impl Entry {
+    /// `None` if no client may see the task.
+    pub fn source(&self) -> Option<Source> {
+        match (&self.archived, self.live.as_deref()) {
+            (_, Some(live)) if live.head.is_hidden() => None,
+            (Some(archived), _) => Some(Source::Archived(archived.task.clone())),
+            (None, Some(LiveTask { head, log })) => Some(Source::Live {
+                log: log.clone(),
+                log_len: head.log_len,
+                context_id: head.context_id.clone(),
+            }),
+            (None, None) => None,
+        }
+    }
+
+    /// What this entry counts toward `--retain-bytes`.
+    pub fn retained_bytes(&self) -> u64 {
+        let Some(archived) = &self.archived else {
+            return 0;
+        };
+        let mut bytes = TASK_OVERHEAD + archived.task.len() as u64;
+        bytes += RECEIPT_OVERHEAD * self.receipts.len() as u64;
+        if let Some(live) = &self.live {
+            bytes += live.head.log_len;
+            for webhook in &live.head.webhooks {
+                bytes += WEBHOOK_OVERHEAD + webhook.config.encoded_len() as u64;
+            }
+        }
+        bytes
+    }
+}

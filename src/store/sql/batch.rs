@@ -3,216 +3,251 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use prost::Message as _;
-
-use super::database::{Row, Statement, statement};
+use super::backend::Backend;
+use super::broadcast::Hint;
+use super::counters::{self, CounterChanges};
+use super::database::{Statement, statement};
 use super::log::SqlLog;
-use super::shared::{News, Shared};
-use super::tallies::{self, Tallies};
-use crate::error::Result;
-use crate::store::signals::Notice;
-use crate::store::{Committed, Digest, Receipt, Usage, Write};
+use super::record::{self, COLUMNS, TaskRecord};
+use super::row::Row;
+use crate::error::{Error, Result};
+use crate::store::limits::Usage;
+use crate::store::receipt::{Digest, Receipts};
+use crate::store::signals::Wakeup;
+use crate::store::{Committed, Receipt, StoredTask, Write};
 use crate::task::log::{EventKind, events};
-use crate::task::{self, Change, Command, Head, Micros, Rules, TaskId, TaskKey};
+use crate::task::{self, Change, Command, EndedBy, Head, Micros, Reason, Rules, TaskId, TaskKey};
 
-const HEAD: &str = "SELECT version, head FROM tasks WHERE id = $1 AND agent = $2 AND caller = $3";
-/// Not a plain join, for which PostgreSQL may read all receipts in the order of their tasks.
-const RECEIPT: &str = "
-    SELECT version, head, id, fingerprint, until FROM receipts, tasks
-    WHERE digest = $1 AND id = (SELECT task_id FROM receipts WHERE digest = $1)";
-const INSERT: &str = "
-    INSERT INTO tasks (id, state, status_at, log_len, queued_at, due_at, ended_at, held, head, agent, caller, context_id, version)
-    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, 0)";
-const UPDATE: &str = "
-    UPDATE tasks SET state = $2, status_at = $3, log_len = $4, queued_at = $5, due_at = $6, ended_at = $7, held = $8,
-        head = $9, version = CASE WHEN version = $10 THEN version + 1 END
-    WHERE id = $1";
 const APPEND: &str =
     "INSERT INTO segments (task_id, end_at, only_artifacts, events) VALUES ($1, $2, $3, $4)";
 const EXPIRE_RECEIPT: &str = "DELETE FROM receipts WHERE digest = $1 AND until <= $2";
 const ADD_RECEIPT: &str =
     "INSERT INTO receipts (digest, task_id, fingerprint, until) VALUES ($1, $2, $3, $4)";
 
+/// What a group of writes has read, and what it has changed so far.
 pub struct Batch<'a> {
-    shared: &'a Arc<Shared>,
+    backend: &'a Arc<Backend>,
+    /// A row that cannot be read fails only the writes to its own task.
     tasks: HashMap<TaskKey, Result<Draft>>,
-    receipts: HashMap<Digest, (TaskId, Receipt)>,
+    receipts: Receipts,
     /// Unfinished tasks by caller, as stored. The empty name counts everyone's.
     unfinished: HashMap<Arc<str>, i64>,
-    tallies: Tallies,
+    counters: CounterChanges,
     /// In the order in which every replica locks them.
     receipt_statements: BTreeMap<Digest, Vec<Statement>>,
 }
 
 /// A task as this batch leaves it.
-#[derive(Default)]
 struct Draft {
-    /// With its version. `None` for a new task.
-    stored: Option<(i64, Head)>,
+    /// `None` for a new task.
+    stored: Option<TaskRecord>,
     head: Head,
     appended: Vec<u8>,
 }
 
+/// One read that the batch needs before it can apply its writes.
 enum Lookup<'a> {
-    Head(&'a TaskKey),
+    Task(&'a TaskKey),
     Receipt(&'a TaskKey, Digest),
     Unfinished(Arc<str>),
 }
 
-impl<'a> Batch<'a> {
-    pub async fn load(shared: &'a Arc<Shared>, writes: &[Arc<Write>]) -> Result<Self> {
-        let mut unfinished = HashMap::new();
-        let mut lookups = Vec::new();
-        for write in writes {
-            match &write.command {
-                Command::Send(send) if send.creates => {
-                    unfinished.extend([(Arc::default(), 0), (write.key.owner.caller.clone(), 0)])
-                }
-                _ => lookups.push(Lookup::Head(&write.key)),
-            }
-            lookups.extend(
-                write
-                    .receipt
-                    .map(|receipt| Lookup::Receipt(&write.key, receipt.key)),
-            );
+impl Lookup<'_> {
+    fn statement(&self) -> Statement {
+        match self {
+            Self::Task(key) => TaskRecord::select(key),
+            // Not a plain join, for which PostgreSQL may read all receipts in the order of their tasks.
+            Self::Receipt(_, digest) => statement!(
+                format!(
+                    "SELECT {COLUMNS}, fingerprint, until FROM receipts, tasks
+                     WHERE digest = $1 AND id = (SELECT task_id FROM receipts WHERE digest = $1)"
+                ),
+                digest.to_vec()
+            ),
+            Self::Unfinished(caller) => counters::select_unfinished(caller),
         }
-        lookups.extend(unfinished.keys().cloned().map(Lookup::Unfinished));
-        let statements = lookups.iter().map(|lookup| match lookup {
-            Lookup::Head(key) => statement!(HEAD, key.id, &key.owner.agent, &key.owner.caller),
-            Lookup::Receipt(_, digest) => statement!(RECEIPT, digest.to_vec()),
-            Lookup::Unfinished(caller) => tallies::unfinished(caller),
-        });
-        let found = shared.read(statements.collect()).await?;
+    }
+}
 
-        let (mut tasks, mut receipts) = (HashMap::new(), HashMap::new());
-        let draft = |row: &Row| {
-            row.head(1).map(|head| Draft {
-                stored: Some((row.int(0), head.clone())),
-                head,
-                appended: Vec::new(),
-            })
-        };
-        for (lookup, row) in lookups
-            .into_iter()
-            .zip(&found)
-            .filter_map(|(lookup, rows)| Some((lookup, rows.first()?)))
-        {
-            match lookup {
-                Lookup::Head(key) => drop(tasks.insert(key.clone(), draft(row))),
-                Lookup::Receipt(key, digest) => {
-                    let fingerprint = row.blob(3).as_ref().try_into().unwrap_or_default();
-                    receipts.insert(
-                        digest,
-                        (
-                            row.id(2),
-                            Receipt {
-                                key: digest,
-                                fingerprint,
-                                until: row.int(4),
-                            },
-                        ),
-                    );
-                    tasks.insert(
-                        TaskKey {
-                            owner: key.owner.clone(),
-                            id: row.id(2),
-                        },
-                        draft(row),
-                    );
-                }
-                Lookup::Unfinished(caller) => drop(unfinished.insert(caller, row.int(0))),
-            }
-        }
+impl Draft {
+    fn read(row: &Row) -> Result<Self> {
+        let record = TaskRecord::read(row)?;
         Ok(Self {
-            shared,
-            tasks,
-            receipts,
-            unfinished,
-            tallies: Tallies::default(),
-            receipt_statements: BTreeMap::new(),
+            head: record.head.clone(),
+            stored: Some(record),
+            appended: Vec::new(),
         })
     }
 
+    fn is_damaged(&self) -> bool {
+        self.stored.as_ref().is_some_and(|record| record.is_damaged)
+    }
+}
+
+impl<'a> Batch<'a> {
+    pub async fn load(backend: &'a Arc<Backend>, writes: &[Arc<Write>]) -> Result<Self> {
+        let mut batch = Self {
+            backend,
+            tasks: HashMap::new(),
+            receipts: HashMap::new(),
+            unfinished: HashMap::new(),
+            counters: CounterChanges::default(),
+            receipt_statements: BTreeMap::new(),
+        };
+        let mut lookups = Vec::new();
+        for write in writes {
+            if matches!(&write.command, Command::Send(message) if message.creates_task) {
+                batch.unfinished.insert(Arc::default(), 0);
+                batch.unfinished.insert(write.key.owner.caller.clone(), 0);
+            } else {
+                lookups.push(Lookup::Task(&write.key));
+            }
+            if let Some(receipt) = &write.receipt {
+                lookups.push(Lookup::Receipt(&write.key, receipt.key));
+            }
+        }
+        lookups.extend(batch.unfinished.keys().cloned().map(Lookup::Unfinished));
+
+        let results = backend
+            .read(lookups.iter().map(Lookup::statement).collect())
+            .await?;
+        for (lookup, rows) in lookups.into_iter().zip(&results) {
+            if let Some(row) = rows.first() {
+                batch.keep(lookup, row)?;
+            }
+        }
+        Ok(batch)
+    }
+
+    fn keep(&mut self, lookup: Lookup<'_>, row: &Row) -> Result<()> {
+        match lookup {
+            Lookup::Task(key) => {
+                self.tasks.insert(key.clone(), Draft::read(row));
+            }
+            Lookup::Receipt(key, digest) => {
+                let id = row.get("id")?;
+                let receipt = Receipt {
+                    key: digest,
+                    fingerprint: row.get("fingerprint")?,
+                    until: row.get("until")?,
+                };
+                self.receipts.insert(digest, (id, receipt));
+                self.tasks.insert(key.owner.key(id), Draft::read(row));
+            }
+            Lookup::Unfinished(caller) => {
+                self.unfinished.insert(caller, row.get("n")?);
+            }
+        }
+        Ok(())
+    }
+
     pub fn apply(&mut self, write: &Write, now: Micros) -> Result<Committed> {
-        let (id, command, receipt) = write.resolve(&self.receipts, now)?;
-        let key = TaskKey {
-            owner: write.key.owner.clone(),
-            id,
-        };
-        let before = self
-            .tasks
-            .get(&key)
-            .map(Result::as_ref)
+        let key = &write.key;
+        if let Some(receipt) = &write.receipt
+            && let Some(earlier) = receipt.earlier_task(&self.receipts, now)?
+        {
+            let draft = self
+                .draft(&key.owner.key(earlier))?
+                .ok_or_else(|| Error::task_not_found(earlier))?;
+            return Ok(Committed::unchanged(
+                self.stored_task(earlier, draft.head.clone()),
+            ));
+        }
+        let ended_by_damage = self.fail_if_damaged(key, now)?;
+        let change = self.transition(key, &write.command, now)?;
+        if let Some(receipt) = write.receipt {
+            self.add_receipt(key.id, receipt, now);
+        }
+        Ok(Committed {
+            task: self.stored_task(key.id, change.head),
+            follow_from: change.follow_from,
+            ended_by: change.ended_by.or(ended_by_damage),
+        })
+    }
+
+    fn draft(&self, key: &TaskKey) -> Result<Option<&Draft>> {
+        self.tasks
+            .get(key)
+            .map(|draft| draft.as_ref().map_err(Error::clone))
             .transpose()
-            .map_err(Clone::clone)?
-            .map(|draft| &draft.head);
-        let rules = Rules {
-            max_task_bytes: self.shared.limits.max_task_bytes,
-            lease: self.shared.lease(),
-        };
-        let Change {
+    }
+
+    fn stored_task(&self, id: TaskId, head: Head) -> StoredTask {
+        StoredTask {
+            id,
             head,
-            segment,
-            mark,
-            ended,
-        } = task::apply(id, before, command, rules, now)?;
-        if before.is_none() {
+            log: Arc::new(SqlLog::new(self.backend.clone(), id)),
+        }
+    }
+
+    /// A task whose head is lost cannot go on. Ending it takes it out of the queue and the timers.
+    fn fail_if_damaged(&mut self, key: &TaskKey, now: Micros) -> Result<Option<EndedBy>> {
+        if !self.draft(key)?.is_some_and(Draft::is_damaged) {
+            return Ok(None);
+        }
+        let stopped = self.transition(key, &Command::Stop(Reason::Damaged), now)?;
+        let orphaned = self.transition(key, &Command::Orphan, now)?;
+        Ok(stopped.ended_by.or(orphaned.ended_by))
+    }
+
+    /// Applies one command to the task's draft.
+    fn transition(&mut self, key: &TaskKey, command: &Command, now: Micros) -> Result<Change> {
+        let before = self.draft(key)?.map(|draft| &draft.head);
+        let limits = &self.backend.limits;
+        let rules = Rules {
+            max_task_bytes: limits.max_task_bytes,
+            lease: self.backend.lease(),
+        };
+        let change = task::apply(key.id, before, command, rules, now)?;
+        if let Some(Ok(draft)) = self.tasks.get_mut(key) {
+            self.counters.add(&key.owner, &draft.head, -1);
+            draft.head.clone_from(&change.head);
+            draft.appended.extend_from_slice(&change.segment);
+        } else {
             let caller = &key.owner.caller;
             let own = if caller.is_empty() {
                 Usage::default()
             } else {
                 self.usage(caller)
             };
-            self.shared
-                .limits
-                .admit_task((self.usage(&Arc::default()), own))?;
+            limits.admit_task(self.usage(&Arc::default()), own)?;
+            let draft = Draft {
+                stored: None,
+                head: change.head.clone(),
+                appended: change.segment.to_vec(),
+            };
+            self.tasks.insert(key.clone(), Ok(draft));
         }
+        self.counters.add(&key.owner, &change.head, 1);
+        Ok(change)
+    }
 
-        before
-            .into_iter()
-            .for_each(|before| self.tallies.add(&key.owner, before, -1));
-        self.tallies.add(&key.owner, &head, 1);
-        if let Ok(draft) = self
-            .tasks
-            .entry(key)
-            .or_insert_with(|| Ok(Draft::default()))
-        {
-            draft.head.clone_from(&head);
-            draft.appended.extend_from_slice(&segment);
+    fn add_receipt(&mut self, id: TaskId, receipt: Receipt, now: Micros) {
+        let statements = self.receipt_statements.entry(receipt.key).or_default();
+        let expired = self.receipts.insert(receipt.key, (id, receipt));
+        if expired.is_some() {
+            statements.push(statement!(EXPIRE_RECEIPT, receipt.key.to_vec(), now));
         }
-        if let Some(receipt) = receipt {
-            let (digest, fingerprint) = (receipt.key.to_vec(), receipt.fingerprint.to_vec());
-            let statements = self.receipt_statements.entry(receipt.key).or_default();
-            if self.receipts.insert(receipt.key, (id, receipt)).is_some() {
-                statements.push(statement!(EXPIRE_RECEIPT, digest.clone(), now));
-            }
-            statements.push(statement!(
-                ADD_RECEIPT,
-                digest,
-                id,
-                fingerprint,
-                receipt.until
-            ));
-        }
-        Ok(Committed {
+        statements.push(statement!(
+            ADD_RECEIPT,
+            receipt.key.to_vec(),
             id,
-            head,
-            mark,
-            log: Arc::new(SqlLog::new(self.shared.clone(), id)),
-            ended,
-        })
+            receipt.fingerprint.to_vec(),
+            receipt.until
+        ));
     }
 
     fn usage(&self, caller: &Arc<str>) -> Usage {
-        let tasks =
-            self.unfinished.get(caller).unwrap_or(&0) + self.tallies.unfinished_change(caller);
+        let stored = self.unfinished.get(caller).copied().unwrap_or_default();
+        let tasks = stored + self.counters.unfinished_change(caller);
         Usage {
             tasks: tasks.max(0) as usize,
             bytes: 0,
         }
     }
 
-    pub fn finish(self) -> (Vec<Statement>, Vec<News>) {
+    /// The statements to commit, and who to tell afterwards.
+    pub fn finish(self) -> (Vec<Statement>, Vec<Hint>) {
         let mut drafts: Vec<_> = self
             .tasks
             .into_iter()
@@ -220,75 +255,38 @@ impl<'a> Batch<'a> {
             .collect();
         // Every replica locks rows in the same order.
         drafts.sort_unstable_by_key(|(key, _)| key.id);
-        let (mut statements, mut news) = (Vec::new(), Vec::new());
-        for (
-            key,
-            Draft {
-                stored,
-                head,
-                appended,
-            },
-        ) in drafts
-        {
-            let before = stored.as_ref().map(|(_, head)| head);
-            if before == Some(&head) {
+        let (mut statements, mut hints) = (Vec::new(), Vec::new());
+        for (key, draft) in drafts {
+            let before = draft.stored.as_ref().map(|record| &record.head);
+            let needs_repair = draft.is_damaged() && draft.head.is_finished();
+            if before == Some(&draft.head) && !needs_repair {
                 continue;
             }
-            statements.push(store_head(
-                &key,
-                stored.as_ref().map(|(version, _)| *version),
-                &head,
-            ));
-            news.extend(
-                Notice::all(&key, before, &head)
+            let version = draft.stored.as_ref().map(|record| record.version);
+            statements.push(record::upsert(&key, version, &draft.head));
+            hints.extend(
+                Wakeup::for_change(&key, before, &draft.head)
                     .into_iter()
-                    .flatten()
-                    .map(News::Notice),
+                    .map(Hint::Wakeup),
             );
-            if !appended.is_empty() {
+            if !draft.appended.is_empty() {
+                // No one can be reading a new task yet.
+                if before.is_some() {
+                    hints.push(Hint::LogGrew(key.id));
+                }
                 let only_artifacts =
-                    events(&appended).all(|event| event.kind == EventKind::Artifact);
+                    events(&draft.appended).all(|event| event.kind == EventKind::Artifact);
                 statements.push(statement!(
                     APPEND,
                     key.id,
-                    head.log_len as i64,
+                    draft.head.log_len as i64,
                     i64::from(only_artifacts),
-                    appended
+                    draft.appended
                 ));
-                news.extend(before.map(|_| News::Grew(key.id)));
             }
         }
-        statements.extend(
-            self.receipt_statements
-                .into_values()
-                .flatten()
-                .chain(self.tallies.statements()),
-        );
-        (statements, news)
+        statements.extend(self.receipt_statements.into_values().flatten());
+        statements.extend(self.counters.into_statements());
+        (statements, hints)
     }
-}
-
-fn store_head(key: &TaskKey, version: Option<i64>, head: &Head) -> Statement {
-    let is_held = head.turn.is_some() || head.webhooks.iter().any(|hook| hook.courier.is_some());
-    let mut statement = statement!(
-        if version.is_some() { UPDATE } else { INSERT },
-        key.id,
-        tallies::listed_state(head),
-        head.status_at,
-        head.log_len as i64,
-        head.queued_at,
-        head.due_at(),
-        head.is_finished().then_some(head.status_at),
-        i64::from(is_held),
-        head.encode_to_vec(),
-    );
-    match version {
-        Some(version) => statement.params.push(version.into()),
-        None => statement.params.extend([
-            (&key.owner.agent).into(),
-            (&key.owner.caller).into(),
-            (*head.context_id).into(),
-        ]),
-    }
-    statement
 }

@@ -1,33 +1,63 @@
 //! The little that differs between SQLite and PostgreSQL. Both run the same statements.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
-use bytes::Bytes;
-use prost::Message as _;
 use tonic::async_trait;
 
-use crate::error::{ErrorKind, Result};
-use crate::task::{Head, Owner, TaskId, TaskKey};
+use super::row::{Row, Value};
+use crate::error::chain;
 
 #[async_trait]
 pub trait Database: Send + Sync {
     /// The rows of each statement.
-    async fn read(&self, statements: Vec<Statement>) -> Result<Vec<Vec<Row>>, Failure>;
+    async fn read(&self, statements: Vec<Statement>) -> Result<Vec<Vec<Row>>, DatabaseError>;
 
     /// One transaction, which is on disk when this returns.
-    async fn write(&self, statements: Vec<Statement>) -> Result<(), Failure>;
+    async fn write(&self, statements: Vec<Statement>) -> Result<(), DatabaseError>;
 
     /// Gives back the space that a purge has freed.
-    async fn reclaim(&self) -> Result<(), Failure>;
+    async fn reclaim(&self) -> Result<(), DatabaseError>;
 }
 
-pub enum Failure {
+/// Why a database did not do what it was asked. The text is for the log, and quotes no row.
+#[derive(Debug, thiserror::Error)]
+pub enum DatabaseError {
     /// Someone else wrote first. Nothing was changed.
+    #[error("{0}")]
     Conflict(String),
+    /// It is out of reach, locked or full. A write may or may not have been committed.
+    #[error("{0}")]
     Down(String),
 }
 
+/// Why a database cannot be used as a store.
+#[derive(Debug, thiserror::Error)]
+#[cfg_attr(not(all(feature = "sqlite", feature = "postgres")), allow(dead_code))]
+pub enum SetupError {
+    #[error(
+        "its schema has version {found}, and this a2ad knows only up to {known}; use a newer a2ad"
+    )]
+    NewerSchema { found: i64, known: usize },
+    #[error("it is another program's database; give a2ad a file of its own")]
+    ForeignFile,
+    #[error("it holds another program's tables; give a2ad a database or a schema of its own")]
+    ForeignTables,
+    #[error("another a2ad is using it; for several servers, use PostgreSQL")]
+    InUse,
+    #[error("its encoding is {0}, which cannot hold every id; use a UTF8 database")]
+    Encoding(String),
+    #[error("it did not answer in time")]
+    Timeout,
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[cfg(feature = "sqlite")]
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+    #[error("{}", chain(&**.0))]
+    Driver(Box<dyn std::error::Error + Send + Sync>),
+}
+
+/// SQL with its parameters.
 pub struct Statement {
     /// With `$1`, `$2` and so on. Never built from a user's text.
     pub sql: Cow<'static, str>,
@@ -41,108 +71,16 @@ macro_rules! statement {
 }
 pub(super) use statement;
 
-#[derive(Clone, Debug)]
-pub enum Value {
-    Null,
-    Int(i64),
-    Text(Arc<str>),
-    Blob(Bytes),
-}
-
-impl From<i64> for Value {
-    fn from(number: i64) -> Self {
-        Self::Int(number)
-    }
-}
-
-impl From<Option<i64>> for Value {
-    fn from(number: Option<i64>) -> Self {
-        number.map_or(Self::Null, Self::Int)
-    }
-}
-
-impl From<&Arc<str>> for Value {
-    fn from(text: &Arc<str>) -> Self {
-        Self::Text(text.clone())
-    }
-}
-
-impl From<&str> for Value {
-    fn from(text: &str) -> Self {
-        Self::Text(text.into())
-    }
-}
-
-impl From<Vec<u8>> for Value {
-    fn from(bytes: Vec<u8>) -> Self {
-        Self::Blob(bytes.into())
-    }
-}
-
-impl From<TaskId> for Value {
-    fn from(id: TaskId) -> Self {
-        id.as_bytes().to_vec().into()
-    }
-}
-
-/// A value of the wrong type, such as the NULL sum of no rows, reads as zero or as empty.
-pub struct Row(pub Vec<Value>);
-
-impl Row {
-    pub fn int(&self, column: usize) -> i64 {
-        if let Value::Int(number) = self.0[column] {
-            number
-        } else {
-            0
-        }
-    }
-
-    pub fn text(&self, column: usize) -> Arc<str> {
-        if let Value::Text(text) = &self.0[column] {
-            text.clone()
-        } else {
-            Arc::default()
-        }
-    }
-
-    pub fn blob(&self, column: usize) -> Bytes {
-        if let Value::Blob(bytes) = &self.0[column] {
-            bytes.clone()
-        } else {
-            Bytes::new()
-        }
-    }
-
-    pub fn id(&self, column: usize) -> TaskId {
-        TaskId::from_slice(&self.blob(column)).unwrap_or_default()
-    }
-
-    /// From a row that starts with `id, agent, caller`.
-    pub fn key(&self) -> TaskKey {
-        TaskKey {
-            id: self.id(0),
-            owner: Owner {
-                agent: self.text(1),
-                caller: self.text(2),
-            },
-        }
-    }
-
-    pub fn head(&self, column: usize) -> Result<Head> {
-        Head::decode(self.blob(column))
-            .map_err(|_| ErrorKind::Internal.error("the stored task is damaged"))
-    }
-}
-
 /// The migrations that a database at `version` still needs.
 pub fn migrations_after(
     version: i64,
     all: &'static [&'static str],
-) -> Result<&'static [&'static str], String> {
-    usize::try_from(version).ok().and_then(|done| all.get(done..)).ok_or_else(|| {
-        format!(
-            "its schema has version {version}, and this a2ad knows only up to {}; use a newer a2ad",
-            all.len()
-        )
+) -> Result<&'static [&'static str], SetupError> {
+    let pending = usize::try_from(version)
+        .ok()
+        .and_then(|done| all.get(done..));
+    pending.ok_or(SetupError::NewerSchema {
+        found: version,
+        known: all.len(),
     })
 }

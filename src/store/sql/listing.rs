@@ -1,55 +1,95 @@
 //! `ListTasks` in SQL.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::database::{Row, Statement, Value, statement};
-use super::shared::Shared;
-use super::tallies;
+use super::backend::Backend;
+use super::counters;
+use super::database::{Statement, statement};
+use super::row::{self, Row, Value};
 use crate::error::Result;
 use crate::store::listed_states;
 use crate::task::page::{Page, Position, Query};
 use crate::task::{Micros, Owner, snapshot};
 
 /// How much of the tasks' logs is read at once.
-const READ_BYTES: i64 = 4 << 20;
+const READ_BYTES: u64 = 4 << 20;
+const SELECT_LOG: &str = "SELECT events FROM segments WHERE task_id = $1 AND end_at <= $2 AND only_artifacts <= $3 ORDER BY end_at";
 
-pub async fn list(shared: &Shared, owner: &Owner, query: &Query) -> Result<Bytes> {
-    let found = shared
-        .read(vec![matches(owner, query), total(owner, query)])
+/// A task that the query has found.
+struct Match {
+    position: Position,
+    context_id: Arc<str>,
+    log_len: u64,
+}
+
+impl Match {
+    fn read(row: &Row) -> Result<Self> {
+        Ok(Self {
+            position: Position {
+                status_at: row.get("status_at")?,
+                id: row.get("id")?,
+            },
+            context_id: row.get("context_id")?,
+            log_len: row.get("log_len")?,
+        })
+    }
+}
+
+pub async fn list(backend: &Backend, owner: &Owner, query: &Query) -> Result<Bytes> {
+    let results = backend
+        .read(vec![
+            select_matches(owner, query),
+            select_total(owner, query),
+        ])
         .await?;
-    let (mut rows, total) = (&found[0][..], found[1][0].int(0));
+    let matches = results[0]
+        .iter()
+        .map(Match::read)
+        .collect::<Result<Vec<_>>>()?;
+    let total: u64 = row::scalar(&results[1], "total")?;
+
+    let with_artifacts = query.view.artifacts;
     let mut page = Page::new(query);
-    while !rows.is_empty() && page.wants_another() {
-        let mut bytes = 0;
-        let group_len = rows.iter().take(query.size).take_while(|row| {
-            let has_room = bytes < READ_BYTES;
-            bytes += row.int(3);
-            has_room
-        });
-        let (group, later) = rows.split_at(group_len.count());
-        let sql = "SELECT events FROM segments WHERE task_id = $1 AND end_at <= $2 AND only_artifacts <= $3 ORDER BY end_at";
-        let read =
-            |row: &Row| statement!(sql, row.id(0), row.int(3), i64::from(query.view.artifacts));
-        let logs = shared.read(group.iter().map(read).collect()).await?;
-        // A task with no log has just been purged.
-        for (row, log) in group.iter().zip(logs).filter(|(_, log)| !log.is_empty()) {
-            if page.wants_another() {
-                let log: Vec<_> = log.iter().map(|segment| segment.blob(0)).collect();
-                let task = snapshot::fold(row.id(0), &row.text(2), &log, query.view.artifacts);
+    let mut unread = &matches[..matches.len().min(query.size)];
+    while !unread.is_empty() && !page.is_full() {
+        let (group, later) = unread.split_at(group_len(unread));
+        let select = |task: &Match| {
+            statement!(
+                SELECT_LOG,
+                task.position.id,
+                task.log_len as i64,
+                i64::from(with_artifacts)
+            )
+        };
+        let logs = backend.read(group.iter().map(select).collect()).await?;
+        for (task, segments) in group.iter().zip(logs) {
+            // A task with no log has just been purged.
+            if !segments.is_empty() && !page.is_full() {
+                let log = row::column(&segments, "events")?;
                 page.push(
-                    Position {
-                        status_at: row.int(1),
-                        id: row.id(0),
-                    },
-                    task,
+                    task.position,
+                    snapshot::fold(task.position.id, &task.context_id, &log, with_artifacts),
                 );
             }
         }
-        rows = later;
+        unread = later;
     }
-    Ok(page.finish(total as usize))
+    Ok(page.finish(matches.len(), total as usize))
+}
+
+/// How many of the first tasks to read together.
+fn group_len(tasks: &[Match]) -> usize {
+    let mut bytes = 0;
+    for (index, task) in tasks.iter().enumerate() {
+        bytes += task.log_len;
+        if bytes >= READ_BYTES {
+            return index + 1;
+        }
+    }
+    tasks.len()
 }
 
 /// The parameters of a statement that is put together from pieces.
@@ -98,7 +138,8 @@ fn runs(params: &mut Params, owner: &Owner, query: &Query) -> Vec<String> {
         .collect()
 }
 
-fn matches(owner: &Owner, query: &Query) -> Statement {
+/// One more match than the page holds, which tells whether another page follows.
+fn select_matches(owner: &Owner, query: &Query) -> Statement {
     let mut params = Params::default();
     let (time, id) = (
         params.bind(query.before.status_at),
@@ -125,7 +166,7 @@ fn matches(owner: &Owner, query: &Query) -> Statement {
 }
 
 /// One statement, so that a task that changes meanwhile counts once.
-fn total(owner: &Owner, query: &Query) -> Statement {
+fn select_total(owner: &Owner, query: &Query) -> Statement {
     let mut params = Params::default();
     let rows = |params: &mut Params, before: Option<Micros>| {
         let before = params.and("status_at <", before);
@@ -136,7 +177,7 @@ fn total(owner: &Owner, query: &Query) -> Statement {
             .collect::<Vec<_>>()
             .join(" + ")
     };
-    let tallied = |params: &mut Params, (span, starts): (Micros, Range<Micros>)| {
+    let counted = |params: &mut Params, (span, starts): (Micros, Range<Micros>)| {
         format!(
             "(SELECT CAST(coalesce(sum(n), 0) AS BIGINT) FROM tallies
               WHERE span = {} AND context_id = {} AND {} AND start_at >= {} AND start_at < {}{})",
@@ -148,22 +189,22 @@ fn total(owner: &Owner, query: &Query) -> Statement {
             params.and("state =", query.state.map(|wanted| wanted as i64)),
         )
     };
-    let sum = match (&query.context_id, query.since.map(tallies::stretches_from)) {
-        (_, None) => tallied(&mut params, (tallies::ALL_TIME, 0..1)),
+    let sum = match (&query.context_id, query.since.map(counters::stretches_from)) {
+        (_, None) => counted(&mut params, (counters::ALL_TIME, 0..1)),
         (None, Some(stretches)) => {
             let gap = rows(&mut params, Some(stretches[0].1.start));
             format!(
                 "{gap} + {}",
                 stretches
-                    .map(|level| tallied(&mut params, level))
+                    .map(|level| counted(&mut params, level))
                     .join(" + ")
             )
         }
-        // Most contexts hold a task or two, which tallies by time as well would outweigh.
+        // Most contexts hold a task or two, which counters by time as well would outweigh.
         (Some(_), Some(_)) => rows(&mut params, None),
     };
     Statement {
-        sql: format!("SELECT {sum}").into(),
+        sql: format!("SELECT {sum} AS total").into(),
         params: params.0,
     }
 }

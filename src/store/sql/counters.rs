@@ -5,10 +5,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::database::{Statement, statement};
+use super::record::state_column;
 use crate::task::{Head, Micros, Owner};
 
+/// The `state` of a counter of unfinished tasks.
 const UNFINISHED: i64 = -1;
-/// The span of a tally that counts tasks of any age.
+/// The span of a counter that counts tasks of any age.
 pub const ALL_TIME: Micros = 0;
 /// A listed task also counts in one stretch of time of each of these lengths: 66 ms, 17 s and 72 minutes.
 /// They are part of the storage format.
@@ -20,13 +22,13 @@ const ADD: &str = "
 const DROP_EMPTY: &str = "
     DELETE FROM tallies
     WHERE span = $1 AND context_id = $2 AND agent = $3 AND caller = $4 AND start_at = $5 AND state = $6 AND n = 0";
-const READ_UNFINISHED: &str = "
+const SELECT_UNFINISHED: &str = "
     SELECT n FROM tallies WHERE span = 0 AND context_id = '' AND agent = '' AND caller = $1 AND start_at = 0 AND state = $2";
-pub const READ_BY_STATE: &str = "SELECT state, CAST(sum(n) AS BIGINT) FROM tallies WHERE span = 0 AND context_id = '' GROUP BY state";
+pub const SELECT_BY_STATE: &str = "SELECT state, CAST(sum(n) AS BIGINT) AS n FROM tallies WHERE span = 0 AND context_id = '' GROUP BY state";
 
-/// The key of a row.
+/// The key of a row in the table `tallies`.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Tally {
+struct Counter {
     span: Micros,
     context_id: Arc<str>,
     agent: Arc<str>,
@@ -37,15 +39,10 @@ struct Tally {
 
 /// Changes, in the order in which every replica locks their rows.
 #[derive(Default)]
-pub struct Tallies(BTreeMap<Tally, i64>);
+pub struct CounterChanges(BTreeMap<Counter, i64>);
 
-/// The `state` column: 0 for a task that no client may see.
-pub fn listed_state(head: &Head) -> i64 {
-    if head.hidden { 0 } else { head.state.into() }
-}
-
-pub fn unfinished(caller: &Arc<str>) -> Statement {
-    statement!(READ_UNFINISHED, caller, UNFINISHED)
+pub fn select_unfinished(caller: &Arc<str>) -> Statement {
+    statement!(SELECT_UNFINISHED, caller, UNFINISHED)
 }
 
 /// Covers the time from `since` on with whole stretches: for each span, the range in which they start. The first
@@ -61,7 +58,7 @@ pub fn stretches_from(since: Micros) -> [(Micros, Range<Micros>); SPANS.len()] {
     })
 }
 
-impl Tally {
+impl Counter {
     fn unfinished(caller: Arc<str>) -> Self {
         Self {
             caller,
@@ -88,19 +85,26 @@ impl Tally {
     }
 }
 
-impl Tallies {
+impl CounterChanges {
+    /// Counts a task in, with a `change` of 1, or out, with -1.
     pub fn add(&mut self, owner: &Owner, head: &Head, change: i64) {
         self.add_listed(
             owner,
             (*head.context_id).into(),
-            listed_state(head),
+            state_column(head),
             head.status_at,
             change,
         );
         if !head.is_finished() {
-            let own = Some(owner.caller.clone()).filter(|caller| !caller.is_empty());
-            for caller in own.into_iter().chain([Arc::default()]) {
-                *self.0.entry(Tally::unfinished(caller)).or_default() += change;
+            *self
+                .0
+                .entry(Counter::unfinished(Arc::default()))
+                .or_default() += change;
+            if !owner.caller.is_empty() {
+                *self
+                    .0
+                    .entry(Counter::unfinished(owner.caller.clone()))
+                    .or_default() += change;
             }
         }
     }
@@ -116,43 +120,43 @@ impl Tallies {
         if state == 0 {
             return;
         }
-        let all = Tally {
+        let all = Counter {
             agent: owner.agent.clone(),
             caller: owner.caller.clone(),
             state,
-            ..Tally::default()
+            ..Counter::default()
         };
-        let by_time = SPANS.map(|span| Tally {
+        let by_time = SPANS.map(|span| Counter {
             span,
             start_at: at - at % span,
             ..all.clone()
         });
-        for tally in by_time.into_iter().chain([
-            Tally {
+        for counter in by_time.into_iter().chain([
+            Counter {
                 context_id,
                 ..all.clone()
             },
             all,
         ]) {
-            *self.0.entry(tally).or_default() += change;
+            *self.0.entry(counter).or_default() += change;
         }
     }
 
     pub fn unfinished_change(&self, caller: &Arc<str>) -> i64 {
         self.0
-            .get(&Tally::unfinished(caller.clone()))
+            .get(&Counter::unfinished(caller.clone()))
             .copied()
             .unwrap_or_default()
     }
 
-    pub fn statements(self) -> Vec<Statement> {
+    pub fn into_statements(self) -> Vec<Statement> {
         let mut statements = Vec::new();
-        for (tally, change) in self.0.into_iter().filter(|(_, change)| *change != 0) {
-            let mut add = tally.statement(ADD);
+        for (counter, change) in self.0.into_iter().filter(|(_, change)| *change != 0) {
+            let mut add = counter.statement(ADD);
             add.params.push(change.into());
             statements.push(add);
-            if change < 0 && !tally.is_lasting() {
-                statements.push(tally.statement(DROP_EMPTY));
+            if change < 0 && !counter.is_lasting() {
+                statements.push(counter.statement(DROP_EMPTY));
             }
         }
         statements
@@ -177,16 +181,16 @@ mod tests {
             let since = *random
                 .choice(&[since, since, since, at, Micros::MIN, Micros::MAX])
                 .unwrap();
-            let mut tallies = Tallies::default();
-            tallies.add_listed(&owner, "context".into(), 3, at, 1);
+            let mut changes = CounterChanges::default();
+            changes.add_listed(&owner, "context".into(), 3, at, 1);
 
             let runs = stretches_from(since);
-            let is_read = |tally: &&Tally| {
+            let is_read = |counter: &&Counter| {
                 runs.iter()
-                    .any(|(span, run)| tally.span == *span && run.contains(&tally.start_at))
+                    .any(|(span, run)| counter.span == *span && run.contains(&counter.start_at))
             };
             let in_gap = (since..runs[0].1.start).contains(&at);
-            let counted = tallies.0.keys().filter(is_read).count() + usize::from(in_gap);
+            let counted = changes.0.keys().filter(is_read).count() + usize::from(in_gap);
             assert_eq!(counted, usize::from(at >= since), "{at} from {since}");
         }
     }

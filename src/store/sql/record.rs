@@ -1,0 +1,282 @@
+//! A task's row in the table `tasks`: where a [`Head`] becomes the storage format, and back.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message as _;
+
+use super::database::{Statement, statement};
+use super::row::Row;
+use crate::error::Result;
+use crate::pb::TaskState;
+use crate::storage;
+use crate::task::{
+    Activity, Head, Outcome, Phase, Question, RunningTurn, Stop, TaskId, TaskKey, Webhook,
+};
+
+/// The columns that [`TaskRecord::read`] needs.
+pub const COLUMNS: &str =
+    "id, version, head, context_id, state, status_at, log_len, queued_at, ended_at";
+
+const INSERT: &str = "
+    INSERT INTO tasks (id, state, status_at, log_len, queued_at, due_at, ended_at, held, head, agent, caller, context_id, version)
+    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, 0)";
+/// If someone else has written first, this sets `version` to NULL, which the schema refuses.
+const UPDATE: &str = "
+    UPDATE tasks SET state = $2, status_at = $3, log_len = $4, queued_at = $5, due_at = $6, ended_at = $7, held = $8,
+        head = $9, version = CASE WHEN version = $10 THEN version + 1 END
+    WHERE id = $1";
+
+/// A task as the database has it.
+pub struct TaskRecord {
+    /// Counts the writes to the row.
+    pub version: i64,
+    pub head: Head,
+    /// The column `head` could not be read, so `head` has only what the other columns tell.
+    pub is_damaged: bool,
+}
+
+impl TaskRecord {
+    pub fn select(key: &TaskKey) -> Statement {
+        let sql =
+            format!("SELECT {COLUMNS} FROM tasks WHERE id = $1 AND agent = $2 AND caller = $3");
+        statement!(sql, key.id, &key.owner.agent, &key.owner.caller)
+    }
+
+    pub fn read(row: &Row) -> Result<Self> {
+        let (id, version): (TaskId, i64) = (row.get("id")?, row.get("version")?);
+        let (log_len, queued_at): (u64, Option<i64>) = (row.get("log_len")?, row.get("queued_at")?);
+        let head = row.get("head").ok().and_then(decode);
+        // Damage can leave bytes that still decode.
+        if let Some(head) =
+            head.filter(|head| head.log_len == log_len && head.queued_since() == queued_at)
+        {
+            return Ok(Self {
+                version,
+                head,
+                is_damaged: false,
+            });
+        }
+        tracing::error!(task = %id, "the task's head is damaged in the store; the task fails if it has not ended");
+        Ok(Self {
+            version,
+            head: salvage(row)?,
+            is_damaged: true,
+        })
+    }
+}
+
+/// The statement that stores `head`. `version` is that of the row, if there is one.
+pub fn upsert(key: &TaskKey, version: Option<i64>, head: &Head) -> Statement {
+    let is_held =
+        head.turn().is_some() || head.webhooks.iter().any(|webhook| webhook.lease.is_some());
+    let mut statement = statement!(
+        if version.is_some() { UPDATE } else { INSERT },
+        key.id,
+        state_column(head),
+        head.status_at,
+        head.log_len as i64,
+        head.queued_since(),
+        head.due_at(),
+        head.is_finished().then_some(head.status_at),
+        i64::from(is_held),
+        encode(head),
+    );
+    match version {
+        Some(version) => statement.params.push(version.into()),
+        None => statement.params.extend([
+            (&key.owner.agent).into(),
+            (&key.owner.caller).into(),
+            head.context_id.as_str().into(),
+        ]),
+    }
+    statement
+}
+
+/// The column `state`, which is 0 for a task that no client may see.
+pub fn state_column(head: &Head) -> i64 {
+    if head.is_hidden() {
+        0
+    } else {
+        head.state() as i64
+    }
+}
+
+fn encode(head: &Head) -> Vec<u8> {
+    let mut stored = storage::Head {
+        context_id: head.context_id.clone(),
+        state: head.state().into(),
+        status_at: head.status_at,
+        log_len: head.log_len,
+        hidden: head.is_hidden(),
+        input_at: head.input_at,
+        queued_at: head.queued_since(),
+        turn: head.turn().map(encode_turn),
+        deadline: head.deadline,
+        abandon_at: head
+            .phase
+            .question()
+            .and_then(|question| question.abandon_at),
+        artifacts: head.artifacts.clone(),
+        supersedes: None,
+        webhooks: head.webhooks.iter().map(encode_webhook).collect(),
+    };
+    if let Phase::Blocked {
+        supersedes,
+        check_at,
+    } = &head.phase
+    {
+        let ids = supersedes.iter().map(TaskId::to_string).collect();
+        stored.supersedes = Some(storage::Supersedes {
+            ids,
+            check_at: *check_at,
+        });
+    }
+    stored.encode_to_vec()
+}
+
+fn encode_turn(turn: &RunningTurn) -> storage::RunningTurn {
+    let stop = turn.stop.as_ref().map(|stop| storage::Stop {
+        reason: stop.reason.into(),
+        explanation: stop.explanation.clone(),
+    });
+    storage::RunningTurn {
+        lease: turn.lease,
+        lease_until: turn.lease_until,
+        last_report: turn.last_report,
+        locked: turn.locked,
+        stop,
+        deferred_stop: turn.deferred_stop.map(Into::into),
+        drops_output: turn.drops_output,
+    }
+}
+
+fn encode_webhook(webhook: &Webhook) -> storage::Webhook {
+    storage::Webhook {
+        config: Some(webhook.config.clone()),
+        cursor: webhook.cursor,
+        lease: webhook.lease,
+        not_before: webhook.not_before,
+        failures: webhook.failures,
+    }
+}
+
+/// `None` if the bytes are no head, or describe a task that cannot exist.
+fn decode(bytes: Bytes) -> Option<Head> {
+    let stored = storage::Head::decode(bytes).ok()?;
+    Some(Head {
+        phase: decode_phase(&stored)?,
+        context_id: stored.context_id,
+        status_at: stored.status_at,
+        log_len: stored.log_len,
+        input_at: stored.input_at,
+        deadline: stored.deadline,
+        artifacts: stored.artifacts,
+        webhooks: stored
+            .webhooks
+            .into_iter()
+            .map(decode_webhook)
+            .collect::<Option<_>>()?,
+    })
+}
+
+fn decode_phase(stored: &storage::Head) -> Option<Phase> {
+    let state = stored.state();
+    let question = Question {
+        state,
+        abandon_at: stored.abandon_at,
+    };
+    let phase = if state.is_terminal() {
+        Phase::Finished(if stored.hidden {
+            Outcome::Replied
+        } else {
+            Outcome::Ended(state)
+        })
+    } else if let Some(turn) = &stored.turn {
+        let activity = if stored.hidden {
+            Activity::Hidden
+        } else if state.is_interrupted() {
+            Activity::Waiting(question)
+        } else {
+            Activity::Working
+        };
+        Phase::Running(decode_turn(turn, activity))
+    } else if let Some(older) = &stored.supersedes {
+        let supersedes = older
+            .ids
+            .iter()
+            .map(|id| id.parse().ok())
+            .collect::<Option<_>>()?;
+        Phase::Blocked {
+            supersedes,
+            check_at: older.check_at,
+        }
+    } else if let Some(since) = stored.queued_at {
+        Phase::Queued {
+            since,
+            resumed: state == TaskState::Working,
+        }
+    } else if state.is_interrupted() {
+        Phase::Waiting(question)
+    } else {
+        return None;
+    };
+    Some(phase)
+}
+
+fn decode_turn(turn: &storage::RunningTurn, activity: Activity) -> RunningTurn {
+    let stop = turn.stop.as_ref().map(|stop| Stop {
+        reason: stop.reason(),
+        explanation: stop.explanation.clone(),
+    });
+    RunningTurn {
+        lease: turn.lease,
+        lease_until: turn.lease_until,
+        last_report: turn.last_report,
+        activity,
+        locked: turn.locked,
+        stop,
+        deferred_stop: turn.deferred_stop.map(|_| turn.deferred_stop()),
+        drops_output: turn.drops_output,
+    }
+}
+
+fn decode_webhook(webhook: storage::Webhook) -> Option<Webhook> {
+    Some(Webhook {
+        config: webhook.config?,
+        cursor: webhook.cursor,
+        lease: webhook.lease,
+        not_before: webhook.not_before,
+        failures: webhook.failures,
+    })
+}
+
+/// A head in the state that the row is listed and counted under, with no turn that any server holds.
+fn salvage(row: &Row) -> Result<Head> {
+    let state = i32::try_from(row.get::<i64>("state")?)
+        .ok()
+        .and_then(|state| state.try_into().ok());
+    let state: TaskState = state.unwrap_or_default();
+    let status_at = row.get("status_at")?;
+    let has_ended = row.get::<Option<i64>>("ended_at")?.is_some();
+    let phase = match state {
+        TaskState::Unspecified if has_ended => Phase::Finished(Outcome::Replied),
+        TaskState::Unspecified => Phase::Running(decode_turn(
+            &storage::RunningTurn::default(),
+            Activity::Hidden,
+        )),
+        _ if state.is_terminal() => Phase::Finished(Outcome::Ended(state)),
+        _ if state.is_interrupted() => Phase::Waiting(Question {
+            state,
+            abandon_at: None,
+        }),
+        _ => Phase::Queued {
+            since: status_at,
+            resumed: state == TaskState::Working,
+        },
+    };
+    let mut head = Head::new(row.get::<Arc<str>>("context_id")?.to_string(), phase);
+    head.status_at = status_at;
+    head.log_len = row.get("log_len")?;
+    Ok(head)
+}

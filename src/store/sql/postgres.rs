@@ -15,12 +15,14 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 use tonic::async_trait;
 
-use super::Sql;
-use super::database::{Database, Failure, Row, Statement, Value, migrations_after};
-use super::postgres_url::{self, Connector};
-use super::shared::{Bulletin, CHANNEL, Shared};
+use super::SqlStore;
+use super::backend::Backend;
+use super::broadcast::{Broadcast, CHANNEL};
+use super::database::{Database, DatabaseError, SetupError, Statement, migrations_after};
+use super::postgres_url::Connector;
+use super::row::{Row, Value};
 use crate::error::chain;
-use crate::store::{Limits, Signals, Store};
+use crate::store::{Limits, Signals};
 
 const MIGRATIONS: &[&str] = &[include_str!("schema/postgres-1.sql")];
 const READ_CONNECTIONS: usize = 6;
@@ -49,55 +51,60 @@ struct Postgres {
 }
 
 pub async fn open(
-    url: &str,
+    connector: Connector,
     limits: Limits,
     signals: Arc<Signals>,
-) -> Result<Arc<dyn Store>, String> {
-    let connector = postgres_url::parse(url)?;
-    let connect = async {
-        let pool = |size| {
-            Pool::builder(Manager::new(
-                connector.config.clone(),
-                connector.tls.clone(),
-            ))
-            .max_size(size)
-            .post_create(Hook::async_fn(|client, _| {
-                Box::pin(async {
-                    client
-                        .batch_execute(SESSION)
-                        .await
-                        .map_err(HookError::Backend)
-                })
-            }))
-            .build()
-        };
-        let database = Postgres {
-            readers: pool(READ_CONNECTIONS)?,
-            writers: pool(WRITE_CONNECTIONS)?,
-        };
-        migrate(&mut client(&database.writers).await?).await?;
-        Ok::<_, AnyError>(database)
+) -> Result<SqlStore, SetupError> {
+    let database = Postgres {
+        readers: pool(&connector, READ_CONNECTIONS)?,
+        writers: pool(&connector, WRITE_CONNECTIONS)?,
     };
-    let database = connect
-        .await
-        .map_err(|error| format!("cannot use the PostgreSQL store: {}", chain(&*error)))?;
-    let shared = Shared::new(database, limits, signals, Some(crate::store::random_id()));
-    // Waits until it listens, so that no notice is lost once the server takes calls.
+    migrate(&mut client(&database.writers).await?).await?;
+    let backend = Backend::new(database, limits, signals, Some(crate::store::random_id()));
+    let mut store = SqlStore::start(backend.clone());
+    // Waits until it listens or has failed to, so that no hint is lost once the server takes calls.
     let (listening, started) = tokio::sync::oneshot::channel();
-    let store = Sql::start(shared).with_job(|shared| keep_listening(shared, connector, listening));
+    store
+        .jobs
+        .spawn(keep_listening(backend, connector, listening));
     let _ = started.await;
-    Ok(Arc::new(store))
+    Ok(store)
 }
 
-async fn client(pool: &Pool) -> Result<Client, AnyError> {
-    match timeout(TIMEOUT, pool.get()).await? {
-        // The pool's own text would repeat the cause.
-        Err(deadpool_postgres::PoolError::Backend(error)) => Err(error.into()),
-        result => Ok(result?),
+impl From<tokio_postgres::Error> for SetupError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        Self::Driver(error.into())
     }
 }
 
-async fn migrate(client: &mut Client) -> Result<(), AnyError> {
+fn pool(connector: &Connector, size: usize) -> Result<Pool, SetupError> {
+    let set_up_session = Hook::async_fn(|client, _| {
+        Box::pin(async {
+            client
+                .batch_execute(SESSION)
+                .await
+                .map_err(HookError::Backend)
+        })
+    });
+    let manager = Manager::new(connector.config.clone(), connector.tls.clone());
+    let pool = Pool::builder(manager)
+        .max_size(size)
+        .post_create(set_up_session)
+        .build();
+    pool.map_err(|error| SetupError::Driver(error.into()))
+}
+
+async fn client(pool: &Pool) -> Result<Client, SetupError> {
+    match timeout(TIMEOUT, pool.get()).await {
+        Ok(Ok(client)) => Ok(client),
+        // The pool's own text would repeat the cause.
+        Ok(Err(deadpool_postgres::PoolError::Backend(error))) => Err(error.into()),
+        Ok(Err(error)) => Err(SetupError::Driver(error.into())),
+        Err(_) => Err(SetupError::Timeout),
+    }
+}
+
+async fn migrate(client: &mut Client) -> Result<(), SetupError> {
     let transaction = client
         .build_transaction()
         .isolation_level(tokio_postgres::IsolationLevel::ReadCommitted)
@@ -109,9 +116,7 @@ async fn migrate(client: &mut Client) -> Result<(), AnyError> {
         .await?
         .try_get(0)?;
     if !["UTF8", "SQL_ASCII"].contains(&&*encoding) {
-        Err(format!(
-            "its encoding is {encoding}, which cannot hold every id; use a UTF8 database"
-        ))?;
+        return Err(SetupError::Encoding(encoding));
     }
     let tables = transaction
         .query(
@@ -129,7 +134,7 @@ async fn migrate(client: &mut Client) -> Result<(), AnyError> {
         .iter()
         .any(|table| table.get::<_, &str>(0) == "a2ad_schema")
     {
-        Err("it holds another program's tables; give a2ad a database or a schema of its own")?;
+        return Err(SetupError::ForeignTables);
     }
     let version = transaction
         .query_one("SELECT version FROM a2ad_schema", &[])
@@ -146,7 +151,7 @@ async fn migrate(client: &mut Client) -> Result<(), AnyError> {
 
 /// This connection also tells an idle replica that the database has gone.
 async fn keep_listening(
-    shared: Arc<Shared>,
+    backend: Arc<Backend>,
     connector: Connector,
     started: tokio::sync::oneshot::Sender<()>,
 ) {
@@ -154,19 +159,19 @@ async fn keep_listening(
     loop {
         let on_listening = || match started.take() {
             Some(started) => started.send(()).unwrap_or_default(),
-            None => shared.wake_all(),
+            None => backend.wake_all(),
         };
-        let cause = listen(&shared, &connector, on_listening)
+        let cause = listen(&backend, &connector, on_listening)
             .await
             .map_or_else(|error| chain(&error), |()| "it hung up".into());
-        shared.failed(Failure::Down(cause));
+        backend.mark_down(&DatabaseError::Down(cause));
         started = None;
         sleep(RECONNECT_PAUSE).await;
     }
 }
 
 async fn listen(
-    shared: &Shared,
+    backend: &Backend,
     connector: &Connector,
     on_listening: impl FnOnce(),
 ) -> Result<(), tokio_postgres::Error> {
@@ -183,11 +188,11 @@ async fn listen(
     let receive = async {
         while let Some(message) = poll_fn(|context| connection.poll_message(context)).await {
             if let AsyncMessage::Notification(notification) = message? {
-                match serde_json::from_str::<Bulletin>(notification.payload()) {
-                    Ok(bulletin) if Some(bulletin.from) == shared.replica_id() => {}
-                    Ok(bulletin) => shared.deliver(&bulletin.news),
+                match serde_json::from_str::<Broadcast>(notification.payload()) {
+                    Ok(broadcast) if Some(broadcast.from) == backend.replica_id() => {}
+                    Ok(broadcast) => backend.deliver(&broadcast.hints),
                     // From a newer replica, perhaps.
-                    Err(_) => shared.wake_all(),
+                    Err(_) => backend.wake_all(),
                 }
             }
         }
@@ -212,7 +217,9 @@ async fn pipeline(
             .map(|done| done.map(|()| Vec::new()))
             .boxed()
     };
-    requests.extend(as_transaction.then(|| simple(BEGIN)));
+    if as_transaction {
+        requests.push(simple(BEGIN));
+    }
     for statement in statements {
         let prepared = client.prepare_cached(&statement.sql).await?;
         let params: Vec<_> = statement
@@ -223,7 +230,9 @@ async fn pipeline(
         requests.push(async move { client.query(&prepared, &params).await }.boxed());
     }
     // After an error, COMMIT rolls back.
-    requests.extend(as_transaction.then(|| simple("COMMIT")));
+    if as_transaction {
+        requests.push(simple("COMMIT"));
+    }
 
     // A request is sent when it is first polled.
     let sent: Vec<_> = requests
@@ -237,23 +246,25 @@ async fn pipeline(
             None => request.await,
         });
     }
-    let read = |row: tokio_postgres::Row| {
-        (0..row.len())
-            .map(|column| row.try_get(column))
-            .collect::<Result<_, _>>()
-            .map(Row)
-    };
-    results
-        .into_iter()
-        .map(|rows| rows?.into_iter().map(read).collect())
-        .collect()
+    results.into_iter().map(|rows| read_rows(&rows?)).collect()
+}
+
+fn read_rows(rows: &[tokio_postgres::Row]) -> Result<Vec<Row>, tokio_postgres::Error> {
+    let read =
+        |row: &tokio_postgres::Row| (0..row.len()).map(|column| row.try_get(column)).collect();
+    let values = rows.iter().map(read).collect::<Result<_, _>>()?;
+    let columns = rows.first().map_or(&[][..], tokio_postgres::Row::columns);
+    Ok(Row::all(
+        columns.iter().map(tokio_postgres::Column::name),
+        values,
+    ))
 }
 
 async fn run(
     pool: &Pool,
     statements: &[Statement],
     as_transaction: bool,
-) -> Result<Vec<Vec<Row>>, Failure> {
+) -> Result<Vec<Vec<Row>>, DatabaseError> {
     const RACES: [SqlState; 4] = [
         SqlState::NOT_NULL_VIOLATION,
         SqlState::UNIQUE_VIOLATION,
@@ -262,35 +273,37 @@ async fn run(
     ];
     let client = client(pool)
         .await
-        .map_err(|error| Failure::Down(chain(&*error)))?;
+        .map_err(|error| DatabaseError::Down(error.to_string()))?;
     // A database error's detail can quote a row, and a row can hold a webhook's credentials.
     let cause = match timeout(TIMEOUT, pipeline(&client, statements, as_transaction)).await {
         Ok(Ok(rows)) => return Ok(rows),
         Ok(Err(error)) => match error.as_db_error() {
             Some(error) if RACES.contains(error.code()) => {
-                return Err(Failure::Conflict(error.message().to_owned()));
+                return Err(DatabaseError::Conflict(error.message().to_owned()));
             }
             Some(error) => error.message().to_owned(),
             None => chain(&error),
         },
         Err(_) => format!("no answer within {TIMEOUT:?}"),
     };
+    // The connection may be in any state, so it does not go back to the pool.
     drop(Client::take(client));
-    Err(Failure::Down(cause))
+    Err(DatabaseError::Down(cause))
 }
 
 #[async_trait]
 impl Database for Postgres {
-    async fn read(&self, statements: Vec<Statement>) -> Result<Vec<Vec<Row>>, Failure> {
+    async fn read(&self, statements: Vec<Statement>) -> Result<Vec<Vec<Row>>, DatabaseError> {
         run(&self.readers, &statements, false).await
     }
 
-    async fn write(&self, statements: Vec<Statement>) -> Result<(), Failure> {
-        run(&self.writers, &statements, true).await.map(drop)
+    async fn write(&self, statements: Vec<Statement>) -> Result<(), DatabaseError> {
+        run(&self.writers, &statements, true).await?;
+        Ok(())
     }
 
     /// Autovacuum does it.
-    async fn reclaim(&self) -> Result<(), Failure> {
+    async fn reclaim(&self) -> Result<(), DatabaseError> {
         Ok(())
     }
 }

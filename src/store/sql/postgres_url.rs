@@ -18,13 +18,24 @@ use crate::outbound;
 /// A connection whose other end has vanished is found out within about three times this.
 const KEEPALIVE: Duration = Duration::from_secs(5);
 
+/// What is wrong with a URL. No message quotes it, because it may hold a password.
+#[derive(Debug, thiserror::Error)]
+pub enum UrlError {
+    #[error(
+        "{0}; use postgres://USER:PASSWORD@HOST/DATABASE, with special characters percent-encoded"
+    )]
+    Malformed(String),
+    #[error("cannot read sslrootcert: {0}")]
+    RootCertificate(#[from] rustls::pki_types::pem::Error),
+}
+
+/// All that it takes to open a connection.
 pub struct Connector {
     pub config: tokio_postgres::Config,
     pub tls: MakeRustlsConnect,
 }
 
-/// The error never quotes the URL, which may hold a password.
-pub fn parse(url: &str) -> Result<Connector, String> {
+pub fn parse(url: &str) -> Result<Connector, UrlError> {
     let (place, query) = url.split_once('?').unwrap_or((url, ""));
     let (mut kept, mut verifies, mut root_file) = (Vec::new(), false, None);
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
@@ -38,8 +49,7 @@ pub fn parse(url: &str) -> Result<Connector, String> {
             _ => kept.push(pair),
         }
     }
-    let mend =
-        "use postgres://USER:PASSWORD@HOST/DATABASE, with special characters percent-encoded";
+
     let mut config: tokio_postgres::Config = format!("{place}?{}", kept.join("&"))
         .parse()
         .map_err(|error| {
@@ -49,7 +59,7 @@ pub fn parse(url: &str) -> Result<Connector, String> {
             } else {
                 chain(&error)
             };
-            format!("{cause}; {mend}")
+            UrlError::Malformed(cause)
         })?;
     if verifies {
         config.ssl_mode(SslMode::Require);
@@ -68,8 +78,7 @@ pub fn parse(url: &str) -> Result<Connector, String> {
     let tls = match root_file {
         Some(path) => {
             let mut roots = RootCertStore::empty();
-            let certificates = CertificateDer::pem_file_iter(&*path)
-                .map_err(|error| format!("cannot read sslrootcert: {error}"))?;
+            let certificates = CertificateDer::pem_file_iter(&*path)?;
             roots.add_parsable_certificates(certificates.flatten());
             outbound::tls_trusting(roots)
         }

@@ -1,6 +1,5 @@
 //! SQLite, for one server. Its calls block, so they run off the async threads.
 
-use std::error::Error;
 use std::fs::{File, OpenOptions, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -14,10 +13,13 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tonic::async_trait;
 
-use super::Sql;
-use super::database::{Database, Failure, Row, Statement, Value, migrations_after, statement};
-use super::shared::Shared;
-use crate::store::{Limits, Signals, Store};
+use super::SqlStore;
+use super::backend::Backend;
+use super::database::{
+    Database, DatabaseError, SetupError, Statement, migrations_after, statement,
+};
+use super::row::{Row, Value};
+use crate::store::{Limits, Signals};
 
 const MIGRATIONS: &[&str] = &[include_str!("schema/sqlite-1.sql")];
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"a2ad");
@@ -27,27 +29,25 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
 struct Sqlite {
     writer: Arc<Mutex<Connection>>,
     readers: Vec<Arc<Mutex<Connection>>>,
-    _only_server: File,
+    /// Locked for as long as this server runs, which keeps a second one out.
+    _lock: File,
 }
 
 pub async fn open(
     path: &Path,
     limits: Limits,
     signals: Arc<Signals>,
-) -> Result<Arc<dyn Store>, String> {
-    let owned = path.to_owned();
-    let opened =
-        spawn_blocking(move || Sqlite::open(&owned).map_err(|error| error.to_string())).await;
-    let database = opened.unwrap_or_else(|error| Err(error.to_string()));
-    let database = database
-        .map_err(|problem| format!("cannot use the store {}: {problem}", path.display()))?;
-    Ok(Arc::new(Sql::start(Shared::new(
+) -> Result<SqlStore, SetupError> {
+    let path = path.to_owned();
+    let opened = spawn_blocking(move || Sqlite::open(&path)).await;
+    let database = opened.map_err(std::io::Error::from)??;
+    Ok(SqlStore::start(Backend::new(
         database, limits, signals, None,
-    ))))
+    )))
 }
 
 impl Sqlite {
-    fn open(path: &Path) -> Result<Self, Box<dyn Error>> {
+    fn open(path: &Path) -> Result<Self, SetupError> {
         // The file holds tasks and the credentials of webhooks.
         let create = |path: &Path| {
             OpenOptions::new()
@@ -68,10 +68,9 @@ impl Sqlite {
 
         let lock = create(&path.with_added_extension("lock"))?;
         match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => {
-                Err("another a2ad is using it; for several servers, use PostgreSQL")?
-            }
-            locked => locked?,
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Err(SetupError::InUse),
+            Err(TryLockError::Error(error)) => return Err(error.into()),
         }
 
         let mut writer = connect(&path)?;
@@ -94,7 +93,7 @@ impl Sqlite {
         Ok(Self {
             writer: shared(writer),
             readers,
-            _only_server: lock,
+            _lock: lock,
         })
     }
 }
@@ -109,28 +108,28 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     Ok(connection)
 }
 
-fn pending_migrations(connection: &Connection) -> Result<&'static [&'static str], Box<dyn Error>> {
+fn pending_migrations(connection: &Connection) -> Result<&'static [&'static str], SetupError> {
     let sql = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
                FROM pragma_application_id, pragma_user_version";
     match connection.query_row(sql, [], |row| <(i32, i64, i64)>::try_from(row))? {
-        (APPLICATION_ID, version, _) => Ok(migrations_after(version, MIGRATIONS)?),
+        (APPLICATION_ID, version, _) => migrations_after(version, MIGRATIONS),
         (0, 0, 0) => Ok(MIGRATIONS),
-        _ => Err("it is another program's database; give a2ad a file of its own")?,
+        _ => Err(SetupError::ForeignFile),
     }
 }
 
 async fn run<T: Send + 'static>(
     connection: &Arc<Mutex<Connection>>,
     work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
-) -> Result<T, Failure> {
+) -> Result<T, DatabaseError> {
     let mut connection = connection.clone().lock_owned().await;
     match spawn_blocking(move || work(&mut connection)).await {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(error)) if error.sqlite_error_code() == Some(ErrorCode::ConstraintViolation) => {
-            Err(Failure::Conflict(error.to_string()))
+            Err(DatabaseError::Conflict(error.to_string()))
         }
-        Ok(Err(error)) => Err(Failure::Down(error.to_string())),
-        Err(error) => Err(Failure::Down(error.to_string())),
+        Ok(Err(error)) => Err(DatabaseError::Down(error.to_string())),
+        Err(error) => Err(DatabaseError::Down(error.to_string())),
     }
 }
 
@@ -141,12 +140,15 @@ fn execute(connection: &Connection, statement: &Statement) -> rusqlite::Result<V
     let read = |row: &rusqlite::Row<'_>| {
         (0..columns)
             .map(|column| row.get_ref(column).map(Value::from))
-            .collect::<Result<_, _>>()
-            .map(Row)
+            .collect::<Result<Vec<_>, _>>()
     };
-    prepared
+    let rows = prepared
         .query_map(params_from_iter(&statement.params), read)?
-        .collect()
+        .collect::<Result<_, _>>()?;
+    Ok(Row::all(
+        (0..columns).map_while(|column| prepared.column_name(column).ok()),
+        rows,
+    ))
 }
 
 fn transact(
@@ -159,12 +161,13 @@ fn transact(
         .iter()
         .map(|statement| execute(&transaction, statement))
         .collect::<Result<_, _>>()?;
-    transaction.commit().map(|()| rows)
+    transaction.commit()?;
+    Ok(rows)
 }
 
 #[async_trait]
 impl Database for Sqlite {
-    async fn read(&self, statements: Vec<Statement>) -> Result<Vec<Vec<Row>>, Failure> {
+    async fn read(&self, statements: Vec<Statement>) -> Result<Vec<Vec<Row>>, DatabaseError> {
         let free = self.readers.iter().find(|reader| reader.try_lock().is_ok());
         let reader = free.unwrap_or(&self.readers[fastrand::usize(..READERS)]);
         run(reader, move |connection| {
@@ -173,20 +176,23 @@ impl Database for Sqlite {
         .await
     }
 
-    async fn write(&self, statements: Vec<Statement>) -> Result<(), Failure> {
+    async fn write(&self, statements: Vec<Statement>) -> Result<(), DatabaseError> {
         run(&self.writer, move |connection| {
-            transact(connection, TransactionBehavior::Immediate, &statements).map(drop)
+            transact(connection, TransactionBehavior::Immediate, &statements)?;
+            Ok(())
         })
         .await
     }
 
-    async fn reclaim(&self) -> Result<(), Failure> {
+    async fn reclaim(&self) -> Result<(), DatabaseError> {
         let shrink = |connection: &mut Connection| {
             execute(connection, &statement!("PRAGMA incremental_vacuum"))?;
             // Writes must not wait for a long reader, such as a backup. The next purge tries again.
             connection.busy_timeout(Duration::ZERO)?;
             let emptied = execute(connection, &statement!("PRAGMA wal_checkpoint(TRUNCATE)"));
-            connection.busy_timeout(BUSY_TIMEOUT).and(emptied.map(drop))
+            connection.busy_timeout(BUSY_TIMEOUT)?;
+            emptied?;
+            Ok(())
         };
         run(&self.writer, shrink).await
     }

@@ -1,0 +1,160 @@
+//! Gives each agent's slots to tasks. The store is the queue, so any replica can take any task.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use futures_util::future::join_all;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinSet;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::runner::TurnRunner;
+use super::slot::Slot;
+use super::writer::{RETRY_PAUSE, TaskWriter, log_failure, retry_while_unavailable};
+use super::{RegisteredAgent, Registry};
+use crate::error::Result;
+use crate::store::{Signals, Write};
+use crate::task::{Command, TaskKey};
+
+const MAX_STARTS_AT_ONCE: usize = 64;
+
+/// Decides when a turn starts: at once if a slot is free and no task waits, and else oldest first.
+pub struct Scheduler {
+    writer: Arc<TaskWriter>,
+    signals: Arc<Signals>,
+    runner: Arc<TurnRunner>,
+    /// The free slots, by the agent's name.
+    slots: HashMap<Arc<str>, Arc<Semaphore>>,
+    /// The server is draining.
+    closed: AtomicBool,
+}
+
+impl Scheduler {
+    pub fn new(
+        writer: Arc<TaskWriter>,
+        signals: Arc<Signals>,
+        runner: Arc<TurnRunner>,
+        agents: &Registry,
+    ) -> Arc<Self> {
+        let mut slots = HashMap::new();
+        for agent in agents.iter() {
+            slots.insert(
+                agent.settings.name.clone(),
+                Arc::new(Semaphore::new(agent.settings.max_running)),
+            );
+        }
+        Arc::new(Self {
+            writer,
+            signals,
+            runner,
+            slots,
+            closed: AtomicBool::new(false),
+        })
+    }
+
+    /// Starts the job that serves `agent`'s queue, which may hold tasks from before this server started.
+    pub async fn start(
+        self: &Arc<Self>,
+        agent: &Arc<RegisteredAgent>,
+        jobs: &mut JoinSet<()>,
+    ) -> Result<()> {
+        let name = &agent.settings.name;
+        if !self.writer.store.queued(name, 1).await?.is_empty() {
+            self.signals.backlog(name).hint();
+        }
+        jobs.spawn(self.clone().serve_queue(agent.clone()));
+        Ok(())
+    }
+
+    pub fn close(&self) {
+        self.closed.store(true, SeqCst);
+    }
+
+    /// Leave to start a turn, or `None` in a drain. A drain waits for as long as the token is held.
+    pub fn admit(&self) -> Option<TaskTrackerToken> {
+        // The token is taken before the check, so that a drain either refuses the turn or waits for it.
+        let token = self.runner.token();
+        if self.closed.load(SeqCst) {
+            None
+        } else {
+            Some(token)
+        }
+    }
+
+    /// A slot that no queued task is waiting for.
+    pub fn free_slot(&self, agent: &str) -> Option<Slot> {
+        if !self.signals.backlog(agent).is_clear() {
+            return None;
+        }
+        let permit = self.slots[agent].clone().try_acquire_owned().ok()?;
+        Some(Slot::new(permit, &self.signals))
+    }
+
+    async fn serve_queue(self: Arc<Self>, agent: Arc<RegisteredAgent>) {
+        let name = &agent.settings.name;
+        let backlog = self.signals.backlog(name);
+        loop {
+            let hints = backlog.wait().await;
+            let permits = self.take_slots(name).await;
+            let Some(admitted) = self.admit() else { return };
+            let result = self.start_oldest(&agent, permits, hints).await;
+            drop(admitted);
+            if let Err(error) = result {
+                log_failure("start a queued task", &error);
+                backlog.hint();
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+        }
+    }
+
+    /// Waits for one slot, and takes any others that are free with it.
+    async fn take_slots(&self, agent: &str) -> Vec<OwnedSemaphorePermit> {
+        let slots = &self.slots[agent];
+        let first = slots.clone().acquire_owned().await;
+        let mut permits = vec![first.expect("the semaphore is never closed")];
+        while permits.len() < MAX_STARTS_AT_ONCE
+            && let Ok(permit) = slots.clone().try_acquire_owned()
+        {
+            permits.push(permit);
+        }
+        permits
+    }
+
+    /// `hints` is the backlog's count from before the queue is read.
+    async fn start_oldest(
+        &self,
+        agent: &Arc<RegisteredAgent>,
+        permits: Vec<OwnedSemaphorePermit>,
+        hints: u64,
+    ) -> Result<()> {
+        let name = &agent.settings.name;
+        // One more than can start shows whether these empty the queue.
+        let keys = self.writer.store.queued(name, permits.len() + 1).await?;
+        if keys.len() <= permits.len() {
+            self.signals.backlog(name).clear(hints);
+        }
+        let starts = keys
+            .into_iter()
+            .zip(permits)
+            .map(|(key, permit)| self.start_task(agent, key, permit));
+        join_all(starts).await.into_iter().collect()
+    }
+
+    async fn start_task(
+        &self,
+        agent: &Arc<RegisteredAgent>,
+        key: TaskKey,
+        permit: OwnedSemaphorePermit,
+    ) -> Result<()> {
+        let slot = Slot::new(permit, &self.signals);
+        let write = Write::new(key, Command::Start { lease: slot.lease });
+        // A write that failed may have been stored all the same, so it is repeated with the same lease.
+        let committed = retry_while_unavailable(|| self.writer.write(&write)).await?;
+        if let Some(turn) = slot.into_turn(&write.key, &committed.task) {
+            self.runner.spawn(agent.clone(), turn);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,63 @@
+//! The right to run one turn.
+
+use std::sync::Arc;
+
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::agent::TurnChannel;
+use crate::store::{Log, Signals, StoredTask, random_id};
+use crate::task::TaskKey;
+
+/// One of an agent's `--max-running` places, with the lease that its turn will hold.
+///
+/// It listens for that lease from before the turn is stored, so no cancel is missed.
+pub struct Slot {
+    pub lease: u64,
+    pub channel: Arc<TurnChannel>,
+    /// The runner may give this back a moment before the turn is over.
+    pub permit: Option<OwnedSemaphorePermit>,
+    signals: Arc<Signals>,
+}
+
+/// A turn that the store shows as running, and that this server must now run.
+pub struct StartedTurn {
+    pub key: TaskKey,
+    pub slot: Slot,
+    pub log: Arc<dyn Log>,
+    /// The log's length when the turn started.
+    pub log_len: u64,
+    /// Where in the log the message is that the turn works on.
+    pub input_at: u64,
+}
+
+impl Slot {
+    pub fn new(permit: OwnedSemaphorePermit, signals: &Arc<Signals>) -> Self {
+        let lease = random_id();
+        let channel = Arc::<TurnChannel>::default();
+        signals.watch_turn(lease, channel.to_server.clone());
+        Self {
+            lease,
+            channel,
+            permit: Some(permit),
+            signals: signals.clone(),
+        }
+    }
+
+    /// `None` if the write that gave `task` did not start a turn with this slot's lease.
+    pub fn into_turn(self, key: &TaskKey, task: &StoredTask) -> Option<StartedTurn> {
+        task.head.turn_of(self.lease)?;
+        Some(StartedTurn {
+            key: key.clone(),
+            slot: self,
+            log: task.log.clone(),
+            log_len: task.head.log_len,
+            input_at: task.head.input_at,
+        })
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.signals.forget_turn(self.lease);
+    }
+}

@@ -1,162 +1,181 @@
-//! The four operations on a task's push notification configs.
+//! Delivers a task's events to its webhooks, in order and at least once.
+
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use prost::Message as _;
+use futures_util::future::join_all;
 
-use super::scope::Scope;
-use super::{Call, Engine};
-use crate::error::{Error, ErrorKind, Result, excerpt};
-use crate::pb::{
-    DeleteTaskPushNotificationConfigRequest, GetTaskPushNotificationConfigRequest,
-    ListTaskPushNotificationConfigsRequest, ListTaskPushNotificationConfigsResponse,
-    TaskPushNotificationConfig,
-};
-use crate::task::{Command, TaskKey};
+use super::writer::{TaskWriter, log_failure};
+use crate::clock;
+use crate::error::Result;
+use crate::push::WebhookSender;
+use crate::quota::{Quota, QuotaPermit};
+use crate::store::{Log, StoredTask, random_id};
+use crate::task::log::{UpdateEncoder, split_event};
+use crate::task::{Command, Delivery, TaskKey, Webhook};
 
-impl Engine {
-    pub async fn create_webhook(
-        &self,
-        call: &Call,
-        mut config: TaskPushNotificationConfig,
-    ) -> Result<Bytes> {
-        let scope = self.scope(call, &config.tenant)?;
-        let key = push_key(&scope, &config.task_id)?;
-        // An unknown task is the first thing to report, and should not cost a name lookup.
-        self.command(&key, Command::Look).await?;
-        if config.id.is_empty() {
-            config.id = uuid::Uuid::new_v4().to_string();
-        }
-        let config = self.checked_hook(&scope, config, "").await?;
-        self.command(&key, Command::AddWebhook(Box::new(config.clone())))
-            .await?;
-        let config = TaskPushNotificationConfig {
-            task_id: key.id.to_string(),
-            ..config
-        };
-        Ok(without_secrets(config).encode_to_vec().into())
+/// How many tasks may have deliveries under way at once.
+const MAX_TASKS: usize = 1024;
+const IDLE_POLL: Duration = Duration::from_millis(5);
+
+/// Works on a task only while its webhooks lag behind its log. The cursors and the pauses between
+/// tries are in the task's head, so any replica can carry on.
+pub struct WebhookDispatcher {
+    writer: Arc<TaskWriter>,
+    sender: Arc<dyn WebhookSender>,
+    under_way: Arc<Quota>,
+}
+
+/// Room to deliver one task's webhooks, and the lease to claim them with.
+pub struct Claim {
+    pub lease: u64,
+    _permit: QuotaPermit,
+}
+
+/// A task whose webhooks this server has claimed.
+struct ClaimedTask {
+    claim: Claim,
+    key: TaskKey,
+    context_id: String,
+    log: Arc<dyn Log>,
+}
+
+impl WebhookDispatcher {
+    pub fn new(writer: Arc<TaskWriter>, sender: Arc<dyn WebhookSender>) -> Arc<Self> {
+        Arc::new(Self {
+            writer,
+            sender,
+            under_way: Quota::new(MAX_TASKS, Default::default()),
+        })
     }
 
-    pub async fn get_webhook(
+    /// `None` if too many deliveries are under way, in all or for this caller.
+    pub fn claim(&self, caller: &Arc<str>) -> Option<Claim> {
+        let permit = self.under_way.take(caller, 1)?;
+        Some(Claim {
+            lease: random_id(),
+            _permit: permit,
+        })
+    }
+
+    /// Starts on the webhooks of `task` that a tick has given to `claim`.
+    pub fn dispatch(self: &Arc<Self>, claim: Claim, key: &TaskKey, task: &StoredTask) {
+        let mut webhooks = task.head.webhooks.clone();
+        webhooks.retain(|webhook| webhook.lease == Some(claim.lease));
+        if webhooks.is_empty() {
+            return;
+        }
+        let task = ClaimedTask {
+            claim,
+            key: key.clone(),
+            context_id: task.head.context_id.clone(),
+            log: task.log.clone(),
+        };
+        let dispatcher = self.clone();
+        tokio::spawn(async move {
+            let deliveries = webhooks
+                .into_iter()
+                .map(|webhook| dispatcher.deliver(&task, webhook));
+            for result in join_all(deliveries).await {
+                // The lease then runs out, and the next claim starts at the cursor.
+                if let Err(error) = result {
+                    log_failure("deliver a webhook", &error);
+                }
+            }
+        });
+    }
+
+    /// Resolves when nothing is due or under way, or the store cannot tell.
+    pub async fn idle(&self) {
+        loop {
+            let timers = self.writer.store.timers(1).await.unwrap_or_default();
+            let is_due = timers
+                .first()
+                .is_some_and(|(time, _)| *time <= clock::now());
+            if !is_due && self.under_way.taken() == 0 {
+                return;
+            }
+            tokio::time::sleep(IDLE_POLL).await;
+        }
+    }
+
+    /// Posts one event after another, until the webhook has caught up or has failed.
+    async fn deliver(&self, task: &ClaimedTask, mut webhook: Webhook) -> Result<()> {
+        let mut encoder = UpdateEncoder::new(task.key.id, &task.context_id);
+        loop {
+            let segment = task.log.read(webhook.cursor).await?;
+            let end = webhook.cursor + segment.len() as u64;
+            let mut rest = &segment[..];
+            while !rest.is_empty() {
+                let has_arrived = match next_update(&mut rest, &mut encoder) {
+                    Some(update) => self.post(&task.key, &webhook, &update).await,
+                    None => true,
+                };
+                let result = if has_arrived {
+                    Delivery::Reached(end - rest.len() as u64)
+                } else {
+                    Delivery::Failed
+                };
+                match self.record(task, &webhook, result).await? {
+                    Some(next) => webhook = next,
+                    None => return Ok(()),
+                }
+            }
+        }
+    }
+
+    /// Gives the webhook as it is now, if this claim still holds it. It may have been replaced or deleted.
+    async fn record(
         &self,
-        call: &Call,
-        request: GetTaskPushNotificationConfigRequest,
-    ) -> Result<Bytes> {
-        let key = push_key(&self.scope(call, &request.tenant)?, &request.task_id)?;
-        let id = required_id(request.id)?;
-        let head = self.command(&key, Command::Look).await?.head;
-        let state = head.state();
-        let hook = head
+        task: &ClaimedTask,
+        webhook: &Webhook,
+        result: Delivery,
+    ) -> Result<Option<Webhook>> {
+        let (lease, id) = (task.claim.lease, &webhook.config.id);
+        let command = Command::Delivered {
+            lease,
+            webhook_id: id.clone(),
+            result,
+        };
+        let head = self.writer.apply(&task.key, command).await?.task.head;
+        Ok(head
             .webhooks
             .into_iter()
-            .find(|hook| hook.config.id == id)
-            .ok_or_else(|| {
-                let message = format!(
-                    "task {} has no webhook {:?}; list its configs to see their ids",
-                    key.id,
-                    excerpt(&id)
-                );
-                ErrorKind::TaskNotFound
-                    .error(message)
-                    .about_task(key.id, state)
-            })?;
-        Ok(without_secrets(hook.config).encode_to_vec().into())
+            .find(|next| next.config.id == *id && next.lease == Some(lease)))
     }
 
-    /// In the order of their ids. A page's token is the id of the next page's first config, after a marker.
-    pub async fn list_webhooks(
-        &self,
-        call: &Call,
-        request: ListTaskPushNotificationConfigsRequest,
-    ) -> Result<Bytes> {
-        const MARKER: &str = "from:";
-        let key = push_key(&self.scope(call, &request.tenant)?, &request.task_id)?;
-        let size = usize::try_from(request.page_size)
-            .map_err(|_| Error::invalid("pageSize", "is below 0; use 0 for all"))?;
-        let first = request
-            .page_token
-            .strip_prefix(MARKER)
-            .or(request.page_token.is_empty().then_some(""));
-        let first = first.ok_or_else(|| {
-            Error::invalid(
-                "pageToken",
-                "is not valid; use the last page's nextPageToken",
-            )
-        })?;
+    /// Returns whether the update has arrived.
+    async fn post(&self, key: &TaskKey, webhook: &Webhook, update: &[u8]) -> bool {
+        let posted = self.sender.post(&webhook.config, update).await;
+        let (task, id) = (key.id, &webhook.config.id);
+        let result = match &posted {
+            Ok(()) => "delivered",
+            Err(cause) if webhook.is_on_last_try() => {
+                tracing::error!(%task, webhook = id, %cause, "gave up on the events that a webhook has not got yet");
+                "given_up"
+            }
+            Err(cause) => {
+                tracing::warn!(%task, webhook = id, %cause, "a webhook failed, and will be tried again");
+                "failed"
+            }
+        };
+        self.writer
+            .metrics
+            .webhook_posts
+            .get_or_create(&[("result", result)])
+            .inc();
+        posted.is_ok()
+    }
+}
 
-        let hooks = self.command(&key, Command::Look).await?.head.webhooks;
-        let mut configs: Vec<_> = hooks
-            .into_iter()
-            .map(|hook| without_secrets(hook.config))
-            .collect();
-        configs.retain(|config| *config.id >= *first);
-        configs.sort_by(|a, b| a.id.cmp(&b.id));
-        let later = configs.split_off(if size == 0 {
-            configs.len()
-        } else {
-            size.min(configs.len())
-        });
-        let next_page_token = later
-            .first()
-            .map(|next| format!("{MARKER}{}", next.id))
-            .unwrap_or_default();
-        Ok(ListTaskPushNotificationConfigsResponse {
-            configs,
-            next_page_token,
+/// Takes events off `rest` up to the first that clients are told about. If there is none, it takes all.
+fn next_update(rest: &mut &[u8], encoder: &mut UpdateEncoder) -> Option<Bytes> {
+    while let Some(event) = split_event(rest) {
+        if let Some(update) = encoder.encode(event) {
+            return Some(update);
         }
-        .encode_to_vec()
-        .into())
     }
-
-    pub async fn delete_webhook(
-        &self,
-        call: &Call,
-        request: DeleteTaskPushNotificationConfigRequest,
-    ) -> Result<Bytes> {
-        let key = push_key(&self.scope(call, &request.tenant)?, &request.task_id)?;
-        self.command(
-            &key,
-            Command::RemoveWebhook {
-                id: required_id(request.id)?,
-            },
-        )
-        .await?;
-        Ok(Bytes::new())
-    }
-
-    /// `at` is the config's path in the request, with its final dot.
-    pub(super) async fn checked_hook(
-        &self,
-        scope: &Scope<'_>,
-        mut config: TaskPushNotificationConfig,
-        at: &str,
-    ) -> Result<TaskPushNotificationConfig> {
-        scope.require_push()?;
-        self.pusher.check(&config, at).await?;
-        if config.id.is_empty() {
-            // The same URL gives the same id, so a client that repeats its config in every send has one webhook.
-            config.id =
-                uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_URL, config.url.as_bytes()).to_string();
-        }
-        Ok(config)
-    }
-}
-
-fn push_key(scope: &Scope<'_>, task_id: &str) -> Result<TaskKey> {
-    scope.require_push()?;
-    scope.key("taskId", task_id)
-}
-
-fn required_id(id: String) -> Result<String> {
-    Some(id)
-        .filter(|id| !id.is_empty())
-        .ok_or_else(|| Error::invalid("id", "is missing; set it to a config's id"))
-}
-
-fn without_secrets(mut config: TaskPushNotificationConfig) -> TaskPushNotificationConfig {
-    config.token.clear();
-    config
-        .authentication
-        .iter_mut()
-        .for_each(|auth| auth.credentials.clear());
-    config
+    *rest = &[];
+    None
 }

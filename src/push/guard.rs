@@ -18,7 +18,7 @@ static NOT_PUBLIC: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
 });
 
 /// One value of `--push-allow`.
-#[derive(Clone)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Allowed {
     Host(String),
     Range(IpNet),
@@ -46,7 +46,7 @@ impl FromStr for Allowed {
 }
 
 /// With an empty list, any public address is allowed.
-#[derive(Clone)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Guard(pub Vec<Allowed>);
 
 impl Allowed {

@@ -23,8 +23,46 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const NOT_ALLOWED: &str =
     "has an address that webhooks may not use; the operator can allow it with --push-allow";
 
+/// What delivers webhooks. Tests put a fake in place of the [`Pusher`].
+#[tonic::async_trait]
+pub trait WebhookSender: Send + Sync {
+    /// `event` is an encoded `StreamResponse`.
+    async fn post(
+        &self,
+        config: &TaskPushNotificationConfig,
+        event: &[u8],
+    ) -> Result<(), PostError>;
+}
+
+/// Why an event has not arrived. No message holds a secret, not even the URL.
+#[derive(Debug, thiserror::Error)]
+pub enum PostError {
+    #[error(transparent)]
+    Config(#[from] BadField),
+    #[error(transparent)]
+    Event(#[from] Error),
+    #[error("the receiver answered {0}")]
+    Status(http::StatusCode),
+    #[error("{0}")]
+    Transport(String),
+}
+
+/// A field of a webhook's config that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{field} {problem}")]
+pub struct BadField {
+    field: &'static str,
+    problem: &'static str,
+}
+
+fn bad(field: &'static str, problem: &'static str) -> BadField {
+    BadField { field, problem }
+}
+
+/// Posts over HTTP, and only to the addresses that its guard allows.
 pub struct Pusher {
     guard: Arc<Guard>,
+    /// Built on first use, because loading the system's certificates takes time.
     client: OnceLock<reqwest::Result<reqwest::Client>>,
 }
 
@@ -38,55 +76,57 @@ impl Pusher {
 
     /// `at` is the config's path in the request, with its final dot.
     pub async fn check(&self, config: &TaskPushNotificationConfig, at: &str) -> Result<()> {
-        let invalid =
-            |(field, problem): (&str, &str)| Error::invalid(format!("{at}{field}"), problem);
+        let invalid = |bad: BadField| Error::invalid(format!("{at}{}", bad.field), bad.problem);
         if config.encoded_len() > MAX_CONFIG_BYTES {
-            return Err(invalid((
+            return Err(invalid(bad(
                 "url",
                 "and the credentials together are over 16 KiB; shorten them",
             )));
         }
         check::id(&format!("{at}id"), &config.id)?;
         headers(config).map_err(invalid)?;
-        let url = self
-            .url(config)
-            .map_err(|problem| invalid(("url", problem)))?;
+        let url = self.url(config).map_err(invalid)?;
         // A name that does not resolve now may do so later, and every delivery checks again.
         if let Some(host) = url.domain()
             && let Ok(Ok(addresses)) =
                 tokio::time::timeout(LOOKUP_TIMEOUT, allowed_addresses(&self.guard, host)).await
             && addresses.is_empty()
         {
-            return Err(invalid(("url", NOT_ALLOWED)));
+            return Err(invalid(bad("url", NOT_ALLOWED)));
         }
         Ok(())
     }
 
     /// An address that is written out never reaches the resolver, so it is checked here.
-    fn url(&self, config: &TaskPushNotificationConfig) -> Result<Url, &'static str> {
+    fn url(&self, config: &TaskPushNotificationConfig) -> Result<Url, BadField> {
         let url = Url::parse(&config.url)
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url
             .filter(|_| !config.url.contains(char::is_control))
-            .ok_or("must be an http or https URL")?;
+            .ok_or(bad("url", "must be an http or https URL"))?;
         if !url.username().is_empty() || url.password().is_some() {
-            return Err("must not hold credentials; put them in `authentication`");
+            return Err(bad(
+                "url",
+                "must not hold credentials; put them in `authentication`",
+            ));
         }
         let host = url.host_str().unwrap_or_default();
         match host.trim_matches(['[', ']']).parse() {
-            Ok(address) if !self.guard.allows(host, address) => Err(NOT_ALLOWED),
-            Err(_) if !self.guard.could_allow(host) => Err(NOT_ALLOWED),
+            Ok(address) if !self.guard.allows(host, address) => Err(bad("url", NOT_ALLOWED)),
+            Err(_) if !self.guard.could_allow(host) => Err(bad("url", NOT_ALLOWED)),
             _ => Ok(url),
         }
     }
+}
 
-    /// `event` is an encoded `StreamResponse`. The error holds no secret, not even the URL.
-    pub async fn post(
+#[tonic::async_trait]
+impl WebhookSender for Pusher {
+    async fn post(
         &self,
         config: &TaskPushNotificationConfig,
         event: &[u8],
-    ) -> Result<(), String> {
+    ) -> Result<(), PostError> {
         let client = self.client.get_or_init(|| {
             // A proxy would dial the address in our place, unchecked.
             let resolver = GuardedResolver(self.guard.clone());
@@ -96,28 +136,25 @@ impl Pusher {
                 .pool_max_idle_per_host(8)
                 .build()
         });
-        let client = client.as_ref().map_err(|error| chain(error))?;
-        let url = self
-            .url(config)
-            .map_err(|problem| format!("the URL {problem}"))?;
-        let headers = headers(config).map_err(|(field, problem)| format!("{field} {problem}"))?;
-        let body = json::to_vec(
-            &json::from_encoded("StreamResponse", event).map_err(|error| error.message)?,
-        );
-        match client.post(url).headers(headers).body(body).send().await {
+        let client = client
+            .as_ref()
+            .map_err(|error| PostError::Transport(chain(error)))?;
+        let request = client.post(self.url(config)?).headers(headers(config)?);
+        let body = json::to_vec(&json::from_encoded("StreamResponse", event)?);
+        match request.body(body).send().await {
             Ok(response) if response.status().is_success() => Ok(()),
-            Ok(response) => Err(format!("the receiver answered {}", response.status())),
-            Err(error) => Err(chain(&error.without_url())),
+            Ok(response) => Err(PostError::Status(response.status())),
+            Err(error) => Err(PostError::Transport(chain(&error.without_url()))),
         }
     }
 }
 
-fn headers(config: &TaskPushNotificationConfig) -> Result<HeaderMap, (&'static str, &'static str)> {
+fn headers(config: &TaskPushNotificationConfig) -> Result<HeaderMap, BadField> {
     let value = |field, text: &str| {
         let value = HeaderValue::from_str(text)
             .ok()
             .filter(|_| !text.contains(char::is_control));
-        value.ok_or((
+        value.ok_or(bad(
             field,
             "goes into a header, and must not hold control characters",
         ))
@@ -137,7 +174,7 @@ fn headers(config: &TaskPushNotificationConfig) -> Result<HeaderMap, (&'static s
     }
     if let Some(auth) = &config.authentication {
         if auth.scheme.is_empty() {
-            return Err((
+            return Err(bad(
                 "authentication.scheme",
                 "is missing; set it to a scheme such as Bearer",
             ));

@@ -1,0 +1,272 @@
+//! The scheduler, the turn runner, the timers and the webhook dispatcher, on paused time. They get
+//! the memory store, a fake agent and a fake receiver of webhooks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use prost::Message as _;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::cursor::{Cursor, Until};
+use super::*;
+use crate::agent::{Agent, AgentKind, Turn};
+use crate::pb::{Artifact, Message, Task, TaskPushNotificationConfig, TaskState};
+use crate::push::{PostError, WebhookSender};
+use crate::store::{self, Limits, Location};
+use crate::task::{ClientMessage, Ending, Owner, SECOND, TaskId, TaskKey};
+
+const GRACE: Duration = Duration::from_secs(5);
+const MINUTE: Duration = Duration::from_secs(60);
+
+/// What was said, and how many seconds after the start.
+#[derive(Clone)]
+struct Journal {
+    started: Instant,
+    entries: Arc<Mutex<Vec<(String, f64)>>>,
+}
+
+impl Journal {
+    fn note(&self, text: &str) {
+        self.entries
+            .lock()
+            .push((text.to_owned(), self.started.elapsed().as_secs_f64()));
+    }
+
+    fn seconds_of(&self, text: &str) -> Vec<u64> {
+        let entries = self.entries.lock();
+        entries
+            .iter()
+            .filter(|(noted, _)| noted == text)
+            .map(|(_, seconds)| *seconds as u64)
+            .collect()
+    }
+}
+
+/// Writes a chunk and works for a minute. Its message says how it takes a cancel.
+impl Agent for Journal {
+    async fn run(&self, turn: Turn) -> Ending {
+        let text = turn.message().text();
+        self.note(&text);
+        turn.chunk(Artifact::new("output", "so far"), false).await;
+        if text == "locks" {
+            assert!(turn.lock().await);
+        }
+        tokio::select! {
+            () = sleep(MINUTE) => Ending::completed(),
+            _ = turn.canceled(), if text != "ignores" => Ending::canceled(),
+        }
+    }
+}
+
+/// Takes what is posted to `up`, and refuses the rest.
+#[tonic::async_trait]
+impl WebhookSender for Journal {
+    async fn post(&self, config: &TaskPushNotificationConfig, _: &[u8]) -> Result<(), PostError> {
+        self.note(&config.url);
+        match config.url.as_str() {
+            "up" => Ok(()),
+            _ => Err(PostError::Status(http::StatusCode::BAD_GATEWAY)),
+        }
+    }
+}
+
+struct Parts {
+    journal: Journal,
+    writer: Arc<TaskWriter>,
+    scheduler: Arc<Scheduler>,
+    runner: Arc<TurnRunner>,
+    _jobs: JoinSet<()>,
+}
+
+impl Parts {
+    async fn start(max_running: usize) -> Self {
+        let journal = Journal {
+            started: Instant::now(),
+            entries: Arc::default(),
+        };
+        let settings = AgentSettings {
+            name: "fake".into(),
+            kind: AgentKind::Rust,
+            card: Default::default(),
+            extended_card: None,
+            max_running,
+            may_reply: false,
+            cancel_grace: GRACE,
+            task_timeout: None,
+            input_timeout: None,
+            dedupe: None,
+        };
+        let signals = Arc::new(Signals::new([settings.name.clone()].into_iter()));
+        let agents = Registry::new([RegisteredAgent {
+            settings,
+            implementation: Box::new(journal.clone()),
+        }]);
+        let bytes = 1 << 20;
+        let limits = Limits {
+            max_tasks: 100,
+            max_tasks_per_caller: 100,
+            max_task_bytes: bytes,
+            max_unfinished_bytes: bytes,
+            retain_bytes: bytes,
+        };
+        let store = store::open(&Location::Memory, limits, signals.clone())
+            .await
+            .unwrap();
+        let writer = TaskWriter::new(store, Arc::new(Metrics::new()));
+        let runner = TurnRunner::new(writer.clone(), signals.clone(), bytes);
+        let scheduler = Scheduler::new(writer.clone(), signals.clone(), runner.clone(), &agents);
+        let webhooks = WebhookDispatcher::new(writer.clone(), Arc::new(journal.clone()));
+
+        let mut jobs = JoinSet::new();
+        scheduler
+            .start(agents.find("").unwrap(), &mut jobs)
+            .await
+            .unwrap();
+        jobs.spawn(Timers::new(writer.clone(), signals, webhooks, 3600 * SECOND).run());
+        Self {
+            journal,
+            writer,
+            scheduler,
+            runner,
+            _jobs: jobs,
+        }
+    }
+
+    async fn queue(&self, text: &str, mut message: ClientMessage) -> TaskKey {
+        let key = Owner {
+            agent: "fake".into(),
+            caller: "".into(),
+        }
+        .key(TaskId::now_v7());
+        message.creates_task = true;
+        message.message = Message::from(text).encode_to_vec().into();
+        self.writer
+            .apply(&key, Command::Send(Box::new(message)))
+            .await
+            .unwrap();
+        sleep(Duration::from_millis(1)).await;
+        key
+    }
+
+    /// Waits for the task to end, and gives its state and the second in which it ended.
+    async fn ending(&self, key: &TaskKey) -> (TaskState, u64) {
+        let mut cursor = Cursor::at_end(self.writer.store.head(key).await.unwrap());
+        cursor.skip(Until::TaskEnds).await.unwrap();
+        let task = Task::decode(cursor.task().await.unwrap()).unwrap();
+        assert_eq!(task.artifacts[0].parts, ["so far".into()]);
+        (
+            task.status.unwrap().state(),
+            self.journal.started.elapsed().as_secs(),
+        )
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn queued_tasks_start_oldest_first_as_slots_come_free() {
+    let parts = Parts::start(2).await;
+    let names = ["a", "b", "c", "d", "e"];
+    for name in names {
+        parts.queue(name, ClientMessage::default()).await;
+    }
+    assert!(parts.scheduler.free_slot("fake").is_none());
+    sleep(4 * MINUTE).await;
+    assert_eq!(
+        names.map(|name| parts.journal.seconds_of(name)),
+        [[0], [0], [60], [60], [120]]
+    );
+    assert!(parts.scheduler.free_slot("fake").is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_closed_scheduler_starts_nothing_more() {
+    let parts = Parts::start(1).await;
+    let running = parts.queue("running", ClientMessage::default()).await;
+    parts.queue("queued", ClientMessage::default()).await;
+    parts.scheduler.close();
+    assert!(parts.scheduler.admit().is_none());
+    assert_eq!(parts.ending(&running).await, (TaskState::Completed, 60));
+    sleep(MINUTE).await;
+    assert_eq!(parts.journal.seconds_of("queued"), [0; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_ends_the_turn_at_once_or_when_the_grace_is_over() {
+    for (text, seconds) in [("obeys", 0), ("ignores", GRACE.as_secs())] {
+        let parts = Parts::start(1).await;
+        let key = parts.queue(text, ClientMessage::default()).await;
+        parts.writer.apply(&key, Command::Cancel).await.unwrap();
+        assert_eq!(parts.ending(&key).await, (TaskState::Canceled, seconds));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deadline_cancels_a_turn_but_waits_for_its_lock() {
+    for (text, ending) in [
+        ("obeys", (TaskState::Canceled, 30)),
+        ("locks", (TaskState::Completed, 60)),
+    ] {
+        let parts = Parts::start(1).await;
+        let message = ClientMessage {
+            timeout: Some(30 * SECOND),
+            ..ClientMessage::default()
+        };
+        let key = parts.queue(text, message).await;
+        assert_eq!(parts.ending(&key).await, ending);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_cuts_off_even_a_locked_turn_at_its_deadline() {
+    let parts = Parts::start(2).await;
+    let obeys = parts.queue("obeys", ClientMessage::default()).await;
+    let locks = parts.queue("locks", ClientMessage::default()).await;
+    parts
+        .runner
+        .stop_all(Instant::now() + Duration::from_secs(20));
+    assert_eq!(parts.ending(&obeys).await, (TaskState::Failed, 0));
+    assert_eq!(parts.ending(&locks).await, (TaskState::Failed, 20));
+    parts.runner.idle().await;
+    assert_eq!(parts.journal.started.elapsed().as_secs(), 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_webhook_that_never_answers_is_given_up_on_and_holds_up_no_other() {
+    let parts = Parts::start(1).await;
+    let config = |url: &str| TaskPushNotificationConfig {
+        id: url.to_owned(),
+        url: url.to_owned(),
+        ..Default::default()
+    };
+    for url in ["down", "up"] {
+        let message = ClientMessage {
+            webhook: Some(config(url)),
+            timeout: Some(SECOND),
+            ..ClientMessage::default()
+        };
+        parts.queue("obeys", message).await;
+    }
+    sleep(30 * MINUTE).await;
+    // The pause doubles from a quarter of a second, up to a minute.
+    assert_eq!(
+        parts.journal.seconds_of("down"),
+        [0, 0, 0, 1, 3, 7, 15, 31, 63, 123, 183, 243]
+    );
+    assert!(
+        parts
+            .journal
+            .seconds_of("up")
+            .iter()
+            .all(|second| *second <= 1)
+    );
+    assert!(parts.journal.seconds_of("up").len() >= 2);
+    assert!(
+        parts
+            .writer
+            .metrics
+            .render()
+            .contains("result=\"given_up\"} 1")
+    );
+    assert!(parts.writer.store.timers(1).await.unwrap().is_empty());
+}

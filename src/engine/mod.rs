@@ -1,164 +1,191 @@
 //! The A2A operations and all their rules, for every binding and every store. Responses leave it encoded.
+//!
+//! [`Engine`] answers the operations. The work that outlives a call belongs to four parts, each with
+//! its own state: the [`Scheduler`], the [`TurnRunner`], the [`Timers`] and the [`WebhookDispatcher`].
+//! They change tasks only through the [`TaskWriter`], and hear of changes only through the store's
+//! [`Signals`].
 
-mod courier;
+mod cursor;
+mod disconnect;
 mod follower;
-mod operations;
-mod queue;
+mod lifecycle_options;
+mod operation;
+mod pump;
+mod registry;
+mod runner;
+mod scheduler;
 mod scope;
 mod send;
-mod shutdown;
+mod slot;
+mod tasks;
+#[cfg(test)]
+mod tests;
 mod timers;
-mod turn;
+mod turn_input;
+mod webhook_configs;
 mod webhooks;
+mod writer;
 
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
-use tokio::time::Instant;
-use tokio_util::task::TaskTracker;
+use tokio::time::{Instant, timeout, timeout_at};
 
 pub use self::follower::Events;
-pub use self::scope::Call;
-use crate::agent::AnyAgent;
+pub use self::operation::{Method, Operation};
+pub use self::registry::{AgentSettings, RegisteredAgent, Registry};
+use self::runner::TurnRunner;
+use self::scheduler::Scheduler;
+pub use self::scope::{Call, Scope};
+use self::timers::Timers;
+use self::webhooks::WebhookDispatcher;
+use self::writer::TaskWriter;
 use crate::error::Result;
 use crate::metrics::Metrics;
-use crate::pb::AgentCard;
 use crate::push::{Guard, Pusher};
 use crate::quota::Quota;
-use crate::store::{Committed, Signals, Store, Write};
-use crate::task::{Command, EndedBy, Micros, TaskKey};
+use crate::store::{Signals, Store};
+use crate::task::{Command, Micros, Reason};
 
-/// How long the background jobs wait after the store has failed them.
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// After the longest grace: for agents to clean up, and for their endings to be stored.
+const LAST_WRITES: Duration = Duration::from_millis(1100);
+const LAST_WEBHOOKS: Duration = Duration::from_secs(1);
 
-pub struct Engine {
-    store: Arc<dyn Store>,
-    pub signals: Arc<Signals>,
-    pub metrics: Metrics,
-    agents: Vec<Arc<RegisteredAgent>>,
-    policy: Policy,
-    pusher: Pusher,
-    couriers: Arc<Quota>,
-    streams: Arc<Quota>,
-    turns: TaskTracker,
-    draining: AtomicBool,
-    /// Set when the drain time is over: the latest that any turn may run.
-    stop_by: OnceLock<Instant>,
-}
-
-#[derive(Clone)]
+/// The settings that hold for every agent. Each field is the option of the same name.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
-    pub strict_version: bool,
     pub retain: Micros,
     pub max_task_bytes: u64,
     pub max_streams: usize,
     pub drain: Duration,
-    pub push_guard: Guard,
+    pub push_allow: Guard,
 }
 
-/// An agent as this server hosts it.
-pub struct RegisteredAgent {
-    /// The tenant.
-    pub name: Arc<str>,
-    pub agent: Box<dyn AnyAgent>,
-    /// Without interfaces and signatures.
-    pub card: AgentCard,
-    pub extended_card: Option<AgentCard>,
-    pub slots: Arc<Semaphore>,
-    pub may_reply: bool,
-    pub cancel_grace: Duration,
-    /// How long after the grace the agent's future is dropped.
-    pub cleanup: Duration,
-    pub task_timeout: Option<Micros>,
-    pub input_timeout: Option<Micros>,
-    pub dedupe: Option<Micros>,
+/// One method for each operation, and the order in which the parts start and stop.
+pub struct Engine {
+    pub agents: Registry,
+    pub signals: Arc<Signals>,
+    pub metrics: Arc<Metrics>,
+    policy: Policy,
+    /// For reads. Writes go through `writer`.
+    store: Arc<dyn Store>,
+    writer: Arc<TaskWriter>,
+    scheduler: Arc<Scheduler>,
+    runner: Arc<TurnRunner>,
+    webhooks: Arc<WebhookDispatcher>,
+    /// Checks a webhook's config when a client gives it.
+    pusher: Arc<Pusher>,
+    /// Counts the open streams.
+    streams: Arc<Quota>,
 }
 
 impl Engine {
     pub fn new(
         store: Arc<dyn Store>,
         signals: Arc<Signals>,
-        agents: Vec<RegisteredAgent>,
+        agents: Registry,
         policy: Policy,
     ) -> Arc<Self> {
-        let metrics = Metrics::new();
+        let metrics = Arc::new(Metrics::new());
+        let writer = TaskWriter::new(store.clone(), metrics.clone());
+        let runner = TurnRunner::new(writer.clone(), signals.clone(), policy.max_task_bytes);
+        let pusher = Arc::new(Pusher::new(policy.push_allow.clone()));
         Arc::new(Self {
-            store,
-            signals,
-            agents: agents.into_iter().map(Arc::new).collect(),
-            pusher: Pusher::new(policy.push_guard.clone()),
-            couriers: Quota::new(courier::MAX_COURIERS, Default::default()),
+            scheduler: Scheduler::new(writer.clone(), signals.clone(), runner.clone(), &agents),
+            webhooks: WebhookDispatcher::new(writer.clone(), pusher.clone()),
             streams: Quota::new(policy.max_streams, metrics.open_streams.clone()),
+            agents,
+            signals,
             metrics,
             policy,
-            turns: TaskTracker::new(),
-            draining: AtomicBool::new(false),
-            stop_by: OnceLock::new(),
+            store,
+            writer,
+            runner,
+            pusher,
         })
     }
 
-    /// Ends what a predecessor left running, then starts the queues and the timers. They run until the set is dropped.
-    pub async fn start(self: &Arc<Self>) -> Result<JoinSet<()>> {
+    /// Ends what a predecessor left running, then starts the queues and the timers. They run until
+    /// the set is dropped.
+    pub async fn start(&self) -> Result<JoinSet<()>> {
+        let orphans = self.store.orphans().await?;
         try_join_all(
-            self.store
-                .orphans()
-                .await?
+            orphans
                 .iter()
-                .map(|key| self.command(key, Command::Orphan)),
+                .map(|key| self.writer.apply(key, Command::Orphan)),
         )
         .await?;
+
         let mut jobs = JoinSet::new();
-        for hosted in &self.agents {
-            if !self.store.queued(&hosted.name, 1).await?.is_empty() {
-                self.signals.backlog(&hosted.name).hint();
-            }
-            jobs.spawn(self.clone().serve_queue(hosted.clone()));
+        for agent in self.agents.iter() {
+            self.scheduler.start(agent, &mut jobs).await?;
         }
-        jobs.spawn(self.clone().serve_timers());
+        let timers = Timers::new(
+            self.writer.clone(),
+            self.signals.clone(),
+            self.webhooks.clone(),
+            self.policy.retain,
+        );
+        jobs.spawn(timers.run());
         Ok(jobs)
     }
 
-    pub fn agents(&self) -> &[Arc<RegisteredAgent>] {
-        &self.agents
+    /// From now on, no turn starts on this server.
+    pub fn refuse_new_work(&self) {
+        self.scheduler.close();
+    }
+
+    /// Lets running turns have the drain time, then stops them. When this returns, every stream can end.
+    pub async fn shut_down(&self) {
+        self.refuse_new_work();
+        // Those that are left afterwards are stopped below.
+        let _ = timeout(self.policy.drain, self.runner.idle()).await;
+
+        let graces = self.agents.iter().map(|agent| agent.settings.cancel_grace);
+        let stop_by = Instant::now() + graces.max().unwrap_or_default();
+        let give_up = stop_by + LAST_WRITES;
+        self.runner.stop_all(stop_by);
+        if timeout_at(give_up, self.runner.idle()).await.is_err() {
+            tracing::error!(
+                turns = self.runner.running(),
+                "could not store the endings of some turns"
+            );
+        }
+        for key in self.store.volatile_tasks() {
+            if let Err(error) = self
+                .writer
+                .apply(&key, Command::Stop(Reason::Shutdown))
+                .await
+            {
+                tracing::warn!(task = %key.id, %error, "could not end a task at shutdown");
+            }
+        }
+        // A durable store keeps what is not delivered by then for the next server.
+        let _ = timeout_at(
+            give_up.min(Instant::now() + LAST_WEBHOOKS),
+            self.webhooks.idle(),
+        )
+        .await;
+        self.store.close();
     }
 
     /// The counts of tasks are left as they were if the store cannot give them.
     pub async fn render_metrics(&self) -> String {
-        if let Ok(counts) = self.store.counts().await {
-            for (state, count) in counts.tasks {
-                self.metrics
-                    .tasks
-                    .get_or_create(&[("state", state.short_name())])
-                    .set(count as i64);
+        match self.store.counts().await {
+            Ok(counts) => {
+                for (state, count) in counts.by_state {
+                    let gauge = self
+                        .metrics
+                        .tasks
+                        .get_or_create(&[("state", state.short_name())]);
+                    gauge.set(count as i64);
+                }
+                self.metrics.queue_depth.set(counts.queued as i64);
             }
-            self.metrics.queue_depth.set(counts.queued as i64);
+            Err(error) => writer::log_failure("count the tasks", &error),
         }
         self.metrics.render()
-    }
-
-    async fn write(&self, write: &Arc<Write>) -> Result<Committed> {
-        let written = self.store.write(write).await?;
-        if let Some(ended_by) = written.ended.filter(|_| !written.head.hidden) {
-            let state = written.head.state().short_name();
-            let reason = if let EndedBy::Server(reason) = ended_by {
-                reason.name()
-            } else {
-                "agent"
-            };
-            self.metrics
-                .tasks_ended
-                .get_or_create(&[("state", state), ("reason", reason)])
-                .inc();
-            tracing::info!(task = %written.id, agent = &*write.key.owner.agent, state, reason, "task ended");
-        }
-        Ok(written)
-    }
-
-    async fn command(&self, key: &TaskKey, command: Command) -> Result<Committed> {
-        self.write(&Write::new(key.clone(), command)).await
     }
 }

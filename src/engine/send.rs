@@ -2,177 +2,197 @@
 
 use std::sync::Arc;
 
-use aws_lc_rs::digest::{SHA256, digest};
 use bytes::Bytes;
 use prost::Message as _;
 use tokio::sync::oneshot;
 
-use super::follower::{Cursor, Events, Follower, Until};
-use super::scope::Scope;
-use super::{Call, Engine, shutdown};
+use super::cursor::{Cursor, Until};
+use super::disconnect::DisconnectGuard;
+use super::follower::{Events, follow};
+use super::lifecycle_options::LifecycleOptions;
+use super::{Engine, Scope};
 use crate::clock;
 use crate::error::{Error, ErrorKind, Result};
-use crate::pb::{Message, SendMessageRequest, Struct, value};
-use crate::store::{Digest, Receipt, Write};
+use crate::pb::{Message, SendMessageRequest};
+use crate::store::{Receipt, Write};
 use crate::task::snapshot::View;
-use crate::task::{Command, Input, Micros, Reason, Send, TaskId, TaskKey, check};
+use crate::task::{ClientMessage, Command, RequestDetails, TaskId, TaskKey, check};
+
+/// A request that has passed every check that needs no write.
+struct CheckedSend {
+    key: TaskKey,
+    message: Box<ClientMessage>,
+    receipt: Option<Receipt>,
+    view: View,
+    cancel_on_disconnect: bool,
+}
 
 impl Engine {
     pub async fn send_message(
-        self: &Arc<Self>,
-        call: &Call,
+        &self,
+        scope: &Scope<'_>,
         request: SendMessageRequest,
     ) -> Result<Bytes> {
-        let scope = self.scope(call, &request.tenant)?;
-        let waits = !request
+        let returns_immediately = request
             .configuration
             .as_ref()
             .is_some_and(|config| config.return_immediately);
-        let (mut cursor, view, guard) = self.accept(call, scope, request, waits).await?;
-        let response = cursor
-            .response(view, waits.then_some(Until::ClientIsNeeded))
-            .await;
-        guard.into_iter().for_each(DisconnectGuard::disarm);
+        let mut send = self.check_send(scope, request).await?;
+        let view = send.view;
+        let mut wait = Some(Until::ClientIsNeeded);
+        if returns_immediately {
+            wait = None;
+            send.cancel_on_disconnect = false;
+        }
+        let (mut cursor, mut guard) = self.store_and_run(scope, send).await?;
+        let response = cursor.response(view, wait).await;
+        guard.disarm();
         response
     }
 
     pub async fn send_streaming(
-        self: &Arc<Self>,
-        call: &Call,
+        &self,
+        scope: &Scope<'_>,
         request: SendMessageRequest,
     ) -> Result<Events> {
-        let scope = self.scope(call, &request.tenant)?;
         scope.require_streaming()?;
-        let ticket = self.stream_ticket(call)?;
-        let (cursor, view, guard) = self.accept(call, scope, request, true).await?;
-        Follower::start(cursor, view, Until::TurnEnds, ticket, guard).await
+        let permit = self.stream_permit(scope)?;
+        let send = self.check_send(scope, request).await?;
+        let view = send.view;
+        let (cursor, guard) = self.store_and_run(scope, send).await?;
+        follow(cursor, view, Until::TurnEnds, permit, guard).await
     }
 
-    async fn accept(
-        self: &Arc<Self>,
-        call: &Call,
-        scope: Scope<'_>,
+    async fn check_send(
+        &self,
+        scope: &Scope<'_>,
         request: SendMessageRequest,
-        stays_connected: bool,
-    ) -> Result<(Cursor, View, Option<DisconnectGuard>)> {
+    ) -> Result<CheckedSend> {
+        let agent = &scope.agent.settings;
         let config = request.configuration.unwrap_or_default();
         let mut message = request
             .message
             .ok_or_else(|| Error::invalid("message", "is missing; say what to send"))?;
         check::client_message(&message)?;
-        check::media_types(&message.parts, &scope.hosted.card.default_input_modes)?;
+        check::media_types(&message.parts, &agent.card.default_input_modes)?;
         check::metadata(&request.metadata)
             .map_err(|problem| Error::invalid("metadata", problem))?;
         let view = check::view("configuration.historyLength", config.history_length)?;
-        let wishes = LifecycleOptions::read(&request.metadata)?;
-        let hook = match config.task_push_notification_config {
-            Some(hook) => Some(
-                Box::pin(self.checked_hook(
-                    &scope,
-                    hook,
-                    "configuration.taskPushNotificationConfig.",
-                ))
-                .await?,
-            ),
-            None => None,
-        };
+        let options = LifecycleOptions::read(&request.metadata)?;
 
-        let receipt = scope
-            .hosted
-            .dedupe
-            .map(|window| receipt(&scope, &message, window));
-        let (task_id, mut context_id) = (
-            std::mem::take(&mut message.task_id),
-            std::mem::take(&mut message.context_id),
-        );
-        let creates = task_id.is_empty();
-        let key = match creates {
-            true => TaskKey {
-                owner: scope.owner.clone(),
-                id: TaskId::now_v7(),
-            },
-            false => scope.key("message.taskId", &task_id)?,
+        // The rare steps are boxed, so that they do not add to the size of every send's future.
+        let mut webhook = None;
+        if let Some(config) = config.task_push_notification_config {
+            let path = "configuration.taskPushNotificationConfig.";
+            webhook = Some(Box::pin(self.check_webhook(scope, config, path)).await?);
+        }
+        let creates_task = message.task_id.is_empty();
+        let key = if creates_task {
+            scope.owner.key(TaskId::now_v7())
+        } else {
+            scope.key("message.taskId", &message.task_id)?
         };
         let mut supersedes = Vec::new();
-        if creates && wishes.supersede {
-            supersedes =
-                Box::pin(self.superseded(&scope, &message.reference_task_ids, &context_id)).await?;
+        if creates_task && options.supersede {
+            supersedes = Box::pin(self.superseded_by(scope, &message)).await?;
         }
-        if creates && context_id.is_empty() {
-            context_id = TaskId::new_v4().to_string();
-        }
+        let receipt = agent.dedupe.map(|window| {
+            Receipt::new(&scope.owner, &message, clock::now().saturating_add(window))
+        });
 
-        // Counted as a turn before this check, so that a drain either refuses it or waits for it.
-        let counted = self.turns.token();
-        if self.is_draining() {
-            return Err(shutdown::refusal());
+        // The state machine puts both ids back, as the task has them.
+        message.task_id.clear();
+        let mut context_id = std::mem::take(&mut message.context_id);
+        if creates_task && context_id.is_empty() {
+            context_id = uuid::Uuid::new_v4().to_string();
         }
-        let slot = self.free_slot(scope.hosted);
-        let send = Send {
-            creates,
+        let message = Box::new(ClientMessage {
+            creates_task,
             context_id,
             message: message.encode_to_vec().into(),
-            input: Input {
+            details: RequestDetails {
                 metadata: request.metadata,
-                traceparent: call.traceparent.clone(),
+                traceparent: scope.call.traceparent.clone(),
             },
-            lease: slot.as_ref().map(|slot| slot.lease),
-            may_reply: scope.hosted.may_reply,
-            timeout: wishes
-                .timeout
+            lease: None,
+            may_reply: agent.may_reply,
+            timeout: [options.timeout, agent.task_timeout]
                 .into_iter()
-                .chain(scope.hosted.task_timeout)
+                .flatten()
                 .min(),
             supersedes,
-            hook,
-        };
-        drop(message);
+            webhook,
+        });
+        Ok(CheckedSend {
+            key,
+            message,
+            receipt,
+            view,
+            cancel_on_disconnect: options.cancel_on_disconnect,
+        })
+    }
+
+    /// Stores the message, and starts its turn in the same write if a slot is free.
+    async fn store_and_run(
+        &self,
+        scope: &Scope<'_>,
+        send: CheckedSend,
+    ) -> Result<(Cursor, DisconnectGuard)> {
+        let CheckedSend {
+            key,
+            mut message,
+            receipt,
+            cancel_on_disconnect,
+            ..
+        } = send;
+        let admitted = self.scheduler.admit().ok_or_else(shutting_down)?;
+        let slot = self.scheduler.free_slot(&key.owner.agent);
+        message.lease = slot.as_ref().map(|slot| slot.lease);
         let write = Arc::new(Write {
             key,
-            command: Command::Send(Box::new(send)),
+            command: Command::Send(message),
             receipt,
         });
 
-        // The call's future is dropped if its client leaves, and a task that was stored must still be run.
-        let (engine, hosted, (answer, answered)) =
-            (self.clone(), scope.hosted.clone(), oneshot::channel());
-        let traceparent = call.traceparent.clone();
+        // The call's future is dropped if its client leaves, and a task that was stored must still be
+        // run. So the write and the turn get a tokio task of their own.
+        let (writer, runner) = (self.writer.clone(), self.runner.clone());
+        let (agent, traceparent) = (scope.agent.clone(), scope.call.traceparent.clone());
+        let (answer, answered) = oneshot::channel();
         tokio::spawn(async move {
-            let _counted = counted;
-            let written = match engine.write(&write).await {
-                Ok(written) => written,
-                Err(error) => return drop(answer.send(Err(error))),
-            };
-            let key = TaskKey {
-                owner: write.key.owner.clone(),
-                id: written.id,
-            };
-            drop(write);
-            match traceparent {
-                Some(traceparent) => {
-                    tracing::info!(task = %key.id, traceparent, "message accepted")
+            let _admitted = admitted;
+            let mut turn = None;
+            let result = writer.write(&write).await.map(|committed| {
+                let key = write.key.owner.key(committed.task.id);
+                match traceparent {
+                    Some(traceparent) => {
+                        tracing::info!(task = %key.id, traceparent, "message accepted")
+                    }
+                    None => tracing::debug!(task = %key.id, "message accepted"),
                 }
-                None => tracing::debug!(task = %key.id, "message accepted"),
-            }
-            let turn = slot.and_then(|slot| slot.into_turn(&key, &written));
-            let guard = (wishes.cancel_on_disconnect && stays_connected)
-                .then(|| DisconnectGuard(Some((engine.clone(), key))));
-            drop(answer.send(Ok((Cursor::new(written), view, guard))));
+                turn = slot.and_then(|slot| slot.into_turn(&key, &committed.task));
+                let guard = if cancel_on_disconnect {
+                    DisconnectGuard::new(writer.clone(), key)
+                } else {
+                    DisconnectGuard::default()
+                };
+                (Cursor::after(committed), guard)
+            });
+            // The message may be large, and the turn long.
+            drop(write);
+            // If the client has left, the guard is dropped here.
+            let _ = answer.send(result);
             if let Some(turn) = turn {
-                engine.run_turn(&hosted, turn).await;
+                runner.run(&agent, turn).await;
             }
         });
-        answered.await.unwrap_or_else(|_| Err(shutdown::refusal()))
+        answered.await.unwrap_or_else(|_| Err(shutting_down()))
     }
 
-    /// The referenced tasks that are unfinished, in `context_id` and the caller's own.
-    async fn superseded(
-        &self,
-        scope: &Scope<'_>,
-        references: &[String],
-        context_id: &str,
-    ) -> Result<Vec<String>> {
-        if context_id.is_empty() && !references.is_empty() {
+    /// The tasks that `message` references and that are unfinished, in its context and the caller's own.
+    async fn superseded_by(&self, scope: &Scope<'_>, message: &Message) -> Result<Vec<TaskId>> {
+        let references = &message.reference_task_ids;
+        if message.context_id.is_empty() && !references.is_empty() {
             return Err(Error::invalid(
                 "message.contextId",
                 "is missing; a2ad.supersede needs the older tasks' context",
@@ -180,92 +200,19 @@ impl Engine {
         }
         let mut unfinished = Vec::new();
         for key in references.iter().filter_map(|id| scope.key("", id).ok()) {
-            match self.command(&key, Command::Look).await {
-                Ok(older) if !older.head.is_finished() && older.head.context_id == context_id => {
-                    unfinished.push(key.id.to_string());
-                }
-                Err(error) if error.kind != ErrorKind::TaskNotFound => return Err(error),
-                _ => {}
+            let head = match self.store.head(&key).await {
+                Err(error) if error.kind == ErrorKind::TaskNotFound => continue,
+                result => result?.head,
+            };
+            if !head.is_finished() && head.context_id == message.context_id {
+                unfinished.push(key.id);
             }
         }
         Ok(unfinished)
     }
 }
 
-fn receipt(scope: &Scope<'_>, message: &Message, window: Micros) -> Receipt {
-    let sha256 = |bytes: &[u8]| {
-        Digest::try_from(digest(&SHA256, bytes).as_ref()).expect("SHA-256 has 32 bytes")
-    };
-    // Neither name can hold a control character.
-    let key = format!(
-        "{}\n{}\n{}",
-        scope.owner.agent, scope.owner.caller, message.message_id
-    );
-    let until = clock::now().saturating_add(window);
-    Receipt {
-        key: sha256(key.as_bytes()),
-        fingerprint: sha256(&message.encode_to_vec()),
-        until,
-    }
-}
-
-/// The lifecycle extension: what a client can ask for in the request's metadata.
-#[derive(Default)]
-struct LifecycleOptions {
-    timeout: Option<Micros>,
-    cancel_on_disconnect: bool,
-    supersede: bool,
-}
-
-impl LifecycleOptions {
-    fn read(metadata: &Option<Struct>) -> Result<Self> {
-        let mut wishes = Self::default();
-        for (key, value) in metadata.iter().flat_map(|metadata| &metadata.fields) {
-            let invalid = |problem| Error::invalid(format!("metadata.{key}"), problem);
-            match (key.as_str(), &value.kind) {
-                (_, Some(value::Kind::NullValue(_))) => {}
-                ("a2ad.timeout", Some(value::Kind::StringValue(text)))
-                    if let Ok(time) = humantime::parse_duration(text) =>
-                {
-                    wishes.timeout = Some(clock::micros(time));
-                }
-                ("a2ad.timeout", _) => {
-                    return Err(invalid("must be a string with a unit, such as \"30s\""));
-                }
-                ("a2ad.cancelOnDisconnect", Some(value::Kind::BoolValue(on))) => {
-                    wishes.cancel_on_disconnect = *on
-                }
-                ("a2ad.supersede", Some(value::Kind::BoolValue(on))) => wishes.supersede = *on,
-                ("a2ad.cancelOnDisconnect" | "a2ad.supersede", _) => {
-                    return Err(invalid("must be true or false"));
-                }
-                _ => {}
-            }
-        }
-        Ok(wishes)
-    }
-}
-
-/// Cancels a task when it is dropped, unless it was disarmed.
-pub struct DisconnectGuard(Option<(Arc<Engine>, TaskKey)>);
-
-impl DisconnectGuard {
-    pub fn disarm(mut self) {
-        self.0 = None;
-    }
-}
-
-impl Drop for DisconnectGuard {
-    fn drop(&mut self) {
-        if let (Some((engine, key)), Ok(runtime)) =
-            (self.0.take(), tokio::runtime::Handle::try_current())
-        {
-            runtime.spawn(async move {
-                let write = Write::new(key, Command::Stop(Reason::Client));
-                super::turn::persist(|| engine.write(&write), || ())
-                    .await
-                    .ok();
-            });
-        }
-    }
+fn shutting_down() -> Error {
+    ErrorKind::Unavailable
+        .error("the server is shutting down; send the message again, to its successor")
 }

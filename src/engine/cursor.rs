@@ -1,0 +1,158 @@
+//! A reader's place in a task's log. A slow reader holds up no one and loses nothing.
+
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+
+use crate::error::Result;
+use crate::store::{Committed, Log, StoredTask};
+use crate::task::TaskId;
+use crate::task::log::{Event, EventKind, UpdateEncoder, damaged, split_event};
+use crate::task::snapshot::{self, View};
+use crate::wire::{self, tag};
+
+/// Where a reader stops.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Until {
+    /// Any terminal or interrupted state.
+    ClientIsNeeded,
+    /// The same, but not while the agent waits for authorization with its turn open.
+    TurnEnds,
+    TaskEnds,
+}
+
+/// Streams, blocking sends and cancels all wait by moving one of these along the log.
+pub struct Cursor {
+    id: TaskId,
+    context_id: String,
+    log: Arc<dyn Log>,
+    position: u64,
+    /// Read from the log, and starting at `position`.
+    unread: Bytes,
+    /// The kind of the last status or reply before `position`.
+    status: EventKind,
+    /// No client could see the task when the cursor was made, so a bare message may stand in for it.
+    may_be_reply: bool,
+}
+
+impl Cursor {
+    /// Starts at the log's present end.
+    pub fn at_end(task: StoredTask) -> Self {
+        Self {
+            id: task.id,
+            log: task.log,
+            position: task.head.log_len,
+            unread: Bytes::new(),
+            status: task.head.phase.event_kind(),
+            may_be_reply: task.head.is_hidden(),
+            context_id: task.head.context_id,
+        }
+    }
+
+    /// Starts where the sender of a command follows the task from.
+    pub fn after(committed: Committed) -> Self {
+        Self {
+            position: committed.follow_from,
+            ..Self::at_end(committed.task)
+        }
+    }
+
+    pub fn update_encoder(&self) -> UpdateEncoder {
+        UpdateEncoder::new(self.id, &self.context_id)
+    }
+
+    pub fn has_reached(&self, until: Until) -> bool {
+        match self.status {
+            EventKind::Final | EventKind::Reply => true,
+            EventKind::Waiting => until != Until::TaskEnds,
+            EventKind::WaitingInTurn => until == Until::ClientIsNeeded,
+            _ => false,
+        }
+    }
+
+    /// Waits for the next event, and shows it to `look` without moving past it.
+    async fn peek<T>(&mut self, look: impl FnOnce(Event<'_>) -> T) -> Result<T> {
+        if self.unread.is_empty() {
+            self.read_more().await?;
+        }
+        split_event(&mut &self.unread[..])
+            .map(look)
+            .ok_or_else(damaged)
+    }
+
+    /// Waits for the next event, shows it to `look`, and moves past it.
+    pub async fn next<T>(&mut self, look: impl FnOnce(Event<'_>) -> T) -> Result<T> {
+        if self.unread.is_empty() {
+            self.read_more().await?;
+        }
+        let mut rest = &self.unread[..];
+        let event = split_event(&mut rest).ok_or_else(damaged)?;
+        // A message is always followed by a status, so an earlier question no longer stands.
+        if event.kind.is_status() || matches!(event.kind, EventKind::Reply | EventKind::Message) {
+            self.status = event.kind;
+        }
+        let seen = look(event);
+        let len = self.unread.len() - rest.len();
+        self.unread.advance(len);
+        self.position += len as u64;
+        Ok(seen)
+    }
+
+    async fn read_more(&mut self) -> Result<()> {
+        let segment = self.log.read(self.position).await;
+        self.unread = segment.map_err(|error| error.following(self.id))?;
+        Ok(())
+    }
+
+    pub async fn skip(&mut self, until: Until) -> Result<()> {
+        while !self.has_reached(until) {
+            self.next(|_| ()).await?;
+        }
+        Ok(())
+    }
+
+    /// The encoded `Task` as of the cursor.
+    pub async fn task(&self) -> Result<Bytes> {
+        if self.status == EventKind::Final
+            && let Some(task) = self.log.final_task()
+        {
+            return Ok(task);
+        }
+        let log = self.log.prefix(self.position).await;
+        let log = log.map_err(|error| error.following(self.id))?;
+        Ok(snapshot::fold(self.id, &self.context_id, &log, true))
+    }
+
+    /// An encoded `SendMessageResponse`, which is also a `StreamResponse`.
+    pub async fn response(&mut self, view: View, wait: Option<Until>) -> Result<Bytes> {
+        if self.may_be_reply
+            && let Some(reply) = self.bare_reply().await?
+        {
+            return Ok(reply);
+        }
+        if let Some(until) = wait {
+            self.skip(until).await?;
+        }
+        let task = self.task().await?;
+        Ok(wire::wrap(tag::RESPONSE_TASK, &view.select(&task)))
+    }
+
+    /// Waits until it is known whether the agent answers with a bare message, and gives that message.
+    async fn bare_reply(&mut self) -> Result<Option<Bytes>> {
+        let is_answered = self.status == EventKind::Reply;
+        if is_answered {
+            // This is the retry of a message, so the cursor is already past the reply.
+            self.position = 0;
+        }
+        loop {
+            match self.peek(|event| event.kind).await? {
+                EventKind::Reply => {
+                    let reply = self.next(|event| wire::wrap(tag::RESPONSE_MESSAGE, &[event.body]));
+                    return Ok(Some(reply.await?));
+                }
+                kind if is_answered || kind == EventKind::Memo => self.next(|_| ()).await?,
+                _ => return Ok(None),
+            }
+        }
+    }
+}

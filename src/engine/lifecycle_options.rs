@@ -1,0 +1,45 @@
+//! The lifecycle extension: what a client can ask for in a request's metadata.
+
+use crate::clock;
+use crate::error::{Error, Result};
+use crate::pb::Struct;
+use crate::pb::value::Kind;
+use crate::task::Micros;
+
+#[derive(Default)]
+pub struct LifecycleOptions {
+    /// How long the task may take from now.
+    pub timeout: Option<Micros>,
+    pub cancel_on_disconnect: bool,
+    /// The referenced tasks are canceled, and this one starts when they have ended.
+    pub supersede: bool,
+}
+
+impl LifecycleOptions {
+    pub fn read(metadata: &Option<Struct>) -> Result<Self> {
+        let mut options = Self::default();
+        for (key, value) in metadata.iter().flat_map(|metadata| &metadata.fields) {
+            let invalid = |problem| Error::invalid(format!("metadata.{key}"), problem);
+            match (key.as_str(), &value.kind) {
+                (_, Some(Kind::NullValue(_))) => {}
+                ("a2ad.timeout", Some(Kind::StringValue(text)))
+                    if let Some(time) = clock::parse_duration(text) =>
+                {
+                    options.timeout = Some(clock::micros(time));
+                }
+                ("a2ad.timeout", _) => {
+                    return Err(invalid("must be a string with a unit, such as \"30s\""));
+                }
+                ("a2ad.cancelOnDisconnect", Some(Kind::BoolValue(on))) => {
+                    options.cancel_on_disconnect = *on
+                }
+                ("a2ad.supersede", Some(Kind::BoolValue(on))) => options.supersede = *on,
+                ("a2ad.cancelOnDisconnect" | "a2ad.supersede", _) => {
+                    return Err(invalid("must be true or false"));
+                }
+                _ => {}
+            }
+        }
+        Ok(options)
+    }
+}

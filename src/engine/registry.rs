@@ -1,0 +1,62 @@
+//! The agents that a server hosts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::agent::{AgentKind, AnyAgent};
+use crate::error::{Error, Result, excerpt};
+use crate::pb::AgentCard;
+use crate::task::Micros;
+
+/// How one agent is hosted. A field without a comment is the option of the same name.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AgentSettings {
+    /// What requests give as their `tenant`, and the first segment of the agent's own URL.
+    pub name: Arc<str>,
+    pub kind: AgentKind,
+    /// Without the interfaces and signatures, which depend on where it is asked for.
+    pub card: AgentCard,
+    pub extended_card: Option<AgentCard>,
+    pub max_running: usize,
+    pub may_reply: bool,
+    pub cancel_grace: Duration,
+    pub task_timeout: Option<Micros>,
+    pub input_timeout: Option<Micros>,
+    pub dedupe: Option<Micros>,
+}
+
+/// An agent that is ready to take turns.
+pub struct RegisteredAgent {
+    pub settings: AgentSettings,
+    pub implementation: Box<dyn AnyAgent>,
+}
+
+/// The agents, in the order in which they were configured. There is at least one.
+pub struct Registry(Vec<Arc<RegisteredAgent>>);
+
+impl Registry {
+    pub fn new(agents: impl IntoIterator<Item = RegisteredAgent>) -> Self {
+        Self(agents.into_iter().map(Arc::new).collect())
+    }
+
+    pub fn iter(&self) -> std::slice::Iter<'_, Arc<RegisteredAgent>> {
+        self.0.iter()
+    }
+
+    /// An empty tenant means the first agent.
+    pub fn find(&self, tenant: &str) -> Result<&Arc<RegisteredAgent>> {
+        if let Some(agent) = self
+            .iter()
+            .find(|agent| tenant.is_empty() || *agent.settings.name == *tenant)
+        {
+            return Ok(agent);
+        }
+        let names: Vec<&str> = self.iter().map(|agent| &*agent.settings.name).collect();
+        let problem = format!(
+            "{:?} is no agent here; use one of: {}",
+            excerpt(tenant),
+            names.join(", ")
+        );
+        Err(Error::invalid("tenant", problem))
+    }
+}

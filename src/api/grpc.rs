@@ -8,7 +8,7 @@ use futures_util::TryStreamExt;
 use futures_util::future::BoxFuture;
 use http_body_util::Full;
 use hyper::body::Incoming;
-use prost::Message as _;
+
 use tonic::codec::CompressionEncoding::Gzip;
 use tonic::codegen::{BoxStream, Service};
 use tonic::{Code, Request, Response, Status};
@@ -17,10 +17,10 @@ use tonic_health::server::{HealthReporter, HealthService};
 
 use self::generated::a2a_service_server::{A2aService, A2aServiceServer, SERVICE_NAME};
 use super::body::{Framing, gunzipped_size};
-use super::card::Publisher;
+use super::dispatch::{Answer, Authenticated, Binding, Dispatcher};
 use super::{Api, Peer, reply, require_tls};
-use crate::engine::{Call, Engine, Events};
-use crate::error::Result;
+use crate::engine::{Method, Operation};
+use crate::error::{Error, Result};
 use crate::pb;
 
 mod generated {
@@ -28,9 +28,10 @@ mod generated {
 }
 
 /// A service that needs no credential, with its type erased.
-type OpenService = Box<dyn Fn(http::Request<Incoming>) -> BoxFuture<'static, Answer> + Send + Sync>;
-type Answer = Result<reply::Response, Infallible>;
+type OpenService = Box<dyn Fn(http::Request<Incoming>) -> BoxFuture<'static, Served> + Send + Sync>;
+type Served = Result<reply::Response, Infallible>;
 
+/// Every gRPC service on the port.
 pub struct Services {
     a2a: A2aServiceServer<Handlers>,
     health: OpenService,
@@ -40,8 +41,7 @@ pub struct Services {
 
 impl Services {
     pub fn new(
-        engine: &Arc<Engine>,
-        publisher: &Publisher,
+        dispatcher: Arc<Dispatcher>,
         health: &HealthReporter,
         max_request_bytes: usize,
     ) -> Self {
@@ -54,13 +54,10 @@ impl Services {
                 .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let handlers = Handlers {
-            engine: engine.clone(),
-            publisher: publisher.clone(),
-        };
+
         let health = HealthServer::new(HealthService::from_health_reporter(health.clone()));
         Self {
-            a2a: A2aServiceServer::new(handlers)
+            a2a: A2aServiceServer::new(Handlers(dispatcher))
                 .accept_compressed(Gzip)
                 .send_compressed(Gzip)
                 .max_decoding_message_size(max_request_bytes),
@@ -88,7 +85,7 @@ impl Services {
 /// tonic's generated servers are always ready, so they can be called without polling first.
 fn erase<S>(service: S) -> OpenService
 where
-    S: Service<http::Request<Incoming>, Future = BoxFuture<'static, Answer>>
+    S: Service<http::Request<Incoming>, Future = BoxFuture<'static, Served>>
         + Clone
         + Send
         + Sync
@@ -96,10 +93,6 @@ where
 {
     Box::new(move |request| service.clone().call(request))
 }
-
-/// The extended card names the address that it was asked at.
-#[derive(Clone)]
-struct AskedAt(String);
 
 impl Api {
     pub(super) async fn grpc(
@@ -120,13 +113,13 @@ impl Api {
             ("grpc.reflection.v1alpha.ServerReflection", _) => &self.grpc.reflection_v1alpha,
             (SERVICE_NAME, _) => {
                 let response = self
-                    .a2a(peer, method, request)
+                    .a2a(peer, request)
                     .await
                     .unwrap_or_else(|error| Status::from(error).into_http());
                 let status = response.headers().get(Status::GRPC_STATUS);
-                self.count(
-                    "grpc",
-                    method,
+                self.dispatcher.count(
+                    Binding::Grpc,
+                    Method::from_name(method),
                     status.map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes())),
                 );
                 return response;
@@ -143,20 +136,11 @@ impl Api {
         response
     }
 
-    async fn a2a(
-        &self,
-        peer: &Peer,
-        method: &str,
-        request: http::Request<Incoming>,
-    ) -> Result<reply::Response> {
+    async fn a2a(&self, peer: &Peer, request: http::Request<Incoming>) -> Result<reply::Response> {
         let (mut head, body) = request.into_parts();
-        let call = self.call(peer, &head).await?;
-        let caller = call.caller.clone();
-        head.extensions.insert(call);
-        if method == "GetExtendedAgentCard" {
-            let asked_at = AskedAt(super::card::address(peer, &head));
-            head.extensions.insert(asked_at);
-        }
+        let authenticated = self.dispatcher.authenticate(peer, &head).await?;
+        let caller = authenticated.call.caller.clone();
+        head.extensions.insert(authenticated);
         match head
             .headers
             .get("grpc-encoding")
@@ -164,9 +148,11 @@ impl Api {
         {
             Some(b"gzip") => {}
             // Most clients accept gzip without wanting its cost. One that wants it compresses its request.
-            None | Some(b"identity") => drop(head.headers.remove("grpc-accept-encoding")),
+            None | Some(b"identity") => {
+                head.headers.remove("grpc-accept-encoding");
+            }
             Some(_) => {
-                return Err(crate::error::Error::invalid(
+                return Err(Error::invalid(
                     "grpc-encoding",
                     "is not supported; use gzip or none",
                 ));
@@ -184,26 +170,36 @@ impl Api {
     }
 }
 
-struct Handlers {
-    engine: Arc<Engine>,
-    publisher: Publisher,
-}
+/// The service that `build.rs` generates. Each method only names its operation.
+struct Handlers(Arc<Dispatcher>);
 
 type Unary = Result<Response<Bytes>, Status>;
 type Streaming = Result<Response<BoxStream<Bytes>>, Status>;
 
-fn split<T>(request: Request<T>) -> (Call, T) {
-    let (_, mut extensions, message) = request.into_parts();
-    (
-        extensions
-            .remove()
-            .expect("Api::a2a has authenticated the call"),
-        message,
-    )
+impl Handlers {
+    async fn unary<T>(&self, request: Request<T>, operation: fn(T) -> Operation) -> Unary {
+        let (authenticated, message) = split(request);
+        match self.0.dispatch(&authenticated, operation(message)).await? {
+            Answer::One(response) => Ok(Response::new(response)),
+            Answer::Stream(_) => Err(Status::internal("a unary method gave a stream")),
+        }
+    }
+
+    async fn streaming<T>(&self, request: Request<T>, operation: fn(T) -> Operation) -> Streaming {
+        let (authenticated, message) = split(request);
+        match self.0.dispatch(&authenticated, operation(message)).await? {
+            Answer::Stream(events) => Ok(Response::new(Box::pin(events.map_err(Status::from)))),
+            Answer::One(_) => Err(Status::internal("a streaming method gave no stream")),
+        }
+    }
 }
 
-fn stream(events: Events) -> Streaming {
-    Ok(Response::new(Box::pin(events.map_err(Status::from))))
+fn split<T>(request: Request<T>) -> (Authenticated, T) {
+    let (_, mut extensions, message) = request.into_parts();
+    let authenticated = extensions
+        .remove()
+        .expect("Api::a2a has authenticated the call");
+    (authenticated, message)
 }
 
 #[tonic::async_trait]
@@ -212,82 +208,66 @@ impl A2aService for Handlers {
     type SubscribeToTaskStream = BoxStream<Bytes>;
 
     async fn send_message(&self, request: Request<pb::SendMessageRequest>) -> Unary {
-        let (call, request) = split(request);
-        Ok(self.engine.send_message(&call, request).await?.into())
+        self.unary(request, Operation::SendMessage).await
     }
 
     async fn send_streaming_message(&self, request: Request<pb::SendMessageRequest>) -> Streaming {
-        let (call, request) = split(request);
-        stream(self.engine.send_streaming(&call, request).await?)
+        self.streaming(request, Operation::SendStreamingMessage)
+            .await
     }
 
     async fn get_task(&self, request: Request<pb::GetTaskRequest>) -> Unary {
-        let (call, request) = split(request);
-        Ok(self.engine.get_task(&call, request).await?.into())
+        self.unary(request, Operation::GetTask).await
     }
 
     async fn list_tasks(&self, request: Request<pb::ListTasksRequest>) -> Unary {
-        let (call, request) = split(request);
-        Ok(self.engine.list_tasks(&call, request).await?.into())
+        self.unary(request, Operation::ListTasks).await
     }
 
     async fn cancel_task(&self, request: Request<pb::CancelTaskRequest>) -> Unary {
-        let (call, request) = split(request);
-        Ok(self.engine.cancel_task(&call, request).await?.into())
+        self.unary(request, Operation::CancelTask).await
     }
 
     async fn subscribe_to_task(&self, request: Request<pb::SubscribeToTaskRequest>) -> Streaming {
-        let (call, request) = split(request);
-        stream(self.engine.subscribe(&call, request).await?)
+        self.streaming(request, Operation::SubscribeToTask).await
     }
 
     async fn create_task_push_notification_config(
         &self,
         request: Request<pb::TaskPushNotificationConfig>,
     ) -> Unary {
-        let (call, request) = split(request);
-        Ok(self.engine.create_webhook(&call, request).await?.into())
+        self.unary(request, Operation::CreateTaskPushNotificationConfig)
+            .await
     }
 
     async fn get_task_push_notification_config(
         &self,
         request: Request<pb::GetTaskPushNotificationConfigRequest>,
     ) -> Unary {
-        let (call, request) = split(request);
-        Ok(self.engine.get_webhook(&call, request).await?.into())
+        self.unary(request, Operation::GetTaskPushNotificationConfig)
+            .await
     }
 
     async fn list_task_push_notification_configs(
         &self,
         request: Request<pb::ListTaskPushNotificationConfigsRequest>,
     ) -> Unary {
-        let (call, request) = split(request);
-        Ok(self.engine.list_webhooks(&call, request).await?.into())
+        self.unary(request, Operation::ListTaskPushNotificationConfigs)
+            .await
     }
 
     async fn delete_task_push_notification_config(
         &self,
         request: Request<pb::DeleteTaskPushNotificationConfigRequest>,
     ) -> Unary {
-        let (call, request) = split(request);
-        Ok(self.engine.delete_webhook(&call, request).await?.into())
+        self.unary(request, Operation::DeleteTaskPushNotificationConfig)
+            .await
     }
 
     async fn get_extended_agent_card(
         &self,
-        mut request: Request<pb::GetExtendedAgentCardRequest>,
+        request: Request<pb::GetExtendedAgentCardRequest>,
     ) -> Unary {
-        let AskedAt(address) = request
-            .extensions_mut()
-            .remove()
-            .expect("Api::a2a has noted the address");
-        let (call, request) = split(request);
-        let (hosted, card) = self.engine.extended_card(&call, &request)?;
-        Ok(Bytes::from(
-            self.publisher
-                .publish(&hosted.name, card, &address)?
-                .encode_to_vec(),
-        )
-        .into())
+        self.unary(request, Operation::GetExtendedAgentCard).await
     }
 }

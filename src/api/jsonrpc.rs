@@ -5,19 +5,21 @@ use http::request::Parts;
 use hyper::body::Incoming;
 use serde_json::{Map, Value, json};
 
-use super::json_call::{Answer, code_of};
+use super::dispatch::Binding;
+use super::json_call::{JsonAnswer, code_of};
 use super::reply::{self, Reply, Response};
 use super::{Api, Peer};
-use crate::error::{Error, ErrorKind, Result};
+use crate::engine::Method;
+use crate::error::{Error, ErrorKind, Result, excerpt};
 
 /// The code of errors that HTTP has a status for and A2A has no code for.
 const SERVER_ERROR: i32 = -32000;
 
 /// As much of a request's envelope as could be read.
 #[derive(Default)]
-struct RpcRequest {
+struct Envelope {
     id: Value,
-    method: String,
+    method: Option<Method>,
 }
 
 impl Api {
@@ -28,32 +30,32 @@ impl Api {
         body: Incoming,
         tenant: &str,
     ) -> Response {
-        let mut envelope = RpcRequest::default();
+        let mut envelope = Envelope::default();
         let answer = async {
-            let call = self.call(peer, head).await?;
-            let (request, _share) = self.read_json(&call, head, body).await?;
-            let mut params = envelope.open(request)?;
+            let request = self.dispatcher.authenticate(peer, head).await?;
+            let (json, _share) = self.read_json(&request, head, body).await?;
+            let (method, mut params) = envelope.read_from(json)?;
             if !tenant.is_empty() {
                 params.insert("tenant".into(), tenant.into());
             }
-            self.json_call(peer, head, &call, &envelope.method, params)
-                .await
+            self.json_call(&request, method, params).await
         };
         let answer = answer.await;
-        let RpcRequest { id, method } = envelope;
-        self.count("jsonrpc", &method, code_of(&answer));
+        let Envelope { id, method } = envelope;
+        self.dispatcher
+            .count(Binding::JsonRpc, method, code_of(&answer));
 
         let reply = Reply::to(&head.headers);
         match answer {
-            Ok(Answer::One(result)) => reply.json(&response(&id, Ok(result))),
-            Ok(Answer::Many(events)) => {
+            Ok(JsonAnswer::One(result)) => reply.json(&response(&id, Ok(result))),
+            Ok(JsonAnswer::Stream(events)) => {
                 reply::event_stream(events, move |event| response(&id, event))
             }
             Err(error) => {
                 let codes = error.kind.codes();
-                let is_https_own =
+                let has_http_status =
                     codes.json_rpc == SERVER_ERROR || error.kind == ErrorKind::UnsupportedMediaType;
-                let status = if is_https_own {
+                let status = if has_http_status {
                     codes.http
                 } else {
                     StatusCode::OK
@@ -64,9 +66,9 @@ impl Api {
     }
 }
 
-impl RpcRequest {
-    /// Gives the parameters.
-    fn open(&mut self, request: Option<Value>) -> Result<Map<String, Value>> {
+impl Envelope {
+    /// Keeps the id and the method as soon as they are known, because even an error needs them.
+    fn read_from(&mut self, request: Option<Value>) -> Result<(Method, Map<String, Value>)> {
         let invalid = |problem: &str| Err(ErrorKind::InvalidRequest.error(problem));
         let mut request = match request {
             Some(Value::Object(request)) => request,
@@ -88,16 +90,26 @@ impl RpcRequest {
         if request.get("jsonrpc").and_then(Value::as_str) != Some("2.0") {
             return invalid("`jsonrpc` must be \"2.0\"");
         }
-        match request.remove("method") {
-            Some(Value::String(method)) => self.method = method,
-            _ => return invalid("`method` must be a string, such as \"SendMessage\""),
-        }
-        match request.remove("params") {
-            Some(Value::Object(params)) => Ok(params),
-            None | Some(Value::Null) => Ok(Map::new()),
-            Some(_) => Err(Error::invalid("params", "must be an object")),
-        }
+        let Some(Value::String(name)) = request.remove("method") else {
+            return invalid("`method` must be a string, such as \"SendMessage\"");
+        };
+        self.method = Method::from_name(&name);
+        let params = match request.remove("params") {
+            Some(Value::Object(params)) => params,
+            None | Some(Value::Null) => Map::new(),
+            Some(_) => return Err(Error::invalid("params", "must be an object")),
+        };
+        Ok((self.method.ok_or_else(|| unknown_method(&name))?, params))
     }
+}
+
+fn unknown_method(name: &str) -> Error {
+    let methods: Vec<_> = Method::ALL.iter().map(|method| method.name()).collect();
+    ErrorKind::MethodNotFound.error(format!(
+        "there is no method {:?}; A2A 1.0 has {}",
+        excerpt(name),
+        methods.join(", ")
+    ))
 }
 
 fn response(id: &Value, result: Result<Value>) -> Value {

@@ -6,41 +6,28 @@ use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
-use super::json_call::{Answer, code_of};
+use super::dispatch::Binding;
+use super::json_call::{JsonAnswer, code_of};
 use super::reply::{self, Reply, Response};
 use super::{Api, Peer};
+use crate::engine::Method;
 use crate::error::{Error, ErrorKind, Result, excerpt};
 
 /// Subscribe takes both verbs, because the specification says POST and its proto says GET.
-const ROUTES: [(&str, &str, &str); 12] = [
-    ("POST", "/message:send", "SendMessage"),
-    ("POST", "/message:stream", "SendStreamingMessage"),
-    ("GET", "/tasks", "ListTasks"),
-    ("GET", "/tasks/{id}", "GetTask"),
-    ("POST", "/tasks/{id}:cancel", "CancelTask"),
-    ("GET", "/tasks/{id}:subscribe", "SubscribeToTask"),
-    ("POST", "/tasks/{id}:subscribe", "SubscribeToTask"),
-    (
-        "POST",
-        "/tasks/{taskId}/pushNotificationConfigs",
-        "CreateTaskPushNotificationConfig",
-    ),
-    (
-        "GET",
-        "/tasks/{taskId}/pushNotificationConfigs",
-        "ListTaskPushNotificationConfigs",
-    ),
-    (
-        "GET",
-        "/tasks/{taskId}/pushNotificationConfigs/{id}",
-        "GetTaskPushNotificationConfig",
-    ),
-    (
-        "DELETE",
-        "/tasks/{taskId}/pushNotificationConfigs/{id}",
-        "DeleteTaskPushNotificationConfig",
-    ),
-    ("GET", "/extendedAgentCard", "GetExtendedAgentCard"),
+#[rustfmt::skip]
+const ROUTES: [(&str, &str, Method); 12] = [
+    ("POST", "/message:send", Method::SendMessage),
+    ("POST", "/message:stream", Method::SendStreamingMessage),
+    ("GET", "/tasks", Method::ListTasks),
+    ("GET", "/tasks/{id}", Method::GetTask),
+    ("POST", "/tasks/{id}:cancel", Method::CancelTask),
+    ("GET", "/tasks/{id}:subscribe", Method::SubscribeToTask),
+    ("POST", "/tasks/{id}:subscribe", Method::SubscribeToTask),
+    ("POST", "/tasks/{taskId}/pushNotificationConfigs", Method::CreateTaskPushNotificationConfig),
+    ("GET", "/tasks/{taskId}/pushNotificationConfigs", Method::ListTaskPushNotificationConfigs),
+    ("GET", "/tasks/{taskId}/pushNotificationConfigs/{id}", Method::GetTaskPushNotificationConfig),
+    ("DELETE", "/tasks/{taskId}/pushNotificationConfigs/{id}", Method::DeleteTaskPushNotificationConfig),
+    ("GET", "/extendedAgentCard", Method::GetExtendedAgentCard),
 ];
 
 impl Api {
@@ -57,10 +44,10 @@ impl Api {
             Err(other_verbs) => return Ok(no_route(Reply::to(&head.headers), path, &other_verbs)),
         };
         let answer = async {
-            let call = self.call(peer, head).await?;
+            let request = self.dispatcher.authenticate(peer, head).await?;
             let mut params = query(head.uri.query().unwrap_or_default());
             let (json, _share) = if head.method == "POST" {
-                self.read_json(&call, head, body).await?
+                self.read_json(&request, head, body).await?
             } else {
                 Default::default()
             };
@@ -69,18 +56,20 @@ impl Api {
                 Some(_) => return Err(Error::invalid("body", "must be a JSON object")),
                 None => {}
             }
+            // The path wins, also over the other spelling of a name.
             params.remove("task_id");
             params.extend(from_path);
             if !tenant.is_empty() {
                 params.insert("tenant".into(), tenant.into());
             }
-            self.json_call(peer, head, &call, method, params).await
+            self.json_call(&request, method, params).await
         };
         let answer = answer.await;
-        self.count("rest", method, code_of(&answer));
+        self.dispatcher
+            .count(Binding::Rest, Some(method), code_of(&answer));
         Ok(match answer? {
-            Answer::One(response) => Reply::to(&head.headers).json(&response),
-            Answer::Many(events) => reply::event_stream(events, |event| {
+            JsonAnswer::One(response) => Reply::to(&head.headers).json(&response),
+            JsonAnswer::Stream(events) => reply::event_stream(events, |event| {
                 event.unwrap_or_else(|error| reply::status(&error))
             }),
         })
@@ -88,7 +77,7 @@ impl Api {
 }
 
 /// The method and the path's variables, or else the verbs that the path does take.
-fn route(verb: &str, path: &str) -> Result<(&'static str, Map<String, Value>), Vec<&'static str>> {
+fn route(verb: &str, path: &str) -> Result<(Method, Map<String, Value>), Vec<&'static str>> {
     let path = path.strip_suffix('/').unwrap_or(path);
     let mut other_verbs = Vec::new();
     for (route_verb, template, method) in ROUTES {
@@ -111,12 +100,11 @@ fn no_route(reply: Reply, path: &str, other_verbs: &[&str]) -> Response {
     let mut response = reply.error(
         ErrorKind::MethodNotAllowed.error(format!("{path:?} takes {}", other_verbs.join(" or "))),
     );
-    response.headers_mut().extend(
-        other_verbs
-            .join(", ")
-            .try_into()
-            .map(|verbs| (ALLOW, verbs)),
-    );
+    let allowed = other_verbs
+        .join(", ")
+        .try_into()
+        .expect("verbs are plain text");
+    response.headers_mut().insert(ALLOW, allowed);
     response
 }
 

@@ -1,0 +1,161 @@
+//! What happens to every A2A call, whatever its binding: it is authenticated, checked, handed to
+//! the engine and counted.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::uri::Authority;
+use prost::Message as _;
+use tonic::Code;
+
+use super::auth::Auth;
+use super::card::{self, Publisher};
+use super::{Peer, headers, reply};
+use crate::engine::{Call, Engine, Events, Method, Operation, Scope};
+use crate::error::{ErrorKind, Result, excerpt};
+
+/// A way to carry A2A over the network.
+#[derive(Clone, Copy)]
+pub enum Binding {
+    Grpc,
+    JsonRpc,
+    Rest,
+}
+
+/// An operation's result, encoded as protobuf.
+pub enum Answer {
+    One(Bytes),
+    Stream(Events),
+}
+
+/// A request whose caller is known.
+#[derive(Clone)]
+pub struct Authenticated {
+    pub call: Call,
+    /// The `host:port` that the client asked for, and the socket's own address. Cards name one of them.
+    authority: Option<Authority>,
+    local: SocketAddr,
+}
+
+/// A binding calls [`authenticate`](Self::authenticate) before it reads a request's body,
+/// [`dispatch`](Self::dispatch) with the operation that the body holds, and [`count`](Self::count)
+/// however the call went.
+pub struct Dispatcher {
+    pub engine: Arc<Engine>,
+    pub auth: Auth,
+    pub publisher: Publisher,
+    pub strict_version: bool,
+}
+
+impl Dispatcher {
+    pub async fn authenticate(&self, peer: &Peer, head: &Parts) -> Result<Authenticated> {
+        let call = Call {
+            caller: self.auth.caller(peer, &head.headers).await?,
+            version: headers::version(head),
+            extensions: headers::extensions(&head.headers)
+                .map(str::to_owned)
+                .collect(),
+            traceparent: headers::traceparent(&head.headers).map(str::to_owned),
+        };
+        Ok(Authenticated {
+            call,
+            authority: headers::authority(head),
+            local: peer.local,
+        })
+    }
+
+    pub async fn dispatch(&self, request: &Authenticated, operation: Operation) -> Result<Answer> {
+        let scope = &self.scope(&request.call, operation.tenant())?;
+        let engine = &self.engine;
+        // The rare operations are boxed, so that they do not add to the size of every call's future.
+        let response = match operation {
+            Operation::SendStreamingMessage(send) => {
+                return Box::pin(engine.send_streaming(scope, send))
+                    .await
+                    .map(Answer::Stream);
+            }
+            Operation::SubscribeToTask(task) => {
+                return Box::pin(engine.subscribe(scope, task))
+                    .await
+                    .map(Answer::Stream);
+            }
+            Operation::SendMessage(send) => engine.send_message(scope, send).await,
+            Operation::GetTask(task) => engine.get_task(scope, task).await,
+            Operation::ListTasks(query) => engine.list_tasks(scope, query).await,
+            Operation::CancelTask(task) => engine.cancel_task(scope, task).await,
+            Operation::CreateTaskPushNotificationConfig(config) => {
+                Box::pin(engine.create_webhook(scope, config)).await
+            }
+            Operation::GetTaskPushNotificationConfig(config) => {
+                engine.get_webhook(scope, config).await
+            }
+            Operation::ListTaskPushNotificationConfigs(query) => {
+                engine.list_webhooks(scope, query).await
+            }
+            Operation::DeleteTaskPushNotificationConfig(config) => {
+                engine.delete_webhook(scope, config).await
+            }
+            Operation::GetExtendedAgentCard(_) => self.extended_card(scope, request),
+        };
+        response.map(Answer::One)
+    }
+
+    /// `method` is `None` if the call failed before its method was known.
+    pub fn count(&self, binding: Binding, method: Option<Method>, code: Code) {
+        let binding = match binding {
+            Binding::Grpc => "grpc",
+            Binding::JsonRpc => "jsonrpc",
+            Binding::Rest => "rest",
+        };
+        let labels = [
+            ("binding", binding),
+            ("method", method.map_or("unknown", Method::name)),
+            ("code", reply::code_name(code)),
+        ];
+        self.engine.metrics.rpcs.get_or_create(&labels).inc();
+    }
+
+    /// The checks that every operation starts with.
+    fn scope<'a>(&'a self, call: &'a Call, tenant: &str) -> Result<Scope<'a>> {
+        self.check_version(call.version.as_deref())?;
+        let agent = self.engine.agents.find(tenant)?;
+        for extension in agent.settings.card.declared_extensions() {
+            if extension.required && !call.extensions.contains(&extension.uri) {
+                let message = format!(
+                    "the agent requires the extension {}; name it in the a2a-extensions header",
+                    extension.uri
+                );
+                return Err(ErrorKind::ExtensionSupportRequired.error(message));
+            }
+        }
+        Ok(Scope::new(call, agent))
+    }
+
+    fn check_version(&self, version: Option<&str>) -> Result<()> {
+        let is_number =
+            |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+        let asked = match version {
+            None if !self.strict_version => return Ok(()),
+            Some("1.0") => return Ok(()),
+            Some(version) if version.strip_prefix("1.0.").is_some_and(is_number) => return Ok(()),
+            None => "a call with no version counts as 0.3, which".to_owned(),
+            Some(version) => format!("version {:?}", excerpt(version)),
+        };
+        Err(ErrorKind::VersionNotSupported.error(format!(
+            "{asked} is not supported; send the header a2a-version: 1.0"
+        )))
+    }
+
+    fn extended_card(&self, scope: &Scope<'_>, request: &Authenticated) -> Result<Bytes> {
+        let agent = &scope.agent.settings;
+        let Some(card) = &agent.extended_card else {
+            return Err(ErrorKind::UnsupportedOperation
+                .error("this agent has no extended card; use its public card"));
+        };
+        let address = card::address(request.authority.as_ref(), request.local);
+        let card = self.publisher.publish(&agent.name, card, &address)?;
+        Ok(card.encode_to_vec().into())
+    }
+}

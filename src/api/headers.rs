@@ -1,0 +1,65 @@
+//! Reads the request headers that every binding shares.
+
+use http::HeaderMap;
+use http::header::{AsHeaderName, HOST};
+use http::request::Parts;
+use http::uri::Authority;
+
+pub const EXTENSIONS: &str = "a2a-extensions";
+const VERSION: &str = "a2a-version";
+
+/// A header's first value, if it is plain text.
+pub fn text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
+    headers.get(name)?.to_str().ok()
+}
+
+/// The `host:port` that the client asked for.
+pub fn authority(head: &Parts) -> Option<Authority> {
+    match head.uri.authority() {
+        Some(authority) => Some(authority.clone()),
+        None => text(&head.headers, HOST)?.parse().ok(),
+    }
+}
+
+/// The version of A2A that the client names, in a header or else in the query (§3.6.1).
+pub fn version(head: &Parts) -> Option<String> {
+    let version = match head.headers.get(VERSION) {
+        Some(value) => String::from_utf8_lossy(value.as_bytes()),
+        None => {
+            let mut pairs = form_urlencoded::parse(head.uri.query()?.as_bytes());
+            let (_, value) = pairs.find(|(name, _)| name.eq_ignore_ascii_case(VERSION))?;
+            value
+        }
+    };
+    (!version.is_empty()).then(|| version.into_owned())
+}
+
+/// The URIs of the extensions that the client asks for.
+pub fn extensions(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    let values = headers
+        .get_all(EXTENSIONS)
+        .into_iter()
+        .filter_map(|value| value.to_str().ok());
+    values.flat_map(|value| value.split(',')).map(str::trim)
+}
+
+/// A malformed one is ignored, as W3C Trace Context asks.
+pub fn traceparent(headers: &HeaderMap) -> Option<&str> {
+    let value = text(headers, "traceparent")?;
+    let [version, trace_id, parent_id, flags] = value.split('-').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let is_hex = |field: &str, len| {
+        field.len() == len
+            && field
+                .bytes()
+                .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    };
+    let is_id = |field: &str, len| is_hex(field, len) && field.bytes().any(|byte| byte != b'0');
+    let is_valid = is_hex(version, 2)
+        && version != "ff"
+        && is_id(trace_id, 32)
+        && is_id(parent_id, 16)
+        && is_hex(flags, 2);
+    is_valid.then_some(value)
+}

@@ -23,13 +23,14 @@ pub enum Framing {
     Plain,
 }
 
+/// Reads whole bodies. `budget` counts the bytes of all the large ones that are under way.
 pub struct BodyReader {
     max_bytes: usize,
     budget: Arc<Quota>,
 }
 
 /// A body's share of the budget, to be held until its call is answered.
-pub type Share = Vec<QuotaPermit>;
+pub type BudgetShare = Vec<QuotaPermit>;
 
 impl BodyReader {
     pub fn new(max_bytes: usize, budget_bytes: usize) -> Self {
@@ -44,7 +45,7 @@ impl BodyReader {
         caller: &Arc<str>,
         body: Incoming,
         framing: Framing,
-    ) -> Result<(Bytes, Share)> {
+    ) -> Result<(Bytes, BudgetShare)> {
         let late = |_| {
             ErrorKind::InvalidRequest.error("the request's body did not arrive within 60 seconds")
         };
@@ -58,14 +59,14 @@ impl BodyReader {
         caller: &Arc<str>,
         mut body: Incoming,
         framing: Framing,
-    ) -> Result<(Bytes, Share)> {
+    ) -> Result<(Bytes, BudgetShare)> {
         let overhead = if framing == Framing::Grpc {
             GRPC_PREFIX
         } else {
             0
         };
         let mut expected = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-        let (mut bytes, mut share) = (Vec::new(), Share::new());
+        let (mut bytes, mut share) = (Vec::new(), BudgetShare::new());
         while let Some(frame) = body.frame().await {
             let frame = frame.map_err(|error| {
                 ErrorKind::InvalidRequest.error(format!("the request broke off: {error}"))
@@ -78,6 +79,7 @@ impl BodyReader {
             }
             expected = expected.max(bytes.len());
             if let Err(error) = self.admit(caller, &mut share, expected.saturating_sub(overhead)) {
+                // Discarding the rest may take long, so the memory is given back first.
                 drop((bytes, share));
                 if framing == Framing::Plain {
                     self.discard(body).await;
@@ -104,13 +106,13 @@ impl BodyReader {
         }
     }
 
-    fn admit(&self, caller: &Arc<str>, share: &mut Share, bytes: usize) -> Result<()> {
+    fn admit(&self, caller: &Arc<str>, share: &mut BudgetShare, bytes: usize) -> Result<()> {
         if bytes > self.max_bytes {
             return Err(self.too_large());
         }
         let held: usize = share.iter().map(QuotaPermit::amount).sum();
         if bytes > SMALL_BYTES.max(held) {
-            // A body of unknown length takes its share in steps, so that it has few tickets.
+            // A body of unknown length takes its share in steps, so that it has few permits.
             let more = (bytes - held).max(held / 2).min(self.max_bytes - held);
             let busy = "too many large requests are under way (--max-buffered-bytes); try again";
             share.push(

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tonic::Code;
 use tonic::body::Body;
 
-use super::header;
+use super::headers;
 use crate::engine::Events;
 use crate::error::{Error, ErrorKind, Result};
 use crate::json;
@@ -38,9 +38,13 @@ pub struct Reply(&'static str);
 
 impl Reply {
     pub fn to(request: &HeaderMap) -> Self {
-        let accepted = || header(request, ACCEPT)?.split(',').find_map(json_type);
+        let accepted = || {
+            headers::text(request, ACCEPT)?
+                .split(',')
+                .find_map(json_type)
+        };
         Self(
-            header(request, CONTENT_TYPE)
+            headers::text(request, CONTENT_TYPE)
                 .and_then(json_type)
                 .or_else(accepted)
                 .unwrap_or(JSON),
@@ -58,11 +62,11 @@ impl Reply {
     pub fn failure(self, status: StatusCode, error: &Error, json: &Value) -> Response {
         let mut response = self.json(json);
         *response.status_mut() = status;
-        response.headers_mut().extend(
-            error
-                .retry_delay()
-                .map(|delay| (RETRY_AFTER, delay.as_secs().into())),
-        );
+        if let Some(delay) = error.retry_delay() {
+            response
+                .headers_mut()
+                .insert(RETRY_AFTER, delay.as_secs().into());
+        }
         if error.kind == ErrorKind::Unauthenticated {
             response
                 .headers_mut()

@@ -33,13 +33,15 @@ const LAST_CHANCE: Duration = Duration::from_secs(1);
 const SPARE_CALLS: usize = 1024;
 const TLS_HANDSHAKE_BYTE: u8 = 0x16;
 
-#[derive(Clone, Copy)]
+/// Each field is the option of the same name.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ConnectionLimits {
     pub max_connections: usize,
     pub max_streams: usize,
     pub silence_timeout: Duration,
 }
 
+/// Accepts connections, and serves HTTP/1 and HTTP/2 on each.
 pub struct Listener {
     api: Arc<Api>,
     tls: Option<TlsAcceptor>,
@@ -47,7 +49,9 @@ pub struct Listener {
     limits: ConnectionLimits,
     connections: TaskTracker,
     open: Gauge,
+    /// Connections finish their calls, and take no more.
     closing: CancellationToken,
+    /// Connections are cut.
     closed: CancellationToken,
 }
 

@@ -2,6 +2,7 @@
 
 mod cork;
 mod listener;
+mod settings;
 pub mod tls;
 
 use std::net::SocketAddr;
@@ -15,24 +16,33 @@ use tonic_health::ServingStatus;
 
 pub use self::listener::ConnectionLimits;
 use self::listener::Listener;
-use crate::api::{self, Api};
-use crate::engine::{Engine, Policy, RegisteredAgent};
-use crate::store::{self, Limits, Location, Signals};
+pub use self::settings::{CardKey, Settings};
+use crate::agent::AnyAgent;
+use crate::api::Api;
+use crate::api::auth::{Auth, KeySetError};
+use crate::api::signer::UnusableKey;
+use crate::engine::{Engine, RegisteredAgent, Registry};
+use crate::store::{self, Signals};
 
 const ACCEPT_BACKLOG: u32 = 4096;
 /// The least time that connections get to send their last events.
 const LAST_EVENTS: Duration = Duration::from_millis(500);
 
-/// Everything that a server is made from, already checked.
-pub struct Plan {
-    pub listen: SocketAddr,
-    pub tls: Option<Arc<rustls::ServerConfig>>,
-    pub connections: ConnectionLimits,
-    pub store: Location,
-    pub limits: Limits,
-    pub policy: Policy,
-    pub api: api::Options,
-    pub agents: Vec<RegisteredAgent>,
+/// Why a server with good settings could not start.
+#[derive(Debug, thiserror::Error)]
+pub enum BindError {
+    #[error("cannot listen on {0}: {1}; choose another address with --listen")]
+    Listen(SocketAddr, std::io::Error),
+    #[error(transparent)]
+    Store(#[from] store::OpenError),
+    #[error("cannot start: {0}")]
+    Engine(#[from] crate::error::Error),
+    #[error("cannot use the key set: {0}")]
+    KeySet(#[from] KeySetError),
+    #[error("cannot serve TLS: {0}")]
+    Tls(#[from] tls::TlsError),
+    #[error("cannot use the card's key: {0}")]
+    CardKey(#[from] UnusableKey),
 }
 
 /// A server that is bound to its address and has opened its store.
@@ -43,43 +53,45 @@ pub struct Server {
     engine: Arc<Engine>,
     api: Arc<Api>,
     drain: Duration,
+    /// The queues, the timers and the accept loop. They end when this is dropped.
     jobs: JoinSet<()>,
 }
 
 impl Server {
-    pub(crate) async fn bind(mut plan: Plan) -> Result<Self, String> {
-        let (socket, address) = listen(plan.listen).map_err(|error| {
-            format!(
-                "cannot listen on {}: {error}; choose another address with --listen",
-                plan.listen
-            )
-        })?;
-        let publisher = &mut plan.api.publisher;
+    /// Builds everything that the settings describe. `rust_agents` has one for each agent of that kind, in order.
+    pub(crate) async fn bind(
+        settings: Settings,
+        rust_agents: Vec<Box<dyn AnyAgent>>,
+    ) -> Result<Self, BindError> {
+        let (socket, address) =
+            listen(settings.listen).map_err(|error| BindError::Listen(settings.listen, error))?;
+        let tls = settings.tls.as_ref().map(tls::config).transpose()?;
+        let mut publisher = settings.publisher()?;
         // A signature must not vouch for whatever host a request names.
         if publisher.signer.is_some() && publisher.public_url.is_none() {
-            publisher.public_url =
-                format!("http{}://{address}", if publisher.tls { "s" } else { "" })
-                    .parse()
-                    .ok();
+            let scheme = if publisher.tls { "https" } else { "http" };
+            publisher.public_url = format!("{scheme}://{address}").parse().ok();
         }
+        let auth = Auth::new(settings.auth)?;
 
-        let signals = Arc::new(Signals::new(
-            plan.agents.iter().map(|hosted| hosted.name.clone()),
-        ));
-        let store = store::open(&plan.store, plan.limits, signals.clone()).await?;
-        let drain = plan.policy.drain;
-        let engine = Engine::new(store, signals, plan.agents, plan.policy);
-        let api = Api::new(engine.clone(), plan.api);
+        let mut rust_agents = rust_agents.into_iter();
+        let agents = Registry::new(settings.agents.into_iter().map(|settings| RegisteredAgent {
+            implementation: settings.kind.build(&mut rust_agents),
+            settings,
+        }));
+        let names = agents.iter().map(|agent| agent.settings.name.clone());
+        let signals = Arc::new(Signals::new(names));
+        let store = store::open(&settings.store, settings.limits, signals.clone()).await?;
+        let drain = settings.policy.drain;
+        let engine = Engine::new(store, signals, agents, settings.policy);
+        let api = Api::new(engine.clone(), auth, publisher, settings.api);
         let listener = Listener::new(
             api.clone(),
-            plan.tls,
-            plan.connections,
+            tls,
+            settings.connections,
             engine.metrics.connections.clone(),
         );
-        let jobs = engine
-            .start()
-            .await
-            .map_err(|error| format!("cannot start: {error}"))?;
+        let jobs = engine.start().await?;
         Ok(Self {
             socket,
             address,

@@ -14,48 +14,56 @@ use x509_cert::ext::pkix::name::GeneralName;
 use crate::api::auth::is_caller_name;
 use crate::outbound::crypto;
 
-pub type Chain = Vec<CertificateDer<'static>>;
+type Chain = Vec<CertificateDer<'static>>;
 
-pub fn read_chain(pem: &str) -> Result<Chain, String> {
-    let chain = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Chain, _>>();
-    chain
-        .ok()
-        .filter(|chain| !chain.is_empty())
-        .ok_or_else(|| "it holds no certificate in PEM form".into())
+/// The text of the files that `--tls-cert`, `--tls-key` and `--tls-client-ca` name.
+#[derive(Clone, PartialEq)]
+pub struct TlsSettings {
+    pub chain: String,
+    pub key: String,
+    pub client_ca: Option<String>,
 }
 
-/// The error never quotes the file.
-pub fn read_key(pem: &str) -> Result<PrivateKeyDer<'static>, String> {
-    PrivateKeyDer::from_pem_slice(pem.as_bytes())
-        .map_err(|_| "it holds no unencrypted private key in PEM form".into())
+/// Why TLS cannot be served. No message quotes a file.
+#[derive(Debug, thiserror::Error)]
+pub enum TlsError {
+    #[error("it holds no certificate in PEM form")]
+    NoCertificate,
+    #[error("it holds no unencrypted private key in PEM form")]
+    NoKey,
+    #[error("the client CA is not usable: {0}")]
+    ClientCa(#[from] rustls::server::VerifierBuilderError),
+    #[error("the key does not go with the certificate: {0}")]
+    Mismatch(#[from] rustls::Error),
 }
 
-pub fn config(
-    chain: Chain,
-    key: PrivateKeyDer<'static>,
-    client_ca: Option<Chain>,
-) -> Result<Arc<ServerConfig>, String> {
-    let verifier = match client_ca {
+pub fn read_chain(pem: &str) -> Result<Chain, TlsError> {
+    match CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Chain, _>>() {
+        Ok(chain) if !chain.is_empty() => Ok(chain),
+        _ => Err(TlsError::NoCertificate),
+    }
+}
+
+pub fn read_key(pem: &str) -> Result<PrivateKeyDer<'static>, TlsError> {
+    PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(|_| TlsError::NoKey)
+}
+
+pub fn config(settings: &TlsSettings) -> Result<Arc<ServerConfig>, TlsError> {
+    let verifier = match &settings.client_ca {
         None => WebPkiClientVerifier::no_client_auth(),
         Some(authorities) => {
             let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(authorities);
+            roots.add_parsable_certificates(read_chain(authorities)?);
             // Health, reflection and the card stay open, so a missing certificate is refused per call.
-            let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), crypto())
+            WebPkiClientVerifier::builder_with_provider(roots.into(), crypto())
                 .allow_unauthenticated()
-                .build();
-            verifier.map_err(|error| format!("the client CA is not usable: {error}"))?
+                .build()?
         }
     };
-    let config = ServerConfig::builder_with_provider(crypto())
-        .with_safe_default_protocol_versions()
-        .and_then(|builder| {
-            builder
-                .with_client_cert_verifier(verifier)
-                .with_single_cert(chain, key)
-        });
-    let mut config =
-        config.map_err(|error| format!("the key does not go with the certificate: {error}"))?;
+    let mut config = ServerConfig::builder_with_provider(crypto())
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(read_chain(&settings.chain)?, read_key(&settings.key)?)?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Arc::new(config))
 }

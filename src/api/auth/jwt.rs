@@ -24,15 +24,39 @@ const RELOAD_PAUSE: Duration = Duration::from_secs(1);
 const MAX_SET_BYTES: usize = 1 << 20;
 const CLOCK_LEEWAY_SECONDS: u64 = 5;
 
+/// The options `--jwks`, `--jwt-issuer` and `--jwt-audience`.
+#[derive(Clone, PartialEq)]
+pub struct JwtSettings {
+    pub source: KeySource,
+    pub issuer: String,
+    pub audience: String,
+}
+
+/// Why a key set cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum KeySetError {
+    #[error(transparent)]
+    Read(#[from] std::io::Error),
+    #[error("{}", chain(.0))]
+    Fetch(reqwest::Error),
+    #[error(transparent)]
+    Malformed(#[from] Error),
+    #[error(
+        "it has no RSA, EC or Ed25519 signing key; a key set looks like {{\"keys\":[{{\"kty\":...}}]}}"
+    )]
+    NoKey,
+}
+
+#[derive(Clone, PartialEq)]
 pub enum KeySource {
     File(PathBuf),
     Url(Url),
 }
 
+/// Checks tokens, and reads the key set again when it is old or lacks a token's key.
 pub struct Jwt {
-    source: KeySource,
-    issuer: String,
-    audience: String,
+    settings: JwtSettings,
+    /// `None` until the set has been read once.
     keys: Mutex<Option<Arc<KeySet>>>,
     /// Held during a reload.
     last_reload: tokio::sync::Mutex<Option<Instant>>,
@@ -50,17 +74,13 @@ struct Claims {
 
 impl Jwt {
     /// A file is read now. A URL is read on the first call, so the server starts while the issuer is down.
-    pub fn new(source: KeySource, issuer: String, audience: String) -> Result<Self, String> {
-        let keys = match &source {
-            KeySource::File(path) => Some(KeySet::parse(
-                &std::fs::read(path).map_err(|error| error.to_string())?,
-            )?),
+    pub fn new(settings: JwtSettings) -> Result<Self, KeySetError> {
+        let keys = match &settings.source {
+            KeySource::File(path) => Some(KeySet::parse(&std::fs::read(path)?)?),
             KeySource::Url(_) => None,
         };
         Ok(Self {
-            source,
-            issuer,
-            audience,
+            settings,
             keys: Mutex::new(keys),
             last_reload: tokio::sync::Mutex::default(),
         })
@@ -96,8 +116,8 @@ impl Jwt {
     fn verify(&self, token: &str, header: &Header) -> Option<Result<Arc<str>>> {
         let set = self.keys.lock().clone()?;
         let mut validation = Validation::new(header.alg);
-        validation.set_issuer(&[&self.issuer]);
-        validation.set_audience(&[&self.audience]);
+        validation.set_issuer(&[&self.settings.issuer]);
+        validation.set_audience(&[&self.settings.audience]);
         validation.set_required_spec_claims(&["exp", "iss", "aud"]);
         (validation.validate_nbf, validation.leeway) = (true, CLOCK_LEEWAY_SECONDS);
 
@@ -151,6 +171,7 @@ impl Jwt {
         // Set before as well, in case the caller leaves and this future is dropped.
         *last_reload = Some(Instant::now());
         match self
+            .settings
             .source
             .read()
             .await
@@ -158,8 +179,7 @@ impl Jwt {
         {
             Ok(set) => *self.keys.lock() = Some(set),
             Err(cause) => {
-                tracing::warn!(
-                    cause,
+                tracing::warn!(%cause,
                     "cannot read the key set (--jwks); the last good one stays in use"
                 )
             }
@@ -173,13 +193,9 @@ fn refusal(problem: &str) -> Error {
 }
 
 impl KeySource {
-    async fn read(&self) -> Result<Vec<u8>, String> {
+    async fn read(&self) -> Result<Vec<u8>, KeySetError> {
         let url = match self {
-            Self::File(path) => {
-                return tokio::fs::read(path)
-                    .await
-                    .map_err(|error| error.to_string());
-            }
+            Self::File(path) => return Ok(tokio::fs::read(path).await?),
             Self::Url(url) => url.clone(),
         };
         let fetch = async {
@@ -199,14 +215,14 @@ impl KeySource {
         };
         fetch
             .await
-            .map_err(|error: reqwest::Error| chain(&error.without_url()))
+            .map_err(|error: reqwest::Error| KeySetError::Fetch(error.without_url()))
     }
 }
 
 impl KeySet {
     /// Skips keys that cannot check a signature, and shared secrets: whoever can read those could sign.
-    fn parse(text: &[u8]) -> Result<Arc<Self>, String> {
-        let set = json::parse(text).map_err(|error| error.message)?;
+    fn parse(text: &[u8]) -> Result<Arc<Self>, KeySetError> {
+        let set = json::parse(text)?;
         let usable = |json: &Value| {
             let jwk = Jwk::deserialize(json)
                 .ok()
@@ -223,10 +239,7 @@ impl KeySet {
             .filter_map(usable)
             .collect();
         if keys.is_empty() {
-            return Err(
-                "it has no RSA, EC or Ed25519 signing key; a key set looks like {\"keys\":[{\"kty\":...}]}"
-                    .into(),
-            );
+            return Err(KeySetError::NoKey);
         }
         Ok(Arc::new(Self {
             keys,

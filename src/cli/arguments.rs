@@ -2,7 +2,7 @@
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
-use crate::config::options::{OPTIONS, Scope, Shape, Spec};
+use crate::config::options::{Level, OPTIONS, Shape, Spec};
 use crate::config::sources::{Layer, Setting};
 
 const SOURCES: &str = "Each option is also a variable (--cancel-grace is A2AD_CANCEL_GRACE) and a key in the TOML \
@@ -49,9 +49,9 @@ fn argument(spec: &Spec) -> Arg {
     let flag = argument
         .clone()
         .long(spec.name)
-        .help_heading(match spec.scope {
-            Scope::Server => "Server options",
-            Scope::Agent => "Agent options",
+        .help_heading(match spec.level {
+            Level::Server => "Server options",
+            Level::Agent => "Agent options",
         });
     match spec.shape {
         Shape::Switch => flag
@@ -74,7 +74,7 @@ pub fn flags(matches: &ArgMatches) -> Layer {
             format!("--{}", spec.name)
         };
         Some((
-            spec.name,
+            spec.key,
             Setting {
                 items,
                 origin,

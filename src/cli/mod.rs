@@ -18,9 +18,16 @@ use crate::server::Server;
 /// As clap exits for a bad flag.
 const BAD_SETTINGS: u8 = 2;
 
+/// Why the command exits with an error.
 enum Failure {
     Settings(Faults),
     Other(String),
+}
+
+impl Failure {
+    fn other(error: impl std::error::Error) -> Self {
+        Self::Other(error.to_string())
+    }
 }
 
 /// Runs the command line.
@@ -41,7 +48,7 @@ pub fn main() -> ExitCode {
             variables,
         ))
     } else {
-        let config = config::load(&[arguments::flags(matches), variables], Vec::new(), faults);
+        let config = config::load(&[arguments::flags(matches), variables], &[], faults);
         config
             .map_err(Failure::Settings)
             .and_then(|config| match subcommand {
@@ -57,7 +64,9 @@ fn report(failure: Failure) -> ExitCode {
         Failure::Settings(faults) => (faults, BAD_SETTINGS.into()),
         Failure::Other(message) => (vec![message], ExitCode::FAILURE),
     };
-    lines.iter().for_each(|line| eprintln!("error: {line}"));
+    for line in lines {
+        eprintln!("error: {line}");
+    }
     code
 }
 
@@ -86,7 +95,9 @@ async fn serve(config: Config) -> Result<(), Failure> {
     } else {
         SignalKind::terminate()
     })?;
-    let server = Server::bind(config.plan).await.map_err(Failure::Other)?;
+    let server = Server::bind(config.settings, Vec::new())
+        .await
+        .map_err(Failure::other)?;
     print(&format!("listening on {}\n", server.local_addr()));
     let shutdown = async {
         tokio::select! {
@@ -100,20 +111,21 @@ async fn serve(config: Config) -> Result<(), Failure> {
 }
 
 fn check(config: &Config) -> Result<(), Failure> {
-    let plan = &config.plan;
-    let address = health::reachable(plan.listen).to_string();
+    let settings = &config.settings;
+    let publisher = settings.publisher().map_err(Failure::other)?;
+    let address = health::reachable(settings.listen).to_string();
     let mut text = config.report.clone();
-    for hosted in &plan.agents {
-        let extended = hosted
-            .extended_card
-            .iter()
-            .map(|card| ("extended card", card));
-        for (title, card) in [("card", &hosted.card)].into_iter().chain(extended) {
-            let card = plan.api.publisher.publish(&hosted.name, card, &address);
-            let card = card
-                .and_then(|card| json::from_message("AgentCard", &card))
-                .map_err(|error| Failure::Other(error.message))?;
-            text += &format!("\n# The {title} of {}\n{card:#}\n", hosted.name);
+    for agent in &settings.agents {
+        for (title, card) in [
+            ("card", Some(&agent.card)),
+            ("extended card", agent.extended_card.as_ref()),
+        ] {
+            let Some(card) = card else { continue };
+            let card = publisher
+                .publish(&agent.name, card, &address)
+                .map_err(Failure::other)?;
+            let card = json::from_message("AgentCard", &card).map_err(Failure::other)?;
+            text += &format!("\n# The {title} of {}\n{card:#}\n", agent.name);
         }
     }
     print(&text);

@@ -1,0 +1,38 @@
+//! Reads the files that people write.
+
+use std::path::{Path, PathBuf};
+
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("cannot read {}: {}", .0.display(), .1)]
+    Io(PathBuf, std::io::Error),
+    #[error("{} is not Unicode text; save it as UTF-8", .0.display())]
+    NotUnicode(PathBuf),
+}
+
+/// Reads UTF-8 or UTF-16, with any line ends.
+pub fn read(path: &Path) -> Result<String, ReadError> {
+    let bytes = std::fs::read(path).map_err(|error| ReadError::Io(path.to_owned(), error))?;
+    // A byte-order mark overrides this. Released servers also take UTF-16 that has none.
+    let encoding = match bytes[..] {
+        [_, 0, ..] => UTF_16LE,
+        [0, _, ..] => UTF_16BE,
+        _ => UTF_8,
+    };
+    let (text, _, is_malformed) = encoding.decode(&bytes);
+    if is_malformed {
+        return Err(ReadError::NotUnicode(path.to_owned()));
+    }
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// The number of the line that holds the byte at `offset`.
+pub fn line_at(text: &str, offset: usize) -> usize {
+    1 + text
+        .bytes()
+        .take(offset)
+        .filter(|byte| *byte == b'\n')
+        .count()
+}

@@ -1,0 +1,162 @@
+//! Reads the file that `--config` names.
+
+use std::path::{Path, PathBuf};
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::options::{self, Level, OPTIONS, Shape};
+use super::sources::{ConfigFile, Faults, FileAgent, Layer, Setting};
+use super::text_file::{self, line_at};
+
+/// Gives what could be read, and adds the rest to `faults`.
+pub fn read(path: &Path, faults: &mut Faults) -> ConfigFile {
+    let text = match text_file::read(path) {
+        Ok(text) => text,
+        Err(error) => {
+            faults.push(error.to_string());
+            return ConfigFile::default();
+        }
+    };
+    let base = std::path::absolute(path)
+        .ok()
+        .and_then(|path| path.parent().map(Path::to_owned));
+    let mut reader = FileReader {
+        path,
+        text: &text,
+        base,
+        faults,
+    };
+    let (table, errors) = DeTable::parse_recoverable(&text);
+    let mut lines_with_errors = Vec::new();
+    for error in errors {
+        let place = reader.place(error.span().map_or(0, |span| span.start));
+        // One slip gives several errors, and the first says it best.
+        if !lines_with_errors.contains(&place) {
+            reader.faults.push(format!("{place}: {}", error.message()));
+            lines_with_errors.push(place);
+        }
+    }
+
+    let mut file = ConfigFile::default();
+    for (key, value) in table.get_ref() {
+        match (key.get_ref().as_ref(), value.get_ref()) {
+            ("agents", DeValue::Table(agents)) => file
+                .agents
+                .extend(agents.iter().filter_map(|one| reader.agent(one))),
+            ("agents", _) => {
+                reader.fault(key, "write each agent as a table, such as [agents.NAME]")
+            }
+            ("config", _) => reader.fault(key, "one file cannot name another"),
+            _ => reader.option((key, value), Level::Server, &mut file.top),
+        }
+    }
+    file
+}
+
+type TomlKey<'a> = Spanned<std::borrow::Cow<'a, str>>;
+
+/// Knows the file's text, so that each setting and fault can name its line.
+struct FileReader<'a> {
+    path: &'a Path,
+    text: &'a str,
+    base: Option<PathBuf>,
+    faults: &'a mut Faults,
+}
+
+impl FileReader<'_> {
+    fn place(&self, offset: usize) -> String {
+        format!("{}:{}", self.path.display(), line_at(self.text, offset))
+    }
+
+    fn origin(&self, key: &TomlKey<'_>) -> String {
+        format!(
+            "{}: {}",
+            self.place(key.span().start),
+            key.get_ref().escape_debug()
+        )
+    }
+
+    fn fault(&mut self, key: &TomlKey<'_>, problem: &str) {
+        self.faults.push(format!("{}: {problem}", self.origin(key)));
+    }
+
+    fn agent(&mut self, (name, value): (&TomlKey<'_>, &Spanned<DeValue<'_>>)) -> Option<FileAgent> {
+        let Some(table) = value.get_ref().as_table() else {
+            self.fault(
+                name,
+                "an agent's options go in a table with its name, such as [agents.NAME]",
+            );
+            return None;
+        };
+        let mut layer = Layer::new();
+        for entry in table {
+            self.option(entry, Level::Agent, &mut layer);
+        }
+        Some(FileAgent {
+            name: name.get_ref().to_string(),
+            origin: self.origin(name),
+            layer,
+        })
+    }
+
+    /// At the top, an agent's option is the default for every agent.
+    fn option(
+        &mut self,
+        (key, value): (&TomlKey<'_>, &Spanned<DeValue<'_>>),
+        within: Level,
+        layer: &mut Layer,
+    ) {
+        let Some(spec) = options::find(key.get_ref()) else {
+            let names = OPTIONS
+                .iter()
+                .map(|spec| spec.name)
+                .chain((within == Level::Server).then_some("agents"));
+            let near = options::nearest(key.get_ref(), names).unwrap_or_default();
+            return self.fault(key, &format!("unknown key; the nearest is `{near}`"));
+        };
+        if within == Level::Agent && spec.level == Level::Server {
+            return self.fault(
+                key,
+                "this is the server's option; move it above the first [agents.NAME]",
+            );
+        }
+        let items = match (spec.shape, value.get_ref()) {
+            (Shape::List(_) | Shape::Command, DeValue::Array(items)) => {
+                items.iter().map(|one| scalar(one.get_ref())).collect()
+            }
+            (Shape::Command, _) => None,
+            (_, value) => scalar(value).map(|text| vec![text]),
+        };
+        match (items, spec.shape) {
+            (Some(items), _) => {
+                let (origin, base) = (self.origin(key), self.base.clone());
+                layer.insert(
+                    spec.key,
+                    Setting {
+                        items,
+                        origin,
+                        base,
+                    },
+                );
+            }
+            (None, Shape::Command) => self.fault(
+                key,
+                "write the command as an array, such as [\"wc\", \"-w\"]",
+            ),
+            (None, _) => self.fault(key, "give one string, number or boolean"),
+        }
+    }
+}
+
+fn scalar(value: &DeValue<'_>) -> Option<String> {
+    match value {
+        DeValue::String(text) => Some(text.to_string()),
+        DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
+            .ok()
+            .map(|n| n.to_string()),
+        DeValue::Float(number) => Some(number.as_str().to_owned()),
+        DeValue::Boolean(on) => Some(on.to_string()),
+        _ => None,
+    }
+}

@@ -1,306 +1,221 @@
 //! The agents' options.
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
+use std::path::Path;
 
-use tokio::sync::Semaphore;
-
-use super::cards;
-use super::reader::Reader;
-use super::sources::{Faults, File, Layer};
-use crate::agent::process::{PerTurn, PoolSize, Program, Text, Workers};
-use crate::agent::{AnyAgent, Demo, PROCESS_CLEANUP};
-use crate::api::auth::Auth;
+use super::options::Key;
+use super::resolver::Resolver;
+use super::sources::{ConfigFile, Faults, Layer};
+use super::{cards, program};
+use crate::agent::AgentKind;
+use crate::api::auth::AuthSettings;
 use crate::api::card::RESERVED_NAMES;
 use crate::clock;
-use crate::engine::RegisteredAgent;
+use crate::engine::AgentSettings;
 use crate::store::Limits;
 
-const DEFAULT_MAX_PROCESSES: usize = 64;
 const MAX_NAME_BYTES: usize = 64;
 
-/// An agent written in Rust, with options of its own.
-pub struct Custom {
+/// The name and the options of an agent that a Rust program gave to the builder.
+pub struct RustAgent {
     pub name: String,
-    pub agent: Box<dyn AnyAgent>,
     pub layer: Layer,
 }
 
-/// What the agents of one server share.
-pub struct Host<'a> {
-    pub layers: &'a [Layer],
-    pub file: &'a File,
+/// What the server's own options decide for all of its agents.
+pub struct ServerContext<'a> {
     pub limits: Limits,
-    pub auth: &'a Auth,
+    pub auth: &'a AuthSettings,
+    /// True even if the credentials could not be read, so that one fault does not cause others.
     pub is_authenticated: bool,
     /// Set if anyone on a network could call, and the operator has not allowed that.
     pub exposed_on: Option<SocketAddr>,
+    /// Whether the file has an agent with a command, for which a shared option may be meant.
+    pub has_a_command: bool,
 }
 
-/// An agent, with the defaults that depend on its kind.
-struct Kind {
-    agent: Box<dyn AnyAgent>,
-    name: String,
-    description: String,
-    max_running: usize,
-    cleanup: Duration,
-    is_demo: bool,
+/// One agent, and where its options come from.
+pub struct Declaration<'a> {
+    /// Its name and where that was given. A server's only agent may have none.
+    name: Option<(&'a str, &'a str)>,
+    is_rust: bool,
+    /// The first that has an option wins.
+    layers: Vec<&'a Layer>,
 }
 
-impl Host<'_> {
-    pub fn agents(
-        &self,
-        custom: Vec<Custom>,
-        faults: &mut Faults,
-        report: &mut String,
-    ) -> Vec<RegisteredAgent> {
-        let shared: Vec<&Layer> = self.layers.iter().chain([&self.file.top]).collect();
-        let is_single = custom.is_empty() && self.file.agents.is_empty();
-        if let Some(command) = shared
-            .iter()
-            .find_map(|layer| layer.get("command"))
-            .filter(|_| !is_single)
-        {
-            faults.push(format!(
-                "{}: give either one command or named agents, not both",
-                command.origin
-            ));
-        }
-
-        let mut agents: Vec<RegisteredAgent> = Vec::new();
-        let mut add = |name: Option<(&str, &str)>, custom, layers| {
-            let mut reader = Reader::new(layers, faults);
-            let hosted = self.agent(&mut reader, name.map(|(name, _)| name), custom);
-            if let Some((name, origin)) = name {
-                if tenant_name(name) != name {
-                    let (better, rule) = (
-                        tenant_name(name),
-                        "up to 64 letters, digits, `-` and `_`, and not a route",
-                    );
-                    reader.fault_at(format!(
-                        "{origin}: an agent's name is {rule}; use `{better}`"
-                    ));
-                } else if agents.iter().any(|other| *other.name == *name) {
-                    reader.fault_at(format!("{origin}: two agents have this name"));
-                }
-            }
-            *report += &format!("\n[agents.{}]\n{}", hosted.name, reader.report());
-            agents.push(hosted);
-        };
-        let (rust_agents, rust_layers): (Vec<_>, Vec<_>) = custom
-            .into_iter()
-            .map(|one| ((one.name, one.agent), one.layer))
-            .unzip();
-        for ((name, agent), own) in rust_agents.into_iter().zip(&rust_layers) {
-            add(
-                Some((&name, &name)),
-                Some(agent),
-                [own].into_iter().chain(shared.clone()).collect(),
-            );
-        }
-        for one in &self.file.agents {
-            add(
-                Some((&one.name, &one.origin)),
-                None,
-                self.layers
-                    .iter()
-                    .chain([&one.layer, &self.file.top])
-                    .collect(),
-            );
-        }
-        if is_single {
-            add(None, None, shared);
-        }
-        agents
+/// The Rust agents and then those in the file, or else the one that the shared options describe.
+pub fn declarations<'a>(
+    layers: &'a [Layer],
+    file: &'a ConfigFile,
+    rust_agents: &'a [RustAgent],
+    faults: &mut Faults,
+) -> Vec<Declaration<'a>> {
+    let shared: Vec<&Layer> = layers.iter().chain([&file.top]).collect();
+    let mut agents = Vec::new();
+    for agent in rust_agents {
+        let layers = [&[&agent.layer], &shared[..]].concat();
+        agents.push(Declaration {
+            name: Some((&agent.name, &agent.name)),
+            is_rust: true,
+            layers,
+        });
     }
+    for agent in &file.agents {
+        let layers = layers.iter().chain([&agent.layer, &file.top]).collect();
+        agents.push(Declaration {
+            name: Some((&agent.name, &agent.origin)),
+            is_rust: false,
+            layers,
+        });
+    }
+    if agents.is_empty() {
+        agents.push(Declaration {
+            name: None,
+            is_rust: false,
+            layers: shared,
+        });
+    } else if let Some(command) = shared.iter().find_map(|layer| layer.get(&Key::Command)) {
+        faults.push(format!(
+            "{}: give either one command or named agents, not both",
+            command.origin
+        ));
+    }
+    agents
+}
 
-    fn agent(
-        &self,
-        reader: &mut Reader<'_>,
-        tenant: Option<&str>,
-        custom: Option<Box<dyn AnyAgent>>,
-    ) -> RegisteredAgent {
-        let (cancel_grace, may_reply) =
-            (reader.duration("cancel-grace"), reader.switch("may-reply"));
-        let in_process = |agent, name: &str, description: &str, is_demo| Kind {
-            agent,
-            name: name.to_owned(),
-            description: description.to_owned(),
-            max_running: self.limits.max_tasks,
-            cleanup: Duration::ZERO,
-            is_demo,
-        };
-        let kind = match custom {
-            Some(agent) => in_process(agent, "agent", "An A2A agent.", false),
-            None if reader.given("command").is_some() => {
-                self.process(reader, cancel_grace, may_reply)
+/// Adds each agent's options to `report`.
+pub fn read_all(
+    declarations: Vec<Declaration<'_>>,
+    server: &ServerContext<'_>,
+    faults: &mut Faults,
+    report: &mut String,
+) -> Vec<AgentSettings> {
+    let mut agents: Vec<AgentSettings> = Vec::new();
+    for Declaration {
+        name,
+        is_rust,
+        layers,
+    } in declarations
+    {
+        let mut resolver = Resolver::new(layers, faults);
+        let agent = read(&mut resolver, name.map(|(name, _)| name), is_rust, server);
+        if let Some((name, origin)) = name {
+            let safe = safe_name(name);
+            if safe != name {
+                let rule = "up to 64 letters, digits, `-` and `_`, and not a route";
+                resolver.fault_at(format!("{origin}: an agent's name is {rule}; use `{safe}`"));
+            } else if agents.iter().any(|other| *other.name == *name) {
+                resolver.fault_at(format!("{origin}: two agents have this name"));
             }
-            None => {
-                for name in [
-                    "mode",
-                    "ok-exit",
-                    "workers",
-                    "worker-concurrency",
-                    "worker-idle",
-                ] {
-                    if reader.given(name).is_some() && !self.has_a_command() {
-                        reader.fault(
-                            name,
-                            "this is for a command, and there is none; add one after `--` or as `command`",
-                        );
-                    }
-                }
-                reader.show("may-reply", "true");
-                in_process(Box::new(Demo), "demo", cards::DEMO_DESCRIPTION, true)
-            }
-        };
-        if let Some(address) = self.exposed_on.filter(|_| !kind.is_demo) {
-            let mend = "add --tokens, --jwks or --tls-client-ca, or else --allow-anonymous";
-            reader.fault(
-                "listen",
-                format!("anyone who reaches {address} could run the agent; {mend}"),
-            );
         }
+        *report += &format!("\n[agents.{}]\n{}", agent.name, resolver.report());
+        agents.push(agent);
+    }
+    agents
+}
 
-        let given_name = reader.text("name");
-        let name = tenant.map_or_else(
-            || tenant_name(given_name.as_ref().unwrap_or(&kind.name)),
-            str::to_owned,
+fn read(
+    resolver: &mut Resolver<'_>,
+    name: Option<&str>,
+    is_rust: bool,
+    server: &ServerContext<'_>,
+) -> AgentSettings {
+    let cancel_grace = resolver.duration(Key::CancelGrace);
+    let mut may_reply = resolver.switch(Key::MayReply);
+    let kind = if is_rust {
+        AgentKind::Rust
+    } else if resolver.is_given(Key::Command) {
+        program::read(resolver, server.limits)
+    } else {
+        if !server.has_a_command {
+            program::refuse_options(resolver);
+        }
+        may_reply = true;
+        resolver.show(Key::MayReply, "true");
+        AgentKind::Demo
+    };
+    if let Some(address) = server.exposed_on
+        && kind != AgentKind::Demo
+    {
+        let mend = "add --tokens, --jwks or --tls-client-ca, or else --allow-anonymous";
+        resolver.fault(
+            Key::Listen,
+            format!("anyone who reaches {address} could run the agent; {mend}"),
         );
-        let defaults = cards::Defaults {
-            tenant: &name,
-            given_name,
-            description: &kind.description,
-        };
-        let (card, extended_card) = cards::read(reader, &defaults, self.auth);
-        if extended_card.is_some() && !self.is_authenticated {
-            reader.fault(
-                "extended-card",
-                "only authenticated callers may see it; add --tokens, --jwks or --tls-client-ca",
-            );
-        }
-        RegisteredAgent {
-            name: name.into(),
-            agent: kind.agent,
-            card,
-            extended_card,
-            slots: Arc::new(Semaphore::new(reader.count_or(
-                "max-running",
-                1,
-                kind.max_running,
-            ))),
-            may_reply: may_reply || kind.is_demo,
-            cancel_grace,
-            cleanup: kind.cleanup,
-            task_timeout: reader.optional_duration("task-timeout").map(clock::micros),
-            input_timeout: reader.optional_duration("input-timeout").map(clock::micros),
-            dedupe: reader.optional_duration("dedupe").map(clock::micros),
-        }
     }
 
-    /// A shared option may be meant for another agent than the demo.
-    fn has_a_command(&self) -> bool {
-        self.file
-            .agents
-            .iter()
-            .any(|one| one.layer.contains_key("command"))
+    let (default_name, description) = describe(resolver, &kind);
+    let given_name = resolver.text(Key::Name);
+    let name = match name {
+        Some(name) => name.to_owned(),
+        None => safe_name(given_name.as_ref().unwrap_or(&default_name)),
+    };
+    let defaults = cards::Defaults {
+        tenant: &name,
+        given_name,
+        description: &description,
+    };
+    let (card, extended_card) = cards::read(resolver, &defaults, server.auth);
+    if extended_card.is_some() && !server.is_authenticated {
+        resolver.fault(
+            Key::ExtendedCard,
+            "only authenticated callers may see it; add --tokens, --jwks or --tls-client-ca",
+        );
     }
+    let max_running = kind
+        .default_max_running()
+        .unwrap_or(server.limits.max_tasks);
+    AgentSettings {
+        name: name.into(),
+        kind,
+        card,
+        extended_card,
+        max_running: resolver.count_or(Key::MaxRunning, 1, max_running),
+        may_reply,
+        cancel_grace,
+        task_timeout: resolver
+            .optional_duration(Key::TaskTimeout)
+            .map(clock::micros),
+        input_timeout: resolver
+            .optional_duration(Key::InputTimeout)
+            .map(clock::micros),
+        dedupe: resolver.optional_duration(Key::Dedupe).map(clock::micros),
+    }
+}
 
-    fn process(&self, reader: &mut Reader<'_>, cancel_grace: Duration, may_reply: bool) -> Kind {
-        let mut words = reader.items("command").into_iter();
-        let first = words.next().unwrap_or_default();
-        let directory = reader
-            .given("command")
-            .and_then(|setting| setting.base.clone());
-        let path = find_program(&first, directory.as_deref())
-            .map_err(|problem| reader.fault("command", problem));
-        let program = Program {
-            path: path.unwrap_or_default(),
-            args: words.map(Into::into).collect(),
-            directory,
-            ok_exit: reader.list("ok-exit", |text| {
-                text.parse::<u8>()
-                    .map(i32::from)
-                    .map_err(|_| "use exit codes such as 0,1")
-            }),
-            may_reply,
-            cancel_grace,
-            max_task_bytes: self.limits.max_task_bytes as usize,
-        };
-        let size = PoolSize {
-            workers: reader.count("workers", 0),
-            concurrency: reader.count("worker-concurrency", 1),
-            idle: reader.duration("worker-idle"),
-        };
-        let is_jsonl = reader.choice("mode", ["text", "jsonl"]) == "jsonl";
-        for (name, is_on) in [("workers", size.workers > 0), ("may-reply", may_reply)] {
-            if is_on && !is_jsonl {
-                reader.fault(name, "this needs --mode jsonl");
-            }
-        }
-        if size.concurrency > 1 && size.workers == 0 {
-            reader.fault("worker-concurrency", "this needs --workers as well");
-        }
-
-        let (agent, max_running): (Box<dyn AnyAgent>, _) = match (is_jsonl, size.workers) {
-            (false, _) => (Box::new(Text(program)), DEFAULT_MAX_PROCESSES),
-            (true, 0) => (Box::new(PerTurn(program)), DEFAULT_MAX_PROCESSES),
-            (true, workers) => (
-                Box::new(Workers::new(program, size)),
-                workers * size.concurrency,
-            ),
-        };
-        // The card is public, and the arguments may hold secrets.
-        let name = Path::new(&first)
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned();
-        let description = format!("Runs {name} on each message.");
-        Kind {
-            agent,
-            name,
-            description,
-            max_running,
-            cleanup: PROCESS_CLEANUP,
-            is_demo: false,
+/// The name and the description of an agent that is given none.
+fn describe(resolver: &mut Resolver<'_>, kind: &AgentKind) -> (String, String) {
+    match kind {
+        AgentKind::Rust => ("agent".to_owned(), "An A2A agent.".to_owned()),
+        AgentKind::Demo => ("demo".to_owned(), cards::DEMO_DESCRIPTION.to_owned()),
+        _ => {
+            // The card is public, and the arguments may hold secrets.
+            let program = resolver
+                .items(Key::Command)
+                .into_iter()
+                .next()
+                .unwrap_or_default();
+            let name = Path::new(&program)
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy();
+            (name.to_string(), format!("Runs {name} on each message."))
         }
     }
 }
 
-fn find_program(name: &str, directory: Option<&Path>) -> Result<PathBuf, String> {
-    let here = directory
-        .map(Path::to_owned)
-        .or_else(|| std::env::current_dir().ok())
-        .unwrap_or_default();
-    which::which_in(name, std::env::var_os("PATH"), &here).map_err(|_| match name {
-        "" => "the command is empty; name a program".to_owned(),
-        _ if here.join(name).is_file() && name.contains('/') => {
-            format!("{name:?} is not executable; run chmod +x on it")
-        }
-        _ if here.join(name).is_file() => format!("{name:?} is not on the PATH; write ./{name}"),
-        _ if name.contains(' ') => {
-            format!("cannot find the program {name:?}; no shell splits it, so give each word apart")
-        }
-        _ => format!("cannot find the program {name:?}; check its name and the PATH"),
-    })
-}
-
-/// A name that is safe as a path segment.
-fn tenant_name(name: &str) -> String {
-    let safe = name.chars().map(|c| {
+/// The nearest name that is safe as a path segment.
+fn safe_name(name: &str) -> String {
+    let replace = |c: char| {
         if c.is_ascii_alphanumeric() || c == '_' {
             c
         } else {
             '-'
         }
-    });
-    match safe.take(MAX_NAME_BYTES).collect::<String>() {
-        name if name.is_empty() || RESERVED_NAMES.contains(&name.as_str()) => {
-            format!("{name}-agent")
-        }
-        name => name,
+    };
+    let name: String = name.chars().map(replace).take(MAX_NAME_BYTES).collect();
+    if name.is_empty() || RESERVED_NAMES.contains(&name.as_str()) {
+        return format!("{name}-agent");
     }
+    name
 }

@@ -2,17 +2,21 @@
 
 use std::fmt;
 
-use super::sources::{Faults, Layer, Setting};
-use super::{Custom, options};
-use crate::agent::Agent;
+use super::agents::RustAgent;
+use super::options::{self, Level};
+use super::sources::{Faults, Layer, set_from_text};
+use crate::agent::{Agent, AnyAgent};
 use crate::server::Server;
 
 /// Collects agents and options. It reads no flags and no variables.
 #[derive(Default)]
 #[must_use]
 pub struct Builder {
+    /// The server's options, and those for every agent.
     shared: Layer,
-    agents: Vec<Custom>,
+    agents: Vec<RustAgent>,
+    /// One for each of `agents`.
+    implementations: Vec<Box<dyn AnyAgent>>,
     faults: Faults,
 }
 
@@ -29,11 +33,11 @@ impl Server {
 impl Builder {
     /// Adds an agent. `name` is its tenant, and a request with no tenant goes to the first.
     pub fn agent(mut self, name: &str, agent: impl Agent) -> Self {
-        self.agents.push(Custom {
+        self.agents.push(RustAgent {
             name: name.to_owned(),
-            agent: Box::new(agent),
             layer: Layer::new(),
         });
+        self.implementations.push(Box::new(agent));
         self
     }
 
@@ -48,26 +52,20 @@ impl Builder {
                 .push(format!("{name}: unknown option; the nearest is `{near}`"));
             return self;
         };
-        let own = self
-            .agents
-            .last_mut()
-            .filter(|_| spec.scope == options::Scope::Agent);
-        match Setting::from_text(spec, value, name.to_owned()) {
-            Ok(setting) => drop(
-                own.map_or(&mut self.shared, |agent| &mut agent.layer)
-                    .insert(spec.name, setting),
-            ),
-            Err(fault) => self.faults.push(fault),
-        }
+        let layer = match self.agents.last_mut() {
+            Some(agent) if spec.level == Level::Agent => &mut agent.layer,
+            _ => &mut self.shared,
+        };
+        set_from_text(layer, spec, value, name.to_owned(), &mut self.faults);
         self
     }
 
     /// Checks every option, binds the address and opens the store.
     pub async fn bind(self) -> Result<Server, StartError> {
-        let config = super::load(&[self.shared], self.agents, self.faults).map_err(StartError)?;
-        Server::bind(config.plan)
+        let config = super::load(&[self.shared], &self.agents, self.faults).map_err(StartError)?;
+        Server::bind(config.settings, self.implementations)
             .await
-            .map_err(|fault| StartError(vec![fault]))
+            .map_err(|error| StartError(vec![error.to_string()]))
     }
 }
 

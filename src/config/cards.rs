@@ -5,10 +5,10 @@ use std::path::Path;
 use prost_reflect::MessageDescriptor;
 use serde_json::{Map, Value};
 
-use super::options::nearest;
-use super::reader::Reader;
-use super::sources::line_at;
-use crate::api::auth::Auth;
+use super::options::{Key, nearest};
+use super::resolver::Resolver;
+use super::text_file::line_at;
+use crate::api::auth::AuthSettings;
 use crate::json::{self, UnknownFields};
 use crate::pb::{AgentCard, AgentExtension, AgentSkill};
 
@@ -17,23 +17,25 @@ const LIFECYCLE_EXTENSION: &str = "urn:a2ad:lifecycle:v1";
 pub const DEMO_DESCRIPTION: &str = "A demo agent for people who write clients. The first word of a message picks \
     what it does: echo TEXT, chunks N [MS], sleep SECONDS, hold, ask, auth, fail, reject, crash or reply TEXT.";
 
+/// What a card says where its file is silent.
 pub struct Defaults<'a> {
     pub tenant: &'a str,
+    /// From `--name`, which beats the file.
     pub given_name: Option<String>,
     pub description: &'a str,
 }
 
 /// The public card and the extended one, whose file replaces the public file's fields.
 pub fn read(
-    reader: &mut Reader<'_>,
+    resolver: &mut Resolver<'_>,
     defaults: &Defaults<'_>,
-    auth: &Auth,
+    auth: &AuthSettings,
 ) -> (AgentCard, Option<AgentCard>) {
-    let public = read_file(reader, "card").unwrap_or_default();
-    let extended = read_file(reader, "extended-card")
+    let public = read_file(resolver, Key::Card).unwrap_or_default();
+    let extended = read_file(resolver, Key::ExtendedCard)
         .map(|fields| public.clone().into_iter().chain(fields).collect());
-    let has_extended = reader.given("extended-card").is_some();
-    let description = reader.text("description");
+    let has_extended = resolver.is_given(Key::ExtendedCard);
+    let description = resolver.text(Key::Description);
     let mut build = |fields: Map<String, Value>| {
         let mut card: AgentCard =
             json::to_message("AgentCard", fields.into(), UnknownFields::Refuse).unwrap_or_default();
@@ -43,8 +45,8 @@ pub fn read(
             .is_some_and(|given| given.extended_agent_card())
             && !has_extended
         {
-            reader.fault(
-                "card",
+            resolver.fault(
+                Key::Card,
                 "the card claims an extended card; give one with --extended-card",
             );
         }
@@ -114,11 +116,16 @@ fn complete(card: &mut AgentCard, defaults: &Defaults<'_>, has_extended: bool) {
 }
 
 /// The file's fields under their camelCase names.
-fn read_file(reader: &mut Reader<'_>, option: &'static str) -> Option<Map<String, Value>> {
-    let (path, text) = reader.file(option)?;
-    parse(&path, &text)
-        .map_err(|faults| faults.into_iter().for_each(|fault| reader.fault_at(fault)))
-        .ok()
+fn read_file(resolver: &mut Resolver<'_>, option: Key) -> Option<Map<String, Value>> {
+    let (path, text) = resolver.file(option)?;
+    let faults = match parse(&path, &text) {
+        Ok(fields) => return Some(fields),
+        Err(faults) => faults,
+    };
+    for fault in faults {
+        resolver.fault_at(fault);
+    }
+    None
 }
 
 fn parse(path: &Path, text: &str) -> Result<Map<String, Value>, Vec<String>> {
@@ -197,9 +204,9 @@ fn find_unknown_keys(
             .as_message()
             .filter(|inner| inner.package_name() == message.package_name())
         {
-            values
-                .into_iter()
-                .for_each(|value| find_unknown_keys(inner, value, &format!("{path}."), found));
+            for value in values {
+                find_unknown_keys(inner, value, &format!("{path}."), found);
+            }
         }
     }
 }

@@ -1,115 +1,76 @@
-//! From flags, variables and files to a checked [`Plan`].
+//! From flags, variables and files to checked [`Settings`].
 
 mod agents;
 mod builder;
 mod cards;
 pub mod options;
-mod reader;
+mod program;
+mod resolver;
 mod security;
 pub mod sources;
+mod text_file;
+mod toml_file;
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::Path;
 
 use reqwest::Url;
 
-pub use self::agents::Custom;
+use self::agents::{RustAgent, ServerContext};
 pub use self::builder::{Builder, StartError};
-use self::reader::Reader;
-use self::sources::{Faults, Layer};
-use crate::api::card::Publisher;
+use self::options::Key;
+use self::resolver::{Resolver, without_secrets};
+use self::sources::{ConfigFile, Faults, Layer};
+use crate::api::ApiSettings;
+use crate::clock;
 use crate::engine::Policy;
 use crate::push::Guard;
-use crate::server::{ConnectionLimits, Plan};
+use crate::server::{ConnectionLimits, Settings};
 use crate::store::{Limits, Location};
-use crate::{api, clock};
 
+/// The server's settings, and what only the command line needs.
 pub struct Config {
-    pub plan: Plan,
+    pub settings: Settings,
     pub json_logs: bool,
-    /// The settings in force, in the form of the TOML file and without secrets.
+    /// The options in force, in the form of the TOML file and without secrets.
     pub report: String,
 }
 
 /// An earlier layer beats a later one, and all beat the file. `faults` holds those found so far.
-pub fn load(layers: &[Layer], custom: Vec<Custom>, mut faults: Faults) -> Result<Config, Faults> {
+pub fn load(
+    layers: &[Layer],
+    rust_agents: &[RustAgent],
+    mut faults: Faults,
+) -> Result<Config, Faults> {
     let file = read_file(layers, &mut faults);
-    let mut reader = Reader::new(layers.iter().chain([&file.top]).collect(), &mut faults);
+    let mut resolver = Resolver::new(layers.iter().chain([&file.top]).collect(), &mut faults);
+    let mut settings = server_settings(&mut resolver);
+    let json_logs = resolver.choice(Key::LogFormat, &[("text", false), ("json", true)]);
+    let allows_anonymous = resolver.switch(Key::AllowAnonymous);
+    let is_authenticated = [Key::Tokens, Key::Jwks, Key::TlsClientCa]
+        .into_iter()
+        .any(|key| resolver.is_given(key));
+    let is_local = settings.listen.ip().to_canonical().is_loopback();
+    let is_exposed = !(is_authenticated || allows_anonymous || is_local);
+    let mut report = resolver.report();
 
-    let listen = reader
-        .value("listen", socket_address)
-        .unwrap_or_else(|| ([127, 0, 0, 1], 0).into());
-    let max_tasks = reader.count("max-tasks", 1);
-    let limits = Limits {
-        max_tasks,
-        max_tasks_per_caller: reader.count_or("max-tasks-per-caller", 1, max_tasks.div_ceil(2)),
-        max_task_bytes: reader.size("max-task-bytes"),
-        max_unfinished_bytes: reader.size("max-unfinished-bytes"),
-        retain_bytes: reader.size("retain-bytes"),
-    };
-    let connections = ConnectionLimits {
-        max_connections: reader.count("max-connections", 1),
-        max_streams: reader.count("max-streams", 1),
-        silence_timeout: reader.duration("silence-timeout"),
-    };
-    let policy = Policy {
-        strict_version: reader.switch("strict-version"),
-        retain: clock::micros(reader.duration("retain")),
-        max_task_bytes: limits.max_task_bytes,
-        max_streams: connections.max_streams,
-        drain: reader.duration("drain"),
-        push_guard: Guard(reader.list("push-allow", str::parse)),
-    };
-    let store = store(&mut reader);
-    let json_logs = reader.choice("log-format", ["text", "json"]) == "json";
-    let (auth, tls) = (security::auth(&mut reader), security::tls(&mut reader));
-    let public_url = reader.value("public-url", |text| public_url(text, tls.is_some()));
-    let signer = security::signer(&mut reader, listen);
-    let max_request_bytes = reader.size("max-request-bytes") as usize;
-    let max_buffered_bytes = reader.size("max-buffered-bytes") as usize;
-    let is_authenticated = ["tokens", "jwks", "tls-client-ca"]
-        .iter()
-        .any(|name| reader.given(name).is_some());
-    let allows_anonymous = reader.switch("allow-anonymous");
-    let is_exposed =
-        !(is_authenticated || allows_anonymous || listen.ip().to_canonical().is_loopback());
-    let mut report = reader.report();
-
-    let host = agents::Host {
-        layers,
-        file: &file,
-        limits,
-        auth: &auth,
+    let server = ServerContext {
+        limits: settings.limits,
+        auth: &settings.auth,
         is_authenticated,
-        exposed_on: is_exposed.then_some(listen),
+        exposed_on: is_exposed.then_some(settings.listen),
+        has_a_command: file
+            .agents
+            .iter()
+            .any(|agent| agent.layer.contains_key(&Key::Command)),
     };
-    let agents = host.agents(custom, &mut faults, &mut report);
+    let declarations = agents::declarations(layers, &file, rust_agents, &mut faults);
+    settings.agents = agents::read_all(declarations, &server, &mut faults, &mut report);
     if !faults.is_empty() {
         return Err(faults);
     }
-    let publisher = Publisher {
-        public_url,
-        tls: tls.is_some(),
-        names_tenants: agents.len() > 1,
-        signer,
-    };
-    let api = api::Options {
-        auth,
-        publisher,
-        max_request_bytes,
-        max_buffered_bytes,
-    };
     Ok(Config {
-        plan: Plan {
-            listen,
-            tls,
-            connections,
-            store,
-            limits,
-            policy,
-            api,
-            agents,
-        },
+        settings,
         json_logs,
         report,
     })
@@ -118,20 +79,70 @@ pub fn load(layers: &[Layer], custom: Vec<Custom>, mut faults: Faults) -> Result
 /// Where the server that these layers describe listens.
 pub fn listen_address(layers: &[Layer], mut faults: Faults) -> Result<SocketAddr, Faults> {
     let file = read_file(layers, &mut faults);
-    let address = Reader::new(layers.iter().chain([&file.top]).collect(), &mut faults)
-        .value("listen", socket_address);
-    address.ok_or(faults)
+    let mut resolver = Resolver::new(layers.iter().chain([&file.top]).collect(), &mut faults);
+    resolver.value(Key::Listen, socket_address).ok_or(faults)
 }
 
-fn read_file(layers: &[Layer], faults: &mut Faults) -> sources::File {
-    let path = layers
+fn read_file(layers: &[Layer], faults: &mut Faults) -> ConfigFile {
+    match layers
         .iter()
-        .find_map(|layer| layer.get("config")?.items.last());
-    path.map(|path| sources::file(Path::new(path), faults))
-        .unwrap_or_default()
+        .find_map(|layer| layer.get(&Key::Config)?.items.last())
+    {
+        Some(path) => toml_file::read(Path::new(path), faults),
+        None => ConfigFile::default(),
+    }
+}
+
+/// Everything but the agents.
+fn server_settings(resolver: &mut Resolver<'_>) -> Settings {
+    let listen = resolver
+        .value(Key::Listen, socket_address)
+        .unwrap_or(([127, 0, 0, 1], 0).into());
+    let max_tasks = resolver.count(Key::MaxTasks, 1);
+    let limits = Limits {
+        max_tasks,
+        max_tasks_per_caller: resolver.count_or(Key::MaxTasksPerCaller, 1, max_tasks.div_ceil(2)),
+        max_task_bytes: resolver.size(Key::MaxTaskBytes),
+        max_unfinished_bytes: resolver.size(Key::MaxUnfinishedBytes),
+        retain_bytes: resolver.size(Key::RetainBytes),
+    };
+    let connections = ConnectionLimits {
+        max_connections: resolver.count(Key::MaxConnections, 1),
+        max_streams: resolver.count(Key::MaxStreams, 1),
+        silence_timeout: resolver.duration(Key::SilenceTimeout),
+    };
+    let policy = Policy {
+        retain: clock::micros(resolver.duration(Key::Retain)),
+        max_task_bytes: limits.max_task_bytes,
+        max_streams: connections.max_streams,
+        drain: resolver.duration(Key::Drain),
+        push_allow: Guard(resolver.list(Key::PushAllow, str::parse)),
+    };
+    let api = ApiSettings {
+        strict_version: resolver.switch(Key::StrictVersion),
+        max_request_bytes: resolver.size(Key::MaxRequestBytes) as usize,
+        max_buffered_bytes: resolver.size(Key::MaxBufferedBytes) as usize,
+    };
+    let store = store(resolver);
+    let auth = security::auth(resolver);
+    let tls = security::tls(resolver);
+    Settings {
+        public_url: resolver.value(Key::PublicUrl, |text| public_url(text, tls.is_some())),
+        card_key: security::card_key(resolver, listen),
+        agents: Vec::new(),
+        listen,
+        tls,
+        auth,
+        connections,
+        api,
+        store,
+        limits,
+        policy,
+    }
 }
 
 fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
+    // A name with both kinds of address gets its IPv4 one.
     let first = text
         .to_socket_addrs()
         .ok()
@@ -163,52 +174,34 @@ fn public_url(text: &str, tls: bool) -> Result<Url, &'static str> {
 }
 
 /// The value may hold a password, so it is never quoted.
-fn store(reader: &mut Reader<'_>) -> Location {
-    let text = reader.text("store").unwrap_or_default();
+fn store(resolver: &mut Resolver<'_>) -> Location {
+    let text = resolver.text(Key::Store).unwrap_or_default();
     match text.split_once(':') {
         None if text == "memory" => Location::Memory,
         Some(("sqlite", path)) if !path.is_empty() => {
-            let path = reader.resolve("store", path.strip_prefix("//").unwrap_or(path));
-            if path
-                .parent()
-                .is_some_and(|folder| !folder.as_os_str().is_empty() && !folder.is_dir())
+            let path = resolver.path_in(Key::Store, path.strip_prefix("//").unwrap_or(path));
+            if let Some(folder) = path.parent()
+                && !folder.as_os_str().is_empty()
+                && !folder.is_dir()
             {
-                reader.fault(
-                    "store",
+                resolver.fault(
+                    Key::Store,
                     format!("the folder of {} does not exist; create it", path.display()),
                 );
             }
             Location::Sqlite(path)
         }
         Some(("postgres" | "postgresql", _)) => {
-            reader.show("store", without_secrets(&text));
-            if let Err(problem) = crate::store::check_postgres_url(&text) {
-                reader.fault("store", problem);
-            }
+            resolver.show(Key::Store, without_secrets(&text));
+            resolver.or_fault(Key::Store, crate::store::check_postgres_url(&text));
             Location::Postgres(text)
         }
         _ => {
-            reader.fault(
-                "store",
+            resolver.fault(
+                Key::Store,
                 "use memory, sqlite:PATH or postgres://USER:PASSWORD@HOST/DATABASE",
             );
             Location::Memory
         }
     }
-}
-
-/// A URL without its credentials and its query.
-fn without_secrets(url: &str) -> String {
-    let (scheme, rest) = url.split_once("://").unwrap_or_default();
-    let (credentials, rest) =
-        rest.rsplit_once('@')
-            .map_or(("", rest), |(before, rest)| match before.contains('?') {
-                // The `@` may be in the query, or the `?` in the password.
-                true => ("***", ""),
-                false => ("***@", rest),
-            });
-    let (place, query) = rest
-        .split_once('?')
-        .map_or((rest, ""), |(place, _)| (place, "?***"));
-    format!("{scheme}://{credentials}{place}{query}")
 }

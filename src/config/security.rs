@@ -1,74 +1,82 @@
 //! The options for authentication, TLS and card signing.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
-use super::reader::Reader;
-use crate::api::auth::{Auth, Jwt, KeySource, Tokens};
-use crate::api::card::Signer;
-use crate::server::tls;
+use super::options::Key;
+use super::resolver::{Resolver, without_secrets};
+use crate::api::auth::{AuthSettings, Jwt, JwtSettings, KeySource, Tokens};
+use crate::api::signer::Signer;
+use crate::server::CardKey;
+use crate::server::tls::{self, TlsSettings};
 
-pub fn auth(reader: &mut Reader<'_>) -> Auth {
-    Auth {
-        tokens: tokens(reader),
-        jwt: jwt(reader),
-        client_certificates: reader.given("tls-client-ca").is_some(),
+pub fn auth(resolver: &mut Resolver<'_>) -> AuthSettings {
+    AuthSettings {
+        tokens: tokens(resolver),
+        jwt: jwt(resolver),
+        client_certificates: resolver.is_given(Key::TlsClientCa),
     }
 }
 
-fn tokens(reader: &mut Reader<'_>) -> Option<Tokens> {
-    let (path, text) = reader.file("tokens")?;
-    let report = |(line, problem)| reader.fault_at(format!("{}:{line}: {problem}", path.display()));
-    Tokens::parse(&text)
-        .map_err(|faults| faults.into_iter().for_each(report))
-        .ok()
+fn tokens(resolver: &mut Resolver<'_>) -> Option<Tokens> {
+    let (path, text) = resolver.file(Key::Tokens)?;
+    let faults = match Tokens::parse(&text) {
+        Ok(tokens) => return Some(tokens),
+        Err(faults) => faults,
+    };
+    for (line, problem) in faults {
+        resolver.fault_at(format!("{}:{line}: {problem}", path.display()));
+    }
+    None
 }
 
-fn jwt(reader: &mut Reader<'_>) -> Option<Jwt> {
-    for claim in ["jwt-issuer", "jwt-audience"] {
-        reader.needs("jwks", claim);
-        reader.needs(claim, "jwks");
+fn jwt(resolver: &mut Resolver<'_>) -> Option<JwtSettings> {
+    for claim in [Key::JwtIssuer, Key::JwtAudience] {
+        resolver.needs(Key::Jwks, claim);
+        resolver.needs(claim, Key::Jwks);
     }
-    let (issuer, audience, place) = (
-        reader.text("jwt-issuer"),
-        reader.text("jwt-audience"),
-        reader.text("jwks")?,
-    );
+    let issuer = resolver.text(Key::JwtIssuer).unwrap_or_default();
+    let audience = resolver.text(Key::JwtAudience).unwrap_or_default();
+    let place = resolver.text(Key::Jwks)?;
     let source = match place.parse::<reqwest::Url>() {
         Ok(url) if matches!(url.scheme(), "http" | "https") => {
-            reader.show("jwks", super::without_secrets(&place));
+            resolver.show(Key::Jwks, without_secrets(&place));
             KeySource::Url(url)
         }
-        _ => KeySource::File(reader.resolve("jwks", &place)),
+        _ => KeySource::File(resolver.path_in(Key::Jwks, &place)),
     };
-    let jwt = Jwt::new(
+    let settings = JwtSettings {
         source,
-        issuer.unwrap_or_default(),
-        audience.unwrap_or_default(),
-    );
-    jwt.map_err(|problem| reader.fault("jwks", format!("cannot use the key set: {problem}")))
-        .ok()
-}
-
-pub fn tls(reader: &mut Reader<'_>) -> Option<Arc<rustls::ServerConfig>> {
-    reader.needs("tls-cert", "tls-key");
-    reader.needs("tls-key", "tls-cert");
-    reader.needs("tls-client-ca", "tls-cert");
-    let chain = reader.parsed_file("tls-cert", tls::read_chain);
-    let key = reader.parsed_file("tls-key", tls::read_key);
-    let client_ca = reader.parsed_file("tls-client-ca", tls::read_chain);
-    tls::config(chain?, key?, client_ca)
-        .map_err(|problem| reader.fault("tls-cert", problem))
-        .ok()
-}
-
-pub fn signer(reader: &mut Reader<'_>, listen: SocketAddr) -> Option<Arc<Signer>> {
-    reader.needs("card-key-id", "card-key");
-    if listen.ip().is_unspecified() {
-        reader.needs("card-key", "public-url");
+        issuer,
+        audience,
+    };
+    if let Err(problem) = Jwt::new(settings.clone()) {
+        resolver.fault(Key::Jwks, format!("cannot use the key set: {problem}"));
     }
-    let key_id = reader.text("card-key-id");
-    reader
-        .parsed_file("card-key", |pem| Signer::new(pem.as_bytes(), key_id))
-        .map(Arc::new)
+    Some(settings)
+}
+
+pub fn tls(resolver: &mut Resolver<'_>) -> Option<TlsSettings> {
+    resolver.needs(Key::TlsCert, Key::TlsKey);
+    resolver.needs(Key::TlsKey, Key::TlsCert);
+    resolver.needs(Key::TlsClientCa, Key::TlsCert);
+    let chain = resolver.checked_file(Key::TlsCert, tls::read_chain);
+    let key = resolver.checked_file(Key::TlsKey, tls::read_key);
+    let client_ca = resolver.checked_file(Key::TlsClientCa, tls::read_chain);
+    let settings = TlsSettings {
+        chain: chain?,
+        key: key?,
+        client_ca,
+    };
+    resolver.or_fault(Key::TlsCert, tls::config(&settings))?;
+    Some(settings)
+}
+
+pub fn card_key(resolver: &mut Resolver<'_>, listen: SocketAddr) -> Option<CardKey> {
+    resolver.needs(Key::CardKeyId, Key::CardKey);
+    if listen.ip().is_unspecified() {
+        resolver.needs(Key::CardKey, Key::PublicUrl);
+    }
+    let id = resolver.text(Key::CardKeyId);
+    let pem = resolver.checked_file(Key::CardKey, |pem| Signer::new(pem.as_bytes(), id.clone()))?;
+    Some(CardKey { pem, id })
 }

@@ -1,0 +1,59 @@
+//! The kinds of agent that a server can host.
+
+use std::time::Duration;
+
+use super::process::{PerTurn, PoolSize, Program, Text, Workers};
+use super::{AnyAgent, Demo};
+
+/// How long after its grace a process agent has to reap its process and hand over its files.
+const PROCESS_CLEANUP: Duration = Duration::from_secs(1);
+const DEFAULT_MAX_PROCESSES: usize = 64;
+
+/// What an agent is, as a plain value. Nothing runs until it is [built](Self::build).
+#[derive(Clone, Debug, PartialEq)]
+pub enum AgentKind {
+    Demo,
+    /// An implementation of [`Agent`](super::Agent) that a program gave to the builder.
+    Rust,
+    /// A process for each task, with the message on stdin and the result on stdout.
+    Text(Program),
+    /// A process for each turn, which speaks JSON lines.
+    PerTurn(Program),
+    /// Long-lived processes, which speak JSON lines.
+    Workers(Program, PoolSize),
+}
+
+impl AgentKind {
+    /// An agent of the kind `Rust` is the next of `rust_agents`.
+    pub fn build(
+        &self,
+        rust_agents: &mut impl Iterator<Item = Box<dyn AnyAgent>>,
+    ) -> Box<dyn AnyAgent> {
+        match self {
+            Self::Demo => Box::new(Demo),
+            Self::Rust => rust_agents
+                .next()
+                .expect("the builder has each Rust agent that it names"),
+            Self::Text(program) => Box::new(Text(program.clone())),
+            Self::PerTurn(program) => Box::new(PerTurn(program.clone())),
+            Self::Workers(program, size) => Box::new(Workers::new(program.clone(), *size)),
+        }
+    }
+
+    /// The default of `--max-running`. `None` leaves only the bound on tasks.
+    pub fn default_max_running(&self) -> Option<usize> {
+        match self {
+            Self::Demo | Self::Rust => None,
+            Self::Text(_) | Self::PerTurn(_) => Some(DEFAULT_MAX_PROCESSES),
+            Self::Workers(_, size) => Some(size.workers * size.concurrency),
+        }
+    }
+
+    /// How long after the grace period the agent's future is dropped.
+    pub fn cleanup_time(&self) -> Duration {
+        match self {
+            Self::Demo | Self::Rust => Duration::ZERO,
+            Self::Text(_) | Self::PerTurn(_) | Self::Workers(..) => PROCESS_CLEANUP,
+        }
+    }
+}

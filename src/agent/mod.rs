@@ -1,16 +1,16 @@
 //! Agents: the trait, and the kinds that are built on it. Agents never see the store.
 
+mod channel;
 mod demo;
-mod link;
+mod kind;
 pub mod process;
 mod turn;
 
-use std::time::Duration;
-
 use futures_util::future::BoxFuture;
 
-pub use self::demo::Demo;
-pub use self::link::TurnChannel;
+pub use self::channel::TurnChannel;
+use self::demo::Demo;
+pub use self::kind::AgentKind;
 pub use self::turn::{Turn, TurnInput};
 use crate::task::Ending;
 
@@ -34,6 +34,3 @@ impl<A: Agent> AnyAgent for A {
         Box::pin(Agent::run(self, turn))
     }
 }
-
-/// How long after its grace a process agent has to reap its process and hand over its files.
-pub const PROCESS_CLEANUP: Duration = Duration::from_millis(1000);

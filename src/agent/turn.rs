@@ -8,51 +8,53 @@ use prost::Message as _;
 use super::TurnChannel;
 use crate::pb::{Artifact, Message, Struct, Task};
 use crate::task::log::{EventKind, events};
-use crate::task::{Ending, Input, Output, Reason, TaskId, snapshot};
+use crate::task::{Ending, Output, Reason, RequestDetails, TaskId, snapshot};
 
 /// An agent's work on one client message.
 ///
 /// The methods that write wait while the store catches up. Invalid output, such as an artifact with no id or no
 /// parts, fails the task.
 pub struct Turn {
-    brief: TurnInput,
-    link: Arc<TurnChannel>,
+    input: TurnInput,
+    channel: Arc<TurnChannel>,
 }
 
 /// What is known when a turn starts.
+#[derive(Default)]
 pub struct TurnInput {
     pub id: TaskId,
     pub caller: Arc<str>,
     pub message: Message,
-    pub input: Input,
+    pub details: RequestDetails,
+    /// The task's events so far.
     pub log: Vec<Bytes>,
     /// Encoded `Task`s.
     pub references: Vec<Bytes>,
 }
 
 impl Turn {
-    pub(crate) fn new(brief: TurnInput, link: Arc<TurnChannel>) -> Self {
-        Self { brief, link }
+    pub(crate) fn new(input: TurnInput, channel: Arc<TurnChannel>) -> Self {
+        Self { input, channel }
     }
 
     /// The client's message, with the ids of its task and context filled in.
     pub fn message(&self) -> &Message {
-        &self.brief.message
+        &self.input.message
     }
 
     /// The authenticated caller. Empty if the server has no authentication.
     pub fn caller(&self) -> &str {
-        &self.brief.caller
+        &self.input.caller
     }
 
     /// The metadata of the request that carried the message.
     pub fn metadata(&self) -> Option<&Struct> {
-        self.brief.input.metadata.as_ref()
+        self.input.details.metadata.as_ref()
     }
 
     /// The W3C `traceparent` header of the request that carried the message.
     pub fn traceparent(&self) -> Option<&str> {
-        self.brief.input.traceparent.as_deref()
+        self.input.details.traceparent.as_deref()
     }
 
     /// The task as it was when the turn began.
@@ -62,7 +64,7 @@ impl Turn {
 
     /// Those of the message's `referenceTaskIds` that the caller may see.
     pub fn references(&self) -> Vec<Task> {
-        self.brief
+        self.input
             .references
             .iter()
             .filter_map(|task| Task::decode(task.clone()).ok())
@@ -71,14 +73,11 @@ impl Turn {
 
     /// What an earlier turn last passed to [`remember`](Self::remember).
     pub fn memo(&self) -> Option<serde_json::Value> {
-        let events = self.brief.log.iter().flat_map(|segment| events(segment));
-        serde_json::from_slice(
-            events
-                .filter(|event| event.kind == EventKind::Memo)
-                .last()?
-                .body,
-        )
-        .ok()
+        let events = self.input.log.iter().flat_map(|segment| events(segment));
+        let last = events
+            .filter(|event| event.kind == EventKind::Memo)
+            .last()?;
+        serde_json::from_slice(last.body).ok()
     }
 
     /// Stores a value for the task's later turns. Clients never see it.
@@ -106,7 +105,7 @@ impl Turn {
     /// Resolves to the client's next message, or to `None` on a cancel. If authorization arrives some other way,
     /// drop the future and go on with [`progress`](Self::progress).
     pub async fn wait_for_auth(&self, request: impl Into<Message>) -> Option<Message> {
-        self.link.peek(|state| state.inbox = None);
+        self.channel.clear_inbox();
         self.send(Output::Waiting(Some(request.into()))).await;
         self.next_message().await
     }
@@ -114,11 +113,7 @@ impl Turn {
     /// Makes the task uncancelable until [`unlock`](Self::unlock) or the turn's end. False if a cancel came first.
     #[must_use = "if the lock is refused, the step must not start"]
     pub async fn lock(&self) -> bool {
-        self.link.peek(|state| state.lock_answer = None);
-        self.send(Output::Lock).await;
-        self.link
-            .until(|state| state.lock_answer.or(state.is_over().then_some(false)))
-            .await
+        self.channel.lock().await
     }
 
     /// Ends the step that [`lock`](Self::lock) began.
@@ -132,48 +127,41 @@ impl Turn {
     }
 
     pub(super) async fn stopped(&self) -> Reason {
-        self.link.until(|state| state.stop).await
+        self.channel.stopped().await
     }
 
     pub(super) fn is_stopped(&self) -> bool {
-        self.link.peek(|state| state.stop.is_some())
+        self.channel.is_stopped()
     }
 
+    /// Resolves when the grace period is over.
     pub(super) async fn expired(&self) {
-        self.link.expired().await;
+        self.channel.expired().await;
     }
 
     pub(super) async fn next_message(&self) -> Option<Message> {
-        self.link
-            .until(|state| {
-                state
-                    .inbox
-                    .take()
-                    .map(Some)
-                    .or(state.is_over().then_some(None))
-            })
-            .await
+        self.channel.next_message().await
     }
 
     pub(super) async fn send(&self, output: Output) {
-        self.link.send(output).await;
+        self.channel.send(output).await;
     }
 
     /// Ends the turn now, while the agent keeps its slot to clean up. What it returns then is ignored.
     pub(super) fn end_early(&self, ending: Ending) {
-        self.link.push(Output::End(ending));
+        self.channel.push(Output::End(ending));
     }
 
     pub(super) fn encoded_task(&self) -> Bytes {
         snapshot::fold(
-            self.brief.id,
-            &self.brief.message.context_id,
-            &self.brief.log,
+            self.input.id,
+            &self.input.message.context_id,
+            &self.input.log,
             true,
         )
     }
 
     pub(super) fn encoded_references(&self) -> &[Bytes] {
-        &self.brief.references
+        &self.input.references
     }
 }

@@ -6,14 +6,15 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use rustix::process::Signal;
 use tokio::process::Command;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Program;
-use super::pipes::{Reader, Stdin, Stdout};
+use super::os::{ProcessGroup, Spawned};
+use super::pipes::{OutputPipe, Stdin};
 use crate::agent::Turn;
 use crate::task::{Ending, Reason};
 
@@ -30,13 +31,14 @@ static HIDDEN_VARIABLES: LazyLock<Vec<OsString>> = LazyLock::new(|| {
         .collect()
 });
 
+/// A running agent process. Dropping it kills its group.
 pub struct Child {
-    process: tokio::process::Child,
-    /// `None` once the group is known to be gone: its number may then be reused.
-    group: Option<Pid>,
+    group: Box<dyn ProcessGroup>,
+    /// Is cancelled once the group is gone. Its number may then be reused, so it gets no more signals.
     killed: CancellationToken,
-    /// For stdout and stderr.
+    /// Are cancelled when stdout and stderr have ended.
     closed: [CancellationToken; 2],
+    /// Logs stderr, and gives its tail.
     stderr: JoinHandle<String>,
 }
 
@@ -92,23 +94,23 @@ impl Exit {
 
     /// The ending for a process that exited when it should not have.
     pub fn failure(&self) -> Ending {
-        let (reason, sentence) = match (self.code(), self.status.and_then(|status| status.signal()))
-        {
-            (Some(code), _) => (Reason::Exit, format!("The agent exited with code {code}.")),
-            (_, Some(signal)) => (
-                Reason::Crash,
-                format!("The agent was killed by signal {signal}."),
-            ),
-            _ => (Reason::Crash, Reason::Crash.sentence().to_owned()),
-        };
-        self.explain(reason, &sentence)
+        let (reason, explanation) =
+            match (self.code(), self.status.and_then(|status| status.signal())) {
+                (Some(code), _) => (Reason::Exit, format!("The agent exited with code {code}.")),
+                (_, Some(signal)) => (
+                    Reason::Crash,
+                    format!("The agent was killed by signal {signal}."),
+                ),
+                _ => (Reason::Crash, Reason::Crash.explanation().to_owned()),
+            };
+        self.explain(reason, &explanation)
     }
 
     /// A failure that ends with the tail of stderr.
-    pub fn explain(&self, reason: Reason, sentence: &str) -> Ending {
+    pub fn explain(&self, reason: Reason, explanation: &str) -> Ending {
         Ending::fault(
             reason,
-            format!("{sentence}\n{}", self.stderr_tail).trim_end(),
+            format!("{explanation}\n{}", self.stderr_tail).trim_end(),
         )
     }
 }
@@ -122,37 +124,28 @@ pub fn spawn_failure(error: &std::io::Error) -> Ending {
 
 impl Child {
     /// `log` gets the process's id and each line of its stderr.
-    pub fn spawn(
-        mut command: Command,
+    pub fn new(
+        spawned: Spawned,
         log: impl Fn(i32, &str) + Send + Sync + 'static,
-    ) -> std::io::Result<(Self, Stdin, Stdout)> {
-        let mut process = command.spawn()?;
-        let group = process
-            .id()
-            .and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        let (Some(stdin), Some(stdout), Some(stderr)) = (
-            process.stdin.take(),
-            process.stdout.take(),
-            process.stderr.take(),
-        ) else {
-            unreachable!("`Program::command` asks for all three pipes");
-        };
-        let (killed, closed) = (
-            CancellationToken::new(),
-            [(); 2].map(|()| CancellationToken::new()),
-        );
+    ) -> (Self, Stdin, OutputPipe) {
+        let Spawned {
+            group,
+            stdin,
+            stdout,
+            stderr,
+        } = spawned;
+        let killed = CancellationToken::new();
+        let closed = [CancellationToken::new(), CancellationToken::new()];
         let stdin = Stdin {
             pipe: stdin,
             killed: killed.clone(),
         };
-        let (stdout, stderr) = (
-            Reader::new(stdout, &killed, &closed[0]),
-            Reader::new(stderr, &killed, &closed[1]),
-        );
-        let stderr = tokio::spawn(stderr.tail(move |line| log(Pid::as_raw(group), line)));
-        Ok((
+        let stdout = OutputPipe::new(stdout, &killed, &closed[0]);
+        let stderr = OutputPipe::new(stderr, &killed, &closed[1]);
+        let id = group.id();
+        let stderr = tokio::spawn(stderr.tail(move |line| log(id, line)));
+        (
             Self {
-                process,
                 group,
                 killed,
                 closed,
@@ -160,11 +153,11 @@ impl Child {
             },
             stdin,
             stdout,
-        ))
+        )
     }
 
     pub fn id(&self) -> i32 {
-        Pid::as_raw(self.group)
+        self.group.id()
     }
 
     /// Is cancelled once nothing in the group runs any more.
@@ -174,7 +167,7 @@ impl Child {
 
     /// Resolves when the first process has exited, and at once from then on.
     pub async fn exited(&mut self) {
-        let _ = self.process.wait().await;
+        self.group.wait().await;
     }
 
     /// Gives the children of a process that has exited a moment to finish writing.
@@ -185,7 +178,7 @@ impl Child {
     /// Sends SIGTERM, and waits for the group to stop. A shell dies at once, while its children may still be
     /// writing their partial result; they show by holding stdout or stderr.
     pub async fn terminate(&mut self) {
-        self.signal(Signal::TERM);
+        self.group.signal(Signal::TERM);
         self.exited().await;
         self.pipes_closed().await;
     }
@@ -196,28 +189,16 @@ impl Child {
         }
     }
 
-    fn signal(&self, signal: Signal) -> bool {
-        self.group
-            .is_some_and(|group| kill_process_group(group, signal).is_ok())
-    }
-
     /// Kills what is left of the group, and waits until it is gone.
     pub async fn kill(mut self) -> Exit {
-        let had_members = self.signal(Signal::KILL);
-        // The first process may have moved to another group.
-        let _ = self.process.start_kill();
-        let status = self.process.wait().await.ok();
+        let had_members = self.group.signal(Signal::KILL);
+        let status = self.group.wait().await;
         // Init reaps the others, and may never do so. They run no more code either way.
         let give_up = Instant::now() + PIPE_LINGER;
-        while had_members
-            && self
-                .group
-                .is_some_and(|group| test_kill_process_group(group).is_ok())
-            && Instant::now() < give_up
-        {
+        while had_members && self.group.has_members() && Instant::now() < give_up {
             sleep(Duration::from_millis(2)).await;
         }
-        self.group = None;
+
         self.killed.cancel();
         Exit {
             status,
@@ -227,9 +208,10 @@ impl Child {
 }
 
 impl Drop for Child {
-    /// tokio reaps the first process in the background.
     fn drop(&mut self) {
-        self.signal(Signal::KILL);
+        if !self.killed.is_cancelled() {
+            self.group.signal(Signal::KILL);
+        }
         self.killed.cancel();
     }
 }

@@ -16,7 +16,8 @@ pub type ToAgent = mpsc::UnboundedSender<Vec<u8>>;
 
 const MAX_ANSWERS: usize = 100_000;
 
-pub enum Outcome {
+/// Why a conversation is over.
+pub enum ConversationEnd {
     /// The agent said how the turn ends.
     Ended(Ending),
     /// The agent wrote a bad line, and may still be at work.
@@ -27,18 +28,23 @@ pub enum Outcome {
     Expired,
 }
 
+/// Gives the process the turn, and passes lines both ways until the turn ends.
 pub async fn converse(
     program: &Program,
     turn: &Turn,
     to: &ToAgent,
     from: &mut mpsc::Receiver<AgentLine>,
-) -> Outcome {
+) -> ConversationEnd {
     let id = &turn.message().task_id;
     // If the process is gone, `from` says so.
-    let say = |line| drop(to.send(line));
+    let say = |line| {
+        let _ = to.send(line);
+    };
     match protocol::turn_line(turn) {
         Ok(line) => say(line),
-        Err(error) => return Outcome::Ended(Ending::fault(Reason::Protocol, error.message)),
+        Err(error) => {
+            return ConversationEnd::Ended(Ending::fault(Reason::Protocol, error.message));
+        }
     }
 
     let tell = async {
@@ -52,17 +58,18 @@ pub async fn converse(
         let (mut is_first, mut locks) = (true, 0);
         while let Some(AgentLine {
             task_id,
-            meaning,
+            outputs,
             text,
         }) = from.recv().await
         {
-            let breach = |cause: &str| Outcome::BadLine(LineError::protocol(cause).ending(&text));
-            let outputs = match meaning {
+            let bad_line =
+                |cause: &str| ConversationEnd::BadLine(LineError::protocol(cause).ending(&text));
+            let outputs = match outputs {
                 Ok(_) if task_id.is_some_and(|named| named != *id) => {
-                    return breach("its `taskId` is not this task's");
+                    return bad_line("its `taskId` is not this task's");
                 }
                 Ok(outputs) => outputs,
-                Err(fault) => return Outcome::BadLine(fault.ending(&text)),
+                Err(fault) => return ConversationEnd::BadLine(fault.ending(&text)),
             };
             for output in outputs {
                 match output {
@@ -70,17 +77,17 @@ pub async fn converse(
                         kind: EndingKind::Reply,
                         ..
                     }) if !program.may_reply => {
-                        return breach("a reply needs the option --may-reply");
+                        return bad_line("a reply needs the option --may-reply");
                     }
                     Output::End(Ending {
                         kind: EndingKind::Reply,
                         ..
                     }) if !is_first => {
-                        return breach("a reply must be the first line of a turn");
+                        return bad_line("a reply must be the first line of a turn");
                     }
-                    Output::End(ending) => return Outcome::Ended(ending),
+                    Output::End(ending) => return ConversationEnd::Ended(ending),
                     Output::Lock if locks == MAX_ANSWERS => {
-                        return Outcome::BadLine(
+                        return ConversationEnd::BadLine(
                             LineError {
                                 reason: Reason::Limit,
                                 cause: "the turn has taken too many locks".into(),
@@ -99,11 +106,11 @@ pub async fn converse(
             }
             is_first = false;
         }
-        Outcome::HungUp
+        ConversationEnd::HungUp
     };
     tokio::select! {
         biased;
-        () = turn.expired() => Outcome::Expired,
+        () = turn.expired() => ConversationEnd::Expired,
         outcome = listen => outcome,
         never = tell => never,
     }

@@ -16,6 +16,7 @@ const MAX_NAME_BYTES: usize = 200;
 /// More than a task may have artifacts, so that passing that limit is reported.
 const MAX_ENTRIES: usize = 10_000;
 
+/// A private temporary folder, which is removed when this is dropped.
 pub struct Folder(TempDir);
 
 impl Folder {
@@ -144,7 +145,7 @@ pub fn read_output(name: &str, path: &Path, max_bytes: usize) -> io::Result<Arti
         ..content.into()
     };
     let mut artifact = Artifact::new(name, part);
-    if name == super::text::STDOUT_ARTIFACT {
+    if name == super::STDOUT_ARTIFACT {
         artifact.artifact_id = format!("./{name}");
     }
     Ok(artifact)

@@ -1,6 +1,6 @@
 //! Cuts a stream of bytes into lines of bounded length.
 
-use super::pipes::Stdout;
+use super::pipes::OutputPipe;
 
 /// How much of a line that is too long is kept, to tell whose it was.
 const KEPT_BYTES: usize = 1024;
@@ -38,7 +38,7 @@ impl Lines {
     }
 
     /// The next line of a pipe, or `None` at its end.
-    pub async fn read(&mut self, stdout: &mut Stdout) -> Option<Line> {
+    pub async fn read(&mut self, stdout: &mut OutputPipe) -> Option<Line> {
         loop {
             match self.next() {
                 None if !self.ended => {}

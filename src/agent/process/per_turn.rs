@@ -6,25 +6,26 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Program;
 use super::child::{Child, spawn_failure};
-use super::conversation::{LINES_AHEAD, Outcome, converse};
+use super::conversation::{ConversationEnd, LINES_AHEAD, converse};
 use super::lines::Lines;
 use super::protocol::{self, AgentLine};
+use super::{Program, os};
 use crate::agent::{Agent, Turn};
 use crate::task::{Ending, EndingKind};
 
 /// How long an interruption or a cancel waits for its process to exit, so that clients rarely see one without the other.
 const PROMPT_EXIT: Duration = Duration::from_millis(250);
 
+/// Starts the program for each turn, and closes its stdin when the turn is over.
 pub struct PerTurn(pub Program);
 
 impl Agent for PerTurn {
     async fn run(&self, turn: Turn) -> Ending {
         let id = turn.message().task_id.clone();
         let log = move |_, line: &str| tracing::info!(task = %id, stderr = line);
-        let (mut child, stdin, mut stdout) = match Child::spawn(self.0.command_for(&turn), log) {
-            Ok(spawned) => spawned,
+        let (mut child, stdin, mut stdout) = match os::spawn(self.0.command_for(&turn)) {
+            Ok(spawned) => Child::new(spawned, log),
             Err(error) => return spawn_failure(&error),
         };
         let (to_agent, lines_out) = mpsc::unbounded_channel();
@@ -54,12 +55,12 @@ impl Agent for PerTurn {
             // This closes stdin, and lets the reader drop whatever else the process says.
             drop((to_agent, from_agent));
             match &outcome {
-                Outcome::BadLine(_) => kill_now.cancel(),
+                ConversationEnd::BadLine(_) => kill_now.cancel(),
                 // At once, or a cancel that comes later could still win.
-                Outcome::Ended(ending) if !ending.interrupts() && !turn.is_stopped() => {
+                ConversationEnd::Ended(ending) if !ending.interrupts() && !turn.is_stopped() => {
                     turn.end_early(ending.clone())
                 }
-                Outcome::Ended(ending)
+                ConversationEnd::Ended(ending)
                     if timeout(PROMPT_EXIT, killed.cancelled()).await.is_err() =>
                 {
                     if turn.is_stopped() {
@@ -80,11 +81,11 @@ impl Agent for PerTurn {
                 };
                 match protocol::parse(line) {
                     AgentLine {
-                        meaning: Err(breach),
+                        outputs: Err(bad_line),
                         text,
                         ..
-                    } if lines.may_be_torn() => torn = Some(breach.ending(&text)),
-                    said => place.send(said),
+                    } if lines.may_be_torn() => torn = Some(bad_line.ending(&text)),
+                    line => place.send(line),
                 }
             }
             drop((stdout, lines_in));
@@ -92,8 +93,8 @@ impl Agent for PerTurn {
         };
 
         match tokio::join!(life, talk, read, stdin.write_lines(lines_out)) {
-            (_, Outcome::Ended(ending) | Outcome::BadLine(ending), _, ()) => ending,
-            (exit, Outcome::HungUp | Outcome::Expired, torn, ()) => {
+            (_, ConversationEnd::Ended(ending) | ConversationEnd::BadLine(ending), _, ()) => ending,
+            (exit, ConversationEnd::HungUp | ConversationEnd::Expired, torn, ()) => {
                 // A failed exit explains a torn line, and its stderr says more.
                 let ending = self.0.ending_for(&exit);
                 torn.filter(|_| !matches!(ending.kind, EndingKind::Fault(_)))

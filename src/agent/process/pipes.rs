@@ -1,18 +1,18 @@
 //! A child's pipes. Each ends when the child's group has been killed, even if a process that left the group holds it.
 
-use std::os::fd::AsFd;
-
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, Take};
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt, Take};
 use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::os::ReadEnd;
 
 const STDERR_TAIL_BYTES: usize = 4096;
 /// A longer line of stderr is logged in pieces.
 const MAX_LOG_LINE_BYTES: usize = 16 << 10;
 
+/// Dropping it closes the pipe.
 pub struct Stdin {
-    pub(super) pipe: ChildStdin,
+    pub(super) pipe: Box<dyn AsyncWrite + Send + Unpin>,
     pub(super) killed: CancellationToken,
 }
 
@@ -43,18 +43,21 @@ impl Stdin {
     }
 }
 
-pub type Stdout = Reader<ChildStdout>;
-
-pub struct Reader<P> {
-    pipe: Take<P>,
+/// A child's stdout or stderr.
+pub struct OutputPipe {
+    pipe: Take<Box<dyn ReadEnd>>,
     /// `None` once the kill has been seen.
     killed: Option<CancellationToken>,
     _closed: DropGuard,
 }
 
-impl<P: AsyncRead + AsFd + Unpin> Reader<P> {
+impl OutputPipe {
     /// Dropping it cancels `closed`.
-    pub fn new(pipe: P, killed: &CancellationToken, closed: &CancellationToken) -> Self {
+    pub fn new(
+        pipe: Box<dyn ReadEnd>,
+        killed: &CancellationToken,
+        closed: &CancellationToken,
+    ) -> Self {
         Self {
             pipe: pipe.take(u64::MAX),
             killed: Some(killed.clone()),
@@ -71,8 +74,8 @@ impl<P: AsyncRead + AsFd + Unpin> Reader<P> {
                 read = self.pipe.read_buf(buffer) => return read.is_ok_and(|count| count > 0),
             }
             // All that the group wrote is in the pipe by now. What comes later is someone else's.
-            self.pipe
-                .set_limit(rustix::io::ioctl_fionread(self.pipe.get_ref()).unwrap_or_default());
+            let unread = self.pipe.get_ref().unread_bytes();
+            self.pipe.set_limit(unread);
             self.killed = None;
         }
         self.pipe
@@ -80,9 +83,7 @@ impl<P: AsyncRead + AsFd + Unpin> Reader<P> {
             .await
             .is_ok_and(|count| count > 0)
     }
-}
 
-impl Reader<ChildStderr> {
     /// Passes each line to `log`, and gives the end of what was written.
     pub async fn tail(mut self, log: impl Fn(&str)) -> String {
         let log_lines = |bytes: &[u8]| {

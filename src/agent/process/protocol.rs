@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::lines::Line;
 use crate::agent::Turn;
-use crate::error::{Result, excerpt};
+use crate::error::{Error, Result, excerpt};
 use crate::json::{self, UnknownFields};
 use crate::pb::{Artifact, Message, TaskState};
 use crate::task::{Ending, Output, Reason, check};
@@ -62,10 +62,12 @@ fn to_line(json: &Value) -> Vec<u8> {
 pub struct AgentLine {
     pub task_id: Option<String>,
     /// The outputs that it stands for, or what is wrong with it.
-    pub meaning: Result<Vec<Output>, LineError>,
+    pub outputs: Result<Vec<Output>, LineError>,
+    /// The line itself, to quote in an error.
     pub text: Vec<u8>,
 }
 
+/// What is wrong with a line. It fails the task.
 pub struct LineError {
     pub reason: Reason,
     pub cause: String,
@@ -79,6 +81,7 @@ impl LineError {
         }
     }
 
+    /// The ending that quotes the start of `line`.
     pub fn ending(&self, line: &[u8]) -> Ending {
         let line = excerpt(&String::from_utf8_lossy(&line[..line.len().min(1024)]));
         Ending::fault(
@@ -91,13 +94,25 @@ impl LineError {
     }
 }
 
+impl From<&str> for LineError {
+    fn from(cause: &str) -> Self {
+        Self::protocol(cause)
+    }
+}
+
+impl From<Error> for LineError {
+    fn from(error: Error) -> Self {
+        Self::protocol(error.message)
+    }
+}
+
 pub fn parse(line: Line) -> AgentLine {
     match line {
         Line::TooLong(text) => {
             let cause = "it is longer than a whole task may be (--max-task-bytes)".to_owned();
             AgentLine {
                 task_id: None,
-                meaning: Err(LineError {
+                outputs: Err(LineError {
                     reason: Reason::Limit,
                     cause,
                 }),
@@ -105,15 +120,18 @@ pub fn parse(line: Line) -> AgentLine {
             }
         }
         Line::Whole(text) => {
-            let json = json::parse(&text)
-                .map_err(|error| format!("{error}; stdout is for JSON lines, stderr for logs"));
+            let json = json::parse(&text).map_err(|error| {
+                LineError::protocol(format!(
+                    "{error}; stdout is for JSON lines, stderr for logs"
+                ))
+            });
             let task_id = json
                 .as_ref()
                 .ok()
                 .and_then(|json| Some(json.get("taskId")?.as_str()?.to_owned()));
             AgentLine {
                 task_id,
-                meaning: json.and_then(meaning).map_err(LineError::protocol),
+                outputs: json.and_then(read_outputs),
                 text,
             }
         }
@@ -171,12 +189,12 @@ fn even_null<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Value>, D::E
     Value::deserialize(source).map(Some)
 }
 
-fn meaning(json: Value) -> Result<Vec<Output>, String> {
+fn read_outputs(json: Value) -> Result<Vec<Output>, LineError> {
     if !json.is_object() {
         return Err("it is not a JSON object; stdout is for JSON lines, stderr for logs".into());
     }
-    let mut fields: Fields =
-        serde_path_to_error::deserialize(json).map_err(|error| excerpt(&error.to_string()))?;
+    let mut fields: Fields = serde_path_to_error::deserialize(json)
+        .map_err(|error| LineError::protocol(excerpt(&error.to_string())))?;
     let memo = fields
         .memo
         .take()
@@ -201,9 +219,11 @@ fn meaning(json: Value) -> Result<Vec<Output>, String> {
         Type::Unlock => Output::Unlock,
     };
     if let Some(key) = fields.left_over() {
-        return Err(format!("`{key}` means nothing in a line of this type"));
+        return Err(LineError::protocol(format!(
+            "`{key}` means nothing in a line of this type"
+        )));
     }
-    check::output(&output).map_err(|error| error.message)?;
+    check::output(&output)?;
     Ok(memo.into_iter().chain([output]).collect())
 }
 
@@ -226,7 +246,7 @@ impl Fields {
             .find_map(|(key, is_there)| is_there.then_some(key))
     }
 
-    fn status(&mut self) -> Result<Output, String> {
+    fn status(&mut self) -> Result<Output, LineError> {
         let message = self.message()?;
         let state = match (
             self.state.take().ok_or("a status needs `state`")?,
@@ -248,7 +268,7 @@ impl Fields {
         }))
     }
 
-    fn message(&mut self) -> Result<Option<Message>, String> {
+    fn message(&mut self) -> Result<Option<Message>, LineError> {
         let mut message = self.content()?;
         if message.parts.is_empty() && message.metadata.is_some() {
             // A message must have a part.
@@ -257,7 +277,7 @@ impl Fields {
         Ok(Some(message).filter(|message| !message.parts.is_empty()))
     }
 
-    fn artifact(&mut self) -> Result<Artifact, String> {
+    fn artifact(&mut self) -> Result<Artifact, LineError> {
         let Message {
             parts, metadata, ..
         } = self.content()?;
@@ -281,7 +301,7 @@ impl Fields {
     }
 
     /// `text`, `data` and `parts`, in that order, and `metadata`.
-    fn content(&mut self) -> Result<Message, String> {
+    fn content(&mut self) -> Result<Message, LineError> {
         let mut message = Message::default();
         if self.data.is_some() || self.parts.is_some() || self.metadata.is_some() {
             let data = self
@@ -294,8 +314,7 @@ impl Fields {
                 .collect();
             let json =
                 Value::from_iter([("parts", parts), ("metadata", self.metadata.take().into())]);
-            message = json::to_message("Message", json, UnknownFields::Refuse)
-                .map_err(|error| error.message)?;
+            message = json::to_message("Message", json, UnknownFields::Refuse)?;
         }
         if let Some(text) = self.text.take() {
             message.parts.insert(0, text.into());
@@ -359,8 +378,8 @@ mod tests {
                 cut(&bytes, 128, || usize::MAX),
                 "seed {seed}: the cuts changed the lines"
             );
-            for said in lines.into_iter().map(parse) {
-                match said.meaning {
+            for line in lines.into_iter().map(parse) {
+                match line.outputs {
                     Ok(outputs) => {
                         assert!(
                             outputs.iter().all(|output| check::output(output).is_ok()),
@@ -368,12 +387,12 @@ mod tests {
                         );
                         accepted += 1;
                     }
-                    Err(breach) => {
+                    Err(bad_line) => {
                         assert!(
-                            check::output(&Output::End(breach.ending(&said.text))).is_ok(),
+                            check::output(&Output::End(bad_line.ending(&line.text))).is_ok(),
                             "seed {seed}"
                         );
-                        *(if breach.reason == Reason::Limit {
+                        *(if bad_line.reason == Reason::Limit {
                             &mut too_long
                         } else {
                             &mut refused

@@ -8,17 +8,16 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Program;
 use super::child::{Child, Exit, spawn_failure};
 use super::files::{self, Folder};
-use super::pipes::Stdout;
+use super::pipes::OutputPipe;
+use super::{Program, STDOUT_ARTIFACT, os};
 use crate::agent::{Agent, Turn};
 use crate::json;
 use crate::pb::part::Content;
 use crate::pb::{Artifact, Message, Part};
 use crate::task::{Ending, Output, Reason};
 
-pub const STDOUT_ARTIFACT: &str = "output";
 const READ_BYTES: usize = 64 << 10;
 /// How long output waits to see whether it is the last, which spares most commands an empty closing chunk.
 const HOLD: Duration = Duration::from_millis(5);
@@ -108,7 +107,7 @@ impl Text {
 async fn supervise(turn: &Turn, command: Command) -> io::Result<(Exit, Option<Part>)> {
     let id = turn.message().task_id.clone();
     let log = move |_, line: &str| tracing::debug!(task = %id, stderr = line);
-    let (mut child, mut stdin, stdout) = Child::spawn(command, log)?;
+    let (mut child, mut stdin, stdout) = Child::new(os::spawn(command)?, log);
     let output = stream_stdout(turn, stdout, child.killed());
     let life = async {
         let stops = async {
@@ -161,7 +160,11 @@ fn stdin_of(message: &Message) -> Vec<u8> {
 
 /// Streams all but the closing part, which it gives back: only the exit tells whether that is the last chunk.
 /// It is what the process wrote just before it ended, or else empty. `None` if there was no output.
-async fn stream_stdout(turn: &Turn, mut stdout: Stdout, killed: CancellationToken) -> Option<Part> {
+async fn stream_stdout(
+    turn: &Turn,
+    mut stdout: OutputPipe,
+    killed: CancellationToken,
+) -> Option<Part> {
     let send = async |part: Option<Part>| {
         if let Some(part) = part {
             turn.chunk(Artifact::new(STDOUT_ARTIFACT, part), false)

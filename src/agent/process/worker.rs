@@ -11,11 +11,12 @@ use tokio_util::sync::CancellationToken;
 use super::child::Child;
 use super::conversation::{LINES_AHEAD, ToAgent};
 use super::lines::Lines;
-use super::pipes::Stdout;
+use super::pipes::OutputPipe;
 use super::protocol::{self, AgentLine, LineError};
 use crate::error::excerpt;
 use crate::task::{Ending, Reason};
 
+/// What a worker's turns and its supervisor share.
 pub struct Worker {
     pub pid: i32,
     pub to_agent: ToAgent,
@@ -25,6 +26,7 @@ pub struct Worker {
     /// Its last turn has left.
     pub vacated: Notify,
     turns: Mutex<Turns>,
+    /// How the worker's death ends the turns that it had.
     failure: OnceLock<Ending>,
 }
 
@@ -86,31 +88,34 @@ impl Worker {
         self.failure
             .get()
             .cloned()
-            .unwrap_or_else(|| Ending::fault(Reason::Crash, Reason::Crash.sentence()))
+            .unwrap_or_else(|| Ending::fault(Reason::Crash, Reason::Crash.explanation()))
     }
 
     /// Returns when the worker has nothing more to say.
-    pub async fn route_lines(&self, mut stdout: Stdout, max_bytes: usize) {
+    pub async fn route_lines(&self, mut stdout: OutputPipe, max_bytes: usize) {
         let mut lines = Lines::new(max_bytes);
         while let Some(line) = lines.read(&mut stdout).await {
-            let mut said = protocol::parse(line);
-            if said.task_id.is_none() && said.meaning.is_ok() {
-                said.meaning = Err(LineError::protocol("a worker's line needs `taskId`"));
+            let mut line = protocol::parse(line);
+            if line.task_id.is_none() && line.outputs.is_ok() {
+                line.outputs = Err(LineError::protocol("a worker's line needs `taskId`"));
             }
-            match self.addressee(&said) {
+            match self.addressee(&line) {
                 // Its turns are about to fail with the worker's exit, which says more.
-                _ if said.meaning.is_err() && lines.may_be_torn() => return,
-                Some(turn) => drop(turn.send(said).await),
+                _ if line.outputs.is_err() && lines.may_be_torn() => return,
+                Some(turn) => {
+                    // The turn may have ended meanwhile.
+                    let _ = turn.send(line).await;
+                }
                 // An endless line that no turn owns ends the worker.
-                None if said
-                    .meaning
+                None if line
+                    .outputs
                     .as_ref()
-                    .is_err_and(|breach| breach.reason == Reason::Limit) =>
+                    .is_err_and(|bad_line| bad_line.reason == Reason::Limit) =>
                 {
                     return;
                 }
                 None => {
-                    let line = excerpt(&String::from_utf8_lossy(&said.text));
+                    let line = excerpt(&String::from_utf8_lossy(&line.text));
                     tracing::warn!(
                         worker = self.pid,
                         line,
@@ -122,12 +127,12 @@ impl Worker {
     }
 
     /// A line with no readable `taskId` belongs to the turn that it mentions, or to the only one there is.
-    fn addressee(&self, said: &AgentLine) -> Option<mpsc::Sender<AgentLine>> {
+    fn addressee(&self, line: &AgentLine) -> Option<mpsc::Sender<AgentLine>> {
         let turns = &self.turns.lock().by_task;
-        if let Some(id) = &said.task_id {
+        if let Some(id) = &line.task_id {
             return turns.get(id).cloned();
         }
-        let text = String::from_utf8_lossy(&said.text);
+        let text = String::from_utf8_lossy(&line.text);
         turns
             .iter()
             .find(|(id, _)| turns.len() == 1 || text.contains(*id))

@@ -10,8 +10,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::Program;
 use super::child::{self, Child, PIPE_LINGER};
-use super::conversation::{Outcome, converse};
-use super::pipes::Stdout;
+use super::conversation::{ConversationEnd, converse};
+use super::os::{self, Spawned};
+use super::pipes::OutputPipe;
 use super::protocol::{self, AgentLine};
 use super::worker::Worker;
 use crate::agent::{Agent, Turn};
@@ -22,20 +23,26 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 const BROKEN_PIPE: &str =
     "The worker was killed: it closed its stdin or stdout, or wrote an endless line.";
 
-#[derive(Clone, Copy)]
+/// The options `--workers`, `--worker-concurrency` and `--worker-idle`.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct PoolSize {
     pub workers: usize,
     pub concurrency: usize,
     pub idle: Duration,
 }
 
+/// Starts one worker's process.
+type Spawner = Box<dyn Fn() -> std::io::Result<Spawned> + Send + Sync>;
+
+/// Starts workers as turns need them, and stops them all when it is dropped.
 pub struct Workers(Arc<Pool>);
 
 struct Pool {
     program: Program,
     size: PoolSize,
+    spawner: Spawner,
     state: Mutex<PoolState>,
-    /// A seat may have come free.
+    /// A worker may have come free.
     changed: Notify,
     /// The server is gone, though its runtime may live on.
     closed: CancellationToken,
@@ -45,6 +52,7 @@ struct Pool {
 struct PoolState {
     /// Those that take new turns.
     workers: Vec<Arc<Worker>>,
+    /// The last pause after a worker died. A turn that ends well sets it back to zero.
     backoff: Duration,
     no_start_before: Option<Instant>,
 }
@@ -59,13 +67,22 @@ struct Assignment<'a> {
 
 impl Workers {
     pub fn new(program: Program, size: PoolSize) -> Self {
-        let (state, changed, closed) = Default::default();
+        let to_start = program.clone();
+        Self::with_spawner(
+            program,
+            size,
+            Box::new(move || os::spawn(to_start.command())),
+        )
+    }
+
+    pub(super) fn with_spawner(program: Program, size: PoolSize, spawner: Spawner) -> Self {
         Self(Arc::new(Pool {
             program,
             size,
-            state,
-            changed,
-            closed,
+            spawner,
+            state: Mutex::default(),
+            changed: Notify::new(),
+            closed: CancellationToken::new(),
         }))
     }
 }
@@ -79,36 +96,43 @@ impl Drop for Workers {
 impl Agent for Workers {
     async fn run(&self, turn: Turn) -> Ending {
         let pool = &self.0;
-        let mut seat = tokio::select! {
+        let mut assignment = tokio::select! {
             biased;
             _ = turn.stopped() => return Ending::canceled(),
             () = turn.expired() => return Ending::canceled(),
-            seat = pool.seat(&turn.message().task_id) => match seat {
-                Ok(seat) => seat,
+            assignment = pool.assign(&turn.message().task_id) => match assignment {
+                Ok(assignment) => assignment,
                 Err(error) => return child::spawn_failure(&error),
             },
         };
-        let worker = seat.worker.clone();
-        match converse(&pool.program, &turn, &worker.to_agent, &mut seat.from_agent).await {
-            Outcome::Ended(ending) => {
+        let worker = assignment.worker.clone();
+        match converse(
+            &pool.program,
+            &turn,
+            &worker.to_agent,
+            &mut assignment.from_agent,
+        )
+        .await
+        {
+            ConversationEnd::Ended(ending) => {
                 pool.state.lock().backoff = Duration::ZERO;
                 ending
             }
-            Outcome::HungUp => worker.failure(),
-            Outcome::Expired => {
-                seat.condemn().await;
+            ConversationEnd::HungUp => worker.failure(),
+            ConversationEnd::Expired => {
+                assignment.condemn().await;
                 Ending::canceled()
             }
-            Outcome::BadLine(ending) => {
+            ConversationEnd::BadLine(ending) => {
                 turn.end_early(ending.clone());
                 let _ = worker
                     .to_agent
-                    .send(protocol::cancel_line(seat.task_id, Reason::Protocol));
-                if timeout(pool.program.cancel_grace, seat.skip_to_the_end())
+                    .send(protocol::cancel_line(assignment.task_id, Reason::Protocol));
+                if timeout(pool.program.cancel_grace, assignment.skip_to_the_end())
                     .await
                     .is_err()
                 {
-                    seat.condemn().await;
+                    assignment.condemn().await;
                 }
                 ending
             }
@@ -117,19 +141,20 @@ impl Agent for Workers {
 }
 
 impl Pool {
-    async fn seat<'a>(self: &'a Arc<Self>, task_id: &'a str) -> std::io::Result<Assignment<'a>> {
+    /// Waits for a worker with room for the task's turn.
+    async fn assign<'a>(self: &'a Arc<Self>, task_id: &'a str) -> std::io::Result<Assignment<'a>> {
         loop {
             let changed = self.changed.notified();
             let retry_at = {
                 let mut state = self.state.lock();
-                let calmest = state.workers.iter().min_by_key(|worker| worker.load());
-                let calmest = calmest
+                let least_busy = state.workers.iter().min_by_key(|worker| worker.load());
+                let least_busy = least_busy
                     .filter(|worker| worker.load() < self.size.concurrency)
                     .cloned();
                 let paused_until = state.no_start_before.filter(|time| *time > Instant::now());
                 let may_start = state.workers.len() < self.size.workers && paused_until.is_none();
                 // A busy worker may be stuck, so a new one is better.
-                let chosen = match calmest {
+                let chosen = match least_busy {
                     Some(worker) if worker.load() == 0 || !may_start => Some(worker),
                     Some(worker) => Some(self.start(&mut state).unwrap_or(worker)),
                     None if may_start => Some(self.start(&mut state)?),
@@ -146,20 +171,24 @@ impl Pool {
                 }
                 paused_until
             };
-            match retry_at {
-                Some(time) => drop(tokio::time::timeout_at(time, changed).await),
-                None => changed.await,
+            tokio::select! {
+                () = changed => {}
+                () = sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => {}
             }
         }
     }
 
     fn start(self: &Arc<Self>, state: &mut PoolState) -> std::io::Result<Arc<Worker>> {
         let log = |pid, line: &str| tracing::info!(worker = pid, stderr = line);
-        let (child, stdin, stdout) =
-            Child::spawn(self.program.command(), log).inspect_err(|error| {
+        let spawned = match (self.spawner)() {
+            Ok(spawned) => spawned,
+            Err(error) => {
                 tracing::warn!(%error, "a worker could not be started");
                 state.back_off();
-            })?;
+                return Err(error);
+            }
+        };
+        let (child, stdin, stdout) = Child::new(spawned, log);
         let (to_agent, lines_out) = mpsc::unbounded_channel();
         let worker = Arc::new(Worker::new(&child, to_agent));
         tracing::info!(worker = worker.pid, "worker started");
@@ -178,7 +207,7 @@ impl Pool {
         worker: Arc<Worker>,
         mut child: Child,
         write: impl Future<Output = ()>,
-        stdout: Stdout,
+        stdout: OutputPipe,
     ) {
         let silent = CancellationToken::new();
         let life = async {
@@ -224,7 +253,8 @@ impl Pool {
                 if idle_until
                     .is_some_and(|time| worker.condemned.is_cancelled() || time <= Instant::now())
                 {
-                    return state.workers.retain(|other| !Arc::ptr_eq(other, worker));
+                    state.workers.retain(|other| !Arc::ptr_eq(other, worker));
+                    return;
                 }
                 idle_until
             };
@@ -255,9 +285,9 @@ impl PoolState {
 
 impl Assignment<'_> {
     async fn skip_to_the_end(&mut self) {
-        while let Some(said) = self.from_agent.recv().await {
-            if said
-                .meaning
+        while let Some(line) = self.from_agent.recv().await {
+            if line
+                .outputs
                 .is_ok_and(|outputs| matches!(outputs.last(), Some(Output::End(_))))
             {
                 return;

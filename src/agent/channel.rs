@@ -1,0 +1,191 @@
+//! The two-way channel between a running agent and the server.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::pb::Message;
+use crate::task::{Output, Reason, check};
+
+/// The agent waits while this much of its output is not yet on its way to the store.
+const MAX_PENDING_BYTES: usize = 256 << 10;
+const MAX_PENDING_OUTPUTS: usize = 1024;
+
+/// Outputs travel to the server in a bounded queue. Toward the agent there is no queue, only the
+/// latest of each kind of news, so the server never waits for an agent.
+#[derive(Default)]
+pub struct TurnChannel {
+    state: Mutex<State>,
+    /// Also woken by the store, when the turn has been stopped or sent a message.
+    pub to_server: Arc<Notify>,
+    to_agent: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    /// What the server has not taken yet, and its size.
+    outputs: Vec<Output>,
+    bytes: usize,
+    /// The turn is over in the store, so nothing more is kept.
+    closed: bool,
+    /// Why the agent should stop.
+    stop: Option<Reason>,
+    /// When its grace period ends.
+    deadline: Option<Instant>,
+    /// Whether the lock that it last asked for was granted.
+    lock_answer: Option<bool>,
+    /// A client's message that it has not read yet.
+    inbox: Option<Message>,
+}
+
+impl State {
+    fn has_room(&self) -> bool {
+        self.bytes < MAX_PENDING_BYTES && self.outputs.len() < MAX_PENDING_OUTPUTS
+    }
+
+    fn is_over(&self) -> bool {
+        self.closed || self.stop.is_some()
+    }
+}
+
+/// The agent's side.
+impl TurnChannel {
+    /// Waits until `ready` gives a value.
+    async fn wait_for<T>(&self, mut ready: impl FnMut(&mut State) -> Option<T>) -> T {
+        loop {
+            let changed = self.to_agent.notified();
+            if let Some(value) = ready(&mut self.state.lock()) {
+                return value;
+            }
+            changed.await;
+        }
+    }
+
+    /// Queues `output` at once, then waits while the queue is full. So dropping the future loses nothing.
+    pub(super) async fn send(&self, output: Output) {
+        let has_room = self.push(output);
+        if !has_room {
+            self.wait_for(|state| state.has_room().then_some(())).await;
+            // Once the channel is closed nothing above waits, and an agent's loop must still yield.
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    /// Queues `output` without waiting, and returns whether there is room for more.
+    pub fn push(&self, output: Output) -> bool {
+        let output = match check::output(&output) {
+            Ok(()) => output,
+            Err(error) => output.into_fault(format!("The agent's {error}.")),
+        };
+        let size = output.size();
+        let mut state = self.state.lock();
+        if state.closed {
+            return false;
+        }
+        if state.outputs.is_empty() {
+            self.to_server.notify_one();
+        }
+        state.outputs.push(output);
+        state.bytes += size;
+        state.has_room()
+    }
+
+    /// Asks for the lock, and returns whether it was granted.
+    pub(super) async fn lock(&self) -> bool {
+        self.state.lock().lock_answer = None;
+        self.send(Output::Lock).await;
+        self.wait_for(|state| match state.lock_answer {
+            None if state.is_over() => Some(false),
+            answer => answer,
+        })
+        .await
+    }
+
+    pub(super) fn clear_inbox(&self) {
+        self.state.lock().inbox = None;
+    }
+
+    /// `None` once the turn has been stopped.
+    pub(super) async fn next_message(&self) -> Option<Message> {
+        self.wait_for(|state| match state.inbox.take() {
+            None if !state.is_over() => None,
+            message => Some(message),
+        })
+        .await
+    }
+
+    pub(super) async fn stopped(&self) -> Reason {
+        self.wait_for(|state| state.stop).await
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.state.lock().stop.is_some()
+    }
+
+    /// Resolves when the grace period is over.
+    pub async fn expired(&self) {
+        let mut deadline = self.wait_for(|state| state.deadline).await;
+        loop {
+            tokio::select! {
+                () = tokio::time::sleep_until(deadline) => return,
+                sooner = self.wait_for(|state| state.deadline.filter(|new| *new < deadline)) => deadline = sooner,
+            }
+        }
+    }
+
+    pub fn has_expired(&self) -> bool {
+        let deadline = self.state.lock().deadline;
+        deadline.is_some_and(|deadline| deadline <= Instant::now())
+    }
+}
+
+/// The server's side.
+impl TurnChannel {
+    /// Changes the state, and wakes the agent.
+    fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut self.state.lock());
+        self.to_agent.notify_waiters();
+        result
+    }
+
+    pub fn take_outputs(&self) -> Vec<Output> {
+        self.update(|state| {
+            state.bytes = 0;
+            std::mem::take(&mut state.outputs)
+        })
+    }
+
+    /// Tells the agent to stop. The first reason counts.
+    pub fn stop(&self, reason: Reason, deadline: Instant) {
+        self.update(|state| state.stop = state.stop.or(Some(reason)));
+        self.expire_at(deadline);
+    }
+
+    /// The earliest deadline counts.
+    pub fn expire_at(&self, deadline: Instant) {
+        self.update(|state| {
+            state.deadline = Some(state.deadline.map_or(deadline, |old| old.min(deadline)))
+        });
+    }
+
+    pub fn answer_lock(&self, granted: bool) {
+        self.update(|state| state.lock_answer = Some(granted));
+    }
+
+    pub fn deliver(&self, message: Message) {
+        self.update(|state| state.inbox = Some(message));
+    }
+
+    pub fn close(&self) {
+        self.update(|state| {
+            *state = State {
+                closed: true,
+                stop: state.stop,
+                deadline: state.deadline,
+                ..State::default()
+            }
+        });
+    }
+}

@@ -373,3 +373,32 @@ fn health_fails_on_a_port_that_does_not_answer() {
     assert_eq!(ran.code, 1);
     assert_has(&ran.stderr, &["did not answer"]);
 }
+
+#[test]
+fn a_time_or_size_too_large_to_count_is_a_fault() {
+    let times = [
+        "--drain",
+        "--retain",
+        "--task-timeout",
+        "--dedupe",
+        "--cancel-grace",
+    ];
+    let times = times.map(|flag| (flag, "18446744073709551615s 1000ms"));
+    let sizes = [
+        "99999999999999999999999",
+        "18446744073709551615EiB",
+        "1e400",
+    ];
+    for (flag, value) in times
+        .into_iter()
+        .chain(sizes.map(|size| ("--max-task-bytes", size)))
+    {
+        let output = a2ad().args(["check", flag, value]).output().unwrap();
+        let error = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(output.status.code(), Some(2), "{error}");
+        assert!(
+            error.starts_with(&format!("error: {flag}: cannot use")),
+            "{error}"
+        );
+    }
+}

@@ -257,6 +257,27 @@ async fn a_reply_must_be_the_first_line() {
     );
 }
 
+#[tokio::test]
+async fn a_reply_with_a_memo_is_still_a_bare_message() {
+    let shell = Shell::jsonl(Launch::new(), &["--may-reply", "--dedupe", "1h"]);
+    let request = shell.request(&prints(&[
+        json!({"type": "reply", "text": "hello", "memo": 1}),
+    ]));
+    // The second is a retry.
+    for method in ["SendMessage", "SendStreamingMessage"] {
+        let events = shell
+            .client
+            .stream(method, request.clone())
+            .await
+            .unwrap()
+            .rest()
+            .await;
+        assert_eq!((events.len(), &*text(&events[0]["message"])), (1, "hello"));
+    }
+    let page = shell.client.call("ListTasks", json!({})).await.unwrap();
+    assert_eq!(page["tasks"][0], Value::Null);
+}
+
 async fn a_lock_refuses_a_cancel_until_the_unlock(setup: Setup) {
     let shell = Shell::jsonl(Launch::on(setup), &LONG_GRACE);
     let id = shell

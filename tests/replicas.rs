@@ -204,7 +204,7 @@ async fn a_replica_paused_past_its_lease_changes_nothing_and_stops_its_agents() 
 async fn three_replicas_lose_nothing_through_a_kill_a_pause_and_a_database_crash() {
     let cluster = Cluster::new(&[]);
     let (site, options) = (Site::at(cluster.url()), ["--max-running", "5"]);
-    let mut servers = [(); 3].map(|()| site.demo(&options));
+    let mut servers = [(); 3].map(|()| site.serve_load(&options));
     let mut load = Load::on(&servers.each_ref());
     let rounds = setting("TEST_ROUNDS", 1) as usize;
     // The spare rounds are for when, by chance, no fault has hit a running task yet.
@@ -216,7 +216,7 @@ async fn three_replicas_lose_nothing_through_a_kill_a_pause_and_a_database_crash
         load.random_moment().await;
         load.withdraw(killed);
         servers[killed].signal(Signal::KILL);
-        servers[killed] = site.demo(&options);
+        servers[killed] = site.serve_load(&options);
         load.replace(killed, &servers[killed]);
 
         // These include the turns of the paused replica and of the killed one.
@@ -250,5 +250,5 @@ async fn three_replicas_lose_nothing_through_a_kill_a_pause_and_a_database_crash
             break;
         }
     }
-    load.audit(&servers[0].client()).await;
+    load.audit(&site, &servers[0].client()).await;
 }

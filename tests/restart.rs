@@ -11,7 +11,9 @@ use rustix::process::Signal;
 on_both_stores!(
     everything_carries_on_after_sigkill,
     everything_carries_on_after_sigterm,
-    timers_carry_on
+    timers_carry_on,
+    a_deadline_that_passes_in_a_locked_turn_holds_through_a_shutdown,
+    a_damaged_row_fails_alone_and_the_queue_goes_on
 );
 
 async fn everything_carries_on_after_sigkill(store: Store) {
@@ -196,20 +198,79 @@ async fn retention_purges_only_finished_tasks_and_gives_the_space_back(store: St
 async fn sigkill_under_load_loses_nothing_that_a_client_saw() {
     // Fewer slots than clients, so that some tasks are queued.
     let (site, options) = (Site::new(Store::Sqlite), ["--max-running", "5"]);
-    let mut server = site.demo(&options);
+    let mut server = site.serve_load(&options);
     let mut load = Load::on(&[&server]);
     for _ in 0..setting("TEST_KILLS", 5) {
         load.random_moment().await;
         load.withdraw(0);
         kill(server).await;
-        server = site.demo(&options);
+        server = site.serve_load(&options);
         load.replace(0, &server);
     }
-    load.audit(&server.client()).await;
+    load.audit(&site, &server.client()).await;
     let file = rusqlite::Connection::open(site.sqlite_file().unwrap()).unwrap();
     assert_eq!(
         file.query_row("PRAGMA integrity_check", [], |row| row.get::<_, String>(0))
             .unwrap(),
         "ok"
     );
+}
+
+async fn a_deadline_that_passes_in_a_locked_turn_holds_through_a_shutdown(store: Store) {
+    let site = Site::new(store);
+    let options = ["--cancel-grace", "10m"];
+    let mut server = site.serve(&options);
+    let id = running(&server.client(), with_timeout(say("lock, then ask"), "2s")).await;
+    server.signal(Signal::TERM);
+    // Only the deadline's tick can take the task's next timer past the deadline.
+    let pending = "tasks WHERE due_at <= status_at + 2000000";
+    eventually("the deadline has been acted on", async || {
+        (site.count(pending) == 0).then_some(())
+    })
+    .await;
+    site.open_gate();
+    assert!(server.exited().await.success());
+
+    let server = site.serve(&options);
+    let task = server.client().get(&id).await.unwrap();
+    assert_eq!(ending(&task), ("CANCELED", "deadline"));
+}
+
+async fn a_damaged_row_fails_alone_and_the_queue_goes_on(store: Store) {
+    let site = Site::new(store);
+    let server = site.serve(&["--max-running", "1"]);
+    let client = server.client();
+    running(&client, say("gate")).await;
+    let mut damaged = Vec::new();
+    // No protobuf at all, a head that says nothing, and the good head of another task.
+    for head in [
+        "id",
+        "substr(head, 1, 0)",
+        "(SELECT head FROM tasks WHERE held = 1)",
+    ] {
+        damaged.push(client.submit(say("finish")).await.unwrap());
+        site.execute(&format!(
+            "UPDATE tasks SET head = {head} WHERE queued_at = (SELECT max(queued_at) FROM tasks)"
+        ));
+    }
+    let healthy = client.submit(say("finish")).await.unwrap();
+    site.open_gate();
+
+    client.wait_for(&healthy, "COMPLETED").await;
+    for id in &damaged {
+        let task = client.get(id).await.unwrap();
+        assert_eq!(ending(&task), ("FAILED", "damaged"));
+        assert_eq!(history(&task), ["finish"]);
+        assert!(
+            server
+                .log()
+                .lines()
+                .any(|line| line.contains("ERROR") && line.contains(id))
+        );
+    }
+    let failed = client
+        .call("ListTasks", json!({"status": "TASK_STATE_FAILED"}))
+        .await;
+    assert_eq!(failed.unwrap()["totalSize"], 3);
+    assert_eq!(site.count("tasks WHERE queued_at IS NOT NULL"), 0);
 }

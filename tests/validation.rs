@@ -53,6 +53,14 @@ async fn invalid_input_names_its_field(setup: Setup) {
                 "metadata.a2ad.timeout",
             ),
             (
+                wish(
+                    valid.clone(),
+                    "a2ad.timeout",
+                    "18446744073709551615s 1000ms",
+                ),
+                "metadata.a2ad.timeout",
+            ),
+            (
                 wish(valid.clone(), "a2ad.supersede", "yes"),
                 "metadata.a2ad.supersede",
             ),

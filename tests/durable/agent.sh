@@ -20,6 +20,12 @@ case $turn in
   while [ -d "$SITE" ] && [ ! -e "$SITE/open" ]; do sleep 0.02; done
   echo '{"type":"status","state":"completed"}'
   ;;
+*'"text":"lock, then ask"'*)
+  echo '{"type":"lock"}' && read -r _
+  echo '{"type":"chunk","id":"output","text":"so far"}'
+  while [ -d "$SITE" ] && [ ! -e "$SITE/open" ]; do sleep 0.02; done
+  echo '{"type":"status","state":"input_required","text":"What next?"}'
+  ;;
 *)
   count=$(($(wc -l <"$SITE/$A2A_TASK_ID.turns")))
   echo '{"type":"artifact","id":"notes-'$count'","text":"noted"}'

@@ -1,4 +1,4 @@
-//! Clients that keep the demo agent busy through any fault, and note all that they are shown.
+//! Clients that keep `load_agent.sh` busy through any fault, and note all that they are shown.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 
-use super::{UNAVAILABLE, output};
+use super::{Site, UNAVAILABLE, output};
 use crate::common::*;
 
 const CLIENTS_PER_SERVER: usize = 8;
@@ -97,7 +97,7 @@ impl Load {
     }
 
     /// Stops the load, and holds what is stored against everything that was seen.
-    pub async fn audit(self, client: &Client) {
+    pub async fn audit(self, site: &Site, client: &Client) {
         self.shared.is_over.store(true, SeqCst);
         eventually("the clients are done", async || {
             self.thread.is_finished().then_some(())
@@ -116,13 +116,14 @@ impl Load {
         }
 
         let stored = every_task(client).await;
+        let starts = std::fs::read_to_string(site.path("starts")).unwrap();
         let mut endings = BTreeMap::<_, usize>::new();
         for task in stored.values() {
             *endings
                 .entry(format!("{} {}", state(task), reason(task)))
                 .or_default() += 1;
             assert!(matches!(reason(task), "" | "client" | "restart"), "{task}");
-            assert_ran_once(task);
+            assert_ran_once(task, starts.matches(id(task)).count());
         }
         let views = self.shared.views.lock();
         for view in &*views {
@@ -247,8 +248,18 @@ fn assert_kept(seen: &Value, stored: &Value) {
     assert!(is_kept, "a client saw\n{seen}\nbut the store has\n{stored}");
 }
 
-/// Chunks start with their index, so a second run or a lost chunk shows.
-fn assert_ran_once(task: &Value) {
+/// `starts` is the agent's own count. Chunks start with their index, so a lost or repeated one shows too.
+fn assert_ran_once(task: &Value, starts: usize) {
+    let history = task["history"].as_array().unwrap();
+    let sent = history
+        .iter()
+        .filter(|message| message["role"] == "ROLE_USER")
+        .count();
+    let least = if state(task) == "COMPLETED" { sent } else { 0 };
+    assert!(
+        (least..=sent).contains(&starts),
+        "{starts} starts of {task}"
+    );
     let words = super::history(task).pop().unwrap();
     let Some(count) = words
         .strip_prefix("chunks ")

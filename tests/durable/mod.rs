@@ -68,6 +68,18 @@ impl Site {
         Launch::new().env("A2AD_STORE", &self.url).start(options)
     }
 
+    /// Serves `load_agent.sh`, which is what a [`Load`] calls.
+    pub fn serve_load(&self, options: &[&str]) -> Server {
+        let agent = [
+            "--name", "load", "--mode", "jsonl", "--", "bash", "agent.sh",
+        ];
+        Launch::new()
+            .file("agent.sh", include_str!("load_agent.sh"))
+            .env("A2AD_STORE", &self.url)
+            .env("SITE", self.folder.path().to_str().unwrap())
+            .start(&[options, &agent].concat())
+    }
+
     /// Serves `agent.sh`.
     pub fn serve(&self, options: &[&str]) -> Server {
         self.serve_with(Launch::new(), options)

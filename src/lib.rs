@@ -23,14 +23,17 @@ mod agent;
 mod push;
 mod store;
 
+mod task;
+
 mod clock;
 mod metrics;
 mod outbound;
 mod quota;
-mod task;
+
+mod json;
 
 mod error;
-mod json;
+
 #[allow(missing_docs, clippy::large_enum_variant)]
 pub mod pb;
 mod storage;

@@ -12,7 +12,8 @@ use tonic::Code;
 
 use super::auth::Auth;
 use super::card::{self, Publisher};
-use super::{Peer, headers, reply};
+use super::peer::Peer;
+use super::{headers, reply};
 use crate::engine::{Call, Engine, Events, Method, Operation, Scope};
 use crate::error::{ErrorKind, Result, excerpt};
 

@@ -11,11 +11,11 @@ mod grpc;
 mod headers;
 mod json_call;
 mod jsonrpc;
+mod peer;
 mod reply;
 mod rest;
 pub mod signer;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use http::header::CONTENT_TYPE;
@@ -28,6 +28,7 @@ use self::auth::Auth;
 use self::body::BodyReader;
 use self::card::Publisher;
 use self::dispatch::Dispatcher;
+pub use self::peer::Peer;
 use self::reply::{Reply, Response};
 use crate::engine::Engine;
 use crate::error::{ErrorKind, Result};
@@ -48,16 +49,6 @@ pub struct ApiSettings {
     pub strict_version: bool,
     pub max_request_bytes: usize,
     pub max_buffered_bytes: usize,
-}
-
-/// What is known about a connection.
-pub struct Peer {
-    /// The address that the client connected to.
-    pub local: SocketAddr,
-    /// The name in a verified client certificate.
-    pub certificate_name: Option<Arc<str>>,
-    /// Plain text on a TLS port, which may only ask for health: probes cannot speak TLS.
-    pub health_only: bool,
 }
 
 impl Api {

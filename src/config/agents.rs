@@ -188,7 +188,7 @@ fn describe(resolver: &mut Resolver<'_>, kind: &AgentKind) -> (String, String) {
     match kind {
         AgentKind::Rust => ("agent".to_owned(), "An A2A agent.".to_owned()),
         AgentKind::Demo => ("demo".to_owned(), cards::DEMO_DESCRIPTION.to_owned()),
-        _ => {
+        AgentKind::Text(_) | AgentKind::PerTurn(_) | AgentKind::Workers(..) => {
             // The card is public, and the arguments may hold secrets.
             let program = resolver
                 .items(Key::Command)

@@ -30,9 +30,11 @@ pub async fn follow(
     view: View,
     until: Until,
     permit: QuotaPermit,
-    guard: DisconnectGuard,
+    mut guard: DisconnectGuard,
 ) -> Result<Events> {
-    let first = cursor.response(view, None).await?;
+    let first = cursor.response(view, None).await;
+    // An error ends the stream from the server's side, which is no disconnect.
+    let first = first.inspect_err(|_| guard.disarm())?;
     let encoder = cursor.update_encoder();
     let mut follower = Box::new(Follower {
         cursor,
@@ -45,7 +47,6 @@ pub async fn follow(
     let updates = stream::try_unfold(follower, |mut follower| async {
         let update = follower.next_update().await;
         if update.is_err() {
-            // The server has ended the stream, not the client.
             follower.guard.disarm();
         }
         Ok(update?.map(|update| (update, follower)))

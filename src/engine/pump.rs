@@ -1,12 +1,12 @@
 //! The server's side of a running turn.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
 use super::slot::StartedTurn;
-use super::writer::{RETRY_PAUSE, TaskWriter, log_failure, retry_while_unavailable};
+use super::writer::{RETRY_PAUSE, TaskWriter, log_failure};
 use super::{AgentSettings, turn_input};
 use crate::agent::TurnChannel;
 use crate::error::{ErrorKind, Result};
@@ -71,7 +71,8 @@ impl<'a> Pump<'a> {
             };
             let write = Write::new(self.turn.key.clone(), Command::Report(report));
 
-            match self.store_report(&write).await {
+            let committed = self.retry(|| self.writer.write(&write)).await;
+            match committed.map(|committed| committed.task.head) {
                 Ok(head) if head.turn_of(lease).is_some() => {
                     self.renewed_at = Instant::now();
                     self.tell_agent(&head, asks_for_lock).await;
@@ -120,13 +121,13 @@ impl<'a> Pump<'a> {
             .filter(|_| !self.has_reported_shutdown)
     }
 
-    /// Tries for as long as the store is unavailable.
-    async fn store_report(&self, write: &Arc<Write>) -> Result<Head> {
+    /// Repeats `attempt` for as long as the store is unavailable.
+    async fn retry<T, F: Future<Output = Result<T>>>(&self, attempt: impl Fn() -> F) -> Result<T> {
         let mut has_stopped_agent = false;
         loop {
-            match self.writer.write(write).await {
+            match attempt().await {
                 Err(error) if error.kind == ErrorKind::Unavailable => {}
-                result => return Ok(result?.task.head),
+                result => return result,
             }
             // Once the lease has run out, another replica may have ended the task, and the work must
             // not go on unseen.
@@ -157,7 +158,7 @@ impl<'a> Pump<'a> {
         }
         if head.input_at != self.input_at {
             self.input_at = head.input_at;
-            let segment = retry_while_unavailable(|| self.turn.log.read(head.input_at)).await;
+            let segment = self.retry(|| self.turn.log.read(head.input_at)).await;
             match segment.and_then(|segment| turn_input::read_message(&segment)) {
                 Ok((message, _)) => self.channel.deliver(message),
                 Err(error) => {

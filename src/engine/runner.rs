@@ -17,7 +17,7 @@ use crate::error::ErrorKind;
 use crate::store::Signals;
 use crate::task::{Ending, Output, Reason};
 
-/// Sees to it that every turn that it is given ends in the store, whatever its agent does.
+/// Gives every turn an ending, whatever its agent does. Only a store that refuses the task's row keeps it from being stored.
 pub struct TurnRunner {
     writer: Arc<TaskWriter>,
     signals: Arc<Signals>,

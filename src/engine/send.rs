@@ -186,7 +186,8 @@ impl Engine {
                 runner.run(&agent, turn).await;
             }
         });
-        answered.await.unwrap_or_else(|_| Err(shutting_down()))
+        let lost = |_| ErrorKind::Internal.error("the server failed while it stored the message");
+        answered.await.map_err(lost)?
     }
 
     /// The tasks that `message` references and that are unfinished, in its context and the caller's own.

@@ -26,9 +26,9 @@ impl Engine {
         self.store.list(&scope.owner, &Query::new(request)?).await
     }
 
-    /// Returns once the work has stopped.
+    /// Stores the decision, then waits for the task to end.
     ///
-    /// This only stores the decision. The store then wakes the turn's [`Pump`](super::pump::Pump), on
+    /// In between, the store wakes the turn's [`Pump`](super::pump::Pump), on
     /// whichever server runs it, and the task ends when the agent has stopped.
     pub async fn cancel_task(
         &self,

@@ -1,4 +1,4 @@
-//! How a store wakes the engine. A wake-up carries no data: whoever wakes reads the store.
+//! How a store wakes the engine. A wake-up says only where to look: whoever wakes reads the store.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -10,7 +10,8 @@ use http::header::AUTHORIZATION;
 
 pub use self::jwt::{Jwt, JwtSettings, KeySetError, KeySource};
 pub use self::tokens::Tokens;
-use super::{Peer, headers};
+use super::headers;
+use super::peer::Peer;
 use crate::error::{ErrorKind, Result};
 use crate::pb::security_scheme::Scheme;
 use crate::pb::{

@@ -178,7 +178,7 @@ fn probe() -> Vec<Statement> {
     // Random, so that the database cannot compress it.
     let mut noise = vec![0; PROBE_BYTES];
     fastrand::fill(&mut noise);
-    let mut statements = vec![statement!("UPDATE upkeep SET probe = $1", noise)];
+    let mut statements = vec![statement!("UPDATE maintenance SET probe = $1", noise)];
     for table in TABLES {
         statements.push(statement!(format!("DELETE FROM {table} WHERE 1 = 0")));
     }

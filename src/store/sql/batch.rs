@@ -262,8 +262,8 @@ impl<'a> Batch<'a> {
             if before == Some(&draft.head) && !needs_repair {
                 continue;
             }
-            let version = draft.stored.as_ref().map(|record| record.version);
-            statements.push(record::upsert(&key, version, &draft.head));
+            let revision = draft.stored.as_ref().map(|record| record.revision);
+            statements.push(record::upsert(&key, revision, &draft.head));
             hints.extend(
                 Wakeup::for_change(&key, before, &draft.head)
                     .into_iter()

@@ -24,7 +24,10 @@ use super::row::{Row, Value};
 use crate::error::chain;
 use crate::store::{Limits, Signals};
 
-const MIGRATIONS: &[&str] = &[include_str!("schema/postgres-1.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("schema/postgres-1.sql"),
+    include_str!("schema/postgres-2.sql"),
+];
 const READ_CONNECTIONS: usize = 6;
 /// The writer, and a purge or a probe. They have a pool of their own, so that readers cannot starve a lease.
 const WRITE_CONNECTIONS: usize = 2;
@@ -140,11 +143,14 @@ async fn migrate(client: &mut Client) -> Result<(), SetupError> {
         .query_one("SELECT version FROM a2ad_schema", &[])
         .await?
         .try_get(0)?;
-    for migration in migrations_after(version, MIGRATIONS)? {
+    let pending = migrations_after(version, MIGRATIONS)?;
+    for migration in pending {
         transaction.batch_execute(migration).await?;
-        transaction
-            .batch_execute("UPDATE a2ad_schema SET version = version + 1")
-            .await?;
+    }
+    // Last, because under a publication this table can be updated only once it has its primary key.
+    if !pending.is_empty() {
+        let update = format!("UPDATE a2ad_schema SET version = {}", MIGRATIONS.len());
+        transaction.batch_execute(&update).await?;
     }
     Ok(transaction.commit().await?)
 }

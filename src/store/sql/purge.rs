@@ -10,10 +10,10 @@ use crate::task::Micros;
 const BATCH: i64 = 500;
 /// A task stays until its webhooks are done with it.
 const OLDEST: &str = "
-    SELECT id, agent, caller, state, ended_at, purges, context_id FROM tasks, upkeep
+    SELECT id, agent, caller, state, ended_at, purges, context_id FROM tasks, maintenance
     WHERE ended_at IS NOT NULL AND due_at IS NULL ORDER BY ended_at LIMIT $1";
 /// Fails if another replica has purged since the read, so that no task is subtracted twice.
-const CLAIM: &str = "UPDATE upkeep SET purges = CASE WHEN purges = $1 THEN purges + 1 END";
+const CLAIM: &str = "UPDATE maintenance SET purges = CASE WHEN purges = $1 THEN purges + 1 END";
 
 /// See [`Store::purge`](crate::store::Store::purge).
 pub async fn purge(backend: &Backend, cutoff: Micros) -> Result<Option<Micros>> {

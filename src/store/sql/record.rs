@@ -16,21 +16,21 @@ use crate::task::{
 
 /// The columns that [`TaskRecord::read`] needs.
 pub const COLUMNS: &str =
-    "id, version, head, context_id, state, status_at, log_len, queued_at, ended_at";
+    "id, revision, head, context_id, state, status_at, log_len, queued_at, ended_at";
 
 const INSERT: &str = "
-    INSERT INTO tasks (id, state, status_at, log_len, queued_at, due_at, ended_at, held, head, agent, caller, context_id, version)
+    INSERT INTO tasks (id, state, status_at, log_len, queued_at, due_at, ended_at, held, head, agent, caller, context_id, revision)
     VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, 0)";
-/// If someone else has written first, this sets `version` to NULL, which the schema refuses.
+/// If someone else has written first, this sets `revision` to NULL, which the schema refuses.
 const UPDATE: &str = "
     UPDATE tasks SET state = $2, status_at = $3, log_len = $4, queued_at = $5, due_at = $6, ended_at = $7, held = $8,
-        head = $9, version = CASE WHEN version = $10 THEN version + 1 END
+        head = $9, revision = CASE WHEN revision = $10 THEN revision + 1 END
     WHERE id = $1";
 
 /// A task as the database has it.
 pub struct TaskRecord {
     /// Counts the writes to the row.
-    pub version: i64,
+    pub revision: i64,
     pub head: Head,
     /// The column `head` could not be read, so `head` has only what the other columns tell.
     pub is_damaged: bool,
@@ -44,7 +44,7 @@ impl TaskRecord {
     }
 
     pub fn read(row: &Row) -> Result<Self> {
-        let (id, version): (TaskId, i64) = (row.get("id")?, row.get("version")?);
+        let (id, revision): (TaskId, i64) = (row.get("id")?, row.get("revision")?);
         let (log_len, queued_at): (u64, Option<i64>) = (row.get("log_len")?, row.get("queued_at")?);
         let head = row.get("head").ok().and_then(decode);
         // Damage can leave bytes that still decode.
@@ -52,26 +52,26 @@ impl TaskRecord {
             head.filter(|head| head.log_len == log_len && head.queued_since() == queued_at)
         {
             return Ok(Self {
-                version,
+                revision,
                 head,
                 is_damaged: false,
             });
         }
         tracing::error!(task = %id, "the task's head is damaged in the store; the task fails if it has not ended");
         Ok(Self {
-            version,
+            revision,
             head: salvage(row)?,
             is_damaged: true,
         })
     }
 }
 
-/// The statement that stores `head`. `version` is that of the row, if there is one.
-pub fn upsert(key: &TaskKey, version: Option<i64>, head: &Head) -> Statement {
+/// The statement that stores `head`. `revision` is that of the row, if there is one.
+pub fn upsert(key: &TaskKey, revision: Option<i64>, head: &Head) -> Statement {
     let is_held =
         head.turn().is_some() || head.webhooks.iter().any(|webhook| webhook.lease.is_some());
     let mut statement = statement!(
-        if version.is_some() { UPDATE } else { INSERT },
+        if revision.is_some() { UPDATE } else { INSERT },
         key.id,
         state_column(head),
         head.status_at,
@@ -82,8 +82,8 @@ pub fn upsert(key: &TaskKey, version: Option<i64>, head: &Head) -> Statement {
         i64::from(is_held),
         encode(head),
     );
-    match version {
-        Some(version) => statement.params.push(version.into()),
+    match revision {
+        Some(revision) => statement.params.push(revision.into()),
         None => statement.params.extend([
             (&key.owner.agent).into(),
             (&key.owner.caller).into(),

@@ -21,7 +21,10 @@ use super::database::{
 use super::row::{Row, Value};
 use crate::store::{Limits, Signals};
 
-const MIGRATIONS: &[&str] = &[include_str!("schema/sqlite-1.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("schema/sqlite-1.sql"),
+    include_str!("schema/sqlite-2.sql"),
+];
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"a2ad");
 const READERS: usize = 4;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(1);

@@ -1,0 +1,10 @@
+-- Logical replication refuses to update a table that has no primary key.
+ALTER TABLE a2ad_schema ADD PRIMARY KEY (version);
+
+-- A server of schema 1 would drop the parts of a head that it does not know. These two new names make
+-- its writes, purges and probes fail, should one come back from a pause after the upgrade.
+ALTER TABLE tasks RENAME COLUMN version TO revision;
+DROP TABLE upkeep;
+-- One row. `purges` lets only one of two racing purges count, and `probe` is written to see whether writes work.
+CREATE TABLE maintenance (id BIGINT PRIMARY KEY, purges BIGINT NOT NULL, probe BYTEA);
+INSERT INTO maintenance VALUES (1, 0, NULL);

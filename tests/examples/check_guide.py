@@ -1,4 +1,4 @@
-"""Runs every code block of docs/agents.md as printed.
+"""Runs every code block of docs/agents.md and docs/agents/*.md as printed.
 
 A block is a file (after "Save this as `NAME`:"), the client's functions, an `a2ad serve` command, or a
 console session with the server before it. Any other block is an error, so that none goes unchecked.
@@ -11,6 +11,8 @@ from pathlib import Path
 
 from harness import ROOT, expect, output_of, serving
 
+# The first page has the client.
+PAGES = [ROOT / "docs/agents.md", *sorted((ROOT / "docs/agents").glob("*.md"))]
 BLOCK = re.compile(r"(?:Save this as `([^`]+)`:\n\n)?^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 STEP = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 SEPARATOR = "--- next command ---"
@@ -32,8 +34,9 @@ def check_session(folder: Path, client: str, serve: str, session: str) -> None:
 def main() -> None:
     files: dict[str, str] = {}
     client, serve, served = "", "", set[str]()
+    guide = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
     with tempfile.TemporaryDirectory() as folder:
-        for name, language, body in BLOCK.findall((ROOT / "docs/agents.md").read_text(encoding="utf-8")):
+        for name, language, body in BLOCK.findall(guide):
             if name:
                 files[name] = body
                 Path(folder, name).write_text(body)

@@ -20,6 +20,8 @@ pub mod tag {
     pub const ARTIFACT_ID: u32 = 1;
     pub const ARTIFACT_PARTS: u32 = 4;
     pub const ARTIFACT_METADATA: u32 = 5;
+    pub const PART_TEXT: u32 = 1;
+    pub const PART_RAW: u32 = 2;
     // The two kinds of update share their numbers, and so do the two kinds of response.
     pub const UPDATE_TASK_ID: u32 = 1;
     pub const UPDATE_CONTEXT_ID: u32 = 2;
@@ -81,6 +83,13 @@ pub fn field(message: &[u8], wanted: u32) -> Option<&[u8]> {
 /// How many bytes a field takes whose content has `content_len`.
 pub fn field_len(tag: u32, content_len: usize) -> usize {
     key_len(tag) + encoded_len_varint(content_len as u64) + content_len
+}
+
+/// How many bytes these fields take together.
+pub fn fields_len<'a>(fields: impl Iterator<Item = (u32, &'a [u8])>) -> usize {
+    fields
+        .map(|(tag, content)| field_len(tag, content.len()))
+        .sum()
 }
 
 /// Starts a field whose content the caller appends.

@@ -100,6 +100,19 @@ impl Turn {
         self.send(Output::Chunk { artifact, last }).await;
     }
 
+    /// Like [`chunk`](Self::chunk), for text or bytes that come in pieces, such as a model's tokens.
+    ///
+    /// Streams get each piece at once. In the task, the first part of `artifact` is joined to the piece before
+    /// it, so that the pieces read as one part. An empty piece adds nothing, and so can close the artifact.
+    pub async fn append(&self, artifact: Artifact, last: bool) {
+        self.send(Output::JoinedChunk {
+            artifact,
+            last,
+            replaces: false,
+        })
+        .await;
+    }
+
     /// Sets the state to `AUTH_REQUIRED` and keeps the turn and its streams open (§7.6.1).
     ///
     /// Resolves to the client's next message, or to `None` on a cancel. If authorization arrives some other way,

@@ -52,7 +52,9 @@ pub fn output(output: &Output) -> Result<()> {
             message: Some(message),
             ..
         }) => content("message", &message.parts, &message.metadata),
-        Output::Artifact(artifact) | Output::Chunk { artifact, .. } => {
+        Output::Artifact(artifact)
+        | Output::Chunk { artifact, .. }
+        | Output::JoinedChunk { artifact, .. } => {
             artifact_id(artifact)?;
             content("artifact", &artifact.parts, &artifact.metadata)
         }

@@ -31,9 +31,16 @@ pub enum EventKind {
     Partial = 9,
     /// A `Message` that stands in for the whole task. Nothing follows it.
     Reply = 10,
+    /// A `TaskArtifactUpdateEvent` whose first part continues the joined chunk before it.
+    JoinedChunk = 11,
 }
 
 impl EventKind {
+    /// Whether the body is a `TaskArtifactUpdateEvent`.
+    pub fn is_artifact(self) -> bool {
+        matches!(self, Self::Artifact | Self::JoinedChunk)
+    }
+
     /// Whether the body is a `TaskStatusUpdateEvent`.
     pub fn is_status(self) -> bool {
         matches!(
@@ -95,7 +102,7 @@ impl UpdateEncoder {
     /// `None` for an event that clients are not told about.
     pub fn encode(&mut self, event: Event<'_>) -> Option<Bytes> {
         let tag = match event.kind {
-            EventKind::Artifact => tag::RESPONSE_ARTIFACT_UPDATE,
+            kind if kind.is_artifact() => tag::RESPONSE_ARTIFACT_UPDATE,
             kind if kind.is_status() => tag::RESPONSE_STATUS_UPDATE,
             _ => return None,
         };

@@ -4,6 +4,7 @@
 //! [`Command`] into the next head and the events to append, and [`snapshot`] folds a log into the
 //! `Task` that clients see.
 
+mod artifacts;
 pub mod check;
 mod command;
 mod head;

@@ -19,6 +19,14 @@ pub enum Output {
         artifact: Artifact,
         last: bool,
     },
+    /// A chunk whose first part, if it is text or bytes, becomes one part with those of the joined
+    /// chunks next to it. An empty one leaves no part in the task.
+    JoinedChunk {
+        artifact: Artifact,
+        last: bool,
+        /// The artifact starts over with this chunk.
+        replaces: bool,
+    },
     /// JSON text for the task's later turns. Clients never see it.
     Memo(Vec<u8>),
     /// Begins a step that must not be interrupted.
@@ -46,7 +54,9 @@ impl Output {
             Self::Working(message) | Self::Waiting(message) | Self::End(Ending { message, .. }) => {
                 message.as_ref().map_or(0, Message::encoded_len)
             }
-            Self::Artifact(artifact) | Self::Chunk { artifact, .. } => artifact.encoded_len(),
+            Self::Artifact(artifact)
+            | Self::Chunk { artifact, .. }
+            | Self::JoinedChunk { artifact, .. } => artifact.encoded_len(),
             Self::Memo(json) => json.len(),
             Self::Lock | Self::Unlock | Self::Stop(_) | Self::Fault(..) => 0,
         }

@@ -2,8 +2,8 @@
 
 use prost::Message as _;
 
+use super::artifacts::PARTIAL_KEY;
 use super::log::{self, EventKind};
-use super::snapshot::PARTIAL_KEY;
 use super::transition::{REASON_KEY, Transition};
 use super::{
     Activity, EndedBy, Ending, EndingKind, Micros, Outcome, Output, Phase, Question, Reason,
@@ -80,8 +80,17 @@ impl Transition {
                 };
                 self.set_activity(Activity::Waiting(question), without_server_keys(request));
             }
-            Output::Artifact(artifact) => self.record_artifact(artifact, false, true),
-            Output::Chunk { artifact, last } => self.record_artifact(artifact, true, *last),
+            Output::Artifact(artifact) => {
+                self.record_artifact(EventKind::Artifact, artifact, false, true)
+            }
+            Output::Chunk { artifact, last } => {
+                self.record_artifact(EventKind::Artifact, artifact, true, *last)
+            }
+            Output::JoinedChunk {
+                artifact,
+                last,
+                replaces,
+            } => self.record_artifact(EventKind::JoinedChunk, artifact, !replaces, *last),
             Output::Memo(json) => self.record(EventKind::Memo, json),
         }
     }
@@ -152,7 +161,7 @@ impl Transition {
         }
     }
 
-    fn record_artifact(&mut self, artifact: &Artifact, is_chunk: bool, last: bool) {
+    fn record_artifact(&mut self, kind: EventKind, artifact: &Artifact, appends: bool, last: bool) {
         let artifacts = &mut self.head.artifacts;
         let mut append = false;
         if let Some(known) = artifacts
@@ -160,7 +169,7 @@ impl Transition {
             .rfind(|known| known.id == artifact.artifact_id)
         {
             known.finished = last;
-            append = is_chunk;
+            append = appends;
         } else if artifacts.len() < MAX_ARTIFACTS {
             artifacts.push(ArtifactProgress {
                 id: artifact.artifact_id.clone(),
@@ -177,7 +186,7 @@ impl Transition {
         let len = wire::field_len(tag::UPDATE_BODY, artifact_len)
             + wire::flag_len(tag::UPDATE_APPEND, append)
             + wire::flag_len(tag::UPDATE_LAST_CHUNK, last);
-        log::put_header(&mut self.segment, EventKind::Artifact, len);
+        log::put_header(&mut self.segment, kind, len);
         wire::put_message(&mut self.segment, tag::UPDATE_BODY, artifact, artifact_len);
         wire::put_flag(&mut self.segment, tag::UPDATE_APPEND, append);
         wire::put_flag(&mut self.segment, tag::UPDATE_LAST_CHUNK, last);

@@ -3,15 +3,11 @@
 //! Neither decodes anything: a task is put together from slices of its events.
 
 use bytes::Bytes;
-use prost::Message as _;
 
+use super::artifacts::{FoldedArtifact, apply_update};
 use super::log::{EventKind, events};
 use super::{TaskId, id_text};
-use crate::pb::Struct;
 use crate::wire::{self, tag};
-
-/// The metadata key that marks an unfinished artifact, and lists all such in the final status.
-pub(super) const PARTIAL_KEY: &str = "a2ad.partial";
 
 /// Which parts of a task to show.
 #[derive(Clone, Copy, PartialEq)]
@@ -74,13 +70,16 @@ pub fn fold(id: TaskId, context_id: &str, log: &[Bytes], with_artifacts: bool) -
                     history.push(question);
                 }
             }
-            EventKind::Artifact if with_artifacts => apply_update(&mut artifacts, event.body),
+            EventKind::Artifact | EventKind::JoinedChunk if with_artifacts => {
+                apply_update(&mut artifacts, event)
+            }
             EventKind::Partial => {
                 if let Some(artifact) = artifacts.iter_mut().find(|one| one.id == event.body) {
                     artifact.mark_partial();
                 }
             }
             EventKind::Artifact
+            | EventKind::JoinedChunk
             | EventKind::RequestDetails
             | EventKind::Memo
             | EventKind::Reply => {}
@@ -94,8 +93,8 @@ pub fn fold(id: TaskId, context_id: &str, log: &[Bytes], with_artifacts: bool) -
         (tag::TASK_STATUS, status),
     ];
     // The buffer is sized exactly, because the memory store keeps a finished task in it.
-    let mut len = fields_len(front.into_iter());
-    len += fields_len(history.iter().map(|message| (tag::TASK_HISTORY, *message)));
+    let mut len = wire::fields_len(front.into_iter());
+    len += wire::fields_len(history.iter().map(|message| (tag::TASK_HISTORY, *message)));
     for artifact in &artifacts {
         len += wire::field_len(tag::TASK_ARTIFACTS, artifact.len());
     }
@@ -106,9 +105,7 @@ pub fn fold(id: TaskId, context_id: &str, log: &[Bytes], with_artifacts: bool) -
     }
     for artifact in &artifacts {
         wire::put_header(&mut task, tag::TASK_ARTIFACTS, artifact.len());
-        for (tag, content) in artifact.fields() {
-            wire::put(&mut task, tag, content);
-        }
+        artifact.put(&mut task);
     }
     for message in history {
         wire::put(&mut task, tag::TASK_HISTORY, message);
@@ -119,86 +116,4 @@ pub fn fold(id: TaskId, context_id: &str, log: &[Bytes], with_artifacts: bool) -
 /// The status or the artifact of an encoded update.
 fn update_body(update: &[u8]) -> &[u8] {
     wire::field(update, tag::UPDATE_BODY).unwrap_or_default()
-}
-
-fn fields_len<'a>(fields: impl Iterator<Item = (u32, &'a [u8])>) -> usize {
-    fields
-        .map(|(tag, content)| wire::field_len(tag, content.len()))
-        .sum()
-}
-
-/// An artifact as slices of the log. Its first update names it, and later ones add parts and metadata.
-struct FoldedArtifact<'a> {
-    id: &'a [u8],
-    /// The encoded `Artifact` of the first update.
-    first: &'a [u8],
-    later_parts: Vec<&'a [u8]>,
-    /// The metadata of every update, in a row. That is how encoded `Struct`s merge.
-    metadata: Vec<u8>,
-}
-
-/// Adds, replaces or appends to an artifact, as an encoded `TaskArtifactUpdateEvent` says.
-fn apply_update<'a>(artifacts: &mut Vec<FoldedArtifact<'a>>, update: &'a [u8]) {
-    let mut artifact: &[u8] = &[];
-    let mut append = false;
-    for (tag, content) in wire::fields(update) {
-        match tag {
-            tag::UPDATE_BODY => artifact = content,
-            tag::UPDATE_APPEND => append = true,
-            _ => {}
-        }
-    }
-    let id = wire::field(artifact, tag::ARTIFACT_ID).unwrap_or_default();
-    match artifacts.iter_mut().rfind(|known| known.id == id) {
-        Some(known) if append => known.append(artifact),
-        Some(known) => *known = FoldedArtifact::new(id, artifact),
-        None => artifacts.push(FoldedArtifact::new(id, artifact)),
-    }
-}
-
-impl<'a> FoldedArtifact<'a> {
-    fn new(id: &'a [u8], first: &'a [u8]) -> Self {
-        let metadata = wire::field(first, tag::ARTIFACT_METADATA)
-            .unwrap_or_default()
-            .to_vec();
-        Self {
-            id,
-            first,
-            later_parts: Vec::new(),
-            metadata,
-        }
-    }
-
-    fn append(&mut self, chunk: &'a [u8]) {
-        for (tag, content) in wire::fields(chunk) {
-            match tag {
-                tag::ARTIFACT_PARTS => self.later_parts.push(content),
-                tag::ARTIFACT_METADATA => self.metadata.extend(content),
-                _ => {}
-            }
-        }
-    }
-
-    fn mark_partial(&mut self) {
-        let mark = Struct {
-            fields: [(PARTIAL_KEY.to_owned(), true.into())].into(),
-        };
-        self.metadata.extend(mark.encode_to_vec());
-    }
-
-    /// The fields of the whole `Artifact`.
-    fn fields(&self) -> impl Iterator<Item = (u32, &[u8])> {
-        let first = wire::fields(self.first).filter(|(tag, _)| *tag != tag::ARTIFACT_METADATA);
-        let later_parts = self
-            .later_parts
-            .iter()
-            .map(|part| (tag::ARTIFACT_PARTS, *part));
-        let metadata =
-            (!self.metadata.is_empty()).then_some((tag::ARTIFACT_METADATA, &self.metadata[..]));
-        first.chain(later_parts).chain(metadata)
-    }
-
-    fn len(&self) -> usize {
-        fields_len(self.fields())
-    }
 }

@@ -4,8 +4,8 @@
 use bytes::Bytes;
 use prost::Message as _;
 
+use super::artifacts::PARTIAL_KEY;
 use super::log::{self, EventKind};
-use super::snapshot::PARTIAL_KEY;
 use super::{
     Activity, ClientMessage, Command, Head, Micros, Outcome, Phase, Reason, RunningTurn, SECOND,
     Stop, TaskId, id_text,

@@ -203,12 +203,22 @@ fn read_outputs(json: Value) -> Result<Vec<Output>, LineError> {
         Type::Status => fields.status()?,
         Type::Artifact => Output::Artifact(fields.artifact()?),
         Type::Chunk => {
+            let has_text = fields.text.is_some();
             let (mut artifact, last) = (fields.artifact()?, fields.last.take().unwrap_or_default());
-            if artifact.parts.is_empty() && last {
+            let only_closes = artifact.parts.is_empty() && last;
+            if only_closes {
                 // An update must have a part.
                 artifact.parts.push("".into());
             }
-            Output::Chunk { artifact, last }
+            if has_text || only_closes {
+                Output::JoinedChunk {
+                    artifact,
+                    last,
+                    replaces: false,
+                }
+            } else {
+                Output::Chunk { artifact, last }
+            }
         }
         Type::Reply => Output::End(Ending::reply(
             fields

@@ -15,7 +15,7 @@ use crate::store::limits::Usage;
 use crate::store::receipt::{Digest, Receipts};
 use crate::store::signals::Wakeup;
 use crate::store::{Committed, Receipt, StoredTask, Write};
-use crate::task::log::{EventKind, events};
+use crate::task::log::events;
 use crate::task::{self, Change, Command, EndedBy, Head, Micros, Reason, Rules, TaskId, TaskKey};
 
 const APPEND: &str =
@@ -274,8 +274,7 @@ impl<'a> Batch<'a> {
                 if before.is_some() {
                     hints.push(Hint::LogGrew(key.id));
                 }
-                let only_artifacts =
-                    events(&draft.appended).all(|event| event.kind == EventKind::Artifact);
+                let only_artifacts = events(&draft.appended).all(|event| event.kind.is_artifact());
                 statements.push(statement!(
                     APPEND,
                     key.id,

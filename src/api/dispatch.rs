@@ -54,6 +54,7 @@ impl Dispatcher {
     pub async fn authenticate(&self, peer: &Peer, head: &Parts) -> Result<Authenticated> {
         let call = Call {
             caller: self.auth.caller(peer, &head.headers).await?,
+            all_callers: headers::text(&head.headers, headers::ALL_CALLERS) == Some("true"),
             version: headers::version(head),
             extensions: headers::extensions(&head.headers)
                 .map(str::to_owned)
@@ -68,7 +69,11 @@ impl Dispatcher {
     }
 
     pub async fn dispatch(&self, request: &Authenticated, operation: Operation) -> Result<Answer> {
-        let scope = &self.scope(&request.call, operation.tenant())?;
+        let scope = &if request.call.all_callers {
+            Box::pin(self.operator_scope(&request.call, &operation)).await?
+        } else {
+            self.scope(&request.call, operation.tenant())?
+        };
         let engine = &self.engine;
         // The rare operations are boxed, so that they do not add to the size of every call's future.
         let response = match operation {
@@ -132,6 +137,26 @@ impl Dispatcher {
             }
         }
         Ok(Scope::new(call, agent))
+    }
+
+    /// An operator may read and cancel anyone's task, but may not speak for its owner.
+    async fn operator_scope<'a>(
+        &'a self,
+        call: &'a Call,
+        operation: &Operation,
+    ) -> Result<Scope<'a>> {
+        self.check_version(call.version.as_deref())?;
+        let (act, id) = match operation {
+            Operation::GetTask(request) => ("get", &request.id),
+            Operation::SubscribeToTask(request) => ("watch", &request.id),
+            Operation::CancelTask(request) => ("cancel", &request.id),
+            _ => {
+                return Err(ErrorKind::Forbidden.error(
+                    "the header a2ad-all is only for GetTask, SubscribeToTask and CancelTask; leave it out",
+                ));
+            }
+        };
+        self.engine.owner_scope(call, act, id).await
     }
 
     fn check_version(&self, version: Option<&str>) -> Result<()> {

@@ -6,6 +6,8 @@ use http::request::Parts;
 use http::uri::Authority;
 
 pub const EXTENSIONS: &str = "a2a-extensions";
+/// With the value `true`, an operator reaches every caller's tasks.
+pub const ALL_CALLERS: &str = "a2ad-all";
 const VERSION: &str = "a2a-version";
 
 /// A header's first value, if it is plain text.

@@ -11,6 +11,7 @@ mod grpc;
 mod headers;
 mod json_call;
 mod jsonrpc;
+mod overview;
 mod peer;
 mod reply;
 mod rest;
@@ -99,6 +100,9 @@ impl Api {
     async fn route(&self, peer: &Peer, head: &Parts, body: Incoming) -> Result<Response> {
         require_tls(peer)?;
         self.keep_out_web_pages(peer, head)?;
+        if let Some(path) = head.uri.path().strip_prefix(overview::PREFIX) {
+            return self.overview(peer, head, body, path).await;
+        }
         let (tenant, path) = self.split_tenant(head.uri.path());
         let is_read = head.method == Method::GET || head.method == Method::HEAD;
         match path {

@@ -117,6 +117,7 @@ fn server_settings(resolver: &mut Resolver<'_>) -> Settings {
         max_streams: connections.max_streams,
         drain: resolver.duration(Key::Drain),
         push_allow: Guard(resolver.list(Key::PushAllow, str::parse)),
+        operators: security::operators(resolver),
     };
     let api = ApiSettings {
         strict_version: resolver.switch(Key::StrictVersion),

@@ -106,6 +106,7 @@ options! {
     Server TlsKey("tls-key", One("FILE"), "", "Its private key, in PEM"),
     Server TlsClientCa("tls-client-ca", One("FILE"), "", "Require client certificates from these authorities"),
     Server AllowAnonymous("allow-anonymous", Switch, "false", "Serve a command beyond loopback without authentication"),
+    Server Operators("operators", List("CALLERS"), "", "Callers who may list, read, cancel and erase everyone's tasks"),
     Server CardKey("card-key", One("FILE"), "", "Sign the cards with this private key, in PEM"),
     Server CardKeyId("card-key-id", One("KID"), "", "That key's id; by default its JWK thumbprint"),
     Server PushAllow("push-allow", List("HOST_OR_CIDR"), "", "Where webhooks may go; by default any public address"),

@@ -1,6 +1,7 @@
 //! The options for authentication, TLS and card signing.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use super::options::Key;
 use super::resolver::{Resolver, without_secrets};
@@ -15,6 +16,21 @@ pub fn auth(resolver: &mut Resolver<'_>) -> AuthSettings {
         jwt: jwt(resolver),
         client_certificates: resolver.is_given(Key::TlsClientCa),
     }
+}
+
+pub fn operators(resolver: &mut Resolver<'_>) -> Vec<Arc<str>> {
+    let ways_in = [Key::Tokens, Key::Jwks, Key::TlsClientCa];
+    if resolver.is_given(Key::Operators) && !ways_in.iter().any(|key| resolver.is_given(*key)) {
+        let mend =
+            "callers have no names without authentication; add --tokens, --jwks or --tls-client-ca";
+        resolver.fault(Key::Operators, mend);
+    }
+    resolver.list(Key::Operators, |name| {
+        if !crate::api::auth::is_caller_name(name) {
+            return Err("use a caller's name, as its token or certificate gives it");
+        }
+        Ok(name.into())
+    })
 }
 
 fn tokens(resolver: &mut Resolver<'_>) -> Option<Tokens> {

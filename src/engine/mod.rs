@@ -10,6 +10,7 @@ mod disconnect;
 mod follower;
 mod lifecycle_options;
 mod operation;
+mod overview;
 mod pump;
 mod registry;
 mod runner;
@@ -61,6 +62,7 @@ pub struct Policy {
     pub max_streams: usize,
     pub drain: Duration,
     pub push_allow: Guard,
+    pub operators: Vec<Arc<str>>,
 }
 
 /// One method for each operation, and the order in which the parts start and stop.

@@ -11,6 +11,8 @@ use crate::task::{Owner, TaskId, TaskKey};
 pub struct Call {
     /// Who has been authenticated. Empty on a server without authentication.
     pub caller: Arc<str>,
+    /// It asks to reach every caller's tasks, which only an operator may.
+    pub all_callers: bool,
     /// The version of A2A that the client named, if it did.
     pub version: Option<String>,
     /// The URIs of the extensions that the client asks for.
@@ -36,16 +38,7 @@ impl<'a> Scope<'a> {
 
     /// `field` is where in the request `id` came from.
     pub(super) fn key(&self, field: &str, id: &str) -> Result<TaskKey> {
-        if id.is_empty() {
-            return Err(Error::invalid(field, "is missing; set it to a task's id"));
-        }
-        // Only the spelling that the server gave out names the task.
-        let is_canonical = id.len() == uuid::fmt::Hyphenated::LENGTH
-            && !id.contains(|c: char| c.is_ascii_uppercase());
-        match TaskId::try_parse(id) {
-            Ok(id) if is_canonical => Ok(self.owner.key(id)),
-            _ => Err(Error::task_not_found(id)),
-        }
+        Ok(self.owner.key(task_id(field, id)?))
     }
 
     pub(super) fn require_streaming(&self) -> Result<()> {
@@ -62,5 +55,18 @@ impl<'a> Scope<'a> {
             _ => Err(ErrorKind::PushNotSupported
                 .error("this agent's card turns push off; use SubscribeToTask or GetTask")),
         }
+    }
+}
+
+pub(super) fn task_id(field: &str, id: &str) -> Result<TaskId> {
+    if id.is_empty() {
+        return Err(Error::invalid(field, "is missing; set it to a task's id"));
+    }
+    // Only the spelling that the server gave out names the task.
+    let is_canonical =
+        id.len() == uuid::fmt::Hyphenated::LENGTH && !id.contains(|c: char| c.is_ascii_uppercase());
+    match TaskId::try_parse(id) {
+        Ok(id) if is_canonical => Ok(id),
+        _ => Err(Error::task_not_found(id)),
     }
 }

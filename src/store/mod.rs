@@ -3,6 +3,7 @@
 
 mod limits;
 mod memory;
+pub mod overview;
 mod receipt;
 mod signals;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -46,7 +47,7 @@ fn listed_states(query: &Query) -> impl Iterator<Item = TaskState> {
 /// A store is also the queue and the list of timers: both follow from the tasks' heads. An error of
 /// the kind `Unavailable` means that the same call may work later.
 #[async_trait]
-pub trait Store: Send + Sync {
+pub trait Store: overview::Overview + Send + Sync {
     /// Applies a command atomically. When this returns, the change is stored.
     async fn write(&self, write: &Arc<Write>) -> Result<Committed>;
 

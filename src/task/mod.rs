@@ -9,6 +9,7 @@ pub mod check;
 mod command;
 mod head;
 pub mod log;
+pub mod outline;
 mod output;
 pub mod page;
 #[cfg(test)]

@@ -30,7 +30,7 @@ impl Position {
         id: TaskId::max(),
     };
 
-    fn token(self) -> String {
+    pub fn token(self) -> String {
         BASE64_URL_SAFE_NO_PAD
             .encode([&self.status_at.to_be_bytes()[..], self.id.as_bytes()].concat())
     }

@@ -9,6 +9,7 @@ use super::log::MemoryLog;
 use crate::error::Result;
 use crate::pb::TaskState;
 use crate::store::receipt::Digest;
+use crate::task::outline::FinishedTimeline;
 use crate::task::{Head, Micros, Outcome, Phase, TaskId, snapshot};
 use crate::wire::{self, tag};
 
@@ -40,6 +41,7 @@ pub struct ArchivedTask {
     /// As [`indexed_state`] gives it.
     pub state: TaskState,
     pub status_at: Micros,
+    pub timeline: FinishedTimeline,
 }
 
 /// What it takes to encode a task after the table's lock is released.
@@ -116,7 +118,7 @@ impl Entry {
         let Some(archived) = &self.archived else {
             return 0;
         };
-        let mut bytes = TASK_OVERHEAD + archived.task.len() as u64;
+        let mut bytes = TASK_OVERHEAD + archived.task.len() as u64 + archived.timeline.heap_bytes();
         bytes += RECEIPT_OVERHEAD * self.receipts.len() as u64;
         if let Some(live) = &self.live {
             bytes += live.head.log_len;

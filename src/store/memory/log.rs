@@ -71,7 +71,7 @@ impl MemoryLog {
     }
 
     /// The rest of the segment that holds `position`, if the log has reached it.
-    fn at(&self, position: u64) -> Result<Option<Bytes>> {
+    pub fn at(&self, position: u64) -> Result<Option<Bytes>> {
         let segments = self.segments.lock();
         let segments = segments.as_ref().ok_or_else(dropped)?;
         let index =

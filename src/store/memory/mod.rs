@@ -3,6 +3,7 @@
 mod entry;
 mod index;
 pub(super) mod log;
+mod overview;
 mod table;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use self::table::Table;
 use super::{Committed, Limits, Signals, Store, StoredTask, TaskCounts, Write};
 use crate::clock;
 use crate::error::{Error, Result};
+use crate::task::outline::FinishedTimeline;
 use crate::task::page::{Page, Query};
 use crate::task::{Micros, Owner, TaskKey};
 
@@ -39,8 +41,10 @@ impl Store for MemoryStore {
         let applied = self.table.lock().apply(write, clock::now())?;
         if let Some(log) = &applied.grown_log {
             if applied.committed.ended_by.is_some() {
-                let task = log.fold_final_task(write.key.id, &applied.committed.task.head);
-                self.table.lock().archive(&write.key, task);
+                let head = &applied.committed.task.head;
+                let task = log.fold_final_task(write.key.id, head);
+                let timeline = FinishedTimeline::of(&log.before(head.log_len).unwrap_or_default());
+                self.table.lock().archive(&write.key, task, timeline);
             }
             log.wake_readers();
         }

@@ -14,6 +14,7 @@ use crate::store::limits::Usage;
 use crate::store::receipt::Receipts;
 use crate::store::signals::Wakeup;
 use crate::store::{Committed, LISTED_STATES, Limits, Receipt, StoredTask, TaskCounts, Write};
+use crate::task::outline::FinishedTimeline;
 use crate::task::page::{Position, Query};
 use crate::task::{self, Command, Head, Micros, Owner, Rules, TaskId, TaskKey};
 
@@ -73,7 +74,11 @@ impl Table {
         }
     }
 
-    fn entry(&self, owner: &Owner, id: TaskId) -> Option<&Entry> {
+    pub fn owners(&self) -> Vec<Owner> {
+        self.by_owner.keys().cloned().collect()
+    }
+
+    pub fn entry(&self, owner: &Owner, id: TaskId) -> Option<&Entry> {
         Some(self.by_owner.get(owner)?.tasks.get(&id.as_u128())?)
     }
 
@@ -234,7 +239,7 @@ impl Table {
     }
 
     /// Swaps a task that has just ended for its encoded form.
-    pub fn archive(&mut self, key: &TaskKey, task: Bytes) {
+    pub fn archive(&mut self, key: &TaskKey, task: Bytes, timeline: FinishedTimeline) {
         let Some(owned) = self.by_owner.get_mut(&key.owner) else {
             return;
         };
@@ -249,6 +254,7 @@ impl Table {
             task,
             state,
             status_at: head.status_at,
+            timeline,
         });
         // Webhooks still read the log, and so does the retry of a message that got a bare reply.
         if head.webhooks.is_empty() && !is_reply {
@@ -300,6 +306,16 @@ impl Table {
             });
         }
         self.by_owner.values().filter_map(oldest).min()
+    }
+
+    /// Removes a batch of `owner`'s finished tasks, and gives their number.
+    pub fn erase_some(&mut self, owner: &Owner) -> usize {
+        let mut offered = 0;
+        self.remove_oldest(owner, |_, _| {
+            offered += 1;
+            offered <= PURGE_BATCH
+        });
+        offered.min(PURGE_BATCH)
     }
 
     /// Removes `owner`'s finished tasks, oldest first, for as long as `should_go` says so. That is

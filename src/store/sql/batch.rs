@@ -263,7 +263,11 @@ impl<'a> Batch<'a> {
                 continue;
             }
             let revision = draft.stored.as_ref().map(|record| record.revision);
-            statements.push(record::upsert(&key, revision, &draft.head));
+            // Only the server that runs a turn gives it a lease.
+            let lease = |head: &Head| head.turn().map(|turn| turn.lease);
+            let starts_turn =
+                draft.head.turn().is_some() && lease(&draft.head) != before.and_then(lease);
+            statements.push(record::upsert(&key, revision, &draft.head, starts_turn));
             hints.extend(
                 Wakeup::for_change(&key, before, &draft.head)
                     .into_iter()

@@ -94,11 +94,18 @@ fn group_len(tasks: &[Match]) -> usize {
 
 /// The parameters of a statement that is put together from pieces.
 #[derive(Default)]
-struct Params(Vec<Value>);
+pub struct Params(Vec<Value>);
 
 impl Params {
+    pub fn statement(self, sql: String) -> Statement {
+        Statement {
+            sql: sql.into(),
+            params: self.0,
+        }
+    }
+
     /// Gives the placeholder for `value`.
-    fn bind(&mut self, value: impl Into<Value>) -> String {
+    pub fn bind(&mut self, value: impl Into<Value>) -> String {
         self.0.push(value.into());
         format!("${}", self.0.len())
     }
@@ -112,7 +119,7 @@ impl Params {
     }
 
     /// Empty if there is no `value` to test.
-    fn and(&mut self, test: &str, value: Option<impl Into<Value>>) -> String {
+    pub fn and(&mut self, test: &str, value: Option<impl Into<Value>>) -> String {
         value
             .map(|value| format!(" AND {test} {}", self.bind(value)))
             .unwrap_or_default()
@@ -159,10 +166,7 @@ fn select_matches(owner: &Owner, query: &Query) -> Statement {
         .into_iter()
         .map(start_of)
         .collect();
-    Statement {
-        sql: format!("{} {newest}", starts.join(" UNION ALL ")).into(),
-        params: params.0,
-    }
+    params.statement(format!("{} {newest}", starts.join(" UNION ALL ")))
 }
 
 /// One statement, so that a task that changes meanwhile counts once.
@@ -203,8 +207,5 @@ fn select_total(owner: &Owner, query: &Query) -> Statement {
         // Most contexts hold a task or two, which counters by time as well would outweigh.
         (Some(_), Some(_)) => rows(&mut params, None),
     };
-    Statement {
-        sql: format!("SELECT {sum} AS total").into(),
-        params: params.0,
-    }
+    params.statement(format!("SELECT {sum} AS total"))
 }

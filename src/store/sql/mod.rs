@@ -7,6 +7,7 @@ mod counters;
 mod database;
 mod listing;
 mod log;
+mod overview;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "postgres")]

@@ -1,9 +1,11 @@
-//! Removes the finished tasks whose retention is over.
+//! Removes the finished tasks whose retention is over, or that an operator erases.
+
+use std::sync::Arc;
 
 use super::backend::{Backend, Commit};
 use super::counters::CounterChanges;
 use super::database::statement;
-use super::row;
+use super::row::{self, Row};
 use crate::error::Result;
 use crate::task::Micros;
 
@@ -12,6 +14,10 @@ const BATCH: i64 = 500;
 const OLDEST: &str = "
     SELECT id, agent, caller, state, ended_at, purges, context_id FROM tasks, maintenance
     WHERE ended_at IS NOT NULL AND due_at IS NULL ORDER BY ended_at LIMIT $1";
+/// An erasure does not wait for webhooks.
+const OLDEST_OF_CALLER: &str = "
+    SELECT id, agent, caller, state, ended_at, purges, context_id FROM tasks, maintenance
+    WHERE caller = $2 AND ended_at >= $3 ORDER BY ended_at LIMIT $1";
 /// Fails if another replica has purged since the read, so that no task is subtracted twice.
 const CLAIM: &str = "UPDATE maintenance SET purges = CASE WHEN purges = $1 THEN purges + 1 END";
 
@@ -21,24 +27,47 @@ pub async fn purge(backend: &Backend, cutoff: Micros) -> Result<Option<Micros>> 
     let endings: Vec<Micros> = row::column(&rows, "ended_at")?;
     let expired = endings.partition_point(|ended_at| *ended_at < cutoff);
     if expired > 0 {
-        let mut statements = vec![statement!(CLAIM, row::scalar::<i64>(&rows, "purges")?)];
-        let mut counters = CounterChanges::default();
-        for (row, ended_at) in rows[..expired].iter().zip(&endings) {
-            let key = row.key()?;
-            statements.push(statement!("DELETE FROM tasks WHERE id = $1", key.id));
-            counters.add_listed(
-                &key.owner,
-                row.get("context_id")?,
-                row.get("state")?,
-                *ended_at,
-                -1,
-            );
-        }
-        statements.extend(counters.into_statements());
-        if backend.commit(statements).await? == Commit::Done {
-            backend.reclaim().await?;
-        }
+        remove(backend, &rows[..expired]).await?;
     }
     // If every row had expired there may be more, and a time in the past says so.
     Ok(endings.get(expired).or(endings.first()).copied())
+}
+
+/// See [`Overview::erase`](crate::store::overview::Overview::erase).
+pub async fn erase(backend: &Backend, caller: &Arc<str>) -> Result<usize> {
+    let (mut erased, mut from): (usize, Micros) = (0, 0);
+    loop {
+        let select = statement!(OLDEST_OF_CALLER, BATCH, caller, from);
+        let rows = backend.query(select).await?;
+        let Some(last) = rows.last() else {
+            return Ok(erased);
+        };
+        if remove(backend, &rows).await? == Commit::Done {
+            erased += rows.len();
+            from = last.get("ended_at")?;
+        }
+    }
+}
+
+/// Deletes the tasks of these rows, and counts them out.
+async fn remove(backend: &Backend, rows: &[Row]) -> Result<Commit> {
+    let mut statements = vec![statement!(CLAIM, row::scalar::<i64>(rows, "purges")?)];
+    let mut counters = CounterChanges::default();
+    for row in rows {
+        let key = row.key()?;
+        statements.push(statement!("DELETE FROM tasks WHERE id = $1", key.id));
+        counters.add_listed(
+            &key.owner,
+            row.get("context_id")?,
+            row.get("state")?,
+            row.get("ended_at")?,
+            -1,
+        );
+    }
+    statements.extend(counters.into_statements());
+    let commit = backend.commit(statements).await?;
+    if commit == Commit::Done {
+        backend.reclaim().await?;
+    }
+    Ok(commit)
 }

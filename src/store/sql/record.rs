@@ -6,10 +6,11 @@ use bytes::Bytes;
 use prost::Message as _;
 
 use super::database::{Statement, statement};
-use super::row::Row;
+use super::row::{Row, Value};
 use crate::error::Result;
 use crate::pb::TaskState;
 use crate::storage;
+use crate::store::overview::REPLICA;
 use crate::task::{
     Activity, Head, Outcome, Phase, Question, RunningTurn, Stop, TaskId, TaskKey, Webhook,
 };
@@ -19,12 +20,12 @@ pub const COLUMNS: &str =
     "id, revision, head, context_id, state, status_at, log_len, queued_at, ended_at";
 
 const INSERT: &str = "
-    INSERT INTO tasks (id, state, status_at, log_len, queued_at, due_at, ended_at, held, head, agent, caller, context_id, revision)
-    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, 0)";
+    INSERT INTO tasks (id, state, status_at, log_len, queued_at, due_at, ended_at, held, head, replica, agent, caller, context_id, revision)
+    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, 0)";
 /// If someone else has written first, this sets `revision` to NULL, which the schema refuses.
 const UPDATE: &str = "
     UPDATE tasks SET state = $2, status_at = $3, log_len = $4, queued_at = $5, due_at = $6, ended_at = $7, held = $8,
-        head = $9, revision = CASE WHEN revision = $10 THEN revision + 1 END
+        head = $9, replica = coalesce($10, replica), revision = CASE WHEN revision = $11 THEN revision + 1 END
     WHERE id = $1";
 
 /// A task as the database has it.
@@ -67,7 +68,12 @@ impl TaskRecord {
 }
 
 /// The statement that stores `head`. `revision` is that of the row, if there is one.
-pub fn upsert(key: &TaskKey, revision: Option<i64>, head: &Head) -> Statement {
+pub fn upsert(key: &TaskKey, revision: Option<i64>, head: &Head, starts_turn: bool) -> Statement {
+    let replica = if starts_turn {
+        Value::from(&*REPLICA)
+    } else {
+        Value::Null
+    };
     let is_held =
         head.turn().is_some() || head.webhooks.iter().any(|webhook| webhook.lease.is_some());
     let mut statement = statement!(
@@ -81,6 +87,7 @@ pub fn upsert(key: &TaskKey, revision: Option<i64>, head: &Head) -> Statement {
         head.is_finished().then_some(head.status_at),
         i64::from(is_held),
         encode(head),
+        replica,
     );
     match revision {
         Some(revision) => statement.params.push(revision.into()),

@@ -1,0 +1,147 @@
+//! The server's own JSON routes, for what A2A has no operation. The console and `--all` use them.
+
+use std::collections::HashMap;
+use std::time::{Duration, UNIX_EPOCH};
+
+use http::header::CACHE_CONTROL;
+use http::request::Parts;
+use http::{HeaderValue, Method};
+use hyper::body::Incoming;
+use serde_json::{Value, json};
+
+use super::dispatch::Authenticated;
+use super::reply::{Reply, Response};
+use super::{Api, Peer};
+use crate::engine::Call;
+use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::json;
+use crate::pb::{ListTasksRequest, TaskState};
+use crate::store::overview::Summary;
+use crate::task::{Micros, check, outline, page};
+
+/// No agent's name has an `@`.
+pub const PREFIX: &str = "/@a2ad/";
+
+impl Api {
+    /// `path` is what follows the [`PREFIX`].
+    pub(super) async fn overview(
+        &self,
+        peer: &Peer,
+        head: &Parts,
+        body: Incoming,
+        path: &str,
+    ) -> Result<Response> {
+        let request = self.dispatcher.authenticate(peer, head).await?;
+        let call = &request.call;
+        let segments: Vec<&str> = path.trim_end_matches('/').split('/').collect();
+        let answer = match (&head.method, &segments[..]) {
+            (&Method::GET, ["session"]) => self.session(call)?,
+            (&Method::GET, ["tasks"]) => self.summaries(call, head).await?,
+            (&Method::GET, ["tasks", id]) => self.outline(call, id).await?,
+            (&Method::POST, ["erase"]) => self.erase(&request, head, body).await?,
+            _ => {
+                let message = format!("nothing takes {} {PREFIX}{}", head.method, excerpt(path));
+                return Err(ErrorKind::MethodNotFound.error(message));
+            }
+        };
+        let mut response = Reply::to(&head.headers).json(&answer);
+        let headers = response.headers_mut();
+        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        Ok(response)
+    }
+
+    fn session(&self, call: &Call) -> Result<Value> {
+        let engine = &self.dispatcher.engine;
+        let mut agents = Vec::new();
+        for agent in engine.agents_for(call) {
+            let agent = &agent.settings;
+            let card = agent.extended_card.as_ref().unwrap_or(&agent.card);
+            let card = json::from_message("AgentCard", card)?;
+            agents.push(json!({"name": &*agent.name, "card": card}));
+        }
+        Ok(json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "caller": &*call.caller,
+            "operator": engine.is_operator(call),
+            "agents": agents,
+        }))
+    }
+
+    async fn summaries(&self, call: &Call, head: &Parts) -> Result<Value> {
+        let pairs = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+        let query: HashMap<_, _> = pairs.filter(|(_, value)| !value.is_empty()).collect();
+        let text = |name: &str| query.get(name).map(ToString::to_string);
+        let state = match query.get("status") {
+            Some(name) => TaskState::from_str_name(name).ok_or_else(page::unknown_state)?,
+            None => TaskState::Unspecified,
+        };
+        let page_size = query.get("pageSize").map(|size| size.parse()).transpose();
+        let request = ListTasksRequest {
+            tenant: text("agent").unwrap_or_default(),
+            context_id: text("contextId").unwrap_or_default(),
+            status: state.into(),
+            page_size: page_size.map_err(|_| Error::invalid("pageSize", "is not a number"))?,
+            page_token: text("pageToken").unwrap_or_default(),
+            ..Default::default()
+        };
+        let caller = text("caller");
+        check::id("agent", &request.tenant)?;
+        check::id("caller", caller.as_deref().unwrap_or_default())?;
+
+        let engine = &self.dispatcher.engine;
+        let listing = engine.list_summaries(call, caller.map(Into::into), request);
+        let listing = listing.await?;
+        let tasks: Vec<_> = listing.tasks.iter().map(|task| row(call, task)).collect();
+        Ok(json!({
+            "tasks": tasks,
+            "nextPageToken": listing.next_page_token,
+            "totalSize": listing.total,
+        }))
+    }
+
+    async fn outline(&self, call: &Call, id: &str) -> Result<Value> {
+        let outline = self.dispatcher.engine.outline(call, id).await?;
+        let step = |step: &outline::Step| json!({"state": step.state.as_str_name(), "timestamp": time(step.at)});
+        let mut answer = row(call, &outline.summary);
+        answer["timeline"] = outline.timeline.iter().map(step).collect();
+        if let Some(stderr) = outline.stderr {
+            answer["stderr"] = stderr.into();
+        }
+        Ok(answer)
+    }
+
+    async fn erase(&self, request: &Authenticated, head: &Parts, body: Incoming) -> Result<Value> {
+        let (body, _share) = self.read_json(request, head, body).await?;
+        let caller = body.as_ref().and_then(|body| body["caller"].as_str());
+        let caller = caller
+            .ok_or_else(|| Error::invalid("caller", "is missing; name whose tasks to erase"))?;
+        check::id("caller", caller)?;
+        let engine = &self.dispatcher.engine;
+        Ok(json!({"erased": engine.erase(&request.call, caller.into()).await?}))
+    }
+}
+
+/// The fields that a `Task` also has are spelled the same.
+fn row(call: &Call, task: &Summary) -> Value {
+    let mut row = json!({
+        "id": task.position.id,
+        "contextId": task.context_id,
+        "status": {"state": task.state.as_str_name(), "timestamp": time(task.position.status_at)},
+        "createdAt": time(outline::created_at(task.position.id)),
+        "agent": &*task.owner.agent,
+        "caller": &*task.owner.caller,
+        "title": task.title,
+    });
+    // The names of hosts are no business of ordinary callers.
+    if call.all_callers
+        && let Some(replica) = &task.replica
+    {
+        row["replica"] = (**replica).into();
+    }
+    row
+}
+
+fn time(at: Micros) -> String {
+    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_micros(at.unsigned_abs()))
+        .to_string()
+}

@@ -1,0 +1,151 @@
+//! Tasks across agents, for any caller, and across callers, for operators.
+//!
+//! With `scope.rs`, this decides whose tasks a call can reach. A call leaves its own tasks only
+//! through [`Engine::require_operator`], and each such act is logged.
+
+use std::sync::Arc;
+
+use super::scope::task_id;
+use super::{Call, Engine, RegisteredAgent, Scope};
+use crate::error::{Error, ErrorKind, Result};
+use crate::pb::ListTasksRequest;
+use crate::store::overview::{Owners, Summary};
+use crate::task::outline::Step;
+use crate::task::page::Query;
+
+/// One page of tasks.
+pub struct Listing {
+    pub tasks: Vec<Summary>,
+    /// Empty on the last page.
+    pub next_page_token: String,
+    pub total: usize,
+}
+
+/// What A2A's `Task` does not say about a task.
+pub struct Outline {
+    pub summary: Summary,
+    pub timeline: Vec<Step>,
+    /// The last of what its agent has written to stderr. It is for operators, and only the server
+    /// that runs the turn has it.
+    pub stderr: Option<String>,
+}
+
+impl Engine {
+    pub fn is_operator(&self, call: &Call) -> bool {
+        self.policy.operators.contains(&call.caller)
+    }
+
+    fn require_operator(&self, call: &Call, act: &str) -> Result<()> {
+        if self.is_operator(call) {
+            return Ok(());
+        }
+        tracing::warn!(caller = &*call.caller, act, "refused: not an operator");
+        Err(ErrorKind::Forbidden.error(
+            "only an operator can reach other callers' tasks; the server names them in --operators",
+        ))
+    }
+
+    /// The agents that the call may use or, as an operator's, look into.
+    pub fn agents_for(&self, call: &Call) -> impl Iterator<Item = &Arc<RegisteredAgent>> {
+        let _ = call;
+        self.agents.iter()
+    }
+
+    /// For an operator: the scope of whoever owns the task `id`. `act` is for the log.
+    pub async fn owner_scope<'a>(
+        &'a self,
+        call: &'a Call,
+        act: &str,
+        id: &str,
+    ) -> Result<Scope<'a>> {
+        self.require_operator(call, act)?;
+        let owner = self.store.owner_of(task_id("id", id)?).await?;
+        tracing::info!(
+            operator = &*call.caller,
+            act,
+            task = id,
+            agent = &*owner.agent,
+            caller = &*owner.caller,
+            "operator act"
+        );
+        // A task can outlive its agent's place in the settings. Reading and canceling need no agent.
+        let agent = self.agents.find(&owner.agent);
+        let agent = agent.or_else(|_| self.agents.find(""))?;
+        Ok(Scope { call, agent, owner })
+    }
+
+    /// Like `ListTasks`, but an empty tenant means every agent. An operator may pick one `caller`.
+    pub async fn list_summaries(
+        &self,
+        call: &Call,
+        caller: Option<Arc<str>>,
+        request: ListTasksRequest,
+    ) -> Result<Listing> {
+        let agent = Some(request.tenant.clone()).filter(|name| !name.is_empty());
+        let query = Query::new(request)?;
+        let owners = if call.all_callers || caller.is_some() {
+            self.require_operator(call, "list")?;
+            let (operator, act) = (&*call.caller, "list");
+            tracing::info!(
+                operator,
+                act,
+                agent,
+                caller = caller.as_deref(),
+                "operator act"
+            );
+            let agents = agent.map(|name| vec![name.into()]);
+            Owners { agents, caller }
+        } else {
+            let names = self.agents_for(call).map(|one| one.settings.name.clone());
+            let names = names.filter(|name| agent.as_deref().is_none_or(|one| one == &**name));
+            Owners {
+                agents: Some(names.collect()),
+                caller: Some(call.caller.clone()),
+            }
+        };
+        let (mut tasks, total) = self.store.summaries(&owners, &query).await?;
+        let has_more = tasks.len() > query.size;
+        tasks.truncate(query.size);
+        let last = tasks.last().filter(|_| has_more);
+        Ok(Listing {
+            next_page_token: last.map(|task| task.position.token()).unwrap_or_default(),
+            tasks,
+            total,
+        })
+    }
+
+    /// The task `id`, at whichever agent has it.
+    pub async fn outline(&self, call: &Call, id: &str) -> Result<Outline> {
+        if call.all_callers {
+            let scope = self.owner_scope(call, "outline", id).await?;
+            return self.outline_in(&scope, id).await;
+        }
+        for agent in self.agents_for(call) {
+            match self.outline_in(&Scope::new(call, agent), id).await {
+                Err(error) if error.kind == ErrorKind::TaskNotFound => {}
+                found => return found,
+            }
+        }
+        Err(Error::task_not_found(id))
+    }
+
+    async fn outline_in(&self, scope: &Scope<'_>, id: &str) -> Result<Outline> {
+        let key = scope.key("id", id)?;
+        let (summary, timeline) = self.store.outline(&key).await?;
+        let stderr = None;
+        Ok(Outline {
+            summary,
+            timeline,
+            stderr,
+        })
+    }
+
+    /// Removes `caller`'s finished tasks, with all that is kept for them, and gives their number.
+    pub async fn erase(&self, call: &Call, caller: Arc<str>) -> Result<usize> {
+        self.require_operator(call, "erase")?;
+        let (operator, act) = (&*call.caller, "erase");
+        // First, so that an erasure which fails halfway is on record too.
+        tracing::info!(operator, act, caller = &*caller, "operator act");
+        self.store.erase(&caller).await
+    }
+}

@@ -1,0 +1,140 @@
+//! The memory store across owners. It takes the lock once for each owner, so other calls get in between.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use tonic::async_trait;
+
+use super::MemoryStore;
+use super::entry::{Entry, Source};
+use crate::error::{Error, Result};
+use crate::pb::TaskState;
+use crate::store::overview::{Overview, Owners, REPLICA, Summary};
+use crate::task::outline::{self, Step};
+use crate::task::page::{Position, Query};
+use crate::task::{Owner, TaskId, TaskKey};
+
+impl MemoryStore {
+    fn matching(&self, wanted: &Owners) -> Vec<Owner> {
+        if let (Some(agents), Some(caller)) = (&wanted.agents, &wanted.caller) {
+            let owner = |agent: &Arc<str>| Owner {
+                agent: agent.clone(),
+                caller: caller.clone(),
+            };
+            return agents.iter().map(owner).collect();
+        }
+        let mut owners = self.table.lock().owners();
+        if let Some(agents) = &wanted.agents {
+            owners.retain(|owner| agents.contains(&owner.agent));
+        }
+        if let Some(caller) = &wanted.caller {
+            owners.retain(|owner| owner.caller == *caller);
+        }
+        owners
+    }
+
+    fn summary(&self, key: &TaskKey) -> Option<Summary> {
+        let (state, status_at, context_id, source) = {
+            let table = self.table.lock();
+            let entry = table.entry(&key.owner, key.id)?;
+            let (state, status_at, context_id) = status_of(entry)?;
+            (state, status_at, context_id, entry.source()?)
+        };
+        let title = match source {
+            Source::Archived(task) => outline::title_in_task(&task),
+            Source::Live { log, .. } => outline::title_in_log(&log.at(0).ok()??),
+        };
+        Some(Summary {
+            owner: key.owner.clone(),
+            position: Position {
+                status_at,
+                id: key.id,
+            },
+            state,
+            context_id,
+            title,
+            replica: (state != TaskState::Submitted).then(|| REPLICA.clone()),
+        })
+    }
+
+    fn timeline(&self, key: &TaskKey) -> Option<Vec<Step>> {
+        let table = self.table.lock();
+        let entry = table.entry(&key.owner, key.id)?;
+        if let Some(archived) = &entry.archived {
+            let ending = Step {
+                state: archived.state,
+                at: archived.status_at,
+            };
+            return Some(archived.timeline.steps(key.id, ending));
+        }
+        let live = entry.live.as_deref()?;
+        let (log, log_len) = (live.log.clone(), live.head.log_len);
+        drop(table);
+        Some(outline::timeline(&log.before(log_len).ok()?))
+    }
+}
+
+/// The state, its time and the context.
+fn status_of(entry: &Entry) -> Option<(TaskState, i64, String)> {
+    if let Some(archived) = &entry.archived {
+        let context_id = String::from_utf8_lossy(archived.context_id()).into_owned();
+        return Some((archived.state, archived.status_at, context_id));
+    }
+    let head = &entry.live.as_ref()?.head;
+    Some((head.state(), head.status_at, head.context_id.clone()))
+}
+
+#[async_trait]
+impl Overview for MemoryStore {
+    async fn owner_of(&self, id: TaskId) -> Result<Owner> {
+        let owners = self.table.lock().owners();
+        let has_it = |owner: &Owner| self.table.lock().entry(owner, id).is_some();
+        let owner = owners.into_iter().find(has_it);
+        owner.ok_or_else(|| Error::task_not_found(id))
+    }
+
+    async fn summaries(&self, owners: &Owners, query: &Query) -> Result<(Vec<Summary>, usize)> {
+        let (mut newest, mut total) = (Vec::new(), 0);
+        for owner in self.matching(owners) {
+            let (matches, count) = self.table.lock().list(&owner, query);
+            total += count;
+            for (position, _) in matches {
+                newest.push((position, owner.key(position.id)));
+            }
+            newest.sort_by_key(|(position, _)| Reverse(*position));
+            newest.truncate(query.size + 1);
+        }
+        // A task may have changed since it was found, and the next page starts from where it was.
+        let summary = |(position, key)| {
+            Some(Summary {
+                position,
+                ..self.summary(&key)?
+            })
+        };
+        Ok((newest.into_iter().filter_map(summary).collect(), total))
+    }
+
+    async fn outline(&self, key: &TaskKey) -> Result<(Summary, Vec<Step>)> {
+        let outline = self.summary(key).zip(self.timeline(key));
+        outline.ok_or_else(|| Error::task_not_found(key.id))
+    }
+
+    async fn erase(&self, caller: &Arc<str>) -> Result<usize> {
+        let owners = Owners {
+            agents: None,
+            caller: Some(caller.clone()),
+        };
+        let mut erased = 0;
+        for owner in self.matching(&owners) {
+            loop {
+                let count = self.table.lock().erase_some(&owner);
+                if count == 0 {
+                    break;
+                }
+                erased += count;
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(erased)
+    }
+}

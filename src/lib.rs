@@ -30,6 +30,8 @@ mod metrics;
 mod outbound;
 mod quota;
 
+mod v03;
+
 mod json;
 
 mod error;

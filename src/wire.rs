@@ -80,6 +80,20 @@ pub fn field(message: &[u8], wanted: u32) -> Option<&[u8]> {
         .map(|(_, content)| content)
 }
 
+/// The value of the enum or boolean field with the number `wanted`, which is 0 if it is absent.
+pub fn number(mut message: &[u8], wanted: u32) -> u64 {
+    let mut value = 0;
+    loop {
+        let mut field = message;
+        let Some((tag, _)) = split_field(&mut message) else {
+            return value;
+        };
+        if tag == wanted && decode_key(&mut field).is_ok() {
+            value = decode_varint(&mut field).unwrap_or_default();
+        }
+    }
+}
+
 /// How many bytes a field takes whose content has `content_len`.
 pub fn field_len(tag: u32, content_len: usize) -> usize {
     key_len(tag) + encoded_len_varint(content_len as u64) + content_len

@@ -57,6 +57,16 @@ impl Turn {
         self.input.details.traceparent.as_deref()
     }
 
+    /// The media types that the request would like the output in. Empty if it named none.
+    pub fn accepted_output_modes(&self) -> &[String] {
+        &self.input.details.accepted_output_modes
+    }
+
+    /// The URIs of the extensions that the request asked for.
+    pub fn extensions(&self) -> &[String] {
+        &self.input.details.extensions
+    }
+
     /// The task as it was when the turn began.
     pub fn task(&self) -> Task {
         Task::decode(self.encoded_task()).unwrap_or_default()

@@ -60,6 +60,7 @@ impl Dispatcher {
                 .map(str::to_owned)
                 .collect(),
             traceparent: headers::traceparent(&head.headers).map(str::to_owned),
+            ..Call::default()
         };
         Ok(Authenticated {
             call,

@@ -42,7 +42,10 @@ pub fn extensions(headers: &HeaderMap) -> impl Iterator<Item = &str> {
         .get_all(EXTENSIONS)
         .into_iter()
         .filter_map(|value| value.to_str().ok());
-    values.flat_map(|value| value.split(',')).map(str::trim)
+    values
+        .flat_map(|value| value.split(','))
+        .map(str::trim)
+        .filter(|uri| !uri.is_empty())
 }
 
 /// A malformed one is ignored, as W3C Trace Context asks.

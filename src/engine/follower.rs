@@ -6,6 +6,7 @@ use futures_util::stream::{self, BoxStream};
 
 use super::cursor::{Cursor, Until};
 use super::disconnect::DisconnectGuard;
+use super::whole_artifacts::{Chunks, WholeArtifacts};
 use crate::error::Result;
 use crate::quota::QuotaPermit;
 use crate::task::log::UpdateEncoder;
@@ -19,6 +20,8 @@ struct Follower {
     cursor: Cursor,
     encoder: UpdateEncoder,
     until: Until,
+    /// Set unless the stream sends chunks just as they were written.
+    whole: Option<WholeArtifacts>,
     guard: DisconnectGuard,
     /// The stream's place under `--max-streams`.
     _permit: QuotaPermit,
@@ -29,6 +32,7 @@ pub async fn follow(
     mut cursor: Cursor,
     view: View,
     until: Until,
+    chunks: Chunks,
     permit: QuotaPermit,
     mut guard: DisconnectGuard,
 ) -> Result<Events> {
@@ -40,6 +44,7 @@ pub async fn follow(
         cursor,
         encoder,
         until,
+        whole: WholeArtifacts::new(chunks),
         guard,
         _permit: permit,
     });
@@ -56,8 +61,17 @@ pub async fn follow(
 
 impl Follower {
     async fn next_update(&mut self) -> Result<Option<Bytes>> {
+        if let Some(update) = self.whole.as_mut().and_then(WholeArtifacts::pop) {
+            return Ok(Some(update));
+        }
         while !self.cursor.has_reached(self.until) {
-            let update = self.cursor.next(|event| self.encoder.encode(event)).await?;
+            let update = match &mut self.whole {
+                None => self.cursor.next(|event| self.encoder.encode(event)).await?,
+                Some(whole) => {
+                    Box::pin(whole.advance(&mut self.cursor, &mut self.encoder)).await?;
+                    whole.pop()
+                }
+            };
             self.disarm_at_the_end();
             if update.is_some() {
                 return Ok(update);

@@ -25,6 +25,7 @@ mod timers;
 mod turn_input;
 mod webhook_configs;
 mod webhooks;
+mod whole_artifacts;
 mod writer;
 
 use std::sync::Arc;
@@ -42,6 +43,7 @@ use self::scheduler::Scheduler;
 pub use self::scope::{Call, Scope};
 use self::timers::Timers;
 use self::webhooks::WebhookDispatcher;
+pub use self::whole_artifacts::Chunks;
 use self::writer::TaskWriter;
 use crate::error::Result;
 use crate::metrics::Metrics;

@@ -25,6 +25,18 @@ pub struct AgentSettings {
     pub dedupe: Option<Micros>,
 }
 
+impl AgentSettings {
+    /// The media types that the cards name as input, as their default or for a skill.
+    pub fn input_modes(&self) -> impl Iterator<Item = &str> + Clone {
+        let cards = std::iter::once(&self.card).chain(&self.extended_card);
+        let modes = cards.flat_map(|card| {
+            let of_skills = card.skills.iter().flat_map(|skill| &skill.input_modes);
+            card.default_input_modes.iter().chain(of_skills)
+        });
+        modes.map(String::as_str)
+    }
+}
+
 /// An agent that is ready to take turns.
 pub struct RegisteredAgent {
     pub settings: AgentSettings,

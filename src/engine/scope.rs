@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::RegisteredAgent;
+use super::{Chunks, RegisteredAgent};
 use crate::error::{Error, ErrorKind, Result};
-use crate::task::{Owner, TaskId, TaskKey};
+use crate::task::{Owner, TaskId, TaskKey, WebhookBody};
 
 /// What the headers of a request say, whatever its binding.
 #[derive(Clone, Default)]
@@ -18,6 +18,10 @@ pub struct Call {
     /// The URIs of the extensions that the client asks for.
     pub extensions: Vec<String>,
     pub traceparent: Option<String>,
+    /// How a stream that this call opens sends chunks.
+    pub chunks: Chunks,
+    /// What a webhook that this call registers is sent.
+    pub webhook_body: WebhookBody,
 }
 
 /// A call to one agent. Operations name tasks only through it, so each caller sees only its own.

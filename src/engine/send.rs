@@ -60,7 +60,15 @@ impl Engine {
         let send = self.check_send(scope, request).await?;
         let view = send.view;
         let (cursor, guard) = self.store_and_run(scope, send).await?;
-        follow(cursor, view, Until::TurnEnds, permit, guard).await
+        follow(
+            cursor,
+            view,
+            Until::TurnEnds,
+            scope.call.chunks,
+            permit,
+            guard,
+        )
+        .await
     }
 
     async fn check_send(
@@ -74,7 +82,7 @@ impl Engine {
             .message
             .ok_or_else(|| Error::invalid("message", "is missing; say what to send"))?;
         check::client_message(&message)?;
-        check::media_types(&message.parts, &agent.card.default_input_modes)?;
+        check::media_types(&message.parts, agent.input_modes())?;
         check::metadata(&request.metadata)
             .map_err(|problem| Error::invalid("metadata", problem))?;
         let view = check::view("configuration.historyLength", config.history_length)?;
@@ -84,7 +92,8 @@ impl Engine {
         let mut webhook = None;
         if let Some(config) = config.task_push_notification_config {
             let path = "configuration.taskPushNotificationConfig.";
-            webhook = Some(Box::pin(self.check_webhook(scope, config, path)).await?);
+            let config = Box::pin(self.check_webhook(scope, config, path)).await?;
+            webhook = Some((config, scope.call.webhook_body));
         }
         let creates_task = message.task_id.is_empty();
         let key = if creates_task {
@@ -113,6 +122,8 @@ impl Engine {
             details: RequestDetails {
                 metadata: request.metadata,
                 traceparent: scope.call.traceparent.clone(),
+                accepted_output_modes: config.accepted_output_modes,
+                extensions: scope.call.extensions.clone(),
             },
             lease: None,
             may_reply: agent.may_reply,

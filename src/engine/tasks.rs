@@ -77,6 +77,7 @@ impl Engine {
             Cursor::at_end(task),
             View::WHOLE,
             Until::TaskEnds,
+            scope.call.chunks,
             permit,
             DisconnectGuard::default(),
         )

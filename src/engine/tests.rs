@@ -15,7 +15,7 @@ use crate::agent::{Agent, AgentKind, Turn};
 use crate::pb::{Artifact, Message, Task, TaskPushNotificationConfig, TaskState};
 use crate::push::{PostError, WebhookSender};
 use crate::store::{self, Limits, Location};
-use crate::task::{ClientMessage, Ending, Owner, SECOND, TaskId, TaskKey};
+use crate::task::{ClientMessage, Ending, Owner, SECOND, TaskId, TaskKey, WebhookBody};
 
 const GRACE: Duration = Duration::from_secs(5);
 const MINUTE: Duration = Duration::from_secs(60);
@@ -63,7 +63,12 @@ impl Agent for Journal {
 /// Takes what is posted to `up`, and refuses the rest.
 #[tonic::async_trait]
 impl WebhookSender for Journal {
-    async fn post(&self, config: &TaskPushNotificationConfig, _: &[u8]) -> Result<(), PostError> {
+    async fn post(
+        &self,
+        config: &TaskPushNotificationConfig,
+        _: WebhookBody,
+        _: &[u8],
+    ) -> Result<(), PostError> {
         self.note(&config.url);
         match config.url.as_str() {
             "up" => Ok(()),
@@ -241,7 +246,7 @@ async fn a_webhook_that_never_answers_is_given_up_on_and_holds_up_no_other() {
     };
     for url in ["down", "up"] {
         let message = ClientMessage {
-            webhook: Some(config(url)),
+            webhook: Some((config(url), WebhookBody::Update)),
             timeout: Some(SECOND),
             ..ClientMessage::default()
         };

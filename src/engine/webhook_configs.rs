@@ -30,7 +30,10 @@ impl Engine {
         }
         let config = self.check_webhook(scope, config, "").await?;
         self.writer
-            .apply(&key, Command::AddWebhook(Box::new(config.clone())))
+            .apply(
+                &key,
+                Command::AddWebhook(Box::new(config.clone()), scope.call.webhook_body),
+            )
             .await?;
         Ok(without_secrets(config).encode_to_vec().into())
     }

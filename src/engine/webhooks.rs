@@ -12,8 +12,8 @@ use crate::error::Result;
 use crate::push::WebhookSender;
 use crate::quota::{Quota, QuotaPermit};
 use crate::store::{Log, StoredTask, random_id};
-use crate::task::log::{UpdateEncoder, split_event};
-use crate::task::{Command, Delivery, TaskKey, Webhook};
+use crate::task::log::{EventKind, UpdateEncoder, split_event};
+use crate::task::{Command, Delivery, TaskKey, Webhook, WebhookBody, snapshot};
 
 /// How many tasks may have deliveries under way at once.
 const MAX_TASKS: usize = 1024;
@@ -108,7 +108,15 @@ impl WebhookDispatcher {
             let end = webhook.cursor + segment.len() as u64;
             let mut rest = &segment[..];
             while !rest.is_empty() {
-                let has_arrived = match next_update(&mut rest, &mut encoder) {
+                let update = match webhook.body {
+                    WebhookBody::Update => next_update(&mut rest, &mut encoder),
+                    WebhookBody::Task if passes_a_status(&mut rest) => {
+                        let log = task.log.prefix(end - rest.len() as u64).await?;
+                        Some(snapshot::fold(task.key.id, &task.context_id, &log, true))
+                    }
+                    WebhookBody::Task => None,
+                };
+                let has_arrived = match update {
                     Some(update) => self.post(&task.key, &webhook, &update).await,
                     None => true,
                 };
@@ -147,7 +155,10 @@ impl WebhookDispatcher {
 
     /// Returns whether the update has arrived.
     async fn post(&self, key: &TaskKey, webhook: &Webhook, update: &[u8]) -> bool {
-        let posted = self.sender.post(&webhook.config, update).await;
+        let posted = self
+            .sender
+            .post(&webhook.config, webhook.body, update)
+            .await;
         let (task, id) = (key.id, &webhook.config.id);
         let result = match &posted {
             Ok(()) => "delivered",
@@ -167,6 +178,20 @@ impl WebhookDispatcher {
             .inc();
         posted.is_ok()
     }
+}
+
+/// Takes events off `rest` up to the first status that ends or interrupts the task, or else all of
+/// them. Returns whether a status was among them, so progress notes that have waited share one POST.
+fn passes_a_status(rest: &mut &[u8]) -> bool {
+    let mut has_passed = false;
+    while let Some(event) = split_event(rest) {
+        has_passed |= event.kind.is_status();
+        if event.kind.is_status() && event.kind != EventKind::Active {
+            return true;
+        }
+    }
+    *rest = &[];
+    has_passed
 }
 
 /// Takes events off `rest` up to the first that clients are told about. If there is none, it takes all.

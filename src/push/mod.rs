@@ -15,8 +15,8 @@ use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 pub use self::guard::Guard;
 use crate::error::{Error, Result, chain};
 use crate::pb::TaskPushNotificationConfig;
-use crate::task::check;
-use crate::{json, outbound};
+use crate::task::{WebhookBody, check};
+use crate::{json, outbound, v03};
 
 const MAX_CONFIG_BYTES: usize = 16 << 10;
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
@@ -26,10 +26,11 @@ const NOT_ALLOWED: &str =
 /// What delivers webhooks. Tests put a fake in place of the [`Pusher`].
 #[tonic::async_trait]
 pub trait WebhookSender: Send + Sync {
-    /// `event` is an encoded `StreamResponse`.
+    /// `event` is an encoded `StreamResponse` or `Task`, as `body` says.
     async fn post(
         &self,
         config: &TaskPushNotificationConfig,
+        body: WebhookBody,
         event: &[u8],
     ) -> Result<(), PostError>;
 }
@@ -125,6 +126,7 @@ impl WebhookSender for Pusher {
     async fn post(
         &self,
         config: &TaskPushNotificationConfig,
+        body: WebhookBody,
         event: &[u8],
     ) -> Result<(), PostError> {
         let client = self.client.get_or_init(|| {
@@ -140,8 +142,23 @@ impl WebhookSender for Pusher {
             .as_ref()
             .map_err(|error| PostError::Transport(chain(error)))?;
         let request = client.post(self.url(config)?).headers(headers(config)?);
-        let body = json::to_vec(&json::from_encoded("StreamResponse", event)?);
-        match request.body(body).send().await {
+        let mut text = Vec::new();
+        let content_type = match body {
+            WebhookBody::Update => {
+                json::print(&json::from_encoded("StreamResponse", event)?, &mut text);
+                "application/a2a+json"
+            }
+            WebhookBody::Task => {
+                v03::print::task(event, &mut text)?;
+                "application/json"
+            }
+        };
+        match request
+            .header(CONTENT_TYPE, content_type)
+            .body(text)
+            .send()
+            .await
+        {
             Ok(response) if response.status().is_success() => Ok(()),
             Ok(response) => Err(PostError::Status(response.status())),
             Err(error) => Err(PostError::Transport(chain(&error.without_url()))),
@@ -159,10 +176,7 @@ fn headers(config: &TaskPushNotificationConfig) -> Result<HeaderMap, BadField> {
             "goes into a header, and must not hold control characters",
         ))
     };
-    let mut headers = HeaderMap::from_iter([(
-        CONTENT_TYPE,
-        HeaderValue::from_static("application/a2a+json"),
-    )]);
+    let mut headers = HeaderMap::new();
     if !config.token.is_empty() {
         // The Python and JS receivers read the first, and Go's the second.
         for name in ["x-a2a-notification-token", "a2a-notification-token"] {

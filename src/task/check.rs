@@ -1,5 +1,7 @@
 //! Checks on what clients and agents send, so that nothing is stored that cannot be read back.
 
+use std::collections::BTreeSet;
+
 use super::snapshot::View;
 use super::{Ending, Output};
 use crate::error::{Error, ErrorKind, Result, excerpt};
@@ -154,7 +156,10 @@ fn value_at(depth: usize, value: &Value) -> Result<(), BadValue> {
 
 /// Checks that each part has a media type that one of the `accepted` patterns matches.
 /// A part with no media type counts as the usual one for its kind.
-pub fn media_types(parts: &[Part], accepted: &[String]) -> Result<()> {
+pub fn media_types<'a>(
+    parts: &[Part],
+    accepted: impl Iterator<Item = &'a str> + Clone,
+) -> Result<()> {
     for (index, part) in parts.iter().enumerate() {
         let given = match (part.media_type.as_str(), &part.content) {
             ("", Some(Content::Text(_))) => "text/plain",
@@ -164,9 +169,10 @@ pub fn media_types(parts: &[Part], accepted: &[String]) -> Result<()> {
             (given, _) => given,
         };
         if !accepted
-            .iter()
+            .clone()
             .any(|pattern| media_type_matches(pattern, given))
         {
+            let accepted = Vec::from_iter(BTreeSet::from_iter(accepted));
             let message = format!(
                 "the agent does not take {:?}; it takes {}",
                 excerpt(given),

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Delivery, Micros, Output, Reason, RequestDetails, TaskId};
+use super::{Delivery, Micros, Output, Reason, RequestDetails, TaskId, WebhookBody};
 use crate::pb::TaskPushNotificationConfig;
 
 /// One change to one task. A store applies it atomically, with [`apply`](super::apply).
@@ -28,7 +28,7 @@ pub enum Command {
     Unblock,
     /// Gives up the turn and the webhook deliveries of a server that is known to be gone.
     Orphan,
-    AddWebhook(Box<TaskPushNotificationConfig>),
+    AddWebhook(Box<TaskPushNotificationConfig>, WebhookBody),
     RemoveWebhook {
         id: String,
     },
@@ -57,7 +57,7 @@ pub struct ClientMessage {
     pub timeout: Option<Micros>,
     /// The tasks that must end before this one starts.
     pub supersedes: Vec<TaskId>,
-    pub webhook: Option<TaskPushNotificationConfig>,
+    pub webhook: Option<(TaskPushNotificationConfig, WebhookBody)>,
 }
 
 /// A batch of a running turn's outputs. Even an empty one renews the lease.

@@ -28,7 +28,7 @@ pub use self::output::{Ending, EndingKind, Output};
 pub use self::transition::{Change, EndedBy, Rules, apply, finished_error};
 pub use self::webhooks::{Delivery, Webhook};
 pub use crate::clock::{Micros, SECOND};
-pub use crate::storage::{Reason, RequestDetails};
+pub use crate::storage::{Reason, RequestDetails, WebhookBody};
 
 pub type TaskId = uuid::Uuid;
 

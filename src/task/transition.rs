@@ -90,7 +90,7 @@ pub fn apply(
             transition.lose_turn();
             transition.release_webhooks();
         }
-        Command::AddWebhook(config) => transition.add_webhook(config)?,
+        Command::AddWebhook(config, body) => transition.add_webhook(config, *body)?,
         Command::RemoveWebhook { id } => {
             transition
                 .head
@@ -157,8 +157,8 @@ impl Transition {
                 error.about_task(self.id, self.head.state())
             });
         }
-        if let Some(config) = &message.webhook {
-            self.add_webhook(config)?;
+        if let Some((config, body)) = &message.webhook {
+            self.add_webhook(config, *body)?;
         }
         if let Some(timeout) = message.timeout {
             let deadline = self.now.saturating_add(timeout);

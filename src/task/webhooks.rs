@@ -1,7 +1,7 @@
 //! The transitions of a task's webhooks: who delivers, how far, and when to try again.
 
 use super::transition::Transition;
-use super::{Micros, SECOND};
+use super::{Micros, SECOND, WebhookBody};
 use crate::error::{Error, Result};
 use crate::pb::TaskPushNotificationConfig;
 
@@ -16,6 +16,7 @@ const MAX_TRIES: u32 = 12;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Webhook {
     pub config: TaskPushNotificationConfig,
+    pub body: WebhookBody,
     /// The events before this position have arrived, or were given up on.
     pub cursor: u64,
     /// The random number that the server now delivering holds. Only its results count.
@@ -48,7 +49,11 @@ impl Webhook {
 
 impl Transition {
     /// A config with a known id replaces that one, and keeps its place in the log.
-    pub fn add_webhook(&mut self, config: &TaskPushNotificationConfig) -> Result<()> {
+    pub fn add_webhook(
+        &mut self,
+        config: &TaskPushNotificationConfig,
+        body: WebhookBody,
+    ) -> Result<()> {
         let config = TaskPushNotificationConfig {
             task_id: self.id.to_string(),
             ..config.clone()
@@ -60,6 +65,7 @@ impl Transition {
             .find(|known| known.config.id == config.id)
         {
             known.config = config;
+            known.body = body;
             known.failures = 0;
             if known.lease.is_none() {
                 known.not_before = 0;
@@ -67,6 +73,7 @@ impl Transition {
         } else if webhooks.len() < MAX_WEBHOOKS {
             webhooks.push(Webhook {
                 config,
+                body,
                 cursor,
                 lease: None,
                 not_before: 0,

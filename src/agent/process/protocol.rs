@@ -24,6 +24,8 @@ pub fn turn_line(turn: &Turn) -> Result<Vec<u8>> {
         "taskId": message.task_id,
         "contextId": message.context_id,
         "caller": turn.caller(),
+        "acceptedOutputModes": turn.accepted_output_modes(),
+        "extensions": turn.extensions(),
         "text": message.text(),
     });
     line["message"] = json::from_message("Message", message)?;
@@ -156,6 +158,7 @@ struct Fields {
     data: Option<Value>,
     parts: Option<Vec<Value>>,
     metadata: Option<Map<String, Value>>,
+    extensions: Option<Vec<String>>,
     #[serde(default, deserialize_with = "even_null")]
     memo: Option<Value>,
     last: Option<bool>,
@@ -248,6 +251,7 @@ impl Fields {
             ("text", self.text.is_some()),
             ("data", self.data.is_some()),
             ("parts", self.parts.is_some()),
+            ("extensions", self.extensions.is_some()),
             ("wait", self.wait == Some(true)),
             // A whole artifact is its own last chunk.
             ("last", self.last == Some(false)),
@@ -280,7 +284,9 @@ impl Fields {
 
     fn message(&mut self) -> Result<Option<Message>, LineError> {
         let mut message = self.content()?;
-        if message.parts.is_empty() && message.metadata.is_some() {
+        if message.parts.is_empty()
+            && (message.metadata.is_some() || !message.extensions.is_empty())
+        {
             // A message must have a part.
             message.parts.push("".into());
         }
@@ -289,7 +295,10 @@ impl Fields {
 
     fn artifact(&mut self) -> Result<Artifact, LineError> {
         let Message {
-            parts, metadata, ..
+            parts,
+            metadata,
+            extensions,
+            ..
         } = self.content()?;
         let artifact_id = self
             .id
@@ -306,11 +315,11 @@ impl Fields {
             description,
             parts,
             metadata,
-            extensions: Vec::new(),
+            extensions,
         })
     }
 
-    /// `text`, `data` and `parts`, in that order, and `metadata`.
+    /// `text`, `data` and `parts`, in that order, with `metadata` and `extensions`.
     fn content(&mut self) -> Result<Message, LineError> {
         let mut message = Message::default();
         if self.data.is_some() || self.parts.is_some() || self.metadata.is_some() {
@@ -329,6 +338,7 @@ impl Fields {
         if let Some(text) = self.text.take() {
             message.parts.insert(0, text.into());
         }
+        message.extensions = self.extensions.take().unwrap_or_default();
         Ok(message)
     }
 }

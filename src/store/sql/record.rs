@@ -161,6 +161,7 @@ fn encode_turn(turn: &RunningTurn) -> storage::RunningTurn {
 fn encode_webhook(webhook: &Webhook) -> storage::Webhook {
     storage::Webhook {
         config: Some(webhook.config.clone()),
+        body: webhook.body.into(),
         cursor: webhook.cursor,
         lease: webhook.lease,
         not_before: webhook.not_before,
@@ -250,6 +251,7 @@ fn decode_turn(turn: &storage::RunningTurn, activity: Activity) -> RunningTurn {
 
 fn decode_webhook(webhook: storage::Webhook) -> Option<Webhook> {
     Some(Webhook {
+        body: webhook.body(),
         config: webhook.config?,
         cursor: webhook.cursor,
         lease: webhook.lease,

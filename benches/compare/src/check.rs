@@ -15,6 +15,15 @@ pub fn state(task: &Task) -> TaskState {
         .map_or(TaskState::Unspecified, |status| status.state())
 }
 
+/// The task's `a2ad.reason`.
+pub fn reason(task: &Task) -> Option<&str> {
+    let metadata = task.status.as_ref()?.message.as_ref()?.metadata.as_ref()?;
+    match metadata.fields.get("a2ad.reason")?.kind.as_ref()? {
+        prost_types::value::Kind::StringValue(reason) => Some(reason),
+        _ => None,
+    }
+}
+
 pub fn is_terminal(state: TaskState) -> bool {
     matches!(
         state,

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use anyhow::{Result, bail};
 use futures_util::future::try_join_all;
 use prost::Message as _;
-use tonic::metadata::MetadataValue;
+use tonic::metadata::{AsciiMetadataValue, MetadataValue};
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status};
 use tonic_health::pb::{
@@ -22,7 +22,11 @@ const STREAM_WINDOW: u32 = 2 << 20;
 
 /// One HTTP/2 connection.
 #[derive(Clone)]
-pub struct Client(Channel);
+pub struct Client {
+    channel: Channel,
+    /// The value of the `authorization` header.
+    credential: Option<AsciiMetadataValue>,
+}
 
 impl Client {
     pub async fn connect(addr: SocketAddr) -> Result<Self> {
@@ -35,7 +39,15 @@ impl Client {
             .tcp_nodelay(true)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .initial_stream_window_size(window);
-        Ok(Self(endpoint.connect().await?))
+        Ok(Self {
+            channel: endpoint.connect().await?,
+            credential: None,
+        })
+    }
+
+    pub fn with_token(mut self, token: &str) -> Self {
+        self.credential = format!("Bearer {token}").parse().ok();
+        self
     }
 
     pub async fn connect_many(addr: SocketAddr, count: usize) -> Result<Vec<Self>> {
@@ -45,7 +57,7 @@ impl Client {
     pub async fn send(&self, call: Call) -> Result<Task> {
         match self
             .a2a()
-            .send_message(versioned(call.into()))
+            .send_message(self.request(call.into()))
             .await?
             .into_inner()
             .payload
@@ -73,7 +85,7 @@ impl Client {
     pub async fn stream(&self, call: Call) -> Result<Follower> {
         Follower::start(
             self.a2a()
-                .send_streaming_message(versioned(call.into()))
+                .send_streaming_message(self.request(call.into()))
                 .await?
                 .into_inner(),
         )
@@ -88,7 +100,7 @@ impl Client {
         };
         Follower::start(
             self.a2a()
-                .subscribe_to_task(versioned(request))
+                .subscribe_to_task(self.request(request))
                 .await?
                 .into_inner(),
         )
@@ -105,7 +117,11 @@ impl Client {
             id: id.into(),
             history_length: None,
         };
-        let task = self.a2a().get_task(versioned(request)).await?.into_inner();
+        let task = self
+            .a2a()
+            .get_task(self.request(request))
+            .await?
+            .into_inner();
         anyhow::ensure!(task.id == id, "asked for task {id} and got {}", task.id);
         Ok(task)
     }
@@ -118,7 +134,7 @@ impl Client {
         };
         Ok(self
             .a2a()
-            .cancel_task(versioned(request))
+            .cancel_task(self.request(request))
             .await?
             .into_inner())
     }
@@ -126,13 +142,13 @@ impl Client {
     pub async fn list(&self, request: ListTasksRequest) -> Result<ListTasksResponse> {
         Ok(self
             .a2a()
-            .list_tasks(versioned(request))
+            .list_tasks(self.request(request))
             .await?
             .into_inner())
     }
 
     pub async fn check_health(&self) -> Result<()> {
-        let answer = HealthClient::new(self.0.clone())
+        let answer = HealthClient::new(self.channel.clone())
             .check(HealthCheckRequest::default())
             .await?;
         let status = answer.get_ref().status();
@@ -140,8 +156,18 @@ impl Client {
         Ok(())
     }
 
+    fn request<T>(&self, message: T) -> Request<T> {
+        let mut request = Request::new(message);
+        let headers = request.metadata_mut();
+        headers.insert("a2a-version", MetadataValue::from_static("1.0"));
+        if let Some(credential) = &self.credential {
+            headers.insert("authorization", credential.clone());
+        }
+        request
+    }
+
     fn a2a(&self) -> A2aServiceClient<Channel> {
-        A2aServiceClient::new(self.0.clone()).max_decoding_message_size(usize::MAX)
+        A2aServiceClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
     }
 }
 
@@ -156,21 +182,14 @@ pub fn echo_text(number: usize) -> String {
     format!("{number:016}")
 }
 
-fn versioned<T>(message: T) -> Request<T> {
-    let mut request = Request::new(message);
-    request
-        .metadata_mut()
-        .insert("a2a-version", MetadataValue::from_static("1.0"));
-    request
-}
-
 /// A message of one text part, and how to send it.
 #[derive(Default)]
 pub struct Call {
     pub text: String,
     pub tenant: &'static str,
     pub task_id: String,
-    pub context_id: &'static str,
+    pub context_id: String,
+    pub references: Vec<String>,
     pub return_immediately: bool,
     pub history_length: Option<i32>,
 }
@@ -197,7 +216,8 @@ impl From<Call> for SendMessageRequest {
             // As long as the UUID that a real client would send.
             message_id: format!("msg-{:032x}", fastrand::u128(..)),
             task_id: call.task_id,
-            context_id: call.context_id.into(),
+            context_id: call.context_id,
+            reference_task_ids: call.references,
             role: Role::User.into(),
             parts: vec![Part {
                 content: Some(part::Content::Text(call.text)),

@@ -1,9 +1,13 @@
 //! Measures a2ad. `benches/run` builds what this needs and starts it.
 
 mod cases;
+mod cgroup;
 mod check;
 mod client;
 mod drive;
+mod http;
+mod instructions;
+mod isolation;
 mod load;
 mod pb;
 mod procfs;
@@ -41,6 +45,10 @@ enum Command {
     Overload(load::overload::Options),
     /// Many requests at the size limit at once
     BigRequests(load::big_requests::Options),
+    /// A quiet caller beside each kind of heavy one, on each store
+    Isolation(isolation::Options),
+    /// Instructions per operation, on gRPC and JSON-RPC; needs valgrind
+    Instructions(instructions::Options),
     /// CPU use with nothing to do
     Idle,
 }
@@ -81,6 +89,8 @@ async fn run(arguments: Arguments) -> Result<()> {
         Some(Command::Soak(options)) => return load::soak::run(options).await,
         Some(Command::Overload(options)) => return load::overload::run(options).await,
         Some(Command::BigRequests(options)) => return load::big_requests::run(options).await,
+        Some(Command::Isolation(options)) => return isolation::run(options).await,
+        Some(Command::Instructions(options)) => return instructions::run(options).await,
         Some(Command::Idle) => return load::idle::run().await,
     };
     report::print(&table);

@@ -123,6 +123,18 @@ impl Variant {
     }
 }
 
+/// `wrapper`, with `command` as its last arguments and with that command's variables.
+pub fn wrapped(mut wrapper: Command, command: &Command) -> Command {
+    wrapper.arg(command.get_program()).args(command.get_args());
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => wrapper.env(name, value),
+            None => wrapper.env_remove(name),
+        };
+    }
+    wrapper
+}
+
 pub fn python() -> String {
     env::var("BENCH_PYTHON").unwrap_or_else(|_| "python3".into())
 }

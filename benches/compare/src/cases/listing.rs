@@ -170,7 +170,7 @@ async fn add(client: &Client, number: usize, varied: bool) -> Result<()> {
         return check::in_state(
             &client
                 .send(Call {
-                    context_id,
+                    context_id: context_id.into(),
                     ..Call::new("fail")
                 })
                 .await?,
@@ -181,7 +181,7 @@ async fn add(client: &Client, number: usize, varied: bool) -> Result<()> {
     check::completed_with(
         &client
             .send(Call {
-                context_id,
+                context_id: context_id.into(),
                 ..Call::new(format!("echo {text}"))
             })
             .await?,

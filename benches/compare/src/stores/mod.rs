@@ -31,14 +31,14 @@ enum Case {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Store {
+pub enum Store {
     Memory,
     Sqlite,
     Postgres,
 }
 
 impl Store {
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Memory => "memory",
             Self::Sqlite => "SQLite",
@@ -60,14 +60,14 @@ pub struct Options {
 }
 
 /// An empty store, which is deleted when dropped.
-enum Database {
+pub enum Database {
     Memory,
     Sqlite(TempDir),
     Postgres(Cluster),
 }
 
 impl Database {
-    async fn create(store: Store) -> Result<Self> {
+    pub async fn create(store: Store) -> Result<Self> {
         Ok(match store {
             Store::Memory => Self::Memory,
             Store::Sqlite => Self::Sqlite(TempDir::new()?),
@@ -75,13 +75,19 @@ impl Database {
         })
     }
 
-    async fn serve(&self) -> Result<Server> {
-        let store = match self {
-            Self::Memory => return Variant::A2AD.start(&["--retain-bytes", "4GiB"]).await,
+    /// The value of `--store`.
+    pub fn url(&self) -> String {
+        match self {
+            Self::Memory => "memory".into(),
             Self::Sqlite(folder) => format!("sqlite:{}", folder.path().join("tasks.db").display()),
             Self::Postgres(cluster) => cluster.url(),
-        };
-        Variant::A2AD.start(&["--store", &store]).await
+        }
+    }
+
+    async fn serve(&self) -> Result<Server> {
+        Variant::A2AD
+            .start(&["--store", &self.url(), "--retain-bytes", "4GiB"])
+            .await
     }
 }
 

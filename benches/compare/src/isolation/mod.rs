@@ -1,0 +1,169 @@
+//! A quiet caller beside each kind of heavy one, on each store.
+
+mod heavy;
+mod quiet;
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+use tempfile::{NamedTempFile, TempDir};
+
+use self::heavy::{Heavy, Load};
+use self::quiet::QuietCaller;
+use crate::cases::or_all;
+use crate::cgroup::MemoryCap;
+use crate::drive::within;
+use crate::procfs::{self, MIB};
+use crate::server::{Server, Variant};
+use crate::stores::{Database, Store};
+
+/// The quiet caller's p99 may be this many times that on an idle server, or else this long.
+const MAX_RATIO: f64 = 10.0;
+const ALWAYS_FINE: Duration = Duration::from_millis(100);
+const IDLE_TIME: Duration = Duration::from_secs(1);
+const LIMIT: Duration = Duration::from_secs(300);
+
+/// The message is the script that `sh` or `python` runs. Few slots make a queue easy to fill.
+const AGENTS: &str = r#"
+tokens = "tokens"
+push-allow = "127.0.0.1"
+
+[agents.demo]
+max-running = 32
+
+[agents.sh]
+command = ["sh"]
+
+[agents.python]
+command = ["python3", "-c", "import json; exec(json.loads(input())['text'])"]
+mode = "jsonl"
+"#;
+
+#[derive(Args)]
+pub struct Options {
+    /// The heavy callers to run [default: all]
+    #[arg(long, value_delimiter = ',')]
+    cases: Vec<Heavy>,
+    /// The stores to run [default: all]
+    #[arg(long, value_delimiter = ',')]
+    stores: Vec<Store>,
+    /// The sizes of the loads, in percent. Give two to see how time and memory grow
+    #[arg(long, value_delimiter = ',', default_value = "100")]
+    percent: Vec<usize>,
+    /// The memory that the kernel allows the server and its agents; 0 for no cap
+    #[arg(long, default_value_t = 2048)]
+    cap_mib: u64,
+    /// Check only that every task ends as it should, and judge no time
+    #[arg(long)]
+    outcomes_only: bool,
+}
+
+/// What one heavy caller did to one server.
+struct Outcome {
+    idle_p99: Duration,
+    p99: Duration,
+    /// How long the heavy caller took.
+    time: Duration,
+    peak_bytes: u64,
+    /// How many of the heavy caller's calls or tasks the server turned down for lack of room.
+    refused: usize,
+}
+
+pub async fn run(options: &Options) -> Result<()> {
+    println!(
+        "| Heavy caller | Store | Size | Quiet p99, ms | To idle | Heavy, s | Refused | Peak, MiB | Result |"
+    );
+    println!("|---|---|---|---|---|---|---|---|---|");
+    let mut failures = 0;
+    for &heavy in or_all(&options.cases) {
+        for &store in or_all(&options.stores) {
+            for &percent in &options.percent {
+                let name = heavy.to_possible_value().unwrap_or_default();
+                print!("| {} | {} | {percent}% | ", name.get_name(), store.name());
+                let is_fine = match measure(heavy, store, percent, options).await {
+                    Ok(outcome) => outcome.print(options),
+                    Err(error) => {
+                        println!("| | | | | **FAILED**: {error:#} |");
+                        false
+                    }
+                };
+                failures += usize::from(!is_fine);
+            }
+        }
+    }
+    ensure!(failures == 0, "{failures} of the runs failed");
+    Ok(())
+}
+
+impl Outcome {
+    /// Ends the table's row, and returns whether the quiet caller was left in peace.
+    fn print(&self, options: &Options) -> bool {
+        let ratio = self.p99.div_duration_f64(self.idle_p99);
+        let is_fine = options.outcomes_only || ratio <= MAX_RATIO || self.p99 <= ALWAYS_FINE;
+        println!(
+            "{:.1} | {ratio:.1} × | {:.1} | {} | {} | {} |",
+            self.p99.as_secs_f64() * 1000.0,
+            self.time.as_secs_f64(),
+            self.refused,
+            self.peak_bytes / MIB,
+            if is_fine { "ok" } else { "**too slow**" }
+        );
+        is_fine
+    }
+}
+
+async fn measure(heavy: Heavy, store: Store, percent: usize, options: &Options) -> Result<Outcome> {
+    let folder = TempDir::new()?;
+    let config = folder.path().join("a2ad.toml");
+    fs::write(&config, AGENTS)?;
+    fs::write(folder.path().join("tokens"), "quiet:quiet\nheavy:heavy\n")?;
+    let database = Database::create(store).await?;
+    let mut command = Variant::A2AD.command(&[
+        "--config",
+        &config.to_string_lossy(),
+        "--store",
+        &database.url(),
+    ])?;
+    command.env("TMPDIR", folder.path());
+    let cap = (options.cap_mib > 0)
+        .then(|| MemoryCap::new(options.cap_mib * MIB))
+        .transpose()?;
+    if let Some(cap) = &cap {
+        command = cap.around(&command);
+    }
+    let mut server = Server::start(command, Some(NamedTempFile::new()?)).await?;
+
+    let idle_time = if options.outcomes_only {
+        Duration::ZERO
+    } else {
+        IDLE_TIME
+    };
+    let outcome = within(LIMIT, press(&server, heavy, percent, idle_time)).await;
+    server.explain(outcome)
+}
+
+async fn press(
+    server: &Server,
+    heavy: Heavy,
+    percent: usize,
+    idle_time: Duration,
+) -> Result<Outcome> {
+    let idle = QuietCaller::start(server.addr).await?;
+    tokio::time::sleep(idle_time).await;
+    let idle_p99 = idle.finish().await?;
+
+    let quiet = QuietCaller::start(server.addr).await?;
+    let started = Instant::now();
+    let refused = Load::run(heavy, server.addr, percent).await;
+    let time = started.elapsed();
+    let p99 = quiet.finish().await?;
+    Ok(Outcome {
+        idle_p99,
+        p99,
+        time,
+        peak_bytes: procfs::peak_rss(server.pid)?,
+        refused: refused?,
+    })
+}

@@ -11,7 +11,8 @@ use prost::Message as _;
 use tonic::Code;
 
 use super::auth::Auth;
-use super::card::{self, Publisher};
+use super::card::{self, Draft, Publisher};
+use super::extensions::ActiveExtensions;
 use super::peer::Peer;
 use super::{headers, reply};
 use crate::engine::{Call, Engine, Events, Method, Operation, Scope};
@@ -38,6 +39,7 @@ pub struct Authenticated {
     /// The `host:port` that the client asked for, and the socket's own address. Cards name one of them.
     authority: Option<Authority>,
     local: SocketAddr,
+    active_extensions: Option<ActiveExtensions>,
 }
 
 /// A binding calls [`authenticate`](Self::authenticate) before it reads a request's body,
@@ -60,12 +62,14 @@ impl Dispatcher {
                 .map(str::to_owned)
                 .collect(),
             traceparent: headers::traceparent(&head.headers).map(str::to_owned),
+            chunks: head.extensions.get().copied().unwrap_or_default(),
             ..Call::default()
         };
         Ok(Authenticated {
             call,
             authority: headers::authority(head),
             local: peer.local,
+            active_extensions: head.extensions.get().cloned(),
         })
     }
 
@@ -75,6 +79,7 @@ impl Dispatcher {
         } else {
             self.scope(&request.call, operation.tenant())?
         };
+        request.activate_extensions(scope);
         let engine = &self.engine;
         // The rare operations are boxed, so that they do not add to the size of every call's future.
         let response = match operation {
@@ -161,12 +166,9 @@ impl Dispatcher {
     }
 
     fn check_version(&self, version: Option<&str>) -> Result<()> {
-        let is_number =
-            |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
         let asked = match version {
             None if !self.strict_version => return Ok(()),
-            Some("1.0") => return Ok(()),
-            Some(version) if version.strip_prefix("1.0.").is_some_and(is_number) => return Ok(()),
+            Some(version) if headers::is_version(version, "1.0") => return Ok(()),
             None => "a call with no version counts as 0.3, which".to_owned(),
             Some(version) => format!("version {:?}", excerpt(version)),
         };
@@ -176,13 +178,47 @@ impl Dispatcher {
     }
 
     fn extended_card(&self, scope: &Scope<'_>, request: &Authenticated) -> Result<Bytes> {
+        let draft = self.draft_extended_card(scope, request, false)?;
+        Ok(self.publisher.message(draft)?.encode_to_vec().into())
+    }
+
+    /// `GetExtendedAgentCard` for the JSON bindings. A signature covers a card's very JSON, so that is
+    /// not made from the encoded card.
+    pub fn extended_card_json(
+        &self,
+        request: &Authenticated,
+        tenant: &str,
+        may_speak_0_3: bool,
+    ) -> Result<serde_json::Value> {
+        let scope = self.scope(&request.call, tenant)?;
+        request.activate_extensions(&scope);
+        self.publisher
+            .json(self.draft_extended_card(&scope, request, may_speak_0_3)?)
+    }
+
+    fn draft_extended_card(
+        &self,
+        scope: &Scope<'_>,
+        request: &Authenticated,
+        may_speak_0_3: bool,
+    ) -> Result<Draft> {
         let agent = &scope.agent.settings;
         let Some(card) = &agent.extended_card else {
             return Err(ErrorKind::UnsupportedOperation
                 .error("this agent has no extended card; use its public card"));
         };
         let address = card::address(request.authority.as_ref(), request.local);
-        let card = self.publisher.publish(&agent.name, card, &address)?;
-        Ok(card.encode_to_vec().into())
+        let mut reader = self.publisher.reader(&agent.name, &address);
+        reader.endpoint.chunks = request.call.chunks;
+        reader.may_speak_0_3 = may_speak_0_3;
+        self.publisher.draft(&agent.name, card, reader)
+    }
+}
+
+impl Authenticated {
+    fn activate_extensions(&self, scope: &Scope<'_>) {
+        if let Some(active) = &self.active_extensions {
+            active.set(&self.call.extensions, &scope.agent.settings.card);
+        }
     }
 }

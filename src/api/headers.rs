@@ -5,7 +5,8 @@ use http::header::{AsHeaderName, HOST};
 use http::request::Parts;
 use http::uri::Authority;
 
-pub const EXTENSIONS: &str = "a2a-extensions";
+/// The header's name in 1.0 and in 0.3.
+pub const EXTENSIONS: [&str; 2] = ["a2a-extensions", "x-a2a-extensions"];
 /// With the value `true`, an operator reaches every caller's tasks.
 pub const ALL_CALLERS: &str = "a2ad-all";
 const VERSION: &str = "a2a-version";
@@ -36,11 +37,19 @@ pub fn version(head: &Parts) -> Option<String> {
     (!version.is_empty()).then(|| version.into_owned())
 }
 
+/// Whether `asked` is this `MAJOR.MINOR`, with any patch number or none.
+pub fn is_version(asked: &str, version: &str) -> bool {
+    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    asked
+        .strip_prefix(version)
+        .is_some_and(|rest| rest.is_empty() || rest.strip_prefix('.').is_some_and(is_number))
+}
+
 /// The URIs of the extensions that the client asks for.
 pub fn extensions(headers: &HeaderMap) -> impl Iterator<Item = &str> {
-    let values = headers
-        .get_all(EXTENSIONS)
+    let values = EXTENSIONS
         .into_iter()
+        .flat_map(|name| headers.get_all(name))
         .filter_map(|value| value.to_str().ok());
     values
         .flat_map(|value| value.split(','))

@@ -7,6 +7,8 @@ mod browser;
 pub mod card;
 pub mod codec;
 mod dispatch;
+mod endpoint;
+mod extensions;
 mod grpc;
 mod headers;
 mod json_call;
@@ -21,7 +23,7 @@ use std::sync::Arc;
 
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Method, Request};
+use http::{Method, Request};
 use hyper::body::Incoming;
 use tonic_health::server::HealthReporter;
 
@@ -29,9 +31,11 @@ use self::auth::Auth;
 use self::body::BodyReader;
 use self::card::Publisher;
 use self::dispatch::Dispatcher;
+use self::endpoint::Endpoint;
+use self::extensions::ActiveExtensions;
 pub use self::peer::Peer;
 use self::reply::{Reply, Response};
-use crate::engine::Engine;
+use crate::engine::{Chunks, Engine};
 use crate::error::{ErrorKind, Result};
 
 /// Routes each request to its binding.
@@ -75,8 +79,8 @@ impl Api {
         })
     }
 
-    pub async fn handle(&self, peer: &Peer, request: Request<Incoming>) -> Response {
-        let activated = self.activated_extensions(request.headers());
+    pub async fn handle(&self, peer: &Peer, mut request: Request<Incoming>) -> Response {
+        let active = ActiveExtensions::attach(&mut request);
         let content_type = headers::text(request.headers(), CONTENT_TYPE);
         let is_grpc = content_type.is_some_and(|value| value.starts_with("application/grpc"));
         // No browser speaks HTTP/2 in plain text, so this also keeps web pages away from gRPC.
@@ -85,46 +89,50 @@ impl Api {
         } else {
             Box::pin(self.http(peer, request)).await
         };
-        if let Some(uris) = activated {
-            response.headers_mut().insert(headers::EXTENSIONS, uris);
+        if let Some(active) = active {
+            active.echo(response.headers_mut());
         }
         response
     }
 
     async fn http(&self, peer: &Peer, request: Request<Incoming>) -> Response {
-        let (head, body) = request.into_parts();
-        let response = self.route(peer, &head, body).await;
+        let (mut head, body) = request.into_parts();
+        let uri = head.uri.clone();
+        let is_agent = |name: &str| self.dispatcher.engine.agents.find(name).is_ok();
+        let (endpoint, path) = Endpoint::split(uri.path(), is_agent);
+        if endpoint.chunks != Chunks::default() {
+            head.extensions.insert(endpoint.chunks);
+        }
+        let response = self.route(peer, &head, body, endpoint, &path).await;
         response.unwrap_or_else(|error| Reply::to(&head.headers).error(error))
     }
 
-    async fn route(&self, peer: &Peer, head: &Parts, body: Incoming) -> Result<Response> {
+    async fn route(
+        &self,
+        peer: &Peer,
+        head: &Parts,
+        body: Incoming,
+        endpoint: Endpoint<'_>,
+        path: &str,
+    ) -> Result<Response> {
         require_tls(peer)?;
         self.keep_out_web_pages(peer, head)?;
         if let Some(path) = head.uri.path().strip_prefix(overview::PREFIX) {
             return self.overview(peer, head, body, path).await;
         }
-        let (tenant, path) = self.split_tenant(head.uri.path());
+        let tenant = endpoint.tenant;
         let is_read = head.method == Method::GET || head.method == Method::HEAD;
         match path {
-            "/.well-known/agent-card.json" if is_read => self.public_card(peer, head, tenant),
-            "/metrics" if is_read => self.metrics(peer, head).await,
-            "" | "/" if head.method == Method::POST => {
-                Ok(self.json_rpc(peer, head, body, tenant).await)
+            "/.well-known/agent-card.json" | "/.well-known/agent.json" if is_read => {
+                self.public_card(peer, head, endpoint)
             }
+            "/.well-known/agent-card-adk.json" if is_read => {
+                let chunks = Chunks::Repeated;
+                self.public_card(peer, head, Endpoint { tenant, chunks })
+            }
+            "/metrics" if is_read => self.metrics(peer, head).await,
+            "/" if head.method == Method::POST => Ok(self.json_rpc(peer, head, body, tenant).await),
             _ => self.rest(peer, head, body, tenant, path).await,
-        }
-    }
-
-    /// Any first segment that is not a route's own names an agent.
-    fn split_tenant<'a>(&self, path: &'a str) -> (&'a str, &'a str) {
-        let inner = path.strip_prefix('/').unwrap_or(path);
-        let (first, rest) = inner.split_at(inner.find('/').unwrap_or(inner.len()));
-        let may_be_tenant = !first.is_empty() && !card::RESERVED_NAMES.contains(&first);
-        if may_be_tenant && (!rest.is_empty() || self.dispatcher.engine.agents.find(first).is_ok())
-        {
-            (first, rest)
-        } else {
-            ("", path)
         }
     }
 
@@ -135,21 +143,6 @@ impl Api {
             "application/openmetrics-text; version=1.0.0; charset=utf-8",
             text.into(),
         ))
-    }
-
-    /// Those of the requested extensions that an agent here declares (§4.6.3).
-    fn activated_extensions(&self, headers: &HeaderMap) -> Option<HeaderValue> {
-        let is_declared = |uri: &&str| {
-            let agents = self.dispatcher.engine.agents.iter();
-            agents
-                .flat_map(|agent| agent.settings.card.declared_extensions())
-                .any(|declared| declared.uri == *uri)
-        };
-        let uris: Vec<_> = headers::extensions(headers).filter(is_declared).collect();
-        if uris.is_empty() {
-            return None;
-        }
-        uris.join(",").try_into().ok()
     }
 }
 

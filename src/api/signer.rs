@@ -48,31 +48,46 @@ impl Signer {
         usable.ok_or(UnusableKey)
     }
 
-    /// The official SDKs also drop empty values before they verify, which §8.4.1 does not. Where that makes a
-    /// difference, each form gets a signature, and a verifier needs only one.
-    pub fn sign(&self, card: Value) -> Result<Vec<AgentCardSignature>> {
-        let failed = |error: &dyn std::fmt::Display| {
-            ErrorKind::Internal.error(format!("cannot sign the card: {error}"))
-        };
+    /// One signature for each different payload. A verifier needs only one that fits.
+    pub fn sign(&self, payloads: Vec<String>) -> Result<Vec<AgentCardSignature>> {
         let protected = BASE64
             .encode(json!({"alg": self.algorithm, "typ": "JOSE", "kid": self.key_id}).to_string());
-        let mut forms = vec![card.clone(), without_empty_values(card).unwrap_or_default()];
-        forms.dedup();
-        let sign_one = |form: &Value| {
-            let payload = serde_json_canonicalizer::to_vec(form).map_err(|error| failed(&error))?;
+        let mut signatures = Vec::new();
+        for (index, payload) in payloads.iter().enumerate() {
+            if payloads[..index].contains(payload) {
+                continue;
+            }
             let input = format!("{protected}.{}", BASE64.encode(payload));
-            let signature = jsonwebtoken::crypto::sign(input.as_bytes(), &self.key, self.algorithm);
-            Ok(AgentCardSignature {
+            let signature = jsonwebtoken::crypto::sign(input.as_bytes(), &self.key, self.algorithm)
+                .map_err(|error| {
+                    ErrorKind::Internal.error(format!("cannot sign the card: {error}"))
+                })?;
+            signatures.push(AgentCardSignature {
                 protected: protected.clone(),
-                signature: signature.map_err(|e| failed(&e))?,
+                signature,
                 header: None,
-            })
-        };
-        forms.iter().map(sign_one).collect()
+            });
+        }
+        Ok(signatures)
     }
 }
 
-fn without_empty_values(json: Value) -> Option<Value> {
+/// What verifiers make of a card. The official SDKs drop empty values first, which §8.4.1 does not.
+pub fn payloads(card: Value) -> Vec<String> {
+    let whole = canonical(&card);
+    vec![
+        whole,
+        canonical(&without_empty_values(card).unwrap_or_default()),
+    ]
+}
+
+/// RFC 8785.
+pub fn canonical(json: &Value) -> String {
+    serde_json_canonicalizer::to_string(json)
+        .expect("a JSON value has text keys and finite numbers")
+}
+
+pub fn without_empty_values(json: Value) -> Option<Value> {
     let kept: Value = match json {
         Value::Object(fields) => fields
             .into_iter()

@@ -1,5 +1,6 @@
 //! The command line, made from the table of options.
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 use crate::config::options::{Level, OPTIONS, Shape, Spec};
@@ -7,6 +8,28 @@ use crate::config::sources::{Layer, Setting};
 
 const SOURCES: &str = "Each option is also a variable (--cancel-grace is A2AD_CANCEL_GRACE) and a key in the TOML \
     file (cancel-grace).\nA flag beats a variable, which beats the file.";
+
+/// Exits if the command line cannot be read.
+pub fn parse() -> ArgMatches {
+    command().try_get_matches().unwrap_or_else(|mut error| {
+        let takes_a_command = std::env::args_os()
+            .nth(1)
+            .is_some_and(|verb| verb == "serve" || verb == "check");
+        if let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidArg)
+            && error.kind() == ErrorKind::UnknownArgument
+            && takes_a_command
+            && !word.starts_with('-')
+        {
+            let tip =
+                format!("the agent's command goes after `--`, as in: a2ad serve -- {word} ...");
+            error.insert(
+                ContextKind::Suggested,
+                ContextValue::StyledStrs(vec![tip.into()]),
+            );
+        }
+        error.exit()
+    })
+}
 
 pub fn command() -> Command {
     let with_options = |name, about| {

@@ -12,7 +12,6 @@ use tracing_subscriber::EnvFilter;
 
 use crate::config::sources::{self, Faults};
 use crate::config::{self, Config};
-use crate::json;
 use crate::server::Server;
 
 /// As clap exits for a bad flag.
@@ -32,7 +31,7 @@ impl Failure {
 
 /// Runs the command line.
 pub fn main() -> ExitCode {
-    let matches = arguments::command().get_matches();
+    let matches = arguments::parse();
     let Some((subcommand, matches)) = matches.subcommand() else {
         return BAD_SETTINGS.into();
     };
@@ -114,6 +113,9 @@ fn check(config: &Config) -> Result<(), Failure> {
     let settings = &config.settings;
     let publisher = settings.publisher().map_err(Failure::other)?;
     let address = health::reachable(settings.listen).to_string();
+    for warning in &settings.warnings {
+        eprintln!("warning: {warning}");
+    }
     let mut text = config.report.clone();
     for agent in &settings.agents {
         for (title, card) in [
@@ -122,9 +124,9 @@ fn check(config: &Config) -> Result<(), Failure> {
         ] {
             let Some(card) = card else { continue };
             let card = publisher
-                .publish(&agent.name, card, &address)
+                .draft(&agent.name, card, publisher.reader(&agent.name, &address))
+                .and_then(|draft| publisher.json(draft))
                 .map_err(Failure::other)?;
-            let card = json::from_message("AgentCard", &card).map_err(Failure::other)?;
             text += &format!("\n# The {title} of {}\n{card:#}\n", agent.name);
         }
     }

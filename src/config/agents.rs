@@ -89,6 +89,7 @@ pub fn read_all(
     server: &ServerContext<'_>,
     faults: &mut Faults,
     report: &mut String,
+    warnings: &mut Vec<String>,
 ) -> Vec<AgentSettings> {
     let mut agents: Vec<AgentSettings> = Vec::new();
     for Declaration {
@@ -109,6 +110,12 @@ pub fn read_all(
             }
         }
         *report += &format!("\n[agents.{}]\n{}", agent.name, resolver.report());
+        for warning in resolver.warnings {
+            // A shared option is read once for each agent.
+            if !warnings.contains(&warning) {
+                warnings.push(warning);
+            }
+        }
         agents.push(agent);
     }
     agents

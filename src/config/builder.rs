@@ -46,10 +46,9 @@ impl Builder {
     /// An agent's option is for the agent added last. Before the first agent, it is for all of them.
     pub fn option(mut self, name: &str, value: &str) -> Self {
         let Some(spec) = options::find(name) else {
-            let near = options::nearest(name, options::OPTIONS.iter().map(|spec| spec.name))
-                .unwrap_or_default();
-            self.faults
-                .push(format!("{name}: unknown option; the nearest is `{near}`"));
+            let names = options::OPTIONS.iter().map(|spec| spec.name);
+            let hint = options::hint(options::misspelt(name, names));
+            self.faults.push(format!("{name}: unknown option{hint}"));
             return self;
         };
         let layer = match self.agents.last_mut() {

@@ -1,13 +1,10 @@
 //! Builds an agent's cards from its card files, its options and the defaults.
 
-use std::path::Path;
-
-use prost_reflect::MessageDescriptor;
 use serde_json::{Map, Value};
 
-use super::options::{Key, nearest};
+use super::card_file;
+use super::options::Key;
 use super::resolver::Resolver;
-use super::text_file::line_at;
 use crate::api::auth::AuthSettings;
 use crate::json::{self, UnknownFields};
 use crate::pb::{AgentCard, AgentExtension, AgentSkill};
@@ -31,8 +28,8 @@ pub fn read(
     defaults: &Defaults<'_>,
     auth: &AuthSettings,
 ) -> (AgentCard, Option<AgentCard>) {
-    let public = read_file(resolver, Key::Card).unwrap_or_default();
-    let extended = read_file(resolver, Key::ExtendedCard)
+    let public = card_file::read(resolver, Key::Card).unwrap_or_default();
+    let extended = card_file::read(resolver, Key::ExtendedCard)
         .map(|fields| public.clone().into_iter().chain(fields).collect());
     let has_extended = resolver.is_given(Key::ExtendedCard);
     let description = resolver.text(Key::Description);
@@ -94,6 +91,13 @@ fn complete(card: &mut AgentCard, defaults: &Defaults<'_>, has_extended: bool) {
         if skill.tags.is_empty() {
             skill.tags.push(skill.id.clone());
         }
+        // A skill without modes has the card's, but some clients refuse one that does not say so.
+        if skill.input_modes.is_empty() {
+            skill.input_modes.clone_from(&card.default_input_modes);
+        }
+        if skill.output_modes.is_empty() {
+            skill.output_modes.clone_from(&card.default_output_modes);
+        }
     }
 
     let capabilities = card.capabilities.get_or_insert_default();
@@ -112,101 +116,5 @@ fn complete(card: &mut AgentCard, defaults: &Defaults<'_>, has_extended: bool) {
                     .to_owned(),
             ..AgentExtension::default()
         });
-    }
-}
-
-/// The file's fields under their camelCase names.
-fn read_file(resolver: &mut Resolver<'_>, option: Key) -> Option<Map<String, Value>> {
-    let (path, text) = resolver.file(option)?;
-    let faults = match parse(&path, &text) {
-        Ok(fields) => return Some(fields),
-        Err(faults) => faults,
-    };
-    for fault in faults {
-        resolver.fault_at(fault);
-    }
-    None
-}
-
-fn parse(path: &Path, text: &str) -> Result<Map<String, Value>, Vec<String>> {
-    let fault = |line: usize, problem: &str| format!("{}:{line}: {problem}", path.display());
-    // JSON values keep no places, so this finds each key of a path after the one before it.
-    let line_of = |keys: &str| {
-        let after = |from: usize, key: &str| {
-            from + text[from..].find(&format!("\"{key}\"")).unwrap_or_default()
-        };
-        line_at(text, keys.split(['.', '[']).fold(0, after))
-    };
-    let json: Value = serde_json::from_str(text)
-        .map_err(|error| vec![fault(error.line(), &format!("malformed JSON: {error}"))])?;
-
-    let mut unknown = Vec::new();
-    find_unknown_keys(&json::descriptor("AgentCard"), &json, "", &mut unknown);
-    if !unknown.is_empty() {
-        let describe = |(key, near): (String, String)| {
-            fault(
-                line_of(&key),
-                &format!("{key}: unknown key; the nearest is `{near}`"),
-            )
-        };
-        return Err(unknown.into_iter().map(describe).collect());
-    }
-    let card: AgentCard =
-        json::to_message("AgentCard", json, UnknownFields::Refuse).map_err(|error| {
-            vec![fault(
-                line_of(error.message.split(' ').next().unwrap_or_default()),
-                &error.message,
-            )]
-        })?;
-    if !card.signatures.is_empty() {
-        return Err(vec![fault(
-            line_of("signatures"),
-            "signatures: the server completes the card, so sign it with --card-key",
-        )]);
-    }
-    match json::from_message("AgentCard", &card) {
-        Ok(Value::Object(fields)) => Ok(fields),
-        _ => Err(vec![fault(1, "a card is a JSON object")]),
-    }
-}
-
-/// Collects the path of each unknown key, with the nearest known one.
-fn find_unknown_keys(
-    message: &MessageDescriptor,
-    json: &Value,
-    at: &str,
-    found: &mut Vec<(String, String)>,
-) {
-    for (key, value) in json.as_object().into_iter().flatten() {
-        let path = format!("{at}{key}");
-        let Some(field) = message
-            .get_field_by_json_name(key)
-            .or_else(|| message.get_field_by_name(key))
-        else {
-            found.push((
-                path,
-                nearest(
-                    key,
-                    message.fields().map(|field| field.json_name().to_owned()),
-                )
-                .unwrap_or_default(),
-            ));
-            continue;
-        };
-        let (kind, values): (_, Vec<&Value>) = match (field.kind().as_message(), value) {
-            (Some(entry), Value::Object(map)) if field.is_map() => {
-                (entry.map_entry_value_field().kind(), map.values().collect())
-            }
-            (_, Value::Array(items)) => (field.kind(), items.iter().collect()),
-            _ => (field.kind(), vec![value]),
-        };
-        if let Some(inner) = kind
-            .as_message()
-            .filter(|inner| inner.package_name() == message.package_name())
-        {
-            for value in values {
-                find_unknown_keys(inner, value, &format!("{path}."), found);
-            }
-        }
     }
 }

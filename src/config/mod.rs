@@ -2,6 +2,8 @@
 
 mod agents;
 mod builder;
+mod card_claims;
+mod card_file;
 mod cards;
 pub mod options;
 mod program;
@@ -53,6 +55,7 @@ pub fn load(
     let is_local = settings.listen.ip().to_canonical().is_loopback();
     let is_exposed = !(is_authenticated || allows_anonymous || is_local);
     let mut report = resolver.report();
+    let mut warnings = resolver.warnings;
 
     let server = ServerContext {
         limits: settings.limits,
@@ -65,10 +68,18 @@ pub fn load(
             .any(|agent| agent.layer.contains_key(&Key::Command)),
     };
     let declarations = agents::declarations(layers, &file, rust_agents, &mut faults);
-    settings.agents = agents::read_all(declarations, &server, &mut faults, &mut report);
+    settings.agents = agents::read_all(
+        declarations,
+        &server,
+        &mut faults,
+        &mut report,
+        &mut warnings,
+    );
     if !faults.is_empty() {
         return Err(faults);
     }
+    warnings.extend(card_claims::warnings(&settings));
+    settings.warnings = warnings;
     Ok(Config {
         settings,
         json_logs,
@@ -131,6 +142,7 @@ fn server_settings(resolver: &mut Resolver<'_>) -> Settings {
         public_url: resolver.value(Key::PublicUrl, |text| public_url(text, tls.is_some())),
         card_key: security::card_key(resolver, listen),
         agents: Vec::new(),
+        warnings: Vec::new(),
         listen,
         tls,
         auth,

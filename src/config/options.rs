@@ -56,7 +56,6 @@ pub fn find(name: &str) -> Option<&'static Spec> {
 
 /// The candidate that is most like `wrong`.
 pub fn nearest<S: AsRef<str>>(wrong: &str, candidates: impl IntoIterator<Item = S>) -> Option<S> {
-    let plain = |name: &str| name.to_ascii_lowercase().replace(['-', '_'], "");
     let likeness = |candidate: &S| {
         let (wrong, candidate) = (plain(wrong), plain(candidate.as_ref()));
         strsim::sorensen_dice(&wrong, &candidate)
@@ -65,6 +64,26 @@ pub fn nearest<S: AsRef<str>>(wrong: &str, candidates: impl IntoIterator<Item = 
     candidates
         .into_iter()
         .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+}
+
+/// The candidate that `wrong` may be a slip for. `None` if even the nearest is far.
+pub fn misspelt<S: AsRef<str>>(wrong: &str, candidates: impl IntoIterator<Item = S>) -> Option<S> {
+    let is_near = |near: &S| {
+        strsim::normalized_damerau_levenshtein(&plain(wrong), &plain(near.as_ref())) >= 0.6
+    };
+    nearest(wrong, candidates).filter(is_near)
+}
+
+/// The end of a message about an unknown name.
+pub fn hint(near: Option<&str>) -> String {
+    match near {
+        Some(near) => format!("; the nearest is `{near}`"),
+        None => "; remove it, or see docs/options.md for the known ones".to_owned(),
+    }
+}
+
+fn plain(name: &str) -> String {
+    name.to_ascii_lowercase().replace(['-', '_'], "")
 }
 
 /// Declares [`Key`] and [`OPTIONS`] from one list, so that code can name only an option that exists.

@@ -22,6 +22,8 @@ const MAX_SIZE: u64 = 1 << 40;
 pub struct Resolver<'a> {
     layers: Vec<&'a Layer>,
     faults: &'a mut Faults,
+    /// What is odd, but does not keep the server from starting.
+    pub warnings: Vec<String>,
     /// The line that `a2ad check` prints for each option that has been read.
     in_force: BTreeMap<Key, String>,
 }
@@ -31,6 +33,7 @@ impl<'a> Resolver<'a> {
         Self {
             layers,
             faults,
+            warnings: Vec::new(),
             in_force: BTreeMap::new(),
         }
     }
@@ -56,6 +59,10 @@ impl<'a> Resolver<'a> {
         if !self.faults.contains(&fault) {
             self.faults.push(fault);
         }
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
     }
 
     /// Notes an error as a fault of `key`.

@@ -112,8 +112,8 @@ impl FileReader<'_> {
                 .iter()
                 .map(|spec| spec.name)
                 .chain((within == Level::Server).then_some("agents"));
-            let near = options::nearest(key.get_ref(), names).unwrap_or_default();
-            return self.fault(key, &format!("unknown key; the nearest is `{near}`"));
+            let hint = options::hint(options::misspelt(key.get_ref(), names));
+            return self.fault(key, &format!("unknown key{hint}"));
         };
         if within == Level::Agent && spec.level == Level::Server {
             return self.fault(

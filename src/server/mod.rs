@@ -63,6 +63,9 @@ impl Server {
         settings: Settings,
         rust_agents: Vec<Box<dyn AnyAgent>>,
     ) -> Result<Self, BindError> {
+        for warning in &settings.warnings {
+            tracing::warn!("{warning}");
+        }
         let (socket, address) =
             listen(settings.listen).map_err(|error| BindError::Listen(settings.listen, error))?;
         let tls = settings.tls.as_ref().map(tls::config).transpose()?;

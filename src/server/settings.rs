@@ -29,6 +29,8 @@ pub struct Settings {
     pub limits: Limits,
     pub policy: Policy,
     pub agents: Vec<AgentSettings>,
+    /// What is odd about these settings. The server logs it as it starts.
+    pub warnings: Vec<String>,
 }
 
 /// The key that signs the cards.

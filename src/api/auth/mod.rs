@@ -85,7 +85,7 @@ impl AuthSettings {
         self.takes_bearer() || self.client_certificates
     }
 
-    fn takes_bearer(&self) -> bool {
+    pub fn takes_bearer(&self) -> bool {
         self.tokens.is_some() || self.jwt.is_some()
     }
 

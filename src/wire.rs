@@ -33,6 +33,7 @@ pub mod tag {
     pub const RESPONSE_STATUS_UPDATE: u32 = 3;
     pub const RESPONSE_ARTIFACT_UPDATE: u32 = 4;
     pub const PAGE_TASKS: u32 = 1;
+    pub const PAGE_NEXT_TOKEN: u32 = 2;
 }
 
 /// Takes the first field off `rest`, as its number and content. The content of a numeric field is empty.

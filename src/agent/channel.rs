@@ -63,9 +63,9 @@ impl TurnChannel {
         }
     }
 
-    /// Queues `output` at once, then waits while the queue is full. So dropping the future loses nothing.
-    pub(super) async fn send(&self, output: Output) {
-        let has_room = self.push(output);
+    /// Queues `outputs` at once, then waits while the queue is full. So dropping the future loses nothing.
+    pub(super) async fn send(&self, outputs: impl IntoIterator<Item = Output>) {
+        let has_room = self.push_all(outputs);
         if !has_room {
             self.wait_for(|state| state.has_room().then_some(())).await;
             // Once the channel is closed nothing above waits, and an agent's loop must still yield.
@@ -75,11 +75,11 @@ impl TurnChannel {
 
     /// Queues `output` without waiting, and returns whether there is room for more.
     pub fn push(&self, output: Output) -> bool {
-        let output = match check::output(&output) {
-            Ok(()) => output,
-            Err(error) => output.into_fault(format!("The agent's {error}.")),
-        };
-        let size = output.size();
+        self.push_all([output])
+    }
+
+    /// The server takes either all of `outputs` or none yet, so they go into one report.
+    fn push_all(&self, outputs: impl IntoIterator<Item = Output>) -> bool {
         let mut state = self.state.lock();
         if state.closed {
             return false;
@@ -87,15 +87,21 @@ impl TurnChannel {
         if state.outputs.is_empty() {
             self.to_server.notify_one();
         }
-        state.outputs.push(output);
-        state.bytes += size;
+        for output in outputs {
+            let output = match check::output(&output) {
+                Ok(()) => output,
+                Err(error) => output.into_fault(format!("The agent's {error}.")),
+            };
+            state.bytes += output.size();
+            state.outputs.push(output);
+        }
         state.has_room()
     }
 
     /// Asks for the lock, and returns whether it was granted.
     pub(super) async fn lock(&self) -> bool {
         self.state.lock().lock_answer = None;
-        self.send(Output::Lock).await;
+        self.send([Output::Lock]).await;
         self.wait_for(|state| match state.lock_answer {
             None if state.is_over() => Some(false),
             answer => answer,

@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 pub use self::channel::TurnChannel;
 use self::demo::Demo;
 pub use self::kind::AgentKind;
-pub use self::turn::{Turn, TurnInput};
+pub use self::turn::{ContextInput, Turn, TurnInput};
 use crate::task::Ending;
 
 /// A program that works on tasks. The server owns the protocol and the lifecycle.

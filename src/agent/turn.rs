@@ -1,12 +1,13 @@
 //! What an agent is given: one client message, and the means to answer it.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message as _;
 
 use super::TurnChannel;
-use crate::pb::{Artifact, Message, Struct, Task};
+use crate::pb::{Artifact, Message, Struct, Task, TaskState};
 use crate::task::log::{EventKind, events};
 use crate::task::{Ending, Output, Reason, RequestDetails, TaskId, snapshot};
 
@@ -30,6 +31,20 @@ pub struct TurnInput {
     pub log: Vec<Bytes>,
     /// Encoded `Task`s.
     pub references: Vec<Bytes>,
+    pub attempt: u32,
+    pub context: ContextInput,
+}
+
+/// What is known of a turn's context when the turn starts.
+#[derive(Default)]
+pub struct ContextInput {
+    /// JSON text, or empty.
+    pub memo: Bytes,
+    /// Its last finished `Task`s, encoded and oldest first.
+    pub tasks: Vec<Bytes>,
+    pub folder: Option<PathBuf>,
+    /// Whether it has one turn at a time.
+    pub is_serial: bool,
 }
 
 impl Turn {
@@ -95,6 +110,47 @@ impl Turn {
         self.send(Output::Memo(memo.to_string().into_bytes())).await;
     }
 
+    /// What a task of this context had last passed to [`remember_context`](Self::remember_context) when the turn began.
+    pub fn context_memo(&self) -> Option<serde_json::Value> {
+        serde_json::from_slice(&self.input.context.memo).ok()
+    }
+
+    /// Stores a value of up to 1 MiB for the later turns of all the context's tasks. Clients never see it.
+    pub async fn remember_context(&self, memo: &serde_json::Value) {
+        self.send(Output::ContextMemo(memo.to_string().into_bytes()))
+            .await;
+    }
+
+    /// The context's last finished tasks, oldest first. The option `context-history` says how many.
+    pub fn context_tasks(&self) -> Vec<Task> {
+        let tasks = self.input.context.tasks.iter();
+        tasks
+            .filter_map(|task| Task::decode(task.clone()).ok())
+            .collect()
+    }
+
+    /// The context's own folder, if the option `context-dir` is set.
+    pub fn context_dir(&self) -> Option<&Path> {
+        self.input.context.folder.as_deref()
+    }
+
+    /// How often this turn has been started, from 1. It is more only with the option `retries`.
+    pub fn attempt(&self) -> u32 {
+        self.input.attempt
+    }
+
+    /// [`append`](Self::append) and [`remember`](Self::remember) in one write, so that a later
+    /// [`attempt`](Self::attempt) finds both or neither.
+    pub async fn checkpoint(&self, artifact: Artifact, last: bool, memo: &serde_json::Value) {
+        let chunk = Output::JoinedChunk {
+            artifact,
+            last,
+            replaces: false,
+        };
+        self.send_all([chunk, Output::Memo(memo.to_string().into_bytes())])
+            .await;
+    }
+
     /// Sets the state to `WORKING`, with a note that is not kept in the history.
     pub async fn progress(&self, note: impl Into<Message>) {
         self.send(Output::Working(Some(note.into()))).await;
@@ -128,8 +184,19 @@ impl Turn {
     /// Resolves to the client's next message, or to `None` on a cancel. If authorization arrives some other way,
     /// drop the future and go on with [`progress`](Self::progress).
     pub async fn wait_for_auth(&self, request: impl Into<Message>) -> Option<Message> {
+        self.ask(TaskState::AuthRequired, request.into()).await
+    }
+
+    /// Sets the state to `INPUT_REQUIRED` and keeps the turn open. The client's send returns, as for any question.
+    ///
+    /// Resolves to the client's answer, or to `None` on a cancel.
+    pub async fn wait_for_input(&self, question: impl Into<Message>) -> Option<Message> {
+        self.ask(TaskState::InputRequired, question.into()).await
+    }
+
+    async fn ask(&self, state: TaskState, question: Message) -> Option<Message> {
         self.channel.clear_inbox();
-        self.send(Output::Waiting(Some(request.into()))).await;
+        self.send(Output::Waiting(state, Some(question))).await;
         self.next_message().await
     }
 
@@ -167,7 +234,16 @@ impl Turn {
     }
 
     pub(super) async fn send(&self, output: Output) {
-        self.channel.send(output).await;
+        self.channel.send([output]).await;
+    }
+
+    /// The outputs are stored together.
+    pub(super) async fn send_all(&self, outputs: impl IntoIterator<Item = Output>) {
+        self.channel.send(outputs).await;
+    }
+
+    pub(super) fn context(&self) -> &ContextInput {
+        &self.input.context
     }
 
     /// Ends the turn now, while the agent keeps its slot to clean up. What it returns then is ignored.

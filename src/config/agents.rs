@@ -1,7 +1,7 @@
 //! The agents' options.
 
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::options::Key;
 use super::resolver::Resolver;
@@ -15,6 +15,7 @@ use crate::engine::AgentSettings;
 use crate::store::Limits;
 
 const MAX_NAME_BYTES: usize = 64;
+const MAX_CONTEXT_HISTORY: usize = 100;
 
 /// The name and the options of an agent that a Rust program gave to the builder.
 pub struct RustAgent {
@@ -187,7 +188,35 @@ fn read(
             .optional_duration(Key::InputTimeout)
             .map(clock::micros),
         dedupe: resolver.optional_duration(Key::Dedupe).map(clock::micros),
+        retries: resolver.count(Key::Retries, 0) as u32,
+        serial_contexts: resolver.switch(Key::SerialContexts),
+        context_history: context_history(resolver),
+        context_dir: context_dir(resolver),
     }
+}
+
+fn context_history(resolver: &mut Resolver<'_>) -> usize {
+    let count = resolver.count(Key::ContextHistory, 0);
+    if count > MAX_CONTEXT_HISTORY {
+        let problem =
+            format!("use at most {MAX_CONTEXT_HISTORY}; an agent can keep more with --context-dir");
+        resolver.fault(Key::ContextHistory, problem);
+    }
+    count
+}
+
+/// The path is absolute, because an agent may run in another folder than the server.
+fn context_dir(resolver: &mut Resolver<'_>) -> Option<PathBuf> {
+    let text = resolver.text(Key::ContextDir)?;
+    let path = resolver.path_in(Key::ContextDir, &text);
+    if text.is_empty() || (path.exists() && !path.is_dir()) {
+        resolver.fault(
+            Key::ContextDir,
+            format!("{text:?} is not a folder; name one, or a path where one can be made"),
+        );
+        return None;
+    }
+    resolver.or_fault(Key::ContextDir, std::path::absolute(path))
 }
 
 /// The name and the description of an agent that is given none.

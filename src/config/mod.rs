@@ -24,7 +24,7 @@ use self::options::Key;
 use self::resolver::{Resolver, without_secrets};
 use self::sources::{ConfigFile, Faults, Layer};
 use crate::api::ApiSettings;
-use crate::clock;
+use crate::clock::{self, Micros, SECOND};
 use crate::engine::Policy;
 use crate::push::Guard;
 use crate::server::{ConnectionLimits, Settings};
@@ -116,6 +116,7 @@ fn server_settings(resolver: &mut Resolver<'_>) -> Settings {
         max_task_bytes: resolver.size(Key::MaxTaskBytes),
         max_unfinished_bytes: resolver.size(Key::MaxUnfinishedBytes),
         retain_bytes: resolver.size(Key::RetainBytes),
+        lease: lease(resolver),
     };
     let connections = ConnectionLimits {
         max_connections: resolver.count(Key::MaxConnections, 1),
@@ -152,6 +153,17 @@ fn server_settings(resolver: &mut Resolver<'_>) -> Settings {
         limits,
         policy,
     }
+}
+
+fn lease(resolver: &mut Resolver<'_>) -> Micros {
+    let lease = clock::micros(resolver.duration(Key::Lease));
+    if lease < SECOND {
+        resolver.fault(
+            Key::Lease,
+            "use 1s or more, so that a slow write does not cost a turn its lease",
+        );
+    }
+    lease
 }
 
 fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -117,6 +117,7 @@ options! {
     Server MaxStreams("max-streams", One("N"), "20000", "Open streams"),
     Server SilenceTimeout("silence-timeout", One("DURATION"), "10s", "How long a new connection may go without a request"),
     Server Drain("drain", One("DURATION"), "3s", "How long running tasks get after SIGTERM"),
+    Server Lease("lease", One("DURATION"), "12s", "How long a silent replica keeps its turns, on PostgreSQL"),
     Server Tokens("tokens", One("FILE"), "", "Bearer tokens, as lines of CALLER:TOKEN"),
     Server Jwks("jwks", One("FILE_OR_URL"), "", "The keys that sign JWTs; the caller is `sub`"),
     Server JwtIssuer("jwt-issuer", One("ISSUER"), "", "The `iss` that a JWT must have"),
@@ -147,4 +148,8 @@ options! {
     Agent TaskTimeout("task-timeout", One("DURATION"), "none", "Cancel a task that has not ended by then"),
     Agent InputTimeout("input-timeout", One("DURATION"), "24h", "Cancel an interrupted task that gets no answer"),
     Agent Dedupe("dedupe", One("DURATION"), "off", "For this long, a repeated messageId gets the same task"),
+    Agent Retries("retries", One("N"), "0", "How often a turn runs again when its server is lost"),
+    Agent SerialContexts("serial-contexts", Switch, "false", "One turn at a time in a context, in the order sent"),
+    Agent ContextHistory("context-history", One("N"), "0", "Give each turn its context's last N finished tasks"),
+    Agent ContextDir("context-dir", One("ROOT"), "", "Give each context a lasting folder under this one"),
 }

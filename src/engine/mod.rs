@@ -5,6 +5,7 @@
 //! They change tasks only through the [`TaskWriter`], and hear of changes only through the store's
 //! [`Signals`].
 
+mod context_folders;
 mod cursor;
 mod disconnect;
 mod follower;
@@ -123,6 +124,12 @@ impl Engine {
         .await?;
 
         let mut jobs = JoinSet::new();
+        let roots = context_folders::create_roots(&self.agents)?;
+        if !roots.is_empty() {
+            let purged = self.signals.purged_contexts.subscribe();
+            let retain = Duration::from_micros(self.policy.retain.unsigned_abs());
+            jobs.spawn(self.runner.folders.clone().clean(roots, purged, retain));
+        }
         for agent in self.agents.iter() {
             self.scheduler.start(agent, &mut jobs).await?;
         }

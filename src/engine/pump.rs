@@ -84,7 +84,7 @@ impl<'a> Pump<'a> {
                 }
                 Err(error) => log_failure("store a turn's output", &error),
             }
-            self.stop_agent(Reason::Restart);
+            self.stop_lost_agent();
             break;
         }
         // An agent that has ended its turn early gets this long to clean up.
@@ -140,7 +140,7 @@ impl<'a> Pump<'a> {
                     Reason::Restart,
                     "The server lost its store for too long.".into(),
                 ));
-                self.stop_agent(Reason::Restart);
+                self.stop_lost_agent();
             }
             sleep(RETRY_PAUSE).await;
         }
@@ -166,6 +166,14 @@ impl<'a> Pump<'a> {
                         .push(Output::Fault(Reason::Crash, error.message));
                 }
             }
+        }
+    }
+
+    /// With retries it gets no grace, because its next attempt may be about to start on another replica.
+    fn stop_lost_agent(&self) {
+        self.stop_agent(Reason::Restart);
+        if self.agent.retries > 0 {
+            self.channel.expire_at(Instant::now());
         }
     }
 

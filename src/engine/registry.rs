@@ -1,5 +1,6 @@
 //! The agents that a server hosts.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +24,11 @@ pub struct AgentSettings {
     pub task_timeout: Option<Micros>,
     pub input_timeout: Option<Micros>,
     pub dedupe: Option<Micros>,
+    pub retries: u32,
+    pub serial_contexts: bool,
+    pub context_history: usize,
+    /// An absolute path.
+    pub context_dir: Option<PathBuf>,
 }
 
 impl AgentSettings {

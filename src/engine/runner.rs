@@ -8,20 +8,22 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::context_folders::ContextFolders;
 use super::pump::Pump;
 use super::slot::StartedTurn;
 use super::writer::{TaskWriter, retry_while_unavailable};
 use super::{RegisteredAgent, turn_input};
-use crate::agent::Turn;
-use crate::error::ErrorKind;
-use crate::store::Signals;
+use crate::agent::{Turn, TurnInput};
+use crate::error::{ErrorKind, Result};
+use crate::store::{ContextKey, Signals};
 use crate::task::{Ending, Output, Reason};
 
 /// Gives every turn an ending, whatever its agent does. Only a store that refuses the task's row keeps it from being stored.
 pub struct TurnRunner {
     writer: Arc<TaskWriter>,
     signals: Arc<Signals>,
-    /// The most that a turn's referenced tasks may hold together.
+    pub folders: Arc<ContextFolders>,
+    /// The most that a turn's referenced tasks may hold together, and likewise its context's history.
     max_reference_bytes: u64,
     /// Counts the turns that run or are about to.
     turns: TaskTracker,
@@ -36,6 +38,7 @@ impl TurnRunner {
         max_reference_bytes: u64,
     ) -> Arc<Self> {
         Arc::new(Self {
+            folders: ContextFolders::new(writer.store.clone()),
             writer,
             signals,
             max_reference_bytes,
@@ -124,9 +127,26 @@ impl TurnRunner {
         }
     }
 
+    async fn load_input(&self, agent: &RegisteredAgent, turn: &StartedTurn) -> Result<TurnInput> {
+        let (store, max_bytes) = (&*self.writer.store, self.max_reference_bytes);
+        let mut input = turn_input::load(store, turn, max_bytes).await?;
+        let context_id = &input.message.context_id;
+        input.context =
+            turn_input::load_context(store, &agent.settings, turn, context_id, max_bytes).await?;
+        if let Some(root) = &agent.settings.context_dir {
+            let folder = self
+                .folders
+                .open(root, ContextKey::new(&turn.key.owner, context_id));
+            input.context.folder = Some(Box::pin(folder).await.map_err(|error| {
+                ErrorKind::Internal
+                    .error(format!("its context's folder could not be made: {error}"))
+            })?);
+        }
+        Ok(input)
+    }
+
     async fn call_agent(&self, agent: &RegisteredAgent, turn: &StartedTurn) -> Ending {
-        let load = || turn_input::load(&*self.writer.store, turn, self.max_reference_bytes);
-        match retry_while_unavailable(load).await {
+        match retry_while_unavailable(|| self.load_input(agent, turn)).await {
             Ok(input) => {
                 agent
                     .implementation

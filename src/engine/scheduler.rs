@@ -16,11 +16,12 @@ use super::writer::{RETRY_PAUSE, TaskWriter, log_failure, retry_while_unavailabl
 use super::{RegisteredAgent, Registry};
 use crate::error::Result;
 use crate::store::{Signals, Write};
-use crate::task::{Command, TaskKey};
+use crate::task::{Command, Owner, TaskKey};
 
 const MAX_STARTS_AT_ONCE: usize = 64;
 
-/// Decides when a turn starts: at once if a slot is free and no task waits, and else oldest first.
+/// Decides when a turn starts: at once if a slot is free and no task waits, and else from the
+/// queue. There the callers take turns, and each one's tasks start oldest first.
 pub struct Scheduler {
     writer: Arc<TaskWriter>,
     signals: Arc<Signals>,
@@ -61,10 +62,14 @@ impl Scheduler {
         jobs: &mut JoinSet<()>,
     ) -> Result<()> {
         let name = &agent.settings.name;
-        if !self.writer.store.queued(name, 1).await?.is_empty() {
+        let anyone = Owner {
+            agent: name.clone(),
+            caller: Arc::default(),
+        };
+        if !self.writer.store.queued(&anyone, 1).await?.is_empty() {
             self.signals.backlog(name).hint();
         }
-        jobs.spawn(self.clone().serve_queue(agent.clone()));
+        jobs.spawn(self.clone().serve_queue(agent.clone(), anyone));
         Ok(())
     }
 
@@ -92,14 +97,15 @@ impl Scheduler {
         Some(Slot::new(permit, &self.signals))
     }
 
-    async fn serve_queue(self: Arc<Self>, agent: Arc<RegisteredAgent>) {
+    /// `last` is whose task was last taken from the queue.
+    async fn serve_queue(self: Arc<Self>, agent: Arc<RegisteredAgent>, mut last: Owner) {
         let name = &agent.settings.name;
         let backlog = self.signals.backlog(name);
         loop {
             let hints = backlog.wait().await;
             let permits = self.take_slots(name).await;
             let Some(admitted) = self.admit() else { return };
-            let result = self.start_oldest(&agent, permits, hints).await;
+            let result = self.start_next(&agent, &mut last, permits, hints).await;
             drop(admitted);
             if let Err(error) = result {
                 log_failure("start a queued task", &error);
@@ -123,17 +129,22 @@ impl Scheduler {
     }
 
     /// `hints` is the backlog's count from before the queue is read.
-    async fn start_oldest(
+    async fn start_next(
         &self,
         agent: &Arc<RegisteredAgent>,
+        last: &mut Owner,
         permits: Vec<OwnedSemaphorePermit>,
         hints: u64,
     ) -> Result<()> {
         let name = &agent.settings.name;
         // One more than can start shows whether these empty the queue.
-        let keys = self.writer.store.queued(name, permits.len() + 1).await?;
+        let mut keys = self.writer.store.queued(last, permits.len() + 1).await?;
         if keys.len() <= permits.len() {
             self.signals.backlog(name).clear(hints);
+        }
+        keys.truncate(permits.len());
+        if let Some(key) = keys.last() {
+            last.clone_from(&key.owner);
         }
         let starts = keys
             .into_iter()

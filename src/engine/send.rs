@@ -25,6 +25,8 @@ struct CheckedSend {
     receipt: Option<Receipt>,
     view: View,
     cancel_on_disconnect: bool,
+    /// The server has made up the context's id.
+    is_new_context: bool,
 }
 
 impl Engine {
@@ -112,7 +114,8 @@ impl Engine {
         // The state machine puts both ids back, as the task has them.
         message.task_id.clear();
         let mut context_id = std::mem::take(&mut message.context_id);
-        if creates_task && context_id.is_empty() {
+        let is_new_context = creates_task && context_id.is_empty();
+        if is_new_context {
             context_id = uuid::Uuid::new_v4().to_string();
         }
         let message = Box::new(ClientMessage {
@@ -132,6 +135,9 @@ impl Engine {
                 .flatten()
                 .min(),
             supersedes,
+            is_serial: agent.serial_contexts,
+            has_folder: agent.context_dir.is_some(),
+            retries: agent.retries,
             webhook,
         });
         Ok(CheckedSend {
@@ -140,6 +146,7 @@ impl Engine {
             receipt,
             view,
             cancel_on_disconnect: options.cancel_on_disconnect,
+            is_new_context,
         })
     }
 
@@ -154,6 +161,7 @@ impl Engine {
             mut message,
             receipt,
             cancel_on_disconnect,
+            is_new_context,
             ..
         } = send;
         let admitted = self.scheduler.admit().ok_or_else(shutting_down)?;
@@ -193,7 +201,8 @@ impl Engine {
             drop(write);
             // If the client has left, the guard is dropped here.
             let _ = answer.send(result);
-            if let Some(turn) = turn {
+            if let Some(mut turn) = turn {
+                turn.is_new_context = is_new_context;
                 runner.run(&agent, turn).await;
             }
         });

@@ -28,6 +28,9 @@ pub struct StartedTurn {
     pub log_len: u64,
     /// Where in the log the message is that the turn works on.
     pub input_at: u64,
+    pub attempt: u32,
+    /// The context is known to have no past, so the store need not be asked for it.
+    pub is_new_context: bool,
 }
 
 impl Slot {
@@ -52,6 +55,8 @@ impl Slot {
             log: task.log.clone(),
             log_len: task.head.log_len,
             input_at: task.head.input_at,
+            attempt: task.head.attempt(),
+            is_new_context: false,
         })
     }
 }

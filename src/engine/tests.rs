@@ -102,6 +102,10 @@ impl Parts {
             task_timeout: None,
             input_timeout: None,
             dedupe: None,
+            retries: 0,
+            serial_contexts: false,
+            context_history: 0,
+            context_dir: None,
         };
         let signals = Arc::new(Signals::new([settings.name.clone()].into_iter()));
         let agents = Registry::new([RegisteredAgent {
@@ -115,6 +119,7 @@ impl Parts {
             max_task_bytes: bytes,
             max_unfinished_bytes: bytes,
             retain_bytes: bytes,
+            lease: SECOND,
         };
         let store = store::open(&Location::Memory, limits, signals.clone())
             .await

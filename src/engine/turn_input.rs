@@ -3,12 +3,15 @@
 use bytes::Bytes;
 use prost::Message as _;
 
+use super::AgentSettings;
 use super::slot::StartedTurn;
-use crate::agent::TurnInput;
+use crate::agent::{ContextInput, TurnInput};
 use crate::error::{ErrorKind, Result};
-use crate::pb::Message;
-use crate::store::Store;
+use crate::pb::{ListTasksRequest, Message};
+use crate::store::{ContextKey, Store};
+use crate::task::page::Query;
 use crate::task::{Owner, RequestDetails, TaskId, log};
+use crate::wire::{self, tag};
 
 pub async fn load(
     store: &dyn Store,
@@ -32,7 +35,72 @@ pub async fn load(
         details,
         log,
         references,
+        attempt: turn.attempt,
+        context: ContextInput::default(),
     })
+}
+
+/// What `agent`'s options give a turn of its context, the folder aside.
+pub async fn load_context(
+    store: &dyn Store,
+    agent: &AgentSettings,
+    turn: &StartedTurn,
+    context_id: &str,
+    max_history_bytes: u64,
+) -> Result<ContextInput> {
+    let mut context = ContextInput {
+        is_serial: agent.serial_contexts,
+        ..ContextInput::default()
+    };
+    if !turn.is_new_context {
+        let owner = &turn.key.owner;
+        let memo = store.context_memo(ContextKey::new(owner, context_id));
+        context.memo = memo.await?.unwrap_or_default();
+        let history = history(
+            store,
+            owner,
+            context_id,
+            agent.context_history,
+            max_history_bytes,
+        );
+        context.tasks = Box::pin(history).await?;
+    }
+    Ok(context)
+}
+
+/// The context's last `count` finished tasks, oldest first, or as many of them as fit in `max_bytes`.
+async fn history(
+    store: &dyn Store,
+    owner: &Owner,
+    context_id: &str,
+    count: usize,
+    max_bytes: u64,
+) -> Result<Vec<Bytes>> {
+    let (mut tasks, mut bytes) = (Vec::new(), 0);
+    let mut page_token = String::new();
+    while tasks.len() < count && bytes <= max_bytes {
+        let mut query = Query::new(ListTasksRequest {
+            context_id: context_id.to_owned(),
+            page_size: Some((count - tasks.len()) as i32),
+            page_token,
+            include_artifacts: Some(true),
+            ..ListTasksRequest::default()
+        })?;
+        query.only_finished = true;
+        let page = store.list(owner, &query).await?;
+        for (_, task) in wire::fields(&page).filter(|(tag, _)| *tag == tag::PAGE_TASKS) {
+            bytes += task.len() as u64;
+            if bytes <= max_bytes {
+                tasks.push(page.slice_ref(task));
+            }
+        }
+        match wire::field(&page, tag::PAGE_NEXT_TOKEN) {
+            Some(token) => page_token = String::from_utf8_lossy(token).into_owned(),
+            None => break,
+        }
+    }
+    tasks.reverse();
+    Ok(tasks)
 }
 
 /// Reads the client's message that `segment` starts with, and what came with it.

@@ -1,6 +1,7 @@
 //! The bounds on what a store takes.
 
 use crate::error::{ErrorKind, Result};
+use crate::task::Micros;
 
 /// Each field is the option of the same name.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -10,6 +11,7 @@ pub struct Limits {
     pub max_task_bytes: u64,
     pub max_unfinished_bytes: u64,
     pub retain_bytes: u64,
+    pub lease: Micros,
 }
 
 /// What unfinished tasks take up. Only the memory store counts bytes.

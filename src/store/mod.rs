@@ -1,6 +1,7 @@
 //! Where tasks live. Every store has one write path: a pure transition, then the commit, then a
 //! wake-up for whoever needs to know.
 
+mod context;
 mod limits;
 mod memory;
 pub mod overview;
@@ -9,12 +10,14 @@ mod signals;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod sql;
 
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use tonic::async_trait;
 
+pub use self::context::ContextKey;
 pub use self::limits::Limits;
 pub use self::receipt::Receipt;
 pub use self::signals::Signals;
@@ -40,6 +43,22 @@ fn listed_states(query: &Query) -> impl Iterator<Item = TaskState> {
     LISTED_STATES
         .into_iter()
         .filter(|state| query.state.is_none_or(|wanted| wanted == *state))
+        .filter(|state| state.is_terminal() || !query.only_finished)
+}
+
+/// The first of each queue, then the second of each, and so on, up to `limit` in all.
+fn take_turns<Q: Iterator>(queues: impl Iterator<Item = Q>, limit: usize) -> Vec<Q::Item> {
+    let mut queues: VecDeque<Q> = queues.collect();
+    let mut taken = Vec::new();
+    while taken.len() < limit
+        && let Some(mut queue) = queues.pop_front()
+    {
+        if let Some(next) = queue.next() {
+            taken.push(next);
+            queues.push_back(queue);
+        }
+    }
+    taken
 }
 
 /// The tasks of a server, or of all the replicas that share a database.
@@ -60,8 +79,12 @@ pub trait Store: overview::Overview + Send + Sync {
     /// An encoded `ListTasksResponse`.
     async fn list(&self, owner: &Owner, query: &Query) -> Result<Bytes>;
 
-    /// The tasks that have waited longest for one of `agent`'s slots.
-    async fn queued(&self, agent: &Arc<str>, limit: usize) -> Result<Vec<TaskKey>>;
+    /// The tasks that get an agent's slots next, when `last` had the last one. Its callers take turns in
+    /// the order of their names, each with its oldest task. Fewer than `limit` means that there are no more.
+    async fn queued(&self, last: &Owner, limit: usize) -> Result<Vec<TaskKey>>;
+
+    /// A context's memo, which is empty if none was set. `None` if nothing at all is kept for the context.
+    async fn context_memo(&self, context: ContextKey) -> Result<Option<Bytes>>;
 
     /// The first tasks by [`Head::due_at`].
     async fn timers(&self, limit: usize) -> Result<Vec<(Micros, TaskKey)>>;

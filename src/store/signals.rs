@@ -7,10 +7,14 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, broadcast, watch};
 
+use super::ContextKey;
 use crate::clock;
 use crate::task::{Head, Micros, TaskKey};
+
+/// How many purged contexts may wait to be heard of.
+const MAX_PURGED_CONTEXTS: usize = 4096;
 
 /// Says which part of the engine has something new to look at. Replicas exchange these as JSON.
 #[derive(Clone, Serialize, Deserialize)]
@@ -56,6 +60,8 @@ pub struct Signals {
     alarm_moved: Notify,
     /// False while the store cannot be read or written.
     pub healthy: watch::Sender<bool>,
+    /// The contexts whose last task this server may just have purged. A slow listener misses some.
+    pub purged_contexts: broadcast::Sender<ContextKey>,
 }
 
 impl Signals {
@@ -66,6 +72,7 @@ impl Signals {
             alarm: AtomicI64::new(0),
             alarm_moved: Notify::new(),
             healthy: watch::Sender::new(true),
+            purged_contexts: broadcast::Sender::new(MAX_PURGED_CONTEXTS),
         }
     }
 

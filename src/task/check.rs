@@ -49,7 +49,7 @@ pub fn client_message(message: &Message) -> Result<()> {
 pub fn output(output: &Output) -> Result<()> {
     match output {
         Output::Working(Some(message))
-        | Output::Waiting(Some(message))
+        | Output::Waiting(_, Some(message))
         | Output::End(Ending {
             message: Some(message),
             ..

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Delivery, Micros, Output, Reason, RequestDetails, TaskId, WebhookBody};
+use super::{Delivery, Head, Micros, Output, Reason, RequestDetails, TaskId, WebhookBody};
 use crate::pb::TaskPushNotificationConfig;
 
 /// One change to one task. A store applies it atomically, with [`apply`](super::apply).
@@ -26,6 +26,8 @@ pub enum Command {
     },
     /// Queues a blocked task, because those that it supersedes have ended.
     Unblock,
+    /// Lets a task of a serial context run, because those before it have had their turns.
+    Advance,
     /// Gives up the turn and the webhook deliveries of a server that is known to be gone.
     Orphan,
     AddWebhook(Box<TaskPushNotificationConfig>, WebhookBody),
@@ -38,6 +40,18 @@ pub enum Command {
         webhook_id: String,
         result: Delivery,
     },
+}
+
+impl Command {
+    /// The context whose line this command may join. `head` is the task's, if it exists.
+    pub fn serial_context<'a>(&'a self, head: Option<&'a Head>) -> Option<&'a str> {
+        match self {
+            Self::Send(message) if message.is_serial => {
+                Some(head.map_or(&message.context_id, |head| &head.context_id))
+            }
+            _ => None,
+        }
+    }
 }
 
 /// A client's message, for a new task or for one that has asked a question.
@@ -57,6 +71,12 @@ pub struct ClientMessage {
     pub timeout: Option<Micros>,
     /// The tasks that must end before this one starts.
     pub supersedes: Vec<TaskId>,
+    /// Whether the turn waits in its context's [`Line`](super::Line).
+    pub is_serial: bool,
+    /// Whether the context gets a folder.
+    pub has_folder: bool,
+    /// How often the turn may run again after its server is lost.
+    pub retries: u32,
     pub webhook: Option<(TaskPushNotificationConfig, WebhookBody)>,
 }
 

@@ -1,9 +1,9 @@
 //! What the state machine needs to know about a task.
 
 use super::log::EventKind;
-use super::{Micros, Reason, TaskId, Webhook};
+use super::{Micros, Place, Reason, TaskId, Webhook};
 use crate::pb::TaskState;
-use crate::storage::ArtifactProgress;
+use crate::storage::{ArtifactProgress, Retries};
 
 /// The part of a task that the rules read. Its messages and artifacts are in its log, so a head
 /// stays small however much the task holds.
@@ -22,6 +22,10 @@ pub struct Head {
     /// The artifacts so far, and whether each has had its last chunk. Emptied when the task ends.
     pub artifacts: Vec<ArtifactProgress>,
     pub webhooks: Vec<Webhook>,
+    /// Set while the task has a turn in a serial context, or wants one.
+    pub place: Option<Place>,
+    /// Set while the turn may run again. Taking the lock clears it.
+    pub retries: Option<Retries>,
 }
 
 /// Where a task is in its life. The A2A state that clients see follows from it.
@@ -41,6 +45,8 @@ pub enum Phase {
     },
     /// An agent has a turn.
     Running(RunningTurn),
+    /// Its turn was cut off, and is queued again at this time.
+    BackingOff { until: Micros },
     /// The agent has ended its turn with a question, and the client's answer starts the next.
     Waiting(Question),
     /// Only its webhooks can still change.
@@ -107,7 +113,7 @@ impl Phase {
     pub fn state(&self) -> TaskState {
         match self {
             Self::Blocked { .. } | Self::Queued { resumed: false, .. } => TaskState::Submitted,
-            Self::Queued { resumed: true, .. } => TaskState::Working,
+            Self::Queued { resumed: true, .. } | Self::BackingOff { .. } => TaskState::Working,
             Self::Running(turn) => match turn.activity {
                 Activity::Hidden => TaskState::Submitted,
                 Activity::Working => TaskState::Working,
@@ -122,11 +128,12 @@ impl Phase {
     /// The kind of event that puts a task in this phase.
     pub fn event_kind(&self) -> EventKind {
         match self {
-            Self::Running(_) if self.question().is_some() => EventKind::WaitingInTurn,
-            Self::Blocked { .. } | Self::Queued { .. } | Self::Running(_) => EventKind::Active,
-            Self::Waiting(_) => EventKind::Waiting,
+            // Authorization may come some other way, so the sender's stream stays open for it.
+            Self::Running(_) if self.state() == TaskState::AuthRequired => EventKind::WaitingInTurn,
+            _ if self.question().is_some() => EventKind::Waiting,
             Self::Finished(Outcome::Ended(_)) => EventKind::Final,
             Self::Finished(Outcome::Replied) => EventKind::Reply,
+            _ => EventKind::Active,
         }
     }
 
@@ -155,6 +162,8 @@ impl Head {
             deadline: None,
             artifacts: Vec::new(),
             webhooks: Vec::new(),
+            place: None,
+            retries: None,
         }
     }
 
@@ -175,11 +184,30 @@ impl Head {
         }
     }
 
+    /// Set if nothing but a free slot keeps the task from starting.
     pub fn queued_since(&self) -> Option<Micros> {
         match self.phase {
-            Phase::Queued { since, .. } => Some(since),
+            Phase::Queued { since, .. } if self.place != Some(Place::Behind) => Some(since),
             _ => None,
         }
+    }
+
+    /// How often the turn has been started, counting the start that is under way or comes next.
+    pub fn attempt(&self) -> u32 {
+        self.retries.map_or(1, |retries| retries.attempt)
+    }
+
+    /// Whether a turn that ends for `reason` runs again. A shutdown uses up no retry.
+    pub fn would_retry(&self, reason: Reason) -> bool {
+        self.retries.is_some_and(|retries| {
+            reason.is_cut_off() && (reason == Reason::Shutdown || retries.used < retries.allowed)
+        })
+    }
+
+    /// The turn's stop, unless that only puts the turn off until its next attempt.
+    pub fn final_stop(&self) -> Option<&Stop> {
+        let stop = self.turn()?.stop.as_ref();
+        stop.filter(|stop| !self.would_retry(stop.reason))
     }
 
     pub fn turn(&self) -> Option<&RunningTurn> {
@@ -206,6 +234,7 @@ impl Head {
         let of_phase = match &self.phase {
             Phase::Blocked { check_at, .. } => Some(*check_at),
             Phase::Running(turn) => turn.lease_until,
+            Phase::BackingOff { until } => Some(*until),
             _ => None,
         };
         let abandon_at = self

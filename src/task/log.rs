@@ -21,9 +21,9 @@ pub enum EventKind {
     Artifact = 4,
     /// A `TaskStatusUpdateEvent` to `SUBMITTED` or `WORKING`.
     Active = 5,
-    /// A status update to an interrupted state, while the turn stays open.
+    /// A status update to `AUTH_REQUIRED`, while the turn stays open.
     WaitingInTurn = 6,
-    /// A status update to an interrupted state, which ends the turn.
+    /// Any other status update to an interrupted state.
     Waiting = 7,
     /// A status update to a terminal state. Nothing follows it.
     Final = 8,

@@ -7,6 +7,7 @@
 mod artifacts;
 pub mod check;
 mod command;
+mod context;
 mod head;
 pub mod log;
 pub mod outline;
@@ -16,6 +17,7 @@ pub mod page;
 mod properties;
 mod reason;
 mod report;
+mod retry;
 pub mod snapshot;
 mod transition;
 mod webhooks;
@@ -23,17 +25,18 @@ mod webhooks;
 use std::sync::Arc;
 
 pub use self::command::{ClientMessage, Command, Report};
+pub use self::context::{ContextChange, Line};
 pub use self::head::{Activity, Head, Outcome, Phase, Question, RunningTurn, Stop};
 pub use self::output::{Ending, EndingKind, Output};
 pub use self::transition::{Change, EndedBy, Rules, apply, finished_error};
 pub use self::webhooks::{Delivery, Webhook};
 pub use crate::clock::{Micros, SECOND};
-pub use crate::storage::{Reason, RequestDetails, WebhookBody};
+pub use crate::storage::{Place, Reason, RequestDetails, WebhookBody};
 
 pub type TaskId = uuid::Uuid;
 
 /// Whose a task is.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Owner {
     /// The name of the agent that works on it.
     pub agent: Arc<str>,

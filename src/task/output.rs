@@ -10,8 +10,8 @@ use crate::pb::{Artifact, Message, TaskState};
 pub enum Output {
     /// The state `WORKING`, perhaps with a progress note.
     Working(Option<Message>),
-    /// The state `AUTH_REQUIRED`, with the turn kept open.
-    Waiting(Option<Message>),
+    /// An interrupted state, with the turn kept open.
+    Waiting(TaskState, Option<Message>),
     /// A whole artifact, which replaces any with the same id.
     Artifact(Artifact),
     /// More parts for an artifact.
@@ -29,6 +29,10 @@ pub enum Output {
     },
     /// JSON text for the task's later turns. Clients never see it.
     Memo(Vec<u8>),
+    /// The same, for all the tasks of the context.
+    ContextMemo(Vec<u8>),
+    /// What earlier attempts wrote is replaced as this one writes, and is not added to.
+    StartOver,
     /// Begins a step that must not be interrupted.
     Lock,
     Unlock,
@@ -51,14 +55,14 @@ impl Output {
     /// About how many bytes this adds to the task.
     pub fn size(&self) -> usize {
         match self {
-            Self::Working(message) | Self::Waiting(message) | Self::End(Ending { message, .. }) => {
-                message.as_ref().map_or(0, Message::encoded_len)
-            }
+            Self::Working(message)
+            | Self::Waiting(_, message)
+            | Self::End(Ending { message, .. }) => message.as_ref().map_or(0, Message::encoded_len),
             Self::Artifact(artifact)
             | Self::Chunk { artifact, .. }
             | Self::JoinedChunk { artifact, .. } => artifact.encoded_len(),
-            Self::Memo(json) => json.len(),
-            Self::Lock | Self::Unlock | Self::Stop(_) | Self::Fault(..) => 0,
+            Self::Memo(json) | Self::ContextMemo(json) => json.len(),
+            Self::StartOver | Self::Lock | Self::Unlock | Self::Stop(_) | Self::Fault(..) => 0,
         }
     }
 }
@@ -69,6 +73,8 @@ impl Output {
 pub struct Ending {
     pub(crate) kind: EndingKind,
     pub(crate) message: Option<Message>,
+    /// Memos that are stored if this ending is, and not otherwise.
+    pub(crate) memos: Vec<Output>,
 }
 
 /// Who ends a turn, and how.
@@ -119,6 +125,7 @@ impl Ending {
         Self {
             kind: EndingKind::Reply,
             message: Some(message.into()),
+            memos: Vec::new(),
         }
     }
 
@@ -139,6 +146,7 @@ impl Ending {
         Self {
             kind: EndingKind::Chosen(state),
             message: None,
+            memos: Vec::new(),
         }
     }
 
@@ -146,6 +154,7 @@ impl Ending {
         Self {
             kind: EndingKind::Fault(reason),
             message: Some(Message::from(explanation.into())),
+            memos: Vec::new(),
         }
     }
 }

@@ -60,6 +60,8 @@ pub fn unknown_state() -> Error {
 pub struct Query {
     pub context_id: Option<String>,
     pub state: Option<TaskState>,
+    /// Leaves out the unfinished tasks, but not from the total. No client can ask for this.
+    pub only_finished: bool,
     /// The earliest status time that matches.
     pub since: Option<Micros>,
     /// The page holds only tasks older than this one, which ended the page before it.
@@ -109,6 +111,7 @@ impl Query {
             },
             context_id: Some(request.context_id).filter(|id| !id.is_empty()),
             state: Some(state).filter(|state| *state != TaskState::Unspecified),
+            only_finished: false,
             since,
             before,
             size: size as usize,

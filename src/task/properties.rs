@@ -12,6 +12,7 @@ use crate::pb::{Artifact, Message, StreamResponse, Task, TaskPushNotificationCon
 const RULES: Rules = Rules {
     max_task_bytes: 3000,
     lease: Some(10 * SECOND),
+    place: None,
 };
 const SEEDS: u64 = 1000;
 const STEPS: usize = 60;
@@ -31,7 +32,7 @@ fn random_output(rng: &mut Rng) -> Output {
     ];
     match rng.u8(..24) {
         0..3 => Output::Working(rng.bool().then(|| "note".into())),
-        3 => Output::Waiting(Some("may I?".into())),
+        3 => Output::Waiting(TaskState::AuthRequired, Some("may I?".into())),
         4..6 => Output::Artifact(artifact),
         6..14 => Output::Chunk {
             artifact,

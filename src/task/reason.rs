@@ -17,10 +17,15 @@ impl Reason {
             Self::Spawn =>      ("spawn",      Failed,   "The agent could not be started."),
             Self::Protocol =>   ("protocol",   Failed,   "The agent broke the protocol."),
             Self::Limit =>      ("limit",      Failed,   "The task passed a limit."),
-            Self::Shutdown =>   ("shutdown",   Failed,   "The server shut down before the task ended. Send it again."),
-            Self::Restart =>    ("restart",    Failed,   "The server that ran the task was lost. Send it again."),
+            Self::Shutdown =>   ("shutdown",   Failed,   "The server shut down before the task ended. Send it again, with a new messageId."),
+            Self::Restart =>    ("restart",    Failed,   "The server that ran the task was lost. Send it again, with a new messageId."),
             Self::Damaged =>    ("damaged",    Failed,   "The task's record in the store was damaged, so it cannot go on."),
         }
+    }
+
+    /// Whether the server cut the turn off, through no doing of the agent or the client.
+    pub fn is_cut_off(self) -> bool {
+        matches!(self, Self::Shutdown | Self::Restart)
     }
 
     /// The value of `a2ad.reason`.

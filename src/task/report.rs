@@ -3,7 +3,9 @@
 use prost::Message as _;
 
 use super::artifacts::PARTIAL_KEY;
+use super::context::MAX_MEMO_BYTES;
 use super::log::{self, EventKind};
+use super::retry::ATTEMPT_KEY;
 use super::transition::{REASON_KEY, Transition};
 use super::{
     Activity, EndedBy, Ending, EndingKind, Micros, Outcome, Output, Phase, Question, Reason,
@@ -41,6 +43,9 @@ impl Transition {
     /// `abandon_at` is for a question that the output may ask.
     fn apply_output(&mut self, output: &Output, abandon_at: Option<Micros>) {
         self.enforce_size_limit(output);
+        if let Output::End(ending) = output {
+            self.apply_memos(ending);
+        }
         // Whatever follows the end of the turn is dropped.
         let Some(turn) = self.head.turn() else {
             return;
@@ -53,11 +58,12 @@ impl Transition {
                 Output::End(Ending {
                     kind: EndingKind::Reply,
                     message: Some(message),
+                    ..
                 }) if !is_stopping => {
                     return self.reply(message);
                 }
                 // No client can see a memo, so it does not rule out a bare reply.
-                Output::Memo(_) => {}
+                Output::Memo(_) | Output::ContextMemo(_) => {}
                 _ => self.set_activity(Activity::Working, None),
             }
         }
@@ -72,10 +78,10 @@ impl Transition {
             Output::Working(note) => {
                 self.set_activity(Activity::Working, without_server_keys(note))
             }
-            Output::Waiting(_) if is_stopping => {}
-            Output::Waiting(request) => {
+            Output::Waiting(..) if is_stopping => {}
+            Output::Waiting(state, request) => {
                 let question = Question {
-                    state: TaskState::AuthRequired,
+                    state: *state,
                     abandon_at,
                 };
                 self.set_activity(Activity::Waiting(question), without_server_keys(request));
@@ -92,6 +98,22 @@ impl Transition {
                 replaces,
             } => self.record_artifact(EventKind::JoinedChunk, artifact, !replaces, *last),
             Output::Memo(json) => self.record(EventKind::Memo, json),
+            Output::ContextMemo(json) if json.len() > MAX_MEMO_BYTES => {
+                let explanation = "The context's memo passed 1 MiB; keep more than that in a file (--context-dir).";
+                self.fault(Reason::Limit, explanation.into());
+            }
+            Output::ContextMemo(json) => self.context.memo = Some(json.clone().into()),
+            Output::StartOver => self.start_over(),
+        }
+    }
+
+    /// A stop overrules any ending but `canceled`, and a memo must not tell of an ending that never was.
+    fn apply_memos(&mut self, ending: &Ending) {
+        let is_stopping = self.head.turn().is_some_and(|turn| turn.stop.is_some());
+        if !is_stopping || ending.kind == EndingKind::Chosen(TaskState::Canceled) {
+            for memo in &ending.memos {
+                self.apply_output(memo, None);
+            }
         }
     }
 
@@ -105,7 +127,8 @@ impl Transition {
                 ..
             }) => false,
             // A status takes room even with no message.
-            Output::Waiting(_) => true,
+            Output::Waiting(..) => true,
+            Output::ContextMemo(_) => false,
             _ => size > 0,
         };
         if counts && !self.fits(size) {
@@ -119,6 +142,9 @@ impl Transition {
 
     /// Drops all further content, and fails the task unless its ending is already decided.
     fn fault(&mut self, reason: Reason, explanation: String) {
+        if self.head.turn().is_some_and(|turn| !turn.drops_output) {
+            self.call_off_retry(reason);
+        }
         let Some(turn) = self.head.turn_mut().filter(|turn| !turn.drops_output) else {
             return;
         };
@@ -156,12 +182,21 @@ impl Transition {
             return;
         };
         turn.locked = locked;
-        if !locked && let Some(reason) = turn.deferred_stop.take() {
+        if locked {
+            // The step may have effects that must not be repeated, even once it is over.
+            self.head.retries = None;
+        } else if let Some(reason) = turn.deferred_stop.take() {
             self.stop(reason);
         }
     }
 
-    fn record_artifact(&mut self, kind: EventKind, artifact: &Artifact, appends: bool, last: bool) {
+    pub fn record_artifact(
+        &mut self,
+        kind: EventKind,
+        artifact: &Artifact,
+        appends: bool,
+        last: bool,
+    ) {
         let artifacts = &mut self.head.artifacts;
         let mut append = false;
         if let Some(known) = artifacts
@@ -169,11 +204,13 @@ impl Transition {
             .rfind(|known| known.id == artifact.artifact_id)
         {
             known.finished = last;
-            append = appends;
+            append = appends && !known.stale;
+            known.stale = false;
         } else if artifacts.len() < MAX_ARTIFACTS {
             artifacts.push(ArtifactProgress {
                 id: artifact.artifact_id.clone(),
                 finished: last,
+                stale: false,
             });
         } else {
             let explanation =
@@ -210,7 +247,11 @@ impl Transition {
                 status.parts.extend(last_words.parts);
                 status.metadata = last_words.metadata;
             }
-            return self.finish_for(stop.reason, status);
+            // An agent that gives the job up is taken at its word, and is not asked again.
+            if let EndingKind::Chosen(TaskState::Failed | TaskState::Rejected) = ending.kind {
+                return self.finish_for(stop.reason, status);
+            }
+            return self.retry_or_finish(stop.reason, status);
         }
         match ending.kind {
             _ if says_canceled => {
@@ -218,7 +259,7 @@ impl Transition {
                 self.finish_for(Reason::Protocol, explanation.into());
             }
             EndingKind::Fault(reason) => {
-                self.finish_for(
+                self.retry_or_finish(
                     reason,
                     message.unwrap_or_else(|| reason.explanation().into()),
                 );
@@ -246,6 +287,7 @@ fn without_server_keys(message: &Option<Message>) -> Option<Message> {
     if let Some(metadata) = &mut message.metadata {
         metadata.fields.remove(REASON_KEY);
         metadata.fields.remove(PARTIAL_KEY);
+        metadata.fields.remove(ATTEMPT_KEY);
     }
     Some(message)
 }

@@ -1,14 +1,15 @@
-//! The state machine. `report.rs` has the transitions that an agent's outputs cause, and
-//! `webhooks.rs` those of the webhooks.
+//! The state machine. `report.rs` has the transitions that an agent's outputs cause, `retry.rs` those
+//! of a turn that runs again, and `webhooks.rs` those of the webhooks.
 
 use bytes::Bytes;
 use prost::Message as _;
 
 use super::artifacts::PARTIAL_KEY;
+use super::context::{ContextChange, line_change};
 use super::log::{self, EventKind};
 use super::{
-    Activity, ClientMessage, Command, Head, Micros, Outcome, Phase, Reason, RunningTurn, SECOND,
-    Stop, TaskId, id_text,
+    Activity, ClientMessage, Command, Head, Micros, Outcome, Phase, Place, Reason, RunningTurn,
+    SECOND, Stop, TaskId, id_text,
 };
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::pb::{Message, Role, TaskState, TaskStatus, TaskStatusUpdateEvent, Timestamp, Value};
@@ -20,12 +21,14 @@ pub(super) const REASON_KEY: &str = "a2ad.reason";
 /// How often a blocked task looks whether those that it supersedes have ended.
 const BLOCKED_CHECK: Micros = SECOND / 10;
 
-/// The settings of the store that the transitions depend on.
+/// What the store tells the transitions, beside the head.
 #[derive(Clone, Copy)]
 pub struct Rules {
     pub max_task_bytes: u64,
     /// How long a turn may go without a report. Set where replicas share the store.
     pub lease: Option<Micros>,
+    /// For a message to a serial context: the place that the context's line gives its task.
+    pub place: Option<Place>,
 }
 
 /// What a command does to a task. The store must keep all of it or none.
@@ -38,6 +41,7 @@ pub struct Change {
     pub follow_from: u64,
     /// Set if this change ended the task.
     pub ended_by: Option<EndedBy>,
+    pub context: ContextChange,
 }
 
 /// Who decided how a task ends.
@@ -77,6 +81,7 @@ pub fn apply(
         segment: Vec::new(),
         follow_from: None,
         ended_by: None,
+        context: ContextChange::default(),
     };
     match command {
         Command::Send(message) => transition.accept(message, before.is_none())?,
@@ -86,6 +91,7 @@ pub fn apply(
         Command::Stop(reason) => transition.stop(*reason),
         Command::Tick { webhook_lease } => transition.tick(*webhook_lease),
         Command::Unblock => transition.unblock(),
+        Command::Advance => transition.head.place = transition.head.place.and(Some(Place::First)),
         Command::Orphan => {
             transition.lose_turn();
             transition.release_webhooks();
@@ -105,7 +111,7 @@ pub fn apply(
             transition.record_delivery(*lease, webhook_id, *result);
         }
     }
-    Ok(transition.into_change())
+    Ok(transition.into_change(before))
 }
 
 /// What a finished task answers. `cannot` completes "so it cannot …".
@@ -129,12 +135,20 @@ pub(super) struct Transition {
     pub segment: Vec<u8>,
     follow_from: Option<u64>,
     pub ended_by: Option<EndedBy>,
+    pub context: ContextChange,
 }
 
 impl Transition {
-    fn into_change(mut self) -> Change {
+    fn into_change(mut self, before: Option<&Head>) -> Change {
         self.head.log_len = self.position();
+        if let Phase::Waiting(_) | Phase::Finished(_) = self.head.phase {
+            // The turn is over for good.
+            self.head.place = None;
+            self.head.retries = None;
+        }
+        self.context.in_line = line_change(before, &self.head);
         Change {
+            context: self.context,
             follow_from: self.follow_from.unwrap_or(self.head.log_len),
             head: self.head,
             segment: self.segment.into(),
@@ -180,6 +194,11 @@ impl Transition {
             };
         }
         self.record_message(message);
+        if self.head.turn().is_none() {
+            self.head.place = self.rules.place;
+            self.context.has_folder = message.has_folder;
+            self.allow_retries(message.retries);
+        }
         self.record_status(None);
         self.follow_from = Some(self.position());
 
@@ -225,9 +244,10 @@ impl Transition {
 
     /// Does nothing unless the task is queued: another server may have started it first.
     fn start_turn(&mut self, lease: u64, activity: Activity) {
-        let Phase::Queued { resumed, .. } = self.head.phase else {
+        if self.head.queued_since().is_none() {
             return;
-        };
+        }
+        let resumed = self.head.state() == TaskState::Working;
         self.head.phase = Phase::Running(RunningTurn {
             lease,
             lease_until: self.lease_end(),
@@ -280,6 +300,7 @@ impl Transition {
     /// The one path of every cancel. A task with no turn ends now. One with a turn ends when its
     /// agent has stopped, for the first reason that was given.
     pub fn stop(&mut self, reason: Reason) {
+        self.call_off_retry(reason);
         match &mut self.head.phase {
             Phase::Finished(_) => {}
             Phase::Running(turn) if turn.locked => {
@@ -297,7 +318,10 @@ impl Transition {
                     });
                 }
             }
-            Phase::Blocked { .. } | Phase::Queued { .. } | Phase::Waiting(_) => {
+            Phase::Blocked { .. }
+            | Phase::Queued { .. }
+            | Phase::BackingOff { .. }
+            | Phase::Waiting(_) => {
                 self.finish_for(reason, reason.explanation().into());
             }
         }
@@ -324,19 +348,20 @@ impl Transition {
                 self.stop(Reason::Abandoned);
             }
             Phase::Blocked { check_at, .. } => *check_at = now + BLOCKED_CHECK,
+            Phase::BackingOff { until } if *until <= now => self.head.phase = self.queued_again(),
             _ => {}
         }
         self.claim_webhooks(webhook_lease);
     }
 
-    /// The turn is never run again, because it may have had effects. An accepted cancel still counts.
+    /// Without retries the turn is never run again, because it may have had effects. An accepted cancel still counts.
     fn lose_turn(&mut self) {
         let Some(turn) = self.head.turn_mut() else {
             return;
         };
         match turn.stop.take() {
-            Some(stop) => self.finish_for(stop.reason, stop.explanation.into()),
-            None => self.finish_for(Reason::Restart, Reason::Restart.explanation().into()),
+            Some(stop) => self.retry_or_finish(stop.reason, stop.explanation.into()),
+            None => self.retry_or_finish(Reason::Restart, Reason::Restart.explanation().into()),
         }
     }
 
@@ -348,6 +373,9 @@ impl Transition {
 
     /// Ends the task in `state`. Unless it has completed, its unfinished artifacts are marked partial.
     pub fn finish(&mut self, state: TaskState, mut message: Option<Message>, ended_by: EndedBy) {
+        if state == TaskState::Completed {
+            self.clear_stale_artifacts();
+        }
         let mut partial_ids: Vec<Value> = Vec::new();
         for artifact in std::mem::take(&mut self.head.artifacts) {
             if !artifact.finished && state != TaskState::Completed {
@@ -441,7 +469,7 @@ impl Transition {
     }
 }
 
-fn set_metadata(message: &mut Message, key: &str, value: Value) {
+pub(super) fn set_metadata(message: &mut Message, key: &str, value: Value) {
     let metadata = message.metadata.get_or_insert_default();
     metadata.fields.insert(key.to_owned(), value);
 }

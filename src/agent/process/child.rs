@@ -71,6 +71,8 @@ impl Program {
         command.env("A2A_TASK_ID", &turn.message().task_id);
         command.env("A2A_CONTEXT_ID", &turn.message().context_id);
         command.env("A2A_CALLER", turn.caller());
+        command.env("A2A_ATTEMPT", turn.attempt().to_string());
+        command.envs(turn.context_dir().map(|path| ("A2A_CONTEXT_DIR", path)));
         command.envs(turn.traceparent().map(|value| ("TRACEPARENT", value)));
         command
     }

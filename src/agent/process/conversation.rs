@@ -71,38 +71,33 @@ pub async fn converse(
                 Ok(outputs) => outputs,
                 Err(fault) => return ConversationEnd::BadLine(fault.ending(&text)),
             };
-            for output in outputs {
-                match output {
-                    Output::End(Ending {
-                        kind: EndingKind::Reply,
-                        ..
-                    }) if !program.may_reply => {
-                        return bad_line("a reply needs the option --may-reply");
-                    }
-                    Output::End(Ending {
-                        kind: EndingKind::Reply,
-                        ..
-                    }) if !is_first => {
-                        return bad_line("a reply must be the first line of a turn");
-                    }
-                    Output::End(ending) => return ConversationEnd::Ended(ending),
-                    Output::Lock if locks == MAX_ANSWERS => {
-                        return ConversationEnd::BadLine(
-                            LineError {
-                                reason: Reason::Limit,
-                                cause: "the turn has taken too many locks".into(),
-                            }
-                            .ending(&text),
-                        );
-                    }
-                    Output::Lock => {
-                        locks += 1;
-                        if turn.lock().await {
-                            say(protocol::locked_line(id));
-                        }
-                    }
-                    output => turn.send(output).await,
+            match &outputs[..] {
+                [Output::End(ending)] => {
+                    let is_reply = ending.kind == EndingKind::Reply;
+                    return if is_reply && !program.may_reply {
+                        bad_line("a reply needs the option --may-reply")
+                    } else if is_reply && !is_first {
+                        bad_line("a reply must be the first line of a turn")
+                    } else {
+                        ConversationEnd::Ended(ending.clone())
+                    };
                 }
+                [Output::Lock, ..] if locks == MAX_ANSWERS => {
+                    let error = LineError {
+                        reason: Reason::Limit,
+                        cause: "the turn has taken too many locks".into(),
+                    };
+                    return ConversationEnd::BadLine(error.ending(&text));
+                }
+                [Output::Lock, memos @ ..] => {
+                    locks += 1;
+                    // A memo must not tell of a step that was refused.
+                    if turn.lock().await {
+                        turn.send_all(memos.to_vec()).await;
+                        say(protocol::locked_line(id));
+                    }
+                }
+                _ => turn.send_all(outputs).await,
             }
             is_first = false;
         }

@@ -33,6 +33,15 @@ pub fn turn_line(turn: &Turn) -> Result<Vec<u8>> {
     line["references"] = references.collect::<Result<_>>()?;
     line["metadata"] = metadata.transpose()?.unwrap_or_else(|| json!({}));
     line["memo"] = turn.memo().unwrap_or_default();
+    line["attempt"] = turn.attempt().into();
+    line["contextMemo"] = turn.context_memo().unwrap_or_default();
+    let context_tasks = turn.context().tasks.iter();
+    line["contextTasks"] = context_tasks
+        .map(|task| json::from_encoded("Task", task))
+        .collect::<Result<_>>()?;
+    if let Some(folder) = turn.context_dir() {
+        line["contextDir"] = folder.to_string_lossy().into();
+    }
     if let Some(traceparent) = turn.traceparent() {
         line["traceparent"] = traceparent.into();
     }
@@ -63,7 +72,7 @@ fn to_line(json: &Value) -> Vec<u8> {
 /// A line from the agent.
 pub struct AgentLine {
     pub task_id: Option<String>,
-    /// The outputs that it stands for, or what is wrong with it.
+    /// The output that it stands for and then its memos, or what is wrong with it.
     pub outputs: Result<Vec<Output>, LineError>,
     /// The line itself, to quote in an error.
     pub text: Vec<u8>,
@@ -161,6 +170,8 @@ struct Fields {
     extensions: Option<Vec<String>>,
     #[serde(default, deserialize_with = "even_null")]
     memo: Option<Value>,
+    #[serde(default, deserialize_with = "even_null")]
+    context_memo: Option<Value>,
     last: Option<bool>,
     wait: Option<bool>,
 }
@@ -198,10 +209,14 @@ fn read_outputs(json: Value) -> Result<Vec<Output>, LineError> {
     }
     let mut fields: Fields = serde_path_to_error::deserialize(json)
         .map_err(|error| LineError::protocol(excerpt(&error.to_string())))?;
-    let memo = fields
-        .memo
+    let as_text = |memo: Value| memo.to_string().into_bytes();
+    let memo = fields.memo.take().map(as_text).map(Output::Memo);
+    let context_memo = fields
+        .context_memo
         .take()
-        .map(|memo| Output::Memo(memo.to_string().into_bytes()));
+        .map(as_text)
+        .map(Output::ContextMemo);
+    let memos = memo.into_iter().chain(context_memo);
     let output = match fields.r#type {
         Type::Status => fields.status()?,
         Type::Artifact => Output::Artifact(fields.artifact()?),
@@ -237,7 +252,13 @@ fn read_outputs(json: Value) -> Result<Vec<Output>, LineError> {
         )));
     }
     check::output(&output)?;
-    Ok(memo.into_iter().chain([output]).collect())
+    Ok(match output {
+        Output::End(ending) => vec![Output::End(Ending {
+            memos: memos.collect(),
+            ..ending
+        })],
+        output => [output].into_iter().chain(memos).collect(),
+    })
 }
 
 impl Fields {
@@ -266,8 +287,17 @@ impl Fields {
             self.state.take().ok_or("a status needs `state`")?,
             self.wait.take().unwrap_or_default(),
         ) {
-            (State::AuthRequired, true) => return Ok(Output::Waiting(message)),
-            (_, true) => return Err("`wait` goes only with the state `auth_required`".into()),
+            (State::InputRequired, true) => {
+                return Ok(Output::Waiting(TaskState::InputRequired, message));
+            }
+            (State::AuthRequired, true) => {
+                return Ok(Output::Waiting(TaskState::AuthRequired, message));
+            }
+            (_, true) => {
+                return Err(
+                    "`wait` goes only with the states `input_required` and `auth_required`".into(),
+                );
+            }
             (State::Working, _) => return Ok(Output::Working(message)),
             (State::InputRequired, _) => TaskState::InputRequired,
             (State::AuthRequired, _) => TaskState::AuthRequired,

@@ -35,6 +35,9 @@ impl Agent for Text {
                 );
             }
         };
+        if turn.attempt() > 1 {
+            turn.send(Output::StartOver).await;
+        }
         let mut command = self.0.command_for(&turn);
         command
             .env("A2A_INPUT_DIR", input.path())

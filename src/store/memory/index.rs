@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 
 use crate::pb::TaskState::{self, *};
-use crate::store::listed_states;
+use crate::store::{LISTED_STATES, listed_states};
 use crate::task::page::{Position, Query};
 
 /// `Unspecified` holds the bare replies that are kept for a retry. They are purged but never listed.
@@ -85,14 +85,18 @@ impl Index {
         (found, total)
     }
 
+    pub fn has_context(&self, context_id: &[u8]) -> bool {
+        let mut states = LISTED_STATES.into_iter().chain([Unspecified]);
+        states.any(|state| {
+            self.by_context
+                .contains_key(&self.context_key(context_id, state))
+        })
+    }
+
     pub fn oldest_finished(&self) -> Option<Position> {
         FINISHED
             .into_iter()
             .filter_map(|state| self.by_state[state as usize].front().copied())
             .min()
-    }
-
-    pub fn count(&self, state: TaskState) -> usize {
-        self.by_state[state as usize].len()
     }
 }

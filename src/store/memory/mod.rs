@@ -1,9 +1,12 @@
 //! The default store: a task table behind a mutex. Folding a log takes long, so it happens outside the lock.
 
+mod contexts;
 mod entry;
 mod index;
 pub(super) mod log;
 mod overview;
+mod queue;
+mod retention;
 mod table;
 
 use std::sync::Arc;
@@ -13,7 +16,7 @@ use parking_lot::Mutex;
 use tonic::async_trait;
 
 use self::table::Table;
-use super::{Committed, Limits, Signals, Store, StoredTask, TaskCounts, Write};
+use super::{Committed, ContextKey, Limits, Signals, Store, StoredTask, TaskCounts, Write};
 use crate::clock;
 use crate::error::{Error, Result};
 use crate::task::outline::FinishedTimeline;
@@ -29,7 +32,7 @@ pub struct MemoryStore {
 impl MemoryStore {
     pub fn new(limits: Limits, signals: Arc<Signals>) -> Self {
         Self {
-            table: Mutex::new(Table::new(limits)),
+            table: Mutex::new(Table::new(limits, signals.purged_contexts.clone())),
             signals,
         }
     }
@@ -80,8 +83,13 @@ impl Store for MemoryStore {
         Ok(page.finish(found, total))
     }
 
-    async fn queued(&self, agent: &Arc<str>, limit: usize) -> Result<Vec<TaskKey>> {
-        Ok(self.table.lock().queued(agent, limit))
+    async fn queued(&self, last: &Owner, limit: usize) -> Result<Vec<TaskKey>> {
+        Ok(self.table.lock().queue.next(last, limit))
+    }
+
+    async fn context_memo(&self, context: ContextKey) -> Result<Option<Bytes>> {
+        let table = self.table.lock();
+        Ok(table.contexts.get(context).map(|found| found.memo.clone()))
     }
 
     async fn timers(&self, limit: usize) -> Result<Vec<(Micros, TaskKey)>> {

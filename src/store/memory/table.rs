@@ -5,18 +5,26 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use tokio::sync::broadcast;
 
+use super::contexts::Contexts;
 use super::entry::{ArchivedTask, Entry, LiveTask, Source, indexed_state};
 use super::index::Index;
 use super::log::{DetachedLogs, MemoryLog};
+use super::queue::Queue;
+use super::retention::{Holding, Retention};
 use crate::error::{Error, Result};
 use crate::store::limits::Usage;
 use crate::store::receipt::Receipts;
 use crate::store::signals::Wakeup;
-use crate::store::{Committed, LISTED_STATES, Limits, Receipt, StoredTask, TaskCounts, Write};
+use crate::store::{
+    Committed, ContextKey, LISTED_STATES, Limits, Receipt, StoredTask, TaskCounts, Write,
+};
 use crate::task::outline::FinishedTimeline;
 use crate::task::page::{Position, Query};
-use crate::task::{self, Command, Head, Micros, Owner, Rules, TaskId, TaskKey};
+use crate::task::{
+    self, Command, ContextChange, Head, Line, Micros, Owner, Place, Rules, TaskId, TaskKey,
+};
 
 /// An answer this small is taken even when the table is full, so that waiting tasks can end.
 const SHORT_ANSWER_BYTES: usize = 4 << 10;
@@ -27,16 +35,17 @@ const PURGE_BATCH: usize = 2000;
 pub struct Table {
     limits: Limits,
     by_owner: HashMap<Owner, OwnerTasks>,
-    /// The queued tasks, by agent and then by how long they have waited.
-    queue: BTreeMap<(Arc<str>, Micros, TaskId), Owner>,
+    pub queue: Queue,
+    pub contexts: Contexts,
+    /// How many tasks all the indexes hold, by the state's number.
+    by_state: [usize; 9],
     /// The tasks that have a [`Head::due_at`], soonest first.
     timers: BTreeMap<(Micros, TaskId), Owner>,
     receipts: Receipts,
     unfinished: Usage,
     /// Has only the authenticated callers that have an unfinished task.
     unfinished_by_caller: HashMap<Arc<str>, Usage>,
-    /// The sum of every entry's [`Entry::retained_bytes`].
-    finished_bytes: u64,
+    retention: Retention,
     detached_logs: DetachedLogs,
 }
 
@@ -46,7 +55,19 @@ struct OwnerTasks {
     /// By the id as a number, which compares faster than its bytes.
     tasks: BTreeMap<u128, Box<Entry>>,
     index: Index,
-    finished_bytes: u64,
+    holding: Holding,
+}
+
+impl OwnerTasks {
+    /// Called after each change to the index, or to what the entries and contexts count toward `--retain-bytes`.
+    fn rank(&mut self, owner: &Owner, added_bytes: i64, retention: &mut Retention) {
+        let holding = Holding {
+            bytes: self.holding.bytes.saturating_add_signed(added_bytes),
+            oldest: self.index.oldest_finished().map(|task| task.status_at),
+        };
+        retention.update(owner, self.holding, holding);
+        self.holding = holding;
+    }
 }
 
 /// A write's result, and what is left to do once the lock is released.
@@ -58,18 +79,20 @@ pub struct Applied {
 }
 
 impl Table {
-    pub fn new(limits: Limits) -> Self {
+    pub fn new(limits: Limits, purged_contexts: broadcast::Sender<ContextKey>) -> Self {
         let max_detached_bytes =
             (limits.retain_bytes / 4).max(limits.max_task_bytes.saturating_mul(2));
         Self {
             limits,
             by_owner: HashMap::new(),
-            queue: BTreeMap::new(),
+            queue: Queue::default(),
+            contexts: Contexts::new(purged_contexts),
+            by_state: [0; 9],
             timers: BTreeMap::new(),
             receipts: HashMap::new(),
             unfinished: Usage::default(),
             unfinished_by_caller: HashMap::new(),
-            finished_bytes: 0,
+            retention: Retention::default(),
             detached_logs: DetachedLogs::new(max_detached_bytes),
         }
     }
@@ -117,34 +140,38 @@ impl Table {
         let rules = Rules {
             max_task_bytes: self.limits.max_task_bytes,
             lease: None,
+            place: self.place_for(write, before)?,
         };
         let change = task::apply(*id, before, &write.command, rules, now)?;
         if before.is_none() {
-            self.limits
-                .admit_task(self.unfinished, self.usage_of(owner))?;
+            self.limits.admit_task(self.usage(), self.usage_of(owner))?;
         } else if matches!(write.command, Command::Send(_))
             && change.segment.len() > SHORT_ANSWER_BYTES
         {
             self.limits
-                .admit_bytes(self.unfinished, self.usage_of(owner))?;
+                .admit_bytes(self.usage(), self.usage_of(owner))?;
         }
 
         let log = match &live {
             Some(live) => live.log.clone(),
             None => MemoryLog::new(None),
         };
-        let wakeups = Wakeup::for_change(&write.key, before, &change.head);
+        let mut wakeups = Wakeup::for_change(&write.key, before, &change.head);
         let mut grown_log = None;
         if !change.segment.is_empty() {
             log.append(before.map_or(0, |head| head.log_len), change.segment);
             grown_log = Some(log.clone());
         }
+        let moves_line = change.context.in_line.is_some();
         if before != Some(&change.head) {
             let after = LiveTask {
                 head: change.head.clone(),
                 log: log.clone(),
             };
-            self.put(&write.key, after, write.receipt);
+            self.put(&write.key, after, write.receipt, change.context);
+        }
+        if moves_line {
+            wakeups.extend(self.move_line(owner, &change.head.context_id, now)?);
         }
         let committed = Committed {
             task: StoredTask {
@@ -162,6 +189,46 @@ impl Table {
         })
     }
 
+    fn line(&self, owner: &Owner, context_id: &str) -> Option<&Line> {
+        Some(&self.contexts.find(owner, context_id)?.line)
+    }
+
+    /// The value of [`Rules::place`].
+    fn place_for(&self, write: &Write, head: Option<&Head>) -> Result<Option<Place>> {
+        let Some(context_id) = write.command.serial_context(head) else {
+            return Ok(None);
+        };
+        match self.line(&write.key.owner, context_id) {
+            Some(line) => line.place_for(write.key.id).map(Some),
+            None => Ok(Some(Place::First)),
+        }
+    }
+
+    /// Gives the first task in a context's line the command that it needs, if any. That records no event.
+    fn move_line(&mut self, owner: &Owner, context_id: &str, now: Micros) -> Result<Vec<Wakeup>> {
+        if let Some(line) = self.line(owner, context_id)
+            && let Some(first) = line.first()
+            && let Some(command) = line.next_command(&self.head(owner, first)?.head)
+        {
+            return Ok(self
+                .apply(&Write::new(owner.key(first), command), now)?
+                .wakeups);
+        }
+        Ok(Vec::new())
+    }
+
+    /// What eviction cannot free is the contexts of unfinished tasks, so it counts with those.
+    fn usage(&self) -> Usage {
+        let excess = self
+            .retention
+            .bytes
+            .saturating_sub(self.limits.retain_bytes);
+        Usage {
+            bytes: self.unfinished.bytes + excess,
+            ..self.unfinished
+        }
+    }
+
     fn usage_of(&self, owner: &Owner) -> Usage {
         self.unfinished_by_caller
             .get(&owner.caller)
@@ -170,7 +237,13 @@ impl Table {
     }
 
     /// Replaces a task's head, and brings every index and count up to date.
-    fn put(&mut self, key: &TaskKey, live: LiveTask, receipt: Option<Receipt>) {
+    fn put(
+        &mut self,
+        key: &TaskKey,
+        live: LiveTask,
+        receipt: Option<Receipt>,
+        context: ContextChange,
+    ) {
         let (owner, id) = (&key.owner, key.id);
         let owned = self.by_owner.entry(owner.clone()).or_default();
         let entry = owned.tasks.entry(id.as_u128()).or_default();
@@ -192,28 +265,29 @@ impl Table {
             let context_id = after.context_id.as_bytes();
             if let Some((state, position)) = before.and_then(place) {
                 owned.index.remove(context_id, state, position);
+                self.by_state[state as usize] -= 1;
             }
             if let Some((state, position)) = place(after) {
                 owned.index.insert(context_id, state, position);
+                self.by_state[state as usize] += 1;
             }
         }
-        let in_queue = |head: &Head| {
-            head.queued_since()
-                .map(|since| (owner.agent.clone(), since, id))
-        };
-        move_key(
-            &mut self.queue,
-            before.and_then(in_queue),
-            in_queue(after),
-            owner,
+        self.queue.update(
+            key,
+            before.and_then(Head::queued_since),
+            after.queued_since(),
         );
-        let in_timers = |head: &Head| head.due_at().map(|due| (due, id));
-        move_key(
-            &mut self.timers,
-            before.and_then(in_timers),
-            in_timers(after),
-            owner,
-        );
+        let was_due = before.and_then(Head::due_at);
+        if was_due != after.due_at() {
+            if let Some(due) = was_due {
+                self.timers.remove(&(due, id));
+            }
+            if let Some(due) = after.due_at() {
+                self.timers.insert((due, id), owner.clone());
+            }
+        }
+        let was_hidden = before.is_some_and(Head::is_hidden);
+        let context_bytes = self.contexts.update(key, was_hidden, after, context);
 
         self.unfinished.update(before, after);
         if !owner.caller.is_empty() {
@@ -232,9 +306,8 @@ impl Table {
         }
 
         entry.live = Some(Box::new(live));
-        let new_bytes = entry.retained_bytes();
-        owned.finished_bytes = owned.finished_bytes + new_bytes - old_bytes;
-        self.finished_bytes = self.finished_bytes + new_bytes - old_bytes;
+        let entry_bytes = entry.retained_bytes() as i64 - old_bytes as i64;
+        owned.rank(owner, entry_bytes + context_bytes, &mut self.retention);
         self.evict();
     }
 
@@ -250,6 +323,10 @@ impl Table {
             return;
         };
         let is_reply = head.is_hidden();
+        // Without a receipt, nothing can lead to a bare reply again. But a context lasts only as long as a task of it.
+        let is_useless = is_reply
+            && entry.receipts.is_empty()
+            && self.contexts.find(&key.owner, &head.context_id).is_none();
         entry.archived = indexed_state(head).map(|state| ArchivedTask {
             task,
             state,
@@ -261,10 +338,9 @@ impl Table {
             self.detached_logs.add(log, head.log_len);
             entry.live = None;
         }
-        owned.finished_bytes += entry.retained_bytes();
-        self.finished_bytes += entry.retained_bytes();
-        // Without a receipt, nothing can lead to a bare reply again.
-        if is_reply && entry.receipts.is_empty() {
+        let bytes = entry.retained_bytes() as i64;
+        owned.rank(&key.owner, bytes, &mut self.retention);
+        if is_useless {
             self.remove(&key.owner, key.id);
         }
         self.evict();
@@ -272,63 +348,40 @@ impl Table {
 
     /// Takes from whoever holds most, so that one caller cannot push out the results of the others.
     fn evict(&mut self) {
-        // Free a little extra, so that the search for the largest owner is rare.
-        let goal = self.limits.retain_bytes - (self.limits.retain_bytes / 1024).min(256 << 10);
-        while self.finished_bytes > self.limits.retain_bytes {
-            let Some((owner, _)) = self
-                .by_owner
-                .iter()
-                .max_by_key(|(_, owned)| owned.finished_bytes)
-            else {
-                return;
-            };
-            let owner = owner.clone();
-            let held = self.finished_bytes;
-            self.remove_oldest(&owner, |table, _| table.finished_bytes > goal);
-            if self.finished_bytes == held {
-                return;
-            }
-        }
+        while self.retention.bytes > self.limits.retain_bytes
+            && let Some(owner) = self.retention.largest()
+            && self.remove_oldest(&owner)
+        {}
     }
 
     pub fn purge(&mut self, cutoff: Micros) -> Option<Micros> {
-        let oldest = |owned: &OwnerTasks| Some(owned.index.oldest_finished()?.status_at);
-        let due = self
-            .by_owner
-            .iter()
-            .filter(|(_, owned)| oldest(owned).is_some_and(|ended| ended < cutoff));
-        let owners: Vec<Owner> = due.map(|(owner, _)| owner.clone()).collect();
-        let mut removed = 0;
-        for owner in owners {
-            self.remove_oldest(&owner, |_, ended_at| {
-                removed += 1;
-                ended_at < cutoff && removed <= PURGE_BATCH
-            });
+        for _ in 0..PURGE_BATCH {
+            let (ended_at, owner) = self.retention.oldest()?;
+            if ended_at >= cutoff || !self.remove_oldest(&owner) {
+                break;
+            }
         }
-        self.by_owner.values().filter_map(oldest).min()
+        self.retention.oldest().map(|(ended_at, _)| ended_at)
     }
 
     /// Removes a batch of `owner`'s finished tasks, and gives their number.
     pub fn erase_some(&mut self, owner: &Owner) -> usize {
-        let mut offered = 0;
-        self.remove_oldest(owner, |_, _| {
-            offered += 1;
-            offered <= PURGE_BATCH
-        });
-        offered.min(PURGE_BATCH)
+        (0..PURGE_BATCH)
+            .take_while(|_| self.remove_oldest(owner))
+            .count()
     }
 
-    /// Removes `owner`'s finished tasks, oldest first, for as long as `should_go` says so. That is
-    /// told when the next one ended.
-    fn remove_oldest(&mut self, owner: &Owner, mut should_go: impl FnMut(&Self, Micros) -> bool) {
-        while let Some(owned) = self.by_owner.get(owner)
+    /// Removes `owner`'s oldest finished task, and returns whether it could.
+    fn remove_oldest(&mut self, owner: &Owner) -> bool {
+        if let Some(owned) = self.by_owner.get(owner)
             && let Some(oldest) = owned.index.oldest_finished()
             // A task that has just ended is archived in a moment, and stays until then.
             && self.entry(owner, oldest.id).is_some_and(|entry| entry.archived.is_some())
-            && should_go(self, oldest.status_at)
         {
             self.remove(owner, oldest.id);
+            return true;
         }
+        false
     }
 
     /// Removes an archived task.
@@ -339,17 +392,23 @@ impl Table {
         let Some(entry) = owned.tasks.remove(&id.as_u128()) else {
             return;
         };
+        let mut freed = entry.retained_bytes();
         if let Some(archived) = &entry.archived {
             let position = Position {
                 status_at: archived.status_at,
                 id,
             };
-            owned
-                .index
-                .remove(archived.context_id(), archived.state, position);
+            let context_id = archived.context_id();
+            owned.index.remove(context_id, archived.state, position);
+            self.by_state[archived.state as usize] -= 1;
+            let has_tasks = || owned.index.has_context(context_id);
+            freed += self.contexts.remove_if_unused(
+                owner,
+                &String::from_utf8_lossy(context_id),
+                has_tasks,
+            );
         }
-        owned.finished_bytes -= entry.retained_bytes();
-        self.finished_bytes -= entry.retained_bytes();
+        owned.rank(owner, -(freed as i64), &mut self.retention);
         if owned.tasks.is_empty() {
             self.by_owner.remove(owner);
         }
@@ -388,13 +447,6 @@ impl Table {
         )
     }
 
-    pub fn queued(&self, agent: &Arc<str>, limit: usize) -> Vec<TaskKey> {
-        let first = (agent.clone(), Micros::MIN, TaskId::nil());
-        let last = (agent.clone(), Micros::MAX, TaskId::max());
-        let waiting = self.queue.range(first..=last).take(limit);
-        waiting.map(|((_, _, id), owner)| owner.key(*id)).collect()
-    }
-
     pub fn timers(&self, limit: usize) -> Vec<(Micros, TaskKey)> {
         let soonest = self.timers.iter().take(limit);
         soonest
@@ -403,14 +455,10 @@ impl Table {
     }
 
     pub fn counts(&self) -> TaskCounts {
-        let count = |state| {
-            self.by_owner
-                .values()
-                .map(|owned| owned.index.count(state))
-                .sum()
-        };
         TaskCounts {
-            by_state: LISTED_STATES.map(|state| (state, count(state))).into(),
+            by_state: LISTED_STATES
+                .map(|state| (state, self.by_state[state as usize]))
+                .into(),
             queued: self.queue.len(),
         }
     }
@@ -425,19 +473,6 @@ impl Table {
             }
         }
         keys
-    }
-}
-
-/// Moves a task in an index. `None` stands for not being in it.
-fn move_key<K: Ord>(index: &mut BTreeMap<K, Owner>, from: Option<K>, to: Option<K>, owner: &Owner) {
-    if from == to {
-        return;
-    }
-    if let Some(from) = from {
-        index.remove(&from);
-    }
-    if let Some(to) = to {
-        index.insert(to, owner.clone());
     }
 }
 

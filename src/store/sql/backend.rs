@@ -14,10 +14,8 @@ use super::readers::Readers;
 use super::row::Row;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Limits, Signals, random_id};
-use crate::task::{Micros, SECOND};
+use crate::task::Micros;
 
-/// A dead replica's turns end this long after its last report.
-const LEASE: Micros = 12 * SECOND;
 /// The longest that one replica may ask the others to wait.
 pub const MAX_GIVE_WAY: Duration = Duration::from_millis(500);
 const PROBE_PAUSE: Duration = Duration::from_millis(250);
@@ -70,7 +68,7 @@ impl Backend {
     }
 
     pub fn lease(&self) -> Option<Micros> {
-        self.has_replicas().then_some(LEASE)
+        self.has_replicas().then_some(self.limits.lease)
     }
 
     pub fn replica_id(&self) -> Option<u64> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::backend::Backend;
 use super::broadcast::Hint;
+use super::contexts::ContextChanges;
 use super::counters::{self, CounterChanges};
 use super::database::{Statement, statement};
 use super::log::SqlLog;
@@ -33,6 +34,7 @@ pub struct Batch<'a> {
     /// Unfinished tasks by caller, as stored. The empty name counts everyone's.
     unfinished: HashMap<Arc<str>, i64>,
     counters: CounterChanges,
+    contexts: ContextChanges,
     /// In the order in which every replica locks them.
     receipt_statements: BTreeMap<Digest, Vec<Statement>>,
 }
@@ -92,6 +94,7 @@ impl<'a> Batch<'a> {
             receipts: HashMap::new(),
             unfinished: HashMap::new(),
             counters: CounterChanges::default(),
+            contexts: ContextChanges::default(),
             receipt_statements: BTreeMap::new(),
         };
         let mut lookups = Vec::new();
@@ -116,6 +119,16 @@ impl<'a> Batch<'a> {
                 batch.keep(lookup, row)?;
             }
         }
+        for write in writes {
+            let draft = batch
+                .tasks
+                .get(&write.key)
+                .and_then(|draft| draft.as_ref().ok());
+            if let Some(context_id) = write.command.serial_context(draft.map(|draft| &draft.head)) {
+                batch.contexts.want_line(&write.key.owner, context_id);
+            }
+        }
+        batch.contexts.read_lines(backend).await?;
         Ok(batch)
     }
 
@@ -193,12 +206,16 @@ impl<'a> Batch<'a> {
     /// Applies one command to the task's draft.
     fn transition(&mut self, key: &TaskKey, command: &Command, now: Micros) -> Result<Change> {
         let before = self.draft(key)?.map(|draft| &draft.head);
+        let line = command
+            .serial_context(before)
+            .map(|id| self.contexts.line(&key.owner, id));
         let limits = &self.backend.limits;
         let rules = Rules {
             max_task_bytes: limits.max_task_bytes,
             lease: self.backend.lease(),
+            place: line.map(|line| line.place_for(key.id)).transpose()?,
         };
-        let change = task::apply(key.id, before, command, rules, now)?;
+        let mut change = task::apply(key.id, before, command, rules, now)?;
         if let Some(Ok(draft)) = self.tasks.get_mut(key) {
             self.counters.add(&key.owner, &draft.head, -1);
             draft.head.clone_from(&change.head);
@@ -219,7 +236,45 @@ impl<'a> Batch<'a> {
             self.tasks.insert(key.clone(), Ok(draft));
         }
         self.counters.add(&key.owner, &change.head, 1);
+        self.contexts.note(
+            key,
+            &change.head.context_id,
+            std::mem::take(&mut change.context),
+        );
         Ok(change)
+    }
+
+    /// Gives the first task of each line that the writes have touched the command that it needs, if any.
+    pub async fn move_lines(&mut self, now: Micros) -> Result<()> {
+        self.contexts.read_lines(self.backend).await?;
+        let mut is_settled = false;
+        while !is_settled {
+            let lines = self.contexts.moved_lines();
+            let firsts = lines.iter().map(|(_, _, first)| first);
+            let unread: Vec<_> = firsts.filter(|key| !self.tasks.contains_key(key)).collect();
+            let selects = unread.iter().copied().map(TaskRecord::select).collect();
+            for (key, rows) in unread.into_iter().zip(self.backend.read(selects).await?) {
+                if let Some(row) = rows.first() {
+                    self.keep(Lookup::Task(key), row)?;
+                }
+            }
+            is_settled = true;
+            for (context, line, first) in lines {
+                match self.draft(&first) {
+                    Ok(Some(draft)) if draft.head.place.is_some() && !draft.is_damaged() => {
+                        if let Some(command) = line.next_command(&draft.head) {
+                            self.transition(&first, &command, now)?;
+                        }
+                    }
+                    // A damaged row must not hold up its context.
+                    _ => {
+                        self.contexts.remove_from_line(context, first.id);
+                        is_settled = false;
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     fn add_receipt(&mut self, id: TaskId, receipt: Receipt, now: Micros) {
@@ -289,6 +344,7 @@ impl<'a> Batch<'a> {
             }
         }
         statements.extend(self.receipt_statements.into_values().flatten());
+        statements.extend(self.contexts.into_statements());
         statements.extend(self.counters.into_statements());
         (statements, hints)
     }

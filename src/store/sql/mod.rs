@@ -3,6 +3,7 @@
 mod backend;
 mod batch;
 mod broadcast;
+mod contexts;
 mod counters;
 mod database;
 mod listing;
@@ -13,6 +14,7 @@ mod postgres;
 #[cfg(feature = "postgres")]
 mod postgres_url;
 mod purge;
+mod queue;
 mod readers;
 mod record;
 mod row;
@@ -40,7 +42,7 @@ use self::row::Row;
 #[cfg(feature = "sqlite")]
 pub use self::sqlite::open as open_sqlite;
 use super::memory::log::MemoryLog;
-use super::{Committed, LISTED_STATES, Store, StoredTask, TaskCounts, Write};
+use super::{Committed, ContextKey, LISTED_STATES, Store, StoredTask, TaskCounts, Write};
 use crate::error::{Error, ErrorKind, Result};
 use crate::task::page::Query;
 use crate::task::{Micros, Owner, SECOND, TaskKey, snapshot};
@@ -132,14 +134,12 @@ impl Store for SqlStore {
         listing::list(&self.backend, owner, query).await
     }
 
-    async fn queued(&self, agent: &Arc<str>, limit: usize) -> Result<Vec<TaskKey>> {
-        let sql = "SELECT id, agent, caller FROM tasks WHERE agent = $1 AND queued_at IS NOT NULL
-                   ORDER BY queued_at, id LIMIT $2";
-        let rows = self
-            .backend
-            .query(statement!(sql, agent, limit as i64))
-            .await?;
-        rows.iter().map(Row::key).collect()
+    async fn queued(&self, last: &Owner, limit: usize) -> Result<Vec<TaskKey>> {
+        queue::next(&self.backend, last, limit).await
+    }
+
+    async fn context_memo(&self, context: ContextKey) -> Result<Option<Bytes>> {
+        contexts::memo(&self.backend, context).await
     }
 
     async fn timers(&self, limit: usize) -> Result<Vec<(Micros, TaskKey)>> {

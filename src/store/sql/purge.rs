@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::backend::{Backend, Commit};
+use super::contexts::PurgedContexts;
 use super::counters::CounterChanges;
 use super::database::statement;
 use super::row::{self, Row};
@@ -53,8 +54,10 @@ pub async fn erase(backend: &Backend, caller: &Arc<str>) -> Result<usize> {
 async fn remove(backend: &Backend, rows: &[Row]) -> Result<Commit> {
     let mut statements = vec![statement!(CLAIM, row::scalar::<i64>(rows, "purges")?)];
     let mut counters = CounterChanges::default();
+    let mut contexts = PurgedContexts::default();
     for row in rows {
         let key = row.key()?;
+        contexts.add(&key.owner, &row.get::<Arc<str>>("context_id")?);
         statements.push(statement!("DELETE FROM tasks WHERE id = $1", key.id));
         counters.add_listed(
             &key.owner,
@@ -64,9 +67,15 @@ async fn remove(backend: &Backend, rows: &[Row]) -> Result<Commit> {
             -1,
         );
     }
+    let (forget_contexts, contexts) = contexts.finish();
+    statements.extend(forget_contexts);
     statements.extend(counters.into_statements());
     let commit = backend.commit(statements).await?;
     if commit == Commit::Done {
+        for context in contexts {
+            // No one listens unless an agent has folders.
+            let _ = backend.signals.purged_contexts.send(context);
+        }
         backend.reclaim().await?;
     }
     Ok(commit)

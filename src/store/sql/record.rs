@@ -12,7 +12,7 @@ use crate::pb::TaskState;
 use crate::storage;
 use crate::store::overview::REPLICA;
 use crate::task::{
-    Activity, Head, Outcome, Phase, Question, RunningTurn, Stop, TaskId, TaskKey, Webhook,
+    Activity, Head, Outcome, Phase, Place, Question, RunningTurn, Stop, TaskId, TaskKey, Webhook,
 };
 
 /// The columns that [`TaskRecord::read`] needs.
@@ -117,7 +117,10 @@ fn encode(head: &Head) -> Vec<u8> {
         log_len: head.log_len,
         hidden: head.is_hidden(),
         input_at: head.input_at,
-        queued_at: head.queued_since(),
+        queued_at: None,
+        backoff_until: None,
+        place: head.place.map(Into::into),
+        retries: head.retries,
         turn: head.turn().map(encode_turn),
         deadline: head.deadline,
         abandon_at: head
@@ -128,16 +131,20 @@ fn encode(head: &Head) -> Vec<u8> {
         supersedes: None,
         webhooks: head.webhooks.iter().map(encode_webhook).collect(),
     };
-    if let Phase::Blocked {
-        supersedes,
-        check_at,
-    } = &head.phase
-    {
-        let ids = supersedes.iter().map(TaskId::to_string).collect();
-        stored.supersedes = Some(storage::Supersedes {
-            ids,
-            check_at: *check_at,
-        });
+    match &head.phase {
+        Phase::Blocked {
+            supersedes,
+            check_at,
+        } => {
+            let ids = supersedes.iter().map(TaskId::to_string).collect();
+            stored.supersedes = Some(storage::Supersedes {
+                ids,
+                check_at: *check_at,
+            });
+        }
+        Phase::Queued { since, .. } => stored.queued_at = Some(*since),
+        Phase::BackingOff { until } => stored.backoff_until = Some(*until),
+        Phase::Running(_) | Phase::Waiting(_) | Phase::Finished(_) => {}
     }
     stored.encode_to_vec()
 }
@@ -174,6 +181,8 @@ fn decode(bytes: Bytes) -> Option<Head> {
     let stored = storage::Head::decode(bytes).ok()?;
     Some(Head {
         phase: decode_phase(&stored)?,
+        place: stored.place.map(|_| stored.place()),
+        retries: stored.retries,
         context_id: stored.context_id,
         status_at: stored.status_at,
         log_len: stored.log_len,
@@ -224,6 +233,8 @@ fn decode_phase(stored: &storage::Head) -> Option<Phase> {
             since,
             resumed: state == TaskState::Working,
         }
+    } else if let Some(until) = stored.backoff_until {
+        Phase::BackingOff { until }
     } else if state.is_interrupted() {
         Phase::Waiting(question)
     } else {
@@ -287,5 +298,7 @@ fn salvage(row: &Row) -> Result<Head> {
     let mut head = Head::new(row.get::<Arc<str>>("context_id")?.to_string(), phase);
     head.status_at = status_at;
     head.log_len = row.get("log_len")?;
+    // It may be in its context's line, which must hear of its ending.
+    head.place = (!has_ended).then_some(Place::First);
     Ok(head)
 }

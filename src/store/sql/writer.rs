@@ -52,6 +52,7 @@ async fn commit(backend: &Arc<Backend>, writes: &[Arc<Write>]) -> Result<Vec<Res
         for write in writes {
             results.push(batch.apply(write, clock::now()));
         }
+        batch.move_lines(clock::now()).await?;
         let (mut statements, hints) = batch.finish();
         statements.extend(backend.broadcast(&hints));
         if statements.is_empty() || backend.commit(statements).await? == Commit::Done {

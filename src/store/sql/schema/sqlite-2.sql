@@ -7,3 +7,15 @@ INSERT INTO maintenance VALUES (1, 0, NULL);
 
 -- The server that runs the task's turn, or ran its last one. It is only shown to operators.
 ALTER TABLE tasks ADD COLUMN replica TEXT;
+
+-- A context that has a memo, a folder or a line. The row goes with the context's last task.
+CREATE TABLE contexts (
+    digest   BLOB PRIMARY KEY,
+    revision BIGINT NOT NULL DEFAULT 0, -- a stale write of `line` sets this to NULL, and so fails
+    line     BLOB NOT NULL DEFAULT x'', -- the ids of the tasks that have a turn or want one, in order
+    memo     BLOB NOT NULL DEFAULT x''
+);
+
+-- Callers take turns in the queue.
+DROP INDEX tasks_queued;
+CREATE INDEX tasks_queued ON tasks (agent, caller, queued_at, id) WHERE queued_at IS NOT NULL;

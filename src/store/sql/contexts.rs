@@ -1,0 +1,188 @@
+//! The table `contexts`: a context's memo, and the line of a serial one. Most contexts have no row.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use super::backend::Backend;
+use super::database::{Statement, statement};
+use crate::error::Result;
+use crate::store::ContextKey;
+use crate::task::{ContextChange, Line, Owner, TaskId, TaskKey};
+
+const SELECT_MEMO: &str = "SELECT memo FROM contexts WHERE digest = $1";
+const SELECT_LINE: &str = "SELECT line, revision FROM contexts WHERE digest = $1";
+const ADD: &str = "INSERT INTO contexts (digest) VALUES ($1) ON CONFLICT (digest) DO NOTHING";
+/// The last write wins, so a memo needs no read and loses no race.
+const SET_MEMO: &str = "
+    INSERT INTO contexts (digest, memo) VALUES ($1, $2) ON CONFLICT (digest) DO UPDATE SET memo = excluded.memo";
+/// If someone else has written the line first, this sets `revision` to NULL, which the schema refuses.
+const SET_LINE: &str = "
+    INSERT INTO contexts (digest, line, revision) VALUES ($1, $2, $3) ON CONFLICT (digest) DO UPDATE
+    SET line = excluded.line, revision = CASE WHEN contexts.revision + 1 = excluded.revision THEN excluded.revision END";
+/// The test of `line` sees a task that another replica adds while this waits for the row.
+const FORGET: &str = "
+    DELETE FROM contexts WHERE digest = $1 AND length(line) = 0 AND NOT EXISTS
+        (SELECT 1 FROM tasks WHERE context_id <> '' AND agent = $2 AND caller = $3 AND context_id = $4)";
+
+/// See [`Store::context_memo`](crate::store::Store::context_memo).
+pub async fn memo(backend: &Backend, key: ContextKey) -> Result<Option<Bytes>> {
+    let rows = backend
+        .query(statement!(SELECT_MEMO, key.0.to_vec()))
+        .await?;
+    rows.first().map(|row| row.get("memo")).transpose()
+}
+
+/// The contexts of the tasks that one transaction deletes, in the order in which every replica locks them.
+#[derive(Default)]
+pub struct PurgedContexts(BTreeMap<ContextKey, Statement>);
+
+impl PurgedContexts {
+    pub fn add(&mut self, owner: &Owner, context_id: &str) {
+        let key = ContextKey::new(owner, context_id);
+        let (agent, caller) = (&owner.agent, &owner.caller);
+        let forget = statement!(FORGET, key.0.to_vec(), agent, caller, context_id);
+        self.0.insert(key, forget);
+    }
+
+    /// The statements that delete those that have no task left, and the keys to announce after the commit.
+    pub fn finish(self) -> (Vec<Statement>, Vec<ContextKey>) {
+        let (keys, statements) = self.0.into_iter().unzip();
+        (statements, keys)
+    }
+}
+
+/// What a group of writes does to contexts, in the order in which every replica locks their rows.
+#[derive(Default)]
+pub struct ContextChanges(BTreeMap<ContextKey, Draft>);
+
+/// A context as the group leaves it.
+struct Draft {
+    owner: Owner,
+    memo: Option<Bytes>,
+    has_folder: bool,
+    /// The line and the revision that it was read at, once it has been read.
+    line: Option<(Line, i64)>,
+    /// The tasks that have joined the line, left it or changed in it since then, or before.
+    moves: Vec<(TaskId, bool)>,
+}
+
+impl Draft {
+    /// As the moves leave it.
+    fn moved_line(&self) -> Line {
+        let mut line = self.line.clone().unwrap_or_default().0;
+        for (id, in_line) in &self.moves {
+            line.update(*id, *in_line);
+        }
+        line
+    }
+}
+
+impl ContextChanges {
+    fn draft(&mut self, owner: &Owner, context_id: &str) -> &mut Draft {
+        let key = ContextKey::new(owner, context_id);
+        self.0.entry(key).or_insert_with(|| Draft {
+            owner: owner.clone(),
+            memo: None,
+            has_folder: false,
+            line: None,
+            moves: Vec::new(),
+        })
+    }
+
+    /// Makes [`read_lines`](Self::read_lines) read this context's, because a message may join it.
+    pub fn want_line(&mut self, owner: &Owner, context_id: &str) {
+        self.draft(owner, context_id);
+    }
+
+    /// Reads the lines that are wanted or have moves, unless they have been read.
+    pub async fn read_lines(&mut self, backend: &Backend) -> Result<()> {
+        let is_needed = |draft: &Draft| {
+            let is_wanted = draft.memo.is_none() && !draft.has_folder;
+            draft.line.is_none() && (is_wanted || !draft.moves.is_empty())
+        };
+        let unread: Vec<_> = self
+            .0
+            .iter_mut()
+            .filter(|(_, draft)| is_needed(draft))
+            .collect();
+        let select = |key: &ContextKey| statement!(SELECT_LINE, key.0.to_vec());
+        let results = backend
+            .read(unread.iter().map(|(key, _)| select(key)).collect())
+            .await?;
+        for ((_, draft), rows) in unread.into_iter().zip(results) {
+            draft.line = Some(match rows.first() {
+                Some(row) => (
+                    decode_line(&row.get::<Bytes>("line")?),
+                    row.get("revision")?,
+                ),
+                None => (Line::default(), 0),
+            });
+        }
+        Ok(())
+    }
+
+    pub fn line(&self, owner: &Owner, context_id: &str) -> Line {
+        let draft = self.0.get(&ContextKey::new(owner, context_id));
+        draft.map(Draft::moved_line).unwrap_or_default()
+    }
+
+    pub fn note(&mut self, task: &TaskKey, context_id: &str, change: ContextChange) {
+        if change.is_empty() {
+            return;
+        }
+        let draft = self.draft(&task.owner, context_id);
+        draft.memo = change.memo.or(draft.memo.take());
+        draft.has_folder |= change.has_folder;
+        draft
+            .moves
+            .extend(change.in_line.map(|in_line| (task.id, in_line)));
+    }
+
+    /// The lines that have moves and are not empty, each with its first task.
+    pub fn moved_lines(&self) -> Vec<(ContextKey, Line, TaskKey)> {
+        let moved = self.0.iter().filter(|(_, draft)| !draft.moves.is_empty());
+        let with_first = moved.filter_map(|(key, draft)| {
+            let line = draft.moved_line();
+            let first = draft.owner.key(line.first()?);
+            Some((*key, line, first))
+        });
+        with_first.collect()
+    }
+
+    pub fn remove_from_line(&mut self, context: ContextKey, id: TaskId) {
+        if let Some(draft) = self.0.get_mut(&context) {
+            draft.moves.push((id, false));
+        }
+    }
+
+    pub fn into_statements(self) -> Vec<Statement> {
+        let mut statements = Vec::new();
+        for (key, draft) in self.0 {
+            let digest = || key.0.to_vec();
+            // Even a line that is as it was gets written. Or else one replica could store a question
+            // while another adds the task that supersedes it, and neither would see both.
+            if let Some((_, revision)) = &draft.line
+                && !draft.moves.is_empty()
+            {
+                let line = encode_line(&draft.moved_line());
+                statements.push(statement!(SET_LINE, digest(), line, revision + 1));
+            } else if draft.has_folder {
+                statements.push(statement!(ADD, digest()));
+            }
+            if let Some(memo) = draft.memo {
+                statements.push(statement!(SET_MEMO, digest(), memo.to_vec()));
+            }
+        }
+        statements
+    }
+}
+
+fn encode_line(line: &Line) -> Vec<u8> {
+    line.0.iter().flat_map(|id| id.into_bytes()).collect()
+}
+
+fn decode_line(bytes: &[u8]) -> Line {
+    let (ids, _) = bytes.as_chunks();
+    Line(ids.iter().copied().map(TaskId::from_bytes).collect())
+}

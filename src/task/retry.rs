@@ -1,0 +1,82 @@
+//! The transitions of `--retries`: a turn that the server cut off runs again.
+
+use super::log::EventKind;
+use super::transition::{Transition, set_metadata};
+use super::{Micros, Phase, Reason, SECOND};
+use crate::pb::{Artifact, Message};
+use crate::storage::Retries;
+
+/// The metadata key under which a status names the attempt that comes next.
+pub(super) const ATTEMPT_KEY: &str = "a2ad.attempt";
+const FIRST_PAUSE: Micros = SECOND / 4;
+const LONGEST_PAUSE: Micros = 30 * SECOND;
+
+impl Transition {
+    /// Gives the turn of the message that was just recorded this many retries.
+    pub fn allow_retries(&mut self, allowed: u32) {
+        self.head.retries = (allowed > 0).then_some(Retries {
+            allowed,
+            used: 0,
+            attempt: 1,
+            input_at: self.head.input_at,
+        });
+    }
+
+    /// A stop that would only put the turn off gives way to a `reason` to end the task.
+    pub fn call_off_retry(&mut self, reason: Reason) {
+        if !reason.is_cut_off()
+            && self.head.final_stop().is_none()
+            && let Some(turn) = self.head.turn_mut()
+        {
+            turn.stop = None;
+        }
+    }
+
+    /// Ends the turn for `reason`, and with it the task unless the turn may run again.
+    pub fn retry_or_finish(&mut self, reason: Reason, explanation: Message) {
+        let Some(mut retries) = self.head.retries.filter(|_| self.head.would_retry(reason)) else {
+            return self.finish_for(reason, explanation);
+        };
+        retries.attempt = retries.attempt.saturating_add(1);
+        self.head.phase = if reason == Reason::Shutdown {
+            self.queued_again()
+        } else {
+            // The turn itself may be what takes servers down.
+            let pause = (FIRST_PAUSE << retries.used.min(16)).min(LONGEST_PAUSE);
+            retries.used += 1;
+            Phase::BackingOff {
+                until: self.now + pause,
+            }
+        };
+        // Answers to the turn's open questions have moved this on.
+        self.head.input_at = retries.input_at;
+        self.head.retries = Some(retries);
+
+        let mut note = Message::from("The turn was cut off, and will run again.");
+        set_metadata(&mut note, ATTEMPT_KEY, f64::from(retries.attempt).into());
+        self.record_status(Some(note));
+    }
+
+    pub fn queued_again(&self) -> Phase {
+        Phase::Queued {
+            since: self.now,
+            resumed: true,
+        }
+    }
+
+    /// From now on, the next chunk of each artifact replaces it.
+    pub fn start_over(&mut self) {
+        for artifact in &mut self.head.artifacts {
+            artifact.stale = true;
+        }
+    }
+
+    /// Empties the artifacts that only an earlier attempt wrote. A2A has no way to remove one.
+    pub fn clear_stale_artifacts(&mut self) {
+        let stale = self.head.artifacts.iter().filter(|known| known.stale);
+        let empty: Vec<_> = stale.map(|known| Artifact::new(&known.id, "")).collect();
+        for artifact in empty {
+            self.record_artifact(EventKind::Artifact, &artifact, false, true);
+        }
+    }
+}

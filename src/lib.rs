@@ -11,6 +11,7 @@
 // Each module uses only those below it.
 mod cli;
 
+mod client;
 mod config;
 
 mod server;

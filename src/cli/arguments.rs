@@ -61,6 +61,7 @@ pub fn command() -> Command {
                 .about("Exit 0 if a server is serving")
                 .arg(address),
         )
+        .subcommands(crate::client::commands())
 }
 
 fn argument(spec: &Spec) -> Arg {

@@ -38,6 +38,10 @@ pub fn main() -> ExitCode {
     if subcommand == "serve" && std::process::id() == 1 {
         return block_on(init::supervise()).unwrap_or_else(report);
     }
+    if !matches!(subcommand, "serve" | "check" | "health") {
+        let run = async { Ok(crate::client::run(subcommand, matches).await) };
+        return block_on(run).unwrap_or_else(report);
+    }
 
     let mut faults = Faults::new();
     let variables = sources::environment(&mut faults);

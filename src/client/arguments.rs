@@ -1,0 +1,95 @@
+//! The client commands' command line.
+
+use std::path::PathBuf;
+
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+
+const EXIT_CODES: &str = "Exit codes: 0 completed, 1 failed, 2 usage, 3 rejected, 4 canceled, \
+    5 waits for input or authorization, 6 the call failed.";
+
+pub fn commands() -> [Command; 6] {
+    let id = || Arg::new("id").value_name("TASK_ID").required(true);
+    let all = || switch("all", "As an operator, reach every caller's tasks");
+    let output = || {
+        [
+            path("save", "DIR", "Save each artifact as a file in this folder"),
+            switch("quiet", "Show no progress").short('q'),
+        ]
+    };
+    let words = Arg::new("text")
+        .value_name("TEXT")
+        .num_args(0..)
+        .help("The message. A `-`, or no text and no file, reads stdin");
+    let limit = option("limit", "N", "The most tasks to list")
+        .value_parser(value_parser!(u32).range(1..))
+        .default_value("50");
+    [
+        command("send", "Send a message, and print the answer as it comes")
+            .arg(words)
+            .arg(path("file", "FILE", "Attach a file; may be repeated").action(ArgAction::Append))
+            .arg(option("task", "ID", "Answer this task's question"))
+            .arg(option("context", "ID", "Start the task in this context"))
+            .arg(switch("detach", "Print the task's id, and do not wait").conflicts_with("save"))
+            .args(output())
+            .after_help(format!("Ctrl-C cancels the task.\n{EXIT_CODES}")),
+        command("get", "Print a task's answer so far, and its state")
+            .args([id(), all()])
+            .args(output())
+            .after_help(EXIT_CODES),
+        command("list", "List tasks, newest first")
+            .arg(option(
+                "state",
+                "STATE",
+                "Only tasks in this state, such as working",
+            ))
+            .arg(option("context", "ID", "Only tasks in this context"))
+            .args([limit, all()])
+            .arg(option("caller", "NAME", "Only this caller's tasks").requires("all")),
+        command("watch", "Follow a task to its end")
+            .args([id(), all()])
+            .args(output())
+            .after_help(EXIT_CODES),
+        command("cancel", "Cancel a task, and wait until it has stopped").args([id(), all()]),
+        command("erase", "As an operator, remove a caller's finished tasks")
+            .arg(Arg::new("caller").value_name("CALLER").required(true)),
+    ]
+}
+
+#[rustfmt::skip]
+fn command(name: &'static str, about: &'static str) -> Command {
+    let connection = [
+        option("addr", "HOST:PORT", "The server, also as a URL; by default A2AD_CLIENT_ADDR, or 127.0.0.1:50051"),
+        option("agent", "NAME", "The agent, on a server that has several"),
+        option("token", "TOKEN", "A bearer token; by default A2AD_CLIENT_TOKEN"),
+        option("header", "NAME:VALUE", "Another header to send; may be repeated").action(ArgAction::Append),
+        switch("tls", "Use TLS, as an https:// address and the other TLS options also do"),
+        path("tls-ca", "FILE", "Trust these authorities, in PEM, instead of the system's"),
+        path("tls-cert", "FILE", "A client certificate, in PEM").requires("tls-key"),
+        path("tls-key", "FILE", "Its private key, in PEM").requires("tls-cert"),
+        option("tls-name", "NAME", "The name that the server's certificate must have; by default the host"),
+    ];
+    Command::new(name)
+        .about(about)
+        .arg(switch("json", "Print JSON instead of text"))
+        .args(connection.map(|argument| argument.help_heading("Connection")))
+}
+
+fn switch(name: &'static str, help: &'static str) -> Arg {
+    Arg::new(name)
+        .long(name)
+        .help(help)
+        .action(ArgAction::SetTrue)
+}
+
+fn option(name: &'static str, value: &'static str, help: &'static str) -> Arg {
+    Arg::new(name).long(name).value_name(value).help(help)
+}
+
+fn path(name: &'static str, value: &'static str, help: &'static str) -> Arg {
+    option(name, value, help).value_parser(value_parser!(PathBuf))
+}
+
+/// Empty if the argument was not given.
+pub fn text<'a>(arguments: &'a ArgMatches, name: &str) -> &'a str {
+    arguments.get_one::<String>(name).map_or("", String::as_str)
+}

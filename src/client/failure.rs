@@ -1,0 +1,69 @@
+//! Why a client command could not do its job, and the exit codes.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use crate::pb::TaskState;
+
+const USAGE: u8 = 2;
+const CALL_FAILED: u8 = 6;
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("{0}")]
+    Usage(String),
+    #[error("cannot reach {address}: {cause}; is a server running there? Name another with --addr")]
+    Unreachable { address: String, cause: String },
+    #[error("{}", describe(.0))]
+    Refused(#[from] tonic::Status),
+    #[error("{0}")]
+    Call(String),
+    #[error("cannot save {}: {cause}", path.display())]
+    Save { path: PathBuf, cause: io::Error },
+    #[error("cannot write the answer: {0}")]
+    Stdout(io::Error),
+}
+
+impl Failure {
+    pub fn report(self) -> ExitCode {
+        // A reader such as `head` has had enough, which needs no comment.
+        if !matches!(&self, Self::Stdout(error) if error.kind() == io::ErrorKind::BrokenPipe) {
+            let _ = writeln!(io::stderr(), "error: {}", plain(&self.to_string()));
+        }
+        match self {
+            Self::Usage(_) => USAGE.into(),
+            _ => CALL_FAILED.into(),
+        }
+    }
+}
+
+fn describe(status: &tonic::Status) -> String {
+    let mend = match status.code() {
+        tonic::Code::Unauthenticated => " (give it with --token or A2AD_CLIENT_TOKEN)",
+        // The call broke below gRPC.
+        _ if std::error::Error::source(status).is_some() => " (if the server uses TLS, add --tls)",
+        _ => "",
+    };
+    format!("{:?}: {}{mend}", status.code(), status.message())
+}
+
+pub fn exit_code(state: TaskState) -> ExitCode {
+    ExitCode::from(match state {
+        TaskState::Completed | TaskState::Submitted | TaskState::Working => 0,
+        TaskState::Failed => 1,
+        TaskState::Rejected => 3,
+        TaskState::Canceled => 4,
+        TaskState::InputRequired | TaskState::AuthRequired => 5,
+        TaskState::Unspecified => CALL_FAILED,
+    })
+}
+
+/// A server's or an agent's words, without anything that a terminal would act on.
+pub fn plain(text: &str) -> String {
+    let mut text = strip_ansi_escapes::strip_str(text.replace('\t', " "));
+    text.retain(|character| character == '\n' || !character.is_control());
+    text
+}

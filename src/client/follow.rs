@@ -1,0 +1,113 @@
+//! Follows a task: by stream if the agent streams, by polling if not, and across a lost connection.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use tonic::{Code, Streaming};
+
+use super::connection::Connection;
+use super::failure::{Failure, Result};
+use super::printer::Printer;
+use crate::pb::stream_response::Payload;
+use crate::pb::{StreamResponse, SubscribeToTaskRequest, TaskState};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// How long a server may be away, as in a restart, before the command gives up.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Until {
+    /// Any terminal or interrupted state.
+    ClientIsNeeded,
+    TaskEnds,
+}
+
+impl Until {
+    pub fn is_met(self, state: TaskState) -> bool {
+        state.is_terminal() || (self == Self::ClientIsNeeded && state.is_interrupted())
+    }
+}
+
+/// Whether the server has refused a stream and done nothing. Older servers say `UNIMPLEMENTED`.
+pub fn is_unsupported(failure: &Failure) -> bool {
+    matches!(failure, Failure::Refused(status)
+        if matches!(status.code(), Code::FailedPrecondition | Code::Unimplemented))
+}
+
+/// Whether the connection or the server went away.
+pub fn is_outage(failure: &Failure) -> bool {
+    matches!(failure, Failure::Refused(status)
+        if status.code() == Code::Unavailable || std::error::Error::source(status).is_some())
+}
+
+pub async fn follow(
+    connection: &Connection,
+    id: &str,
+    until: Until,
+    printer: &mut Printer,
+) -> Result<()> {
+    let mut lost_at = None;
+    loop {
+        match catch_up(connection, id, until, printer, &mut lost_at).await {
+            Ok(()) if until.is_met(printer.state()) => return Ok(()),
+            Ok(()) => {}
+            Err(failure) if is_outage(&failure) => {
+                if lost_at.is_none() {
+                    printer.progress("the connection is lost; trying again");
+                }
+                if lost_at.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+                    return Err(Failure::Call(format!(
+                        "{failure}; the task may still run, and `a2ad watch {id}` follows it"
+                    )));
+                }
+            }
+            Err(failure) => return Err(failure),
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// Shows the task as it is, and then its updates if it can stream them. Any answer clears `lost_at`.
+async fn catch_up(
+    connection: &Connection,
+    id: &str,
+    until: Until,
+    printer: &mut Printer,
+    lost_at: &mut Option<Instant>,
+) -> Result<()> {
+    printer.snapshot(connection.get_task(id).await?)?;
+    *lost_at = None;
+    if until.is_met(printer.state()) {
+        return Ok(());
+    }
+    let request = SubscribeToTaskRequest {
+        tenant: connection.tenant.clone(),
+        id: id.to_owned(),
+    };
+    let followed = async {
+        let mut stream: Streaming<StreamResponse> =
+            connection.stream("SubscribeToTask", request).await?;
+        while !until.is_met(printer.state())
+            && let Some(event) = stream.message().await?
+        {
+            show(connection, event, printer).await?;
+        }
+        Ok(())
+    };
+    match followed.await {
+        // The task has just ended, or the agent does not stream. The next `GetTask` tells which.
+        Err(failure @ Failure::Refused(_)) if !is_outage(&failure) => Ok(()),
+        result => result,
+    }
+}
+
+pub async fn show(
+    connection: &Connection,
+    event: StreamResponse,
+    printer: &mut Printer,
+) -> Result<()> {
+    match event.payload {
+        Some(Payload::Task(task)) => printer.snapshot(connection.inline(task).await?),
+        _ => printer.event(event),
+    }
+}

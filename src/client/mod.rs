@@ -1,0 +1,85 @@
+//! The client commands. They speak gRPC to any A2A 1.0 server; only `--all` and `erase` need an a2ad.
+//!
+//! The answer goes to stdout, and everything else to stderr.
+
+mod arguments;
+mod connection;
+mod failure;
+mod follow;
+mod list;
+mod printer;
+mod save;
+mod send;
+
+use std::process::ExitCode;
+
+use clap::ArgMatches;
+use serde_json::json;
+
+pub use self::arguments::commands;
+use self::arguments::text;
+use self::connection::Connection;
+use self::failure::{Failure, Result};
+use self::follow::Until;
+use self::printer::{Printer, Style};
+use crate::pb::TaskState;
+
+/// Runs one of the [`commands`].
+pub async fn run(command: &str, arguments: &ArgMatches) -> ExitCode {
+    let result = match command {
+        "send" => send::send(arguments).await,
+        "get" => get(arguments).await,
+        "watch" => watch(arguments).await,
+        "cancel" => cancel(arguments).await,
+        "erase" => erase(arguments).await,
+        _ => list::list(arguments).await,
+    };
+    result.unwrap_or_else(Failure::report)
+}
+
+async fn get(arguments: &ArgMatches) -> Result<ExitCode> {
+    let (connection, id) = (Connection::open(arguments).await?, text(arguments, "id"));
+    let mut printer = Printer::new(arguments, Style::WholeTask);
+    printer.snapshot(connection.get_task(id).await?)?;
+    if connection.is_for_all_callers() {
+        printer.outline(connection.get_json(&format!("tasks/{id}")).await?);
+    }
+    printer.finish()
+}
+
+async fn watch(arguments: &ArgMatches) -> Result<ExitCode> {
+    let (connection, id) = (Connection::open(arguments).await?, text(arguments, "id"));
+    let mut printer = Printer::new(arguments, Style::EachEvent);
+    follow::follow(&connection, id, Until::TaskEnds, &mut printer).await?;
+    printer.finish()
+}
+
+/// A cancel that works is a success, though the task's own code would be 4.
+async fn cancel(arguments: &ArgMatches) -> Result<ExitCode> {
+    let connection = Connection::open(arguments).await?;
+    let task = connection.cancel_task(text(arguments, "id")).await?;
+    if arguments.get_flag("json") {
+        printer::print_message("Task", &task)?;
+    } else {
+        let state = task.status.map_or(TaskState::Unspecified, |it| it.state());
+        printer::note(&format!("{}: task {}", printer::state_name(state), task.id));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn erase(arguments: &ArgMatches) -> Result<ExitCode> {
+    let (connection, caller) = (
+        Connection::open(arguments).await?,
+        text(arguments, "caller"),
+    );
+    let answer = connection
+        .post_json("erase", &json!({"caller": caller}))
+        .await?;
+    let line = if arguments.get_flag("json") {
+        format!("{answer}\n")
+    } else {
+        format!("erased {} finished tasks of {caller}\n", answer["erased"])
+    };
+    printer::print(line.as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}

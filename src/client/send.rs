@@ -1,0 +1,244 @@
+//! `a2ad send`: one message, and in a terminal the answers to the agent's questions.
+
+use std::io::{IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::ArgMatches;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::watch;
+use tonic::Streaming;
+
+use super::arguments::text;
+use super::connection::{self, Connection};
+use super::failure::{Failure, Result};
+use super::follow::{self, Until};
+use super::printer::{self, Printer, Style};
+use crate::pb::part::Content;
+use crate::pb::stream_response::Payload;
+use crate::pb::{
+    Message, Part, Role, SendMessageConfiguration, SendMessageRequest, StreamResponse, Task,
+    TaskState,
+};
+
+pub async fn send(arguments: &ArgMatches) -> Result<ExitCode> {
+    let message = Message {
+        parts: parts(arguments)?,
+        task_id: text(arguments, "task").to_owned(),
+        context_id: text(arguments, "context").to_owned(),
+        ..Message::default()
+    };
+    let connection = Connection::open(arguments).await?;
+    let mut printer = Printer::new(arguments, Style::WholeTask);
+    if arguments.get_flag("detach") {
+        return detach(&connection, message, printer).await;
+    }
+    if !message.task_id.is_empty() {
+        printer.skip(connection.get_task(&message.task_id).await?);
+    }
+
+    let interrupts = signal(SignalKind::interrupt())
+        .map_err(|error| Failure::Call(format!("cannot handle Ctrl-C: {error}")))?;
+    let task_id = printer.task_id.subscribe();
+    let canceled = tokio::select! {
+        result = converse(&connection, message, &mut printer) => result.map(|()| None)?,
+        task = cancel_at_interrupt(&connection, interrupts, task_id) => Some(task?),
+    };
+    let id = printer.task_id.borrow().clone();
+    if let Some(task) = canceled {
+        printer.snapshot(task)?;
+    } else if arguments.get_flag("json") && !id.is_empty() {
+        // A stream leaves out the history. A task that is already purged is printed without it.
+        if let Ok(task) = connection.get_task(&id).await {
+            printer.snapshot(task)?;
+        }
+    }
+    printer.finish()
+}
+
+fn parts(arguments: &ArgMatches) -> Result<Vec<Part>> {
+    let words = arguments.get_many::<String>("text").into_iter().flatten();
+    let (dashes, words): (Vec<&str>, Vec<&str>) =
+        words.map(String::as_str).partition(|word| *word == "-");
+    let files: Vec<&PathBuf> = arguments.get_many("file").into_iter().flatten().collect();
+    let has_nothing = words.is_empty() && files.is_empty() && dashes.is_empty();
+    if has_nothing && std::io::stdin().is_terminal() {
+        return Err(Failure::Usage(
+            "there is nothing to send; give TEXT, --file or a pipe".to_owned(),
+        ));
+    }
+
+    let mut parts = Vec::new();
+    if !words.is_empty() {
+        parts.push(words.join(" ").into());
+    }
+    // Stdin is not read unasked beside other input, because a script's may never close.
+    if has_nothing || !dashes.is_empty() {
+        parts.push(stdin_part()?);
+    }
+    for path in files {
+        parts.push(file_part(path)?);
+    }
+    Ok(parts)
+}
+
+fn stdin_part() -> Result<Part> {
+    let mut bytes = Vec::new();
+    let read = std::io::stdin().read_to_end(&mut bytes);
+    read.map_err(|error| Failure::Usage(format!("cannot read stdin: {error}")))?;
+    Ok(match String::from_utf8(bytes) {
+        Ok(text) => text.into(),
+        Err(error) => Content::Raw(error.into_bytes()).into(),
+    })
+}
+
+fn file_part(path: &Path) -> Result<Part> {
+    Ok(Part {
+        filename: path.file_name().unwrap_or_default().display().to_string(),
+        media_type: mime_guess::from_path(path)
+            .first_or_octet_stream()
+            .to_string(),
+        ..Content::Raw(connection::read(path)?).into()
+    })
+}
+
+fn request(connection: &Connection, message: Message) -> SendMessageRequest {
+    SendMessageRequest {
+        tenant: connection.tenant.clone(),
+        message: Some(Message {
+            message_id: uuid::Uuid::new_v4().to_string(),
+            role: Role::User.into(),
+            ..message
+        }),
+        ..Default::default()
+    }
+}
+
+/// Returns as soon as there is a task or a reply. A `SendMessageResponse` is also a `StreamResponse`.
+async fn submit(
+    connection: &Connection,
+    mut request: SendMessageRequest,
+) -> Result<StreamResponse> {
+    request.configuration = Some(SendMessageConfiguration {
+        return_immediately: true,
+        ..Default::default()
+    });
+    connection.call("SendMessage", request).await
+}
+
+async fn detach(
+    connection: &Connection,
+    message: Message,
+    mut printer: Printer,
+) -> Result<ExitCode> {
+    let response = submit(connection, request(connection, message)).await?;
+    match response.payload {
+        Some(Payload::Task(task)) if printer.prints_json() => {
+            printer::print_message("Task", &task)?
+        }
+        Some(Payload::Task(task)) => printer::print(format!("{}\n", task.id).as_bytes())?,
+        _ => {
+            printer.event(response)?;
+            return printer.finish();
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn converse(
+    connection: &Connection,
+    mut message: Message,
+    printer: &mut Printer,
+) -> Result<()> {
+    let can_ask = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
+    let mut answers = BufReader::new(tokio::io::stdin()).lines();
+    loop {
+        take_turn(connection, request(connection, message), printer).await?;
+        if !(can_ask && printer.state().is_interrupted()) {
+            return Ok(());
+        }
+        printer.end_line();
+        let _ = write!(std::io::stderr(), "> ");
+        // Ctrl-D leaves the question open.
+        let Ok(Some(answer)) = answers.next_line().await else {
+            printer::note("");
+            return Ok(());
+        };
+        message = Message {
+            task_id: printer.task_id.borrow().clone(),
+            context_id: printer.context_id().to_owned(),
+            ..answer.into()
+        };
+    }
+}
+
+/// Sends one message, and follows the task until it ends or needs its client.
+async fn take_turn(
+    connection: &Connection,
+    request: SendMessageRequest,
+    printer: &mut Printer,
+) -> Result<()> {
+    let mut is_accepted = false;
+    let streamed = async {
+        let mut stream: Streaming<StreamResponse> = connection
+            .stream("SendStreamingMessage", request.clone())
+            .await?;
+        while let Some(event) = stream.message().await? {
+            is_accepted = true;
+            let is_status = matches!(event.payload, Some(Payload::StatusUpdate(_)));
+            follow::show(connection, event, printer).await?;
+            // An authorization may arrive by another way, so for that the stream is read while it is open.
+            if is_status && printer.state() == TaskState::InputRequired {
+                break;
+            }
+        }
+        Ok(())
+    };
+    match streamed.await {
+        Err(failure) if !is_accepted && follow::is_unsupported(&failure) => {
+            follow::show(connection, submit(connection, request).await?, printer).await?;
+        }
+        // The message is never sent twice. The task is followed by its id instead.
+        Err(Failure::Refused(_)) if is_accepted => {}
+        result => result?,
+    }
+    let id = printer.task_id.borrow().clone();
+    if Until::ClientIsNeeded.is_met(printer.state()) {
+        Ok(())
+    } else if id.is_empty() {
+        Err(Failure::Call(
+            "the server answered with neither a task nor a message".to_owned(),
+        ))
+    } else {
+        follow::follow(connection, &id, Until::ClientIsNeeded, printer).await
+    }
+}
+
+/// Waits for Ctrl-C, and gives the canceled task. A second Ctrl-C gives up on that.
+async fn cancel_at_interrupt(
+    connection: &Connection,
+    mut interrupts: Signal,
+    mut task_id: watch::Receiver<String>,
+) -> Result<Task> {
+    interrupts.recv().await;
+    printer::note("\ncanceling; press Ctrl-C again to leave at once");
+    let cancel = async {
+        let id = task_id
+            .wait_for(|id| !id.is_empty())
+            .await
+            .map(|id| id.clone());
+        match connection.cancel_task(&id.unwrap_or_default()).await {
+            Ok(task) => task,
+            // The task has ended, or is in a locked step. Either way its stream tells the rest.
+            Err(failure) => {
+                printer::note(&format!("cannot cancel: {failure}"));
+                std::future::pending().await
+            }
+        }
+    };
+    tokio::select! {
+        task = cancel => Ok(task),
+        _ = interrupts.recv() => Err(Failure::Call("interrupted; the task may still run".to_owned())),
+    }
+}

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
+use tokio::time::Instant;
 
 use super::writer::{TaskWriter, log_failure};
 use crate::clock;
@@ -12,11 +13,14 @@ use crate::error::Result;
 use crate::push::WebhookSender;
 use crate::quota::{Quota, QuotaPermit};
 use crate::store::{Log, StoredTask, random_id};
-use crate::task::log::{EventKind, UpdateEncoder, split_event};
+use crate::task::backlog::{JOINED_BYTES, join_chunks};
+use crate::task::log::{Event, EventKind, UpdateEncoder, split_event};
 use crate::task::{Command, Delivery, TaskKey, Webhook, WebhookBody, snapshot};
 
 /// How many tasks may have deliveries under way at once.
 const MAX_TASKS: usize = 1024;
+/// A webhook that has not caught up after this long gets its waiting chunks joined.
+const LAG: Duration = Duration::from_secs(1);
 const IDLE_POLL: Duration = Duration::from_millis(5);
 
 /// Works on a task only while its webhooks lag behind its log. The cursors and the pauses between
@@ -39,6 +43,8 @@ struct ClaimedTask {
     key: TaskKey,
     context_id: String,
     log: Arc<dyn Log>,
+    /// The log's length at the claim.
+    log_len: u64,
 }
 
 impl WebhookDispatcher {
@@ -71,6 +77,7 @@ impl WebhookDispatcher {
             key: key.clone(),
             context_id: task.head.context_id.clone(),
             log: task.log.clone(),
+            log_len: task.head.log_len,
         };
         let dispatcher = self.clone();
         tokio::spawn(async move {
@@ -103,43 +110,49 @@ impl WebhookDispatcher {
     /// Posts one event after another, until the webhook has caught up or has failed.
     async fn deliver(&self, task: &ClaimedTask, mut webhook: Webhook) -> Result<()> {
         let mut encoder = UpdateEncoder::new(task.key.id, &task.context_id);
+        let lags_from = Instant::now() + LAG;
+        let (mut waiting, mut log_len) = (Bytes::new(), task.log_len);
         loop {
-            let segment = task.log.read(webhook.cursor).await?;
-            let end = webhook.cursor + segment.len() as u64;
-            let mut rest = &segment[..];
-            while !rest.is_empty() {
-                let update = match webhook.body {
-                    WebhookBody::Update => next_update(&mut rest, &mut encoder),
-                    WebhookBody::Task if passes_a_status(&mut rest) => {
-                        let log = task.log.prefix(end - rest.len() as u64).await?;
-                        Some(snapshot::fold(task.key.id, &task.context_id, &log, true))
-                    }
-                    WebhookBody::Task => None,
-                };
-                let has_arrived = match update {
-                    Some(update) => self.post(&task.key, &webhook, &update).await,
-                    None => true,
-                };
-                let result = if has_arrived {
-                    Delivery::Reached(end - rest.len() as u64)
-                } else {
-                    Delivery::Failed
-                };
-                match self.record(task, &webhook, result).await? {
-                    Some(next) => webhook = next,
-                    None => return Ok(()),
+            let lags = Instant::now() >= lags_from;
+            if waiting.is_empty() {
+                waiting = task.log.read(webhook.cursor).await?;
+            }
+            if lags && waiting.len() < JOINED_BYTES {
+                waiting = top_up(&*task.log, webhook.cursor, &waiting, log_len).await?;
+            }
+            let mut rest = &waiting[..];
+            let position = |rest: &[u8]| webhook.cursor + (waiting.len() - rest.len()) as u64;
+            let updates = match webhook.body {
+                WebhookBody::Update => next_updates(&mut rest, &mut encoder, lags),
+                WebhookBody::Task if passes_a_status(&mut rest) => {
+                    let log = task.log.prefix(position(rest)).await?;
+                    vec![snapshot::fold(task.key.id, &task.context_id, &log, true)]
                 }
+                WebhookBody::Task => Vec::new(),
+            };
+            let mut result = Delivery::Reached(position(rest));
+            waiting = waiting.slice_ref(rest);
+            for update in updates {
+                if !self.post(&task.key, &webhook, &update).await {
+                    result = Delivery::Failed;
+                    break;
+                }
+            }
+            match self.record(task, &webhook, result).await? {
+                Some(now) => (webhook, log_len) = now,
+                None => return Ok(()),
             }
         }
     }
 
-    /// Gives the webhook as it is now, if this claim still holds it. It may have been replaced or deleted.
+    /// Gives the webhook and the log's length as they are now, if this claim still holds the webhook.
+    /// It may have been replaced or deleted.
     async fn record(
         &self,
         task: &ClaimedTask,
         webhook: &Webhook,
         result: Delivery,
-    ) -> Result<Option<Webhook>> {
+    ) -> Result<Option<(Webhook, u64)>> {
         let (lease, id) = (task.claim.lease, &webhook.config.id);
         let command = Command::Delivered {
             lease,
@@ -147,10 +160,9 @@ impl WebhookDispatcher {
             result,
         };
         let head = self.writer.apply(&task.key, command).await?.task.head;
-        Ok(head
-            .webhooks
-            .into_iter()
-            .find(|next| next.config.id == *id && next.lease == Some(lease)))
+        let mut webhooks = head.webhooks.into_iter();
+        let held = webhooks.find(|next| next.config.id == *id && next.lease == Some(lease));
+        Ok(held.map(|webhook| (webhook, head.log_len)))
     }
 
     /// Returns whether the update has arrived.
@@ -192,6 +204,29 @@ fn passes_a_status(rest: &mut &[u8]) -> bool {
     }
     *rest = &[];
     has_passed
+}
+
+/// `events`, which start at `position`, and then enough of those before `log_len` to be worth joining.
+async fn top_up(log: &dyn Log, position: u64, events: &[u8], log_len: u64) -> Result<Bytes> {
+    let mut events = events.to_vec();
+    while events.len() < JOINED_BYTES && position + (events.len() as u64) < log_len {
+        let more = log.read(position + events.len() as u64).await?;
+        events.extend_from_slice(&more);
+    }
+    Ok(events.into())
+}
+
+/// Takes the next update off `rest`, or the next run of chunks if they are to be joined.
+fn next_updates(rest: &mut &[u8], encoder: &mut UpdateEncoder, joins: bool) -> Vec<Bytes> {
+    let joined = if joins { join_chunks(rest) } else { Vec::new() };
+    if joined.is_empty() {
+        return Vec::from_iter(next_update(rest, encoder));
+    }
+    let kind = EventKind::Artifact;
+    joined
+        .iter()
+        .filter_map(|body| encoder.encode(Event { kind, body }))
+        .collect()
 }
 
 /// Takes events off `rest` up to the first that clients are told about. If there is none, it takes all.

@@ -5,6 +5,7 @@
 //! `Task` that clients see.
 
 mod artifacts;
+pub mod backlog;
 pub mod check;
 mod command;
 mod context;

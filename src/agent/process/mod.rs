@@ -1,5 +1,6 @@
 //! Agents that are other programs.
 
+mod affinity;
 mod child;
 mod conversation;
 mod files;

@@ -25,6 +25,8 @@ pub struct Worker {
     pub condemned: CancellationToken,
     /// Its last turn has left.
     pub vacated: Notify,
+    /// The turns of serial contexts queue on this while the worker is full. It takes no other turn meanwhile.
+    pub door: tokio::sync::Mutex<()>,
     turns: Mutex<Turns>,
     /// How the worker's death ends the turns that it had.
     failure: OnceLock<Ending>,
@@ -43,6 +45,7 @@ impl Worker {
             killed: child.killed(),
             condemned: CancellationToken::new(),
             vacated: Notify::new(),
+            door: tokio::sync::Mutex::default(),
             turns: Mutex::new(Turns {
                 by_task: HashMap::new(),
                 last_left: Instant::now(),

@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Program;
+use super::affinity::Affinity;
 use super::child::{self, Child, PIPE_LINGER};
 use super::conversation::{ConversationEnd, converse};
 use super::os::{self, Spawned};
@@ -52,6 +53,7 @@ struct Pool {
 struct PoolState {
     /// Those that take new turns.
     workers: Vec<Arc<Worker>>,
+    affinity: Affinity,
     /// The last pause after a worker died. A turn that ends well sets it back to zero.
     backoff: Duration,
     no_start_before: Option<Instant>,
@@ -63,6 +65,15 @@ struct Assignment<'a> {
     worker: Arc<Worker>,
     task_id: &'a str,
     from_agent: mpsc::Receiver<AgentLine>,
+}
+
+/// Has the waiting turns look again, however the scope that holds it is left.
+struct WakeOnDrop<'a>(&'a Notify);
+
+impl Drop for WakeOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.notify_waiters();
+    }
 }
 
 impl Workers {
@@ -100,7 +111,7 @@ impl Agent for Workers {
             biased;
             _ = turn.stopped() => return Ending::canceled(),
             () = turn.expired() => return Ending::canceled(),
-            assignment = pool.assign(&turn.message().task_id) => match assignment {
+            assignment = pool.assign(&turn) => match assignment {
                 Ok(assignment) => assignment,
                 Err(error) => return child::spawn_failure(&error),
             },
@@ -141,33 +152,39 @@ impl Agent for Workers {
 }
 
 impl Pool {
-    /// Waits for a worker with room for the task's turn.
-    async fn assign<'a>(self: &'a Arc<Self>, task_id: &'a str) -> std::io::Result<Assignment<'a>> {
+    /// Waits for a worker with room for the turn, and prefers the one that had its context's last.
+    async fn assign<'a>(self: &'a Arc<Self>, turn: &'a Turn) -> std::io::Result<Assignment<'a>> {
+        let last = self.state.lock().affinity.worker_for(turn);
+        if let Some(worker) = last
+            && let Some(assignment) = self.assign_to(worker, turn).await
+        {
+            return Ok(assignment);
+        }
+        // A serial context is bound to its worker, so new ones are spread over all the workers.
+        let spreads = turn.context().is_serial;
         loop {
             let changed = self.changed.notified();
             let retry_at = {
                 let mut state = self.state.lock();
-                let least_busy = state.workers.iter().min_by_key(|worker| worker.load());
-                let least_busy = least_busy
+                let open = state
+                    .workers
+                    .iter()
+                    .filter(|worker| worker.door.try_lock().is_ok());
+                let least_busy = open
+                    .min_by_key(|worker| (worker.load(), worker.idle_since().filter(|_| spreads)))
                     .filter(|worker| worker.load() < self.size.concurrency)
                     .cloned();
                 let paused_until = state.no_start_before.filter(|time| *time > Instant::now());
                 let may_start = state.workers.len() < self.size.workers && paused_until.is_none();
                 // A busy worker may be stuck, so a new one is better.
                 let chosen = match least_busy {
-                    Some(worker) if worker.load() == 0 || !may_start => Some(worker),
+                    Some(worker) if (worker.load() == 0 && !spreads) || !may_start => Some(worker),
                     Some(worker) => Some(self.start(&mut state).unwrap_or(worker)),
                     None if may_start => Some(self.start(&mut state)?),
                     None => None,
                 };
                 if let Some(worker) = chosen {
-                    let from_agent = worker.enter(task_id);
-                    return Ok(Assignment {
-                        pool: self,
-                        worker,
-                        task_id,
-                        from_agent,
-                    });
+                    return Ok(self.enter(&mut state, worker, turn));
                 }
                 paused_until
             };
@@ -175,6 +192,50 @@ impl Pool {
                 () = changed => {}
                 () = sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => {}
             }
+        }
+    }
+
+    /// `None` if the worker is gone, or is full and the turn need not wait for it.
+    async fn assign_to<'a>(
+        &'a self,
+        worker: Arc<Worker>,
+        turn: &'a Turn,
+    ) -> Option<Assignment<'a>> {
+        // This is dropped after the door, which other turns may have found locked.
+        let _wake = WakeOnDrop(&self.changed);
+        let _door = worker.door.lock().await;
+        loop {
+            let changed = self.changed.notified();
+            {
+                let mut state = self.state.lock();
+                state
+                    .workers
+                    .iter()
+                    .find(|other| Arc::ptr_eq(other, &worker))?;
+                if worker.load() < self.size.concurrency {
+                    return Some(self.enter(&mut state, worker.clone(), turn));
+                }
+            }
+            if !turn.context().is_serial {
+                return None;
+            }
+            changed.await;
+        }
+    }
+
+    fn enter<'a>(
+        &'a self,
+        state: &mut PoolState,
+        worker: Arc<Worker>,
+        turn: &'a Turn,
+    ) -> Assignment<'a> {
+        let task_id = &turn.message().task_id;
+        state.affinity.remember(turn, &worker);
+        Assignment {
+            pool: self,
+            from_agent: worker.enter(task_id),
+            worker,
+            task_id,
         }
     }
 

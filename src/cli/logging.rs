@@ -1,0 +1,111 @@
+//! Logs to stderr, through a bounded buffer that a thread of its own writes out.
+//!
+//! So a reader that stalls costs lines and never holds up a call, and a busy server writes many
+//! lines in one system call.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+use tracing_subscriber::EnvFilter;
+
+use crate::metrics::DROPPED_LOG_LINES;
+
+const MAX_WAITING_BYTES: usize = 4 << 20;
+/// Lines gather for this long after a write.
+const WRITE_PAUSE: Duration = Duration::from_millis(2);
+/// How long an exit waits for stderr to take the last lines.
+const LAST_LINES: Duration = Duration::from_millis(300);
+
+static BUFFER: Mutex<Buffer> = Mutex::new(Buffer {
+    lines: Vec::new(),
+    is_writing: false,
+});
+static HAS_LINES: Condvar = Condvar::new();
+static IS_WRITTEN: Condvar = Condvar::new();
+
+struct Buffer {
+    lines: Vec<u8>,
+    /// The thread has taken lines that stderr has not accepted yet.
+    is_writing: bool,
+}
+
+/// The formatter gives this one whole line at a time.
+struct BufferWriter;
+
+impl Write for BufferWriter {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let mut buffer = BUFFER.lock();
+        if buffer.lines.len() + line.len() > MAX_WAITING_BYTES {
+            DROPPED_LOG_LINES.inc();
+        } else {
+            buffer.lines.extend_from_slice(line);
+            HAS_LINES.notify_one();
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub fn start(as_json: bool) {
+    std::thread::spawn(write_out);
+    let filter = EnvFilter::builder()
+        .with_default_directive(tracing::Level::INFO.into())
+        .from_env_lossy();
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_writer(|| BufferWriter)
+        .log_internal_errors(false);
+    if as_json {
+        logs.json().flatten_event(true).init();
+    } else {
+        logs.with_ansi(io::stderr().is_terminal()).init();
+    }
+    std::panic::set_hook(Box::new(|panic| {
+        tracing::error!(
+            at = panic.location().map(ToString::to_string),
+            cause = panic.payload_as_str(),
+            "panic"
+        );
+        if std::thread::current().name() == Some("main") {
+            flush();
+        }
+    }));
+}
+
+/// Waits a moment for the buffer to be written, before the process exits.
+pub fn flush() {
+    let is_busy = |buffer: &mut Buffer| buffer.is_writing || !buffer.lines.is_empty();
+    IS_WRITTEN.wait_while_for(&mut BUFFER.lock(), is_busy, LAST_LINES);
+}
+
+fn write_out() {
+    let mut lines = Vec::new();
+    let mut reported = 0;
+    loop {
+        let mut buffer = BUFFER.lock();
+        HAS_LINES.wait_while(&mut buffer, |buffer| buffer.lines.is_empty());
+        std::mem::swap(&mut lines, &mut buffer.lines);
+        buffer.is_writing = true;
+        drop(buffer);
+
+        if io::stderr().write_all(&lines).is_err() {
+            DROPPED_LOG_LINES.inc_by(memchr::memchr_iter(b'\n', &lines).count() as u64);
+        } else if DROPPED_LOG_LINES.get() > reported {
+            let dropped = DROPPED_LOG_LINES.get() - reported;
+            reported += dropped;
+            tracing::warn!(
+                dropped,
+                "log lines were dropped, because stderr did not take them"
+            );
+        }
+        lines.clear();
+        BUFFER.lock().is_writing = false;
+        IS_WRITTEN.notify_all();
+        std::thread::sleep(WRITE_PAUSE);
+    }
+}

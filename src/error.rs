@@ -31,10 +31,15 @@ pub enum ErrorKind {
     MethodNotFound,
     MethodNotAllowed,
     Unauthenticated,
+    /// A bearer token was given, and is no good.
+    InvalidToken,
     Forbidden,
+    InsufficientScope,
     TooLarge,
     Exhausted,
     Unavailable,
+    /// A call was accepted, and the server cannot follow its task any further.
+    Interrupted,
     Internal,
 }
 
@@ -65,13 +70,26 @@ impl ErrorKind {
             Self::MethodNotFound =>           ("METHOD_NOT_FOUND",                NotFound,           -32601, Http::NOT_FOUND),
             Self::MethodNotAllowed =>         ("METHOD_NOT_ALLOWED",              InvalidArgument,    -32600, Http::METHOD_NOT_ALLOWED),
             Self::Unauthenticated =>          ("UNAUTHENTICATED",                 Unauthenticated,    -32000, Http::UNAUTHORIZED),
+            Self::InvalidToken =>             ("UNAUTHENTICATED",                 Unauthenticated,    -32000, Http::UNAUTHORIZED),
+            Self::InsufficientScope =>        ("PERMISSION_DENIED",               PermissionDenied,   -32000, Http::FORBIDDEN),
             Self::Forbidden =>                ("PERMISSION_DENIED",               PermissionDenied,   -32000, Http::FORBIDDEN),
             Self::TooLarge =>                 ("REQUEST_TOO_LARGE",               ResourceExhausted,  -32000, Http::PAYLOAD_TOO_LARGE),
             Self::Exhausted =>                ("RESOURCE_EXHAUSTED",              ResourceExhausted,  -32000, Http::TOO_MANY_REQUESTS),
             Self::Unavailable =>              ("UNAVAILABLE",                     Unavailable,        -32000, Http::SERVICE_UNAVAILABLE),
+            Self::Interrupted =>              ("CALL_INTERRUPTED",                FailedPrecondition, -32000, Http::FAILED_DEPENDENCY),
             Self::Internal =>                 ("INTERNAL_ERROR",                  Internal,           -32603, Http::INTERNAL_SERVER_ERROR),
         };
         Codes { reason, grpc, json_rpc, http }
+    }
+
+    /// The value of `WWW-Authenticate`, as RFC 6750 has it.
+    pub fn challenge(self) -> Option<&'static str> {
+        match self {
+            Self::Unauthenticated => Some("Bearer"),
+            Self::InvalidToken => Some(r#"Bearer error="invalid_token""#),
+            Self::InsufficientScope => Some(r#"Bearer error="insufficient_scope""#),
+            _ => None,
+        }
     }
 
     pub fn error(self, message: impl Into<String>) -> Error {
@@ -128,8 +146,16 @@ impl Error {
         }
     }
 
-    /// For a call that was accepted, and then could not follow its task to the end.
-    pub fn following(self, id: impl fmt::Display) -> Self {
+    /// For a call that was accepted, and then could not follow its task to the end. Clients and meshes
+    /// retry `UNAVAILABLE` by themselves, which would run the work twice, so that becomes another code.
+    pub fn following(mut self, id: impl fmt::Display) -> Self {
+        if self.kind == ErrorKind::Unavailable {
+            // What follows the cause is advice for a call that was refused.
+            let cause = self.message.split(';').next().unwrap_or_default();
+            self = ErrorKind::Interrupted.error(format!(
+                "{cause}; task {id} is stored, so get it or subscribe to it rather than send its message again"
+            ));
+        }
         Self {
             task: Some((id.to_string(), None)),
             ..self

@@ -30,6 +30,8 @@ mod clock;
 mod metrics;
 mod outbound;
 mod quota;
+mod spans;
+mod text_file;
 
 mod v03;
 

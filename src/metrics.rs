@@ -1,92 +1,94 @@
-//! The Prometheus metrics.
+//! The Prometheus metrics. Label values are constants or agents' names, so no caller can grow a family.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, LazyLock};
+
+use prometheus_client::encoding::{EncodeLabelSet, prometheus_text, text};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::Registry;
+use prometheus_client::registry::{Metric, Registry};
 
-/// Label values are constants, so no caller can grow a family.
+/// There is one log for the whole process.
+pub static DROPPED_LOG_LINES: LazyLock<Counter> = LazyLock::new(Counter::default);
+
 type Labels<const N: usize> = [(&'static str, &'static str); N];
+type ByAgent = [(&'static str, Arc<str>); 1];
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+pub struct Ended {
+    pub state: &'static str,
+    pub reason: &'static str,
+    pub agent: Arc<str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+pub struct Posted {
+    pub result: &'static str,
+    pub agent: Arc<str>,
+}
+
+/// The two text formats that scrapers read.
+pub enum Format {
+    Prometheus,
+    OpenMetrics,
+}
+
+/// One server's metrics. Their meanings are where they are registered.
 pub struct Metrics {
     registry: Registry,
     pub tasks: Family<Labels<1>, Gauge>,
-    pub tasks_ended: Family<Labels<2>, Counter>,
+    pub tasks_ended: Family<Ended, Counter>,
     pub queue_depth: Gauge,
-    pub turn_seconds: Histogram,
+    pub oldest_waiting: Family<ByAgent, Gauge<f64, AtomicU64>>,
+    pub turn_seconds: Family<ByAgent, Histogram>,
     pub rpcs: Family<Labels<3>, Counter>,
     pub open_streams: Gauge,
     pub connections: Gauge,
-    pub webhook_posts: Family<Labels<1>, Counter>,
+    pub webhook_posts: Family<Posted, Counter>,
+    pub store_up: Gauge,
 }
 
 impl Metrics {
+    #[rustfmt::skip]
     pub fn new() -> Self {
-        fn add<M: prometheus_client::registry::Metric + Clone>(
-            to: &mut Registry,
-            name: &str,
-            help: &str,
-            metric: M,
-        ) -> M {
+        fn add<M: Metric + Clone + Default>(to: &mut Registry, name: &str, help: &str) -> M {
+            let metric = M::default();
             to.register(name, help, metric.clone());
             metric
         }
         let mut registry = Registry::with_prefix("a2ad");
         let to = &mut registry;
-        let turn_seconds = Histogram::new(exponential_buckets(0.001, 4.0, 12));
+
+        let build: Family<Labels<1>, Gauge> = add(to, "build_info", "Always 1, with the version as a label");
+        build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
+        to.register("log_lines_dropped", "Log lines that stderr did not take", DROPPED_LOG_LINES.clone());
+        let histogram: fn() -> Histogram = || Histogram::new(exponential_buckets(0.001, 4.0, 12));
+        let turn_seconds = Family::new_with_constructor(histogram);
+        to.register("turn_seconds", "How long turns took", turn_seconds.clone());
         Self {
-            tasks: add(
-                to,
-                "tasks",
-                "Tasks in the store, by state",
-                Family::default(),
-            ),
-            tasks_ended: add(
-                to,
-                "tasks_ended",
-                "Tasks that this server ended, by state and reason",
-                Family::default(),
-            ),
-            queue_depth: add(
-                to,
-                "queue_depth",
-                "Tasks that are waiting for a slot",
-                Gauge::default(),
-            ),
-            turn_seconds: add(to, "turn_seconds", "How long turns took", turn_seconds),
-            rpcs: add(
-                to,
-                "rpcs",
-                "A2A calls, by binding, method and gRPC code",
-                Family::default(),
-            ),
-            open_streams: add(
-                to,
-                "open_streams",
-                "Streams that are open",
-                Gauge::default(),
-            ),
-            connections: add(
-                to,
-                "connections",
-                "Connections that are open",
-                Gauge::default(),
-            ),
-            webhook_posts: add(
-                to,
-                "webhook_posts",
-                "Webhook deliveries, by result",
-                Family::default(),
-            ),
+            tasks: add(to, "tasks", "Tasks in the store, by state"),
+            tasks_ended: add(to, "tasks_ended", "Tasks that this server ended, by state, reason and agent"),
+            queue_depth: add(to, "queue_depth", "Tasks that are waiting for a slot"),
+            oldest_waiting: add(to, "oldest_waiting_seconds", "How long the agent's oldest queued task has waited"),
+            rpcs: add(to, "rpcs", "A2A calls, by binding, method and gRPC code"),
+            open_streams: add(to, "open_streams", "Streams that are open"),
+            connections: add(to, "connections", "Connections that are open"),
+            webhook_posts: add(to, "webhook_posts", "Webhook deliveries, by result and agent"),
+            store_up: add(to, "store_up", "Whether the store can be read and written"),
+            turn_seconds,
             registry,
         }
     }
 
-    pub fn render(&self) -> String {
-        let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.registry)
-            .expect("metrics print to memory");
-        text
+    pub fn render(&self, format: Format) -> String {
+        let mut page = String::new();
+        let printed = match format {
+            Format::Prometheus => prometheus_text::encode(&mut page, &self.registry),
+            Format::OpenMetrics => text::encode(&mut page, &self.registry),
+        };
+        printed.expect("metrics print to memory");
+        page
     }
 }

@@ -67,7 +67,7 @@ impl Turn {
         self.input.details.metadata.as_ref()
     }
 
-    /// The W3C `traceparent` header of the request that carried the message.
+    /// The W3C `traceparent` header of the request that carried the message, or the turn's own span if spans are exported.
     pub fn traceparent(&self) -> Option<&str> {
         self.input.details.traceparent.as_deref()
     }
@@ -80,6 +80,11 @@ impl Turn {
     /// The URIs of the extensions that the request asked for.
     pub fn extensions(&self) -> &[String] {
         &self.input.details.extensions
+    }
+
+    /// The W3C `tracestate` header that came with the `traceparent`.
+    pub fn tracestate(&self) -> Option<&str> {
+        self.input.details.tracestate.as_deref()
     }
 
     /// The task as it was when the turn began.

@@ -4,9 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body::Body as _;
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::quota::{Quota, QuotaPermit};
@@ -21,6 +19,17 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 pub enum Framing {
     Grpc,
     Plain,
+}
+
+/// The body that hyper gives, or the one that gRPC-Web makes of it.
+pub trait RequestBody:
+    http_body::Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + Unpin + 'static
+{
+}
+impl<
+    B: http_body::Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + Unpin + 'static,
+> RequestBody for B
+{
 }
 
 /// Reads whole bodies. `budget` counts the bytes of all the large ones that are under way.
@@ -43,7 +52,7 @@ impl BodyReader {
     pub async fn read(
         &self,
         caller: &Arc<str>,
-        body: Incoming,
+        body: impl RequestBody,
         framing: Framing,
     ) -> Result<(Bytes, BudgetShare)> {
         let late = |_| {
@@ -57,7 +66,7 @@ impl BodyReader {
     async fn collect(
         &self,
         caller: &Arc<str>,
-        mut body: Incoming,
+        mut body: impl RequestBody,
         framing: Framing,
     ) -> Result<(Bytes, BudgetShare)> {
         let overhead = if framing == Framing::Grpc {
@@ -97,7 +106,7 @@ impl BodyReader {
     }
 
     /// Many HTTP/1 clients read the answer only after they have sent everything.
-    async fn discard(&self, mut body: Incoming) {
+    async fn discard(&self, mut body: impl RequestBody) {
         let mut left = self.max_bytes.saturating_mul(2);
         while left > 0
             && let Some(Ok(frame)) = body.frame().await

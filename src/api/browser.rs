@@ -11,14 +11,19 @@ use crate::error::{ErrorKind, Result, excerpt};
 
 impl Api {
     pub(super) fn keep_out_web_pages(&self, peer: &Peer, head: &Parts) -> Result<()> {
-        if self.dispatcher.auth.is_on() {
+        let is_invited = self
+            .cors
+            .as_ref()
+            .is_some_and(|cors| cors.allows(&head.headers));
+        if is_invited || self.dispatcher.auth.is_on() {
             return Ok(());
         }
         let asked = headers::authority(head);
         let is_from_page = head.headers.contains_key(ORIGIN);
         if is_from_page && (asked.is_none() || origin(head) != asked) {
-            return Err(ErrorKind::Forbidden
-                .error("calls from a web page on another origin need authentication"));
+            return Err(ErrorKind::Forbidden.error(
+                "calls from a web page on another origin need authentication, or --cors-origin",
+            ));
         }
         // A page can point its own name at this server (DNS rebinding). Beyond loopback, other programs use names
         // that we cannot know, so there only browsers are held to this.

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use http::request::Parts;
 use http::uri::Authority;
 use prost::Message as _;
@@ -17,6 +18,7 @@ use super::peer::Peer;
 use super::{headers, reply};
 use crate::engine::{Call, Engine, Events, Method, Operation, Scope};
 use crate::error::{ErrorKind, Result, excerpt};
+use crate::spans::{self, Span, SpanKind};
 
 /// A way to carry A2A over the network.
 #[derive(Clone, Copy)]
@@ -54,14 +56,25 @@ pub struct Dispatcher {
 
 impl Dispatcher {
     pub async fn authenticate(&self, peer: &Peer, head: &Parts) -> Result<Authenticated> {
+        let identity = self
+            .auth
+            .identify(peer, &head.headers)
+            .await
+            .inspect_err(|cause| {
+                tracing::warn!(peer = peer.client.address, %cause, "refused a credential");
+            })?;
+        let traceparent = headers::traceparent(&head.headers);
         let call = Call {
-            caller: self.auth.caller(peer, &head.headers).await?,
+            caller: identity.caller,
+            scopes: identity.scopes,
+            client: Some(peer.client.clone()),
             all_callers: headers::text(&head.headers, headers::ALL_CALLERS) == Some("true"),
             version: headers::version(head),
             extensions: headers::extensions(&head.headers)
                 .map(str::to_owned)
                 .collect(),
-            traceparent: headers::traceparent(&head.headers).map(str::to_owned),
+            traceparent: traceparent.map(str::to_owned),
+            tracestate: traceparent.and_then(|_| headers::tracestate(&head.headers)),
             chunks: head.extensions.get().copied().unwrap_or_default(),
             ..Call::default()
         };
@@ -74,6 +87,45 @@ impl Dispatcher {
     }
 
     pub async fn dispatch(&self, request: &Authenticated, operation: Operation) -> Result<Answer> {
+        if spans::are_on() {
+            return Box::pin(self.run_in_span(request, operation)).await;
+        }
+        self.run(request, operation).await
+    }
+
+    /// The engine gets the call's span in place of the client's, as the parent of what follows.
+    async fn run_in_span(&self, request: &Authenticated, operation: Operation) -> Result<Answer> {
+        let call = &request.call;
+        let (name, parent, state) = (
+            operation.method().name(),
+            &call.traceparent,
+            &call.tracestate,
+        );
+        let Some(mut span) =
+            Span::start(name, SpanKind::Server, parent.as_deref(), state.as_deref())
+        else {
+            return self.run(request, operation).await;
+        };
+        if let Ok(agent) = self.engine.agents.find(operation.tenant()) {
+            span.set("a2a.agent", &agent.settings.name);
+        }
+        if !call.caller.is_empty() {
+            span.set("enduser.id", &call.caller);
+        }
+        let mut request = request.clone();
+        request.call.traceparent = Some(span.traceparent());
+        let answer = self.run(&request, operation).await;
+        match answer.inspect_err(|error| span.fail(error.kind.codes().reason))? {
+            // The span lasts as long as the stream.
+            Answer::Stream(events) => {
+                let events = events.inspect_err(move |error| span.fail(error.kind.codes().reason));
+                Ok(Answer::Stream(Box::pin(events)))
+            }
+            answer => Ok(answer),
+        }
+    }
+
+    async fn run(&self, request: &Authenticated, operation: Operation) -> Result<Answer> {
         let scope = &if request.call.all_callers {
             Box::pin(self.operator_scope(&request.call, &operation)).await?
         } else {
@@ -133,6 +185,7 @@ impl Dispatcher {
     fn scope<'a>(&'a self, call: &'a Call, tenant: &str) -> Result<Scope<'a>> {
         self.check_version(call.version.as_deref())?;
         let agent = self.engine.agents.find(tenant)?;
+        let scope = Scope::new(call, agent)?;
         for extension in agent.settings.card.declared_extensions() {
             if extension.required && !call.extensions.contains(&extension.uri) {
                 let message = format!(
@@ -142,7 +195,7 @@ impl Dispatcher {
                 return Err(ErrorKind::ExtensionSupportRequired.error(message));
             }
         }
-        Ok(Scope::new(call, agent))
+        Ok(scope)
     }
 
     /// An operator may read and cancel anyone's task, but may not speak for its owner.

@@ -4,11 +4,12 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::TryStreamExt;
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryStreamExt};
 use http_body_util::Full;
 use hyper::body::Incoming;
 
+use tonic::body::Body;
 use tonic::codec::CompressionEncoding::Gzip;
 use tonic::codegen::{BoxStream, Service};
 use tonic::{Code, Request, Response, Status};
@@ -16,9 +17,9 @@ use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 
 use self::generated::a2a_service_server::{A2aService, A2aServiceServer, SERVICE_NAME};
-use super::body::{Framing, gunzipped_size};
+use super::body::{Framing, RequestBody, gunzipped_size};
 use super::dispatch::{Answer, Authenticated, Binding, Dispatcher};
-use super::{Api, Peer, reply, require_tls};
+use super::{Api, Peer, cors, deadline, reply, require_tls};
 use crate::engine::{Method, Operation};
 use crate::error::{Error, Result};
 use crate::pb;
@@ -28,7 +29,7 @@ mod generated {
 }
 
 /// A service that needs no credential, with its type erased.
-type OpenService = Box<dyn Fn(http::Request<Incoming>) -> BoxFuture<'static, Served> + Send + Sync>;
+type OpenService = Box<dyn Fn(http::Request<Body>) -> BoxFuture<'static, Served> + Send + Sync>;
 type Served = Result<reply::Response, Infallible>;
 
 /// Every gRPC service on the port.
@@ -85,7 +86,7 @@ impl Services {
 /// tonic's generated servers are always ready, so they can be called without polling first.
 fn erase<S>(service: S) -> OpenService
 where
-    S: Service<http::Request<Incoming>, Future = BoxFuture<'static, Served>>
+    S: Service<http::Request<Body>, Future = BoxFuture<'static, Served>>
         + Clone
         + Send
         + Sync
@@ -95,10 +96,25 @@ where
 }
 
 impl Api {
+    /// Web pages can send this, so it passes their guard first.
+    pub(super) fn grpc_web<'a>(
+        &'a self,
+        peer: &'a Peer,
+        request: http::Request<Incoming>,
+    ) -> BoxFuture<'a, reply::Response> {
+        let (head, body) = request.into_parts();
+        if let Err(error) = self.keep_out_web_pages(peer, &head) {
+            return std::future::ready(reply::Reply::to(&head.headers).error(error)).boxed();
+        }
+        cors::grpc_web(http::Request::from_parts(head, body), |request| {
+            self.grpc(peer, request).boxed()
+        })
+    }
+
     pub(super) async fn grpc(
         &self,
         peer: &Peer,
-        request: http::Request<Incoming>,
+        request: http::Request<impl RequestBody>,
     ) -> reply::Response {
         let uri = request.uri().clone();
         let (service, method) = uri
@@ -112,14 +128,12 @@ impl Api {
             ("grpc.reflection.v1.ServerReflection", _) => &self.grpc.reflection_v1,
             ("grpc.reflection.v1alpha.ServerReflection", _) => &self.grpc.reflection_v1alpha,
             (SERVICE_NAME, _) => {
-                let response = self
-                    .a2a(peer, request)
-                    .await
-                    .unwrap_or_else(|error| Status::from(error).into_http());
+                let method = Method::from_name(method);
+                let response = self.a2a_in_time(peer, method, request).await;
                 let status = response.headers().get(Status::GRPC_STATUS);
                 self.dispatcher.count(
                     Binding::Grpc,
-                    Method::from_name(method),
+                    method,
                     status.map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes())),
                 );
                 return response;
@@ -132,11 +146,50 @@ impl Api {
                 .into_http();
             }
         };
-        let Ok(response) = open(request).await;
-        response
+        let Ok(response) = open(request.map(Body::new)).await;
+        // A health watch or a reflection stream may stay open for ever, and must not hold up an exit.
+        let ending = self.drain.ending.clone().cancelled_owned();
+        deadline::cut_off(
+            response,
+            ending.map(|()| Status::unavailable("the server is shutting down")),
+        )
     }
 
-    async fn a2a(&self, peer: &Peer, request: http::Request<Incoming>) -> Result<reply::Response> {
+    /// Holds the call, but not its task, to the client's `grpc-timeout`.
+    async fn a2a_in_time(
+        &self,
+        peer: &Peer,
+        method: Option<Method>,
+        request: http::Request<impl RequestBody>,
+    ) -> reply::Response {
+        let deadline = deadline::of(request.headers());
+        let expired = async {
+            match deadline {
+                Some(deadline) => tokio::time::sleep_until(deadline).await,
+                None => std::future::pending().await,
+            }
+        };
+        let response = tokio::select! {
+            biased;
+            response = self.a2a(peer, request) => response.unwrap_or_else(|error| Status::from(error).into_http()),
+            () = expired => deadline::exceeded().into_http(),
+        };
+        match (deadline, method) {
+            (Some(deadline), Some(Method::SendStreamingMessage | Method::SubscribeToTask)) => {
+                deadline::cut_off(
+                    response,
+                    tokio::time::sleep_until(deadline).map(|()| deadline::exceeded()),
+                )
+            }
+            _ => response,
+        }
+    }
+
+    async fn a2a(
+        &self,
+        peer: &Peer,
+        request: http::Request<impl RequestBody>,
+    ) -> Result<reply::Response> {
         let (mut head, body) = request.into_parts();
         let authenticated = self.dispatcher.authenticate(peer, &head).await?;
         let caller = authenticated.call.caller.clone();
@@ -152,10 +205,13 @@ impl Api {
                 head.headers.remove("grpc-accept-encoding");
             }
             Some(_) => {
-                return Err(Error::invalid(
-                    "grpc-encoding",
-                    "is not supported; use gzip or none",
-                ));
+                let error = Error::invalid("grpc-encoding", "is not supported; use gzip or none");
+                let mut response: reply::Response = Status::from(error).into_http();
+                let accepted = http::HeaderValue::from_static("gzip,identity");
+                response
+                    .headers_mut()
+                    .insert("grpc-accept-encoding", accepted);
+                return Ok(response);
             }
         }
         let (body, _share) = self.bodies.read(&caller, body, Framing::Grpc).await?;

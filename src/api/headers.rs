@@ -77,3 +77,14 @@ pub fn traceparent(headers: &HeaderMap) -> Option<&str> {
         && is_hex(flags, 2);
     is_valid.then_some(value)
 }
+
+/// All `tracestate` headers as one. W3C Trace Context lets a receiver drop a long one.
+pub fn tracestate(headers: &HeaderMap) -> Option<String> {
+    const MAX_BYTES: usize = 8 << 10;
+    let values = headers.get_all("tracestate").into_iter();
+    let values: Vec<_> = values
+        .filter_map(|value| value.to_str().ok())
+        .filter(|value| !value.is_empty())
+        .collect();
+    Some(values.join(",")).filter(|state| (1..=MAX_BYTES).contains(&state.len()))
+}

@@ -6,11 +6,14 @@ mod body;
 mod browser;
 pub mod card;
 pub mod codec;
+mod cors;
+mod deadline;
 mod dispatch;
 mod endpoint;
 mod extensions;
 mod grpc;
 mod headers;
+mod health;
 mod json_call;
 mod jsonrpc;
 mod overview;
@@ -21,18 +24,21 @@ pub mod signer;
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
-use http::{Method, Request};
+use http::{HeaderValue, Method, Request};
 use hyper::body::Incoming;
 use tonic_health::server::HealthReporter;
 
 use self::auth::Auth;
 use self::body::BodyReader;
 use self::card::Publisher;
+use self::cors::Cors;
 use self::dispatch::Dispatcher;
 use self::endpoint::Endpoint;
 use self::extensions::ActiveExtensions;
+use self::health::Drain;
 pub use self::peer::Peer;
 use self::reply::{Reply, Response};
 use crate::engine::{Chunks, Engine};
@@ -45,12 +51,15 @@ pub struct Api {
     started: String,
     bodies: BodyReader,
     grpc: grpc::Services,
+    cors: Option<Cors>,
     pub health: HealthReporter,
+    pub drain: Drain,
 }
 
 /// Each field is the option of the same name.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ApiSettings {
+    pub cors_origins: Vec<HeaderValue>,
     pub strict_version: bool,
     pub max_request_bytes: usize,
     pub max_buffered_bytes: usize,
@@ -74,18 +83,38 @@ impl Api {
             started: httpdate::fmt_http_date(std::time::SystemTime::now()),
             bodies: BodyReader::new(settings.max_request_bytes, settings.max_buffered_bytes),
             grpc: grpc::Services::new(dispatcher.clone(), &health, settings.max_request_bytes),
+            cors: Cors::new(&settings.cors_origins),
+            drain: Drain::default(),
             dispatcher,
             health,
         })
     }
 
+    pub fn auth(&self) -> &Auth {
+        &self.dispatcher.auth
+    }
+
+    fn is_ready(&self) -> bool {
+        !self.drain.begun.is_cancelled() && *self.dispatcher.engine.signals.healthy.borrow()
+    }
+
     pub async fn handle(&self, peer: &Peer, mut request: Request<Incoming>) -> Response {
         let active = ActiveExtensions::attach(&mut request);
-        let content_type = headers::text(request.headers(), CONTENT_TYPE);
-        let is_grpc = content_type.is_some_and(|value| value.starts_with("application/grpc"));
+        let content_type = headers::text(request.headers(), CONTENT_TYPE).unwrap_or_default();
+        let is_grpc_web = content_type.starts_with("application/grpc-web");
+        let is_grpc = content_type.starts_with("application/grpc") && !is_grpc_web;
         // No browser speaks HTTP/2 in plain text, so this also keeps web pages away from gRPC.
         let mut response = if is_grpc && request.version() == http::Version::HTTP_2 {
             self.grpc(peer, request).await
+        } else if let Some(cors) = &self.cors {
+            let handle = |request| {
+                if is_grpc_web {
+                    self.grpc_web(peer, request)
+                } else {
+                    self.http(peer, request).boxed()
+                }
+            };
+            cors.serve(request, handle).await
         } else {
             Box::pin(self.http(peer, request)).await
         };
@@ -115,6 +144,9 @@ impl Api {
         endpoint: Endpoint<'_>,
         path: &str,
     ) -> Result<Response> {
+        if let Some(response) = health::probe(head, || self.is_ready()) {
+            return Ok(response);
+        }
         require_tls(peer)?;
         self.keep_out_web_pages(peer, head)?;
         if let Some(path) = head.uri.path().strip_prefix(overview::PREFIX) {
@@ -130,19 +162,10 @@ impl Api {
                 let chunks = Chunks::Repeated;
                 self.public_card(peer, head, Endpoint { tenant, chunks })
             }
-            "/metrics" if is_read => self.metrics(peer, head).await,
+            "/metrics" if is_read => health::metrics(&self.dispatcher, peer, head).await,
             "/" if head.method == Method::POST => Ok(self.json_rpc(peer, head, body, tenant).await),
             _ => self.rest(peer, head, body, tenant, path).await,
         }
-    }
-
-    async fn metrics(&self, peer: &Peer, head: &Parts) -> Result<Response> {
-        self.dispatcher.authenticate(peer, head).await?;
-        let text = self.dispatcher.engine.render_metrics().await;
-        Ok(reply::whole(
-            "application/openmetrics-text; version=1.0.0; charset=utf-8",
-            text.into(),
-        ))
     }
 }
 

@@ -3,8 +3,11 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use crate::engine::Client;
+
 /// What is known about a connection.
 pub struct Peer {
+    pub client: Arc<Client>,
     /// The address that the client connected to.
     pub local: SocketAddr,
     /// The name in a verified client certificate.

@@ -15,7 +15,7 @@ use tonic::body::Body;
 
 use super::headers;
 use crate::engine::Events;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::json;
 
 const JSON: &str = "application/json";
@@ -67,10 +67,10 @@ impl Reply {
                 .headers_mut()
                 .insert(RETRY_AFTER, delay.as_secs().into());
         }
-        if error.kind == ErrorKind::Unauthenticated {
+        if let Some(challenge) = error.kind.challenge() {
             response
                 .headers_mut()
-                .insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+                .insert(WWW_AUTHENTICATE, HeaderValue::from_static(challenge));
         }
         response
     }
@@ -110,6 +110,7 @@ pub fn code_name(code: Code) -> &'static str {
     match code {
         Code::Ok => "OK",
         Code::InvalidArgument => "INVALID_ARGUMENT",
+        Code::DeadlineExceeded => "DEADLINE_EXCEEDED",
         Code::NotFound => "NOT_FOUND",
         Code::PermissionDenied => "PERMISSION_DENIED",
         Code::ResourceExhausted => "RESOURCE_EXHAUSTED",

@@ -3,12 +3,12 @@
 mod arguments;
 mod health;
 mod init;
+mod logging;
+mod otlp;
+mod signals;
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::process::ExitCode;
-
-use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 
 use crate::config::sources::{self, Faults};
 use crate::config::{self, Config};
@@ -26,6 +26,14 @@ enum Failure {
 impl Failure {
     fn other(error: impl std::error::Error) -> Self {
         Self::Other(error.to_string())
+    }
+
+    /// What to say, and the exit code.
+    fn into_parts(self) -> (Vec<String>, ExitCode) {
+        match self {
+            Self::Settings(faults) => (faults, BAD_SETTINGS.into()),
+            Self::Other(message) => (vec![message], ExitCode::FAILURE),
+        }
     }
 }
 
@@ -51,26 +59,45 @@ pub fn main() -> ExitCode {
             variables,
         ))
     } else {
-        let config = config::load(&[arguments::flags(matches), variables], &[], faults);
-        config
-            .map_err(Failure::Settings)
-            .and_then(|config| match subcommand {
-                "check" => check(&config),
-                _ => block_on(serve(config)),
-            })
+        let layers = [arguments::flags(matches), variables];
+        let config = config::load(&layers, &[], faults).map_err(Failure::Settings);
+        if subcommand == "serve" {
+            return serve_and_log(config, &layers);
+        }
+        config.and_then(|config| check(&config))
     };
     result.map_or_else(report, |()| ExitCode::SUCCESS)
 }
 
 fn report(failure: Failure) -> ExitCode {
-    let (lines, code) = match failure {
-        Failure::Settings(faults) => (faults, BAD_SETTINGS.into()),
-        Failure::Other(message) => (vec![message], ExitCode::FAILURE),
-    };
+    let (lines, code) = failure.into_parts();
     for line in lines {
         eprintln!("error: {line}");
     }
     code
+}
+
+/// With JSON logs, the reason why the server did not start is JSON too.
+fn serve_and_log(config: Result<Config, Failure>, layers: &[sources::Layer]) -> ExitCode {
+    let as_json = match &config {
+        Ok(config) => config.json_logs,
+        Err(_) => config::wants_json_logs(layers),
+    };
+    logging::start(as_json);
+    let result = config.and_then(|config| block_on(serve(config)));
+    logging::flush();
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) if as_json => {
+            let (lines, code) = failure.into_parts();
+            for line in lines {
+                tracing::error!("{line}");
+            }
+            logging::flush();
+            code
+        }
+        Err(failure) => report(failure),
+    }
 }
 
 fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
@@ -83,33 +110,21 @@ fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Fail
 }
 
 async fn serve(config: Config) -> Result<(), Failure> {
-    start_logging(config.json_logs);
-    let listen_for = |kind| {
-        signal(kind).map_err(|error| Failure::Other(format!("cannot handle signals: {error}")))
-    };
-    let (mut terminate, mut interrupt) = (
-        listen_for(SignalKind::terminate())?,
-        listen_for(SignalKind::interrupt())?,
-    );
-    // Agents have process groups of their own, so a terminal that closes would leave them running. Under `nohup`
-    // stderr is no terminal, and the signal stays ignored.
-    let mut hangup = listen_for(if std::io::stderr().is_terminal() {
-        SignalKind::hangup()
-    } else {
-        SignalKind::terminate()
+    let shutdown = signals::shutdown()
+        .map_err(|error| Failure::Other(format!("cannot handle signals: {error}")))?;
+    let exporter = otlp::Exporter::start().map_err(|error| {
+        Failure::Other(format!(
+            "cannot export spans as the OTEL_* variables ask: {error}"
+        ))
     })?;
     let server = Server::bind(config.settings, Vec::new())
         .await
         .map_err(Failure::other)?;
     print(&format!("listening on {}\n", server.local_addr()));
-    let shutdown = async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-            _ = hangup.recv() => {}
-        }
-    };
     server.run(shutdown).await;
+    if let Some(exporter) = exporter {
+        exporter.finish().await;
+    }
     Ok(())
 }
 
@@ -141,27 +156,4 @@ fn check(config: &Config) -> Result<(), Failure> {
 /// Unlike `print!`, this does not panic if no one is reading.
 fn print(text: &str) {
     let _ = std::io::stdout().write_all(text.as_bytes());
-}
-
-fn start_logging(as_json: bool) {
-    let filter = EnvFilter::builder()
-        .with_default_directive(tracing::Level::INFO.into())
-        .from_env_lossy();
-    let logs = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_target(false)
-        .with_writer(std::io::stderr);
-    let logs = logs.log_internal_errors(false);
-    if as_json {
-        logs.json().flatten_event(true).init();
-    } else {
-        logs.with_ansi(std::io::stderr().is_terminal()).init();
-    }
-    std::panic::set_hook(Box::new(|panic| {
-        tracing::error!(
-            at = panic.location().map(ToString::to_string),
-            cause = panic.payload_as_str(),
-            "panic"
-        );
-    }));
 }

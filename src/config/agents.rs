@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::options::Key;
 use super::resolver::Resolver;
 use super::sources::{ConfigFile, Faults, Layer};
-use super::{cards, program};
+use super::{cards, program, security};
 use crate::agent::AgentKind;
 use crate::api::auth::AuthSettings;
 use crate::api::card::RESERVED_NAMES;
@@ -178,6 +178,7 @@ fn read(
         kind,
         card,
         extended_card,
+        access: security::access(resolver),
         max_running: resolver.count_or(Key::MaxRunning, 1, max_running),
         may_reply,
         cancel_grace,

@@ -10,7 +10,6 @@ mod program;
 mod resolver;
 mod security;
 pub mod sources;
-mod text_file;
 mod toml_file;
 
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -29,6 +28,7 @@ use crate::engine::Policy;
 use crate::push::Guard;
 use crate::server::{ConnectionLimits, Settings};
 use crate::store::{Limits, Location};
+use crate::text_file;
 
 /// The server's settings, and what only the command line needs.
 pub struct Config {
@@ -47,7 +47,7 @@ pub fn load(
     let file = read_file(layers, &mut faults);
     let mut resolver = Resolver::new(layers.iter().chain([&file.top]).collect(), &mut faults);
     let mut settings = server_settings(&mut resolver);
-    let json_logs = resolver.choice(Key::LogFormat, &[("text", false), ("json", true)]);
+    let json_logs = json_logs(&mut resolver);
     let allows_anonymous = resolver.switch(Key::AllowAnonymous);
     let is_authenticated = [Key::Tokens, Key::Jwks, Key::TlsClientCa]
         .into_iter()
@@ -94,6 +94,20 @@ pub fn listen_address(layers: &[Layer], mut faults: Faults) -> Result<SocketAddr
     resolver.value(Key::Listen, socket_address).ok_or(faults)
 }
 
+/// Whether these layers ask for logs in JSON. This is for when [`load`] has found faults.
+pub fn wants_json_logs(layers: &[Layer]) -> bool {
+    let mut faults = Faults::new();
+    let file = read_file(layers, &mut faults);
+    json_logs(&mut Resolver::new(
+        layers.iter().chain([&file.top]).collect(),
+        &mut faults,
+    ))
+}
+
+fn json_logs(resolver: &mut Resolver<'_>) -> bool {
+    resolver.choice(Key::LogFormat, &[("text", false), ("json", true)])
+}
+
 fn read_file(layers: &[Layer], faults: &mut Faults) -> ConfigFile {
     match layers
         .iter()
@@ -122,6 +136,7 @@ fn server_settings(resolver: &mut Resolver<'_>) -> Settings {
         max_connections: resolver.count(Key::MaxConnections, 1),
         max_streams: resolver.count(Key::MaxStreams, 1),
         silence_timeout: resolver.duration(Key::SilenceTimeout),
+        idle_timeout: resolver.duration(Key::IdleTimeout),
     };
     let policy = Policy {
         retain: clock::micros(resolver.duration(Key::Retain)),
@@ -133,6 +148,7 @@ fn server_settings(resolver: &mut Resolver<'_>) -> Settings {
     };
     let api = ApiSettings {
         strict_version: resolver.switch(Key::StrictVersion),
+        cors_origins: resolver.list(Key::CorsOrigin, security::origin),
         max_request_bytes: resolver.size(Key::MaxRequestBytes) as usize,
         max_buffered_bytes: resolver.size(Key::MaxBufferedBytes) as usize,
     };

@@ -5,8 +5,11 @@ use std::sync::Arc;
 
 use super::options::Key;
 use super::resolver::{Resolver, without_secrets};
-use crate::api::auth::{AuthSettings, Jwt, JwtSettings, KeySource, Tokens};
+use crate::api::auth::{
+    AuthSettings, Jwt, JwtSettings, KeySource, TokenFile, Tokens, is_caller_name,
+};
 use crate::api::signer::Signer;
+use crate::engine::Access;
 use crate::server::CardKey;
 use crate::server::tls::{self, TlsSettings};
 
@@ -33,10 +36,10 @@ pub fn operators(resolver: &mut Resolver<'_>) -> Vec<Arc<str>> {
     })
 }
 
-fn tokens(resolver: &mut Resolver<'_>) -> Option<Tokens> {
+fn tokens(resolver: &mut Resolver<'_>) -> Option<TokenFile> {
     let (path, text) = resolver.file(Key::Tokens)?;
     let faults = match Tokens::parse(&text) {
-        Ok(tokens) => return Some(tokens),
+        Ok(tokens) => return Some(TokenFile { path, text, tokens }),
         Err(faults) => faults,
     };
     for (line, problem) in faults {
@@ -71,6 +74,55 @@ fn jwt(resolver: &mut Resolver<'_>) -> Option<JwtSettings> {
     Some(settings)
 }
 
+/// Who may use one agent.
+pub fn access(resolver: &mut Resolver<'_>) -> Access {
+    resolver.needs(Key::RequireScope, Key::Jwks);
+    let names_callers = [Key::Tokens, Key::Jwks, Key::TlsClientCa]
+        .into_iter()
+        .any(|key| resolver.is_given(key));
+    if resolver.is_given(Key::AllowCallers) && !names_callers {
+        resolver.fault(
+            Key::AllowCallers,
+            "callers have no names without authentication; add --tokens, --jwks or --tls-client-ca",
+        );
+    }
+    let caller = |name: &str| {
+        let name = is_caller_name(name).then(|| name.to_owned());
+        name.ok_or(
+            "use a caller's name, as the token file, the JWT's `sub` or the certificate has it",
+        )
+    };
+    let scope = |name: &str| {
+        let is_one_word = !name.is_empty() && !name.contains(char::is_whitespace);
+        is_one_word
+            .then(|| name.to_owned())
+            .ok_or("separate scopes with commas")
+    };
+    let access = Access {
+        callers: resolver.list(Key::AllowCallers, caller),
+        scopes: resolver.list(Key::RequireScope, scope),
+    };
+    // Whoever writes this may mean "no one", and must not get "anyone".
+    if resolver.is_given(Key::AllowCallers) && resolver.items(Key::AllowCallers).is_empty() {
+        resolver.fault(
+            Key::AllowCallers,
+            "the list is empty; name a caller, or leave the option out to allow all",
+        );
+    }
+    access
+}
+
+/// A value of `--cors-origin`, as browsers spell it.
+pub fn origin(text: &str) -> Result<http::HeaderValue, &'static str> {
+    const MEND: &str = "use one page's scheme, host and port, such as https://app.example.com, with no path and no `*`";
+    let url = reqwest::Url::parse(text).map_err(|_| MEND)?;
+    let is_bare = url.has_host() && matches!(url.path(), "" | "/") && url.query().is_none();
+    if !is_bare || text.contains(['*', '@', '#']) {
+        return Err(MEND);
+    }
+    url.as_str().trim_end_matches('/').parse().map_err(|_| MEND)
+}
+
 pub fn tls(resolver: &mut Resolver<'_>) -> Option<TlsSettings> {
     resolver.needs(Key::TlsCert, Key::TlsKey);
     resolver.needs(Key::TlsKey, Key::TlsCert);
@@ -78,7 +130,14 @@ pub fn tls(resolver: &mut Resolver<'_>) -> Option<TlsSettings> {
     let chain = resolver.checked_file(Key::TlsCert, tls::read_chain);
     let key = resolver.checked_file(Key::TlsKey, tls::read_key);
     let client_ca = resolver.checked_file(Key::TlsClientCa, tls::read_chain);
+    let paths = [Key::TlsCert, Key::TlsKey, Key::TlsClientCa]
+        .into_iter()
+        .filter_map(|key| {
+            let name = resolver.text(key)?;
+            Some(resolver.path_in(key, &name))
+        });
     let settings = TlsSettings {
+        paths: paths.collect(),
         chain: chain?,
         key: key?,
         client_ca,

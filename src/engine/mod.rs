@@ -5,6 +5,7 @@
 //! They change tasks only through the [`TaskWriter`], and hear of changes only through the store's
 //! [`Signals`].
 
+mod access;
 mod context_folders;
 mod cursor;
 mod disconnect;
@@ -23,6 +24,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 mod timers;
+mod traces;
 mod turn_input;
 mod webhook_configs;
 mod webhooks;
@@ -35,19 +37,21 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::task::TaskTracker;
 
+pub use self::access::Access;
 pub use self::follower::Events;
 pub use self::operation::{Method, Operation};
 pub use self::registry::{AgentSettings, RegisteredAgent, Registry};
 use self::runner::TurnRunner;
 use self::scheduler::Scheduler;
-pub use self::scope::{Call, Scope};
+pub use self::scope::{Call, Client, Scope};
 use self::timers::Timers;
 use self::webhooks::WebhookDispatcher;
 pub use self::whole_artifacts::Chunks;
 use self::writer::TaskWriter;
 use crate::error::Result;
-use crate::metrics::Metrics;
+use crate::metrics::{Format, Metrics};
 use crate::push::{Guard, Pusher};
 use crate::quota::Quota;
 use crate::store::{Signals, Store};
@@ -84,6 +88,8 @@ pub struct Engine {
     pusher: Arc<Pusher>,
     /// Counts the open streams.
     streams: Arc<Quota>,
+    /// With replicas, the sends that wait for a task, which another server may be running.
+    senders: TaskTracker,
 }
 
 impl Engine {
@@ -94,6 +100,12 @@ impl Engine {
         policy: Policy,
     ) -> Arc<Self> {
         let metrics = Arc::new(Metrics::new());
+        for agent in agents.iter() {
+            // A histogram's series are there from the start, so that its first turn shows as an increase.
+            metrics
+                .turn_seconds
+                .get_or_create_owned(&[("agent", agent.settings.name.clone())]);
+        }
         let writer = TaskWriter::new(store.clone(), metrics.clone());
         let runner = TurnRunner::new(writer.clone(), signals.clone(), policy.max_task_bytes);
         let pusher = Arc::new(Pusher::new(policy.push_allow.clone()));
@@ -101,6 +113,7 @@ impl Engine {
             scheduler: Scheduler::new(writer.clone(), signals.clone(), runner.clone(), &agents),
             webhooks: WebhookDispatcher::new(writer.clone(), pusher.clone()),
             streams: Quota::new(policy.max_streams, metrics.open_streams.clone()),
+            senders: TaskTracker::new(),
             agents,
             signals,
             metrics,
@@ -148,14 +161,23 @@ impl Engine {
         self.scheduler.close();
     }
 
-    /// Lets running turns have the drain time, then stops them. When this returns, every stream can end.
-    pub async fn shut_down(&self) {
+    /// Whether other servers may share the store.
+    pub fn has_replicas(&self) -> bool {
+        self.store.lease().is_some()
+    }
+
+    fn longest_grace(&self) -> Duration {
+        let graces = self.agents.iter().map(|agent| agent.settings.cancel_grace);
+        graces.max().unwrap_or_default()
+    }
+
+    /// Lets running turns have the drain time, then stops them.
+    pub async fn end_turns(&self) {
         self.refuse_new_work();
         // Those that are left afterwards are stopped below.
         let _ = timeout(self.policy.drain, self.runner.idle()).await;
 
-        let graces = self.agents.iter().map(|agent| agent.settings.cancel_grace);
-        let stop_by = Instant::now() + graces.max().unwrap_or_default();
+        let stop_by = Instant::now() + self.longest_grace();
         let give_up = stop_by + LAST_WRITES;
         self.runner.stop_all(stop_by);
         if timeout_at(give_up, self.runner.idle()).await.is_err() {
@@ -179,11 +201,19 @@ impl Engine {
             self.webhooks.idle(),
         )
         .await;
+    }
+
+    /// Lets the sends that wait for other replicas have what is left of the drain time and the grace,
+    /// and then ends every call that still waits.
+    pub async fn close(&self, drain_began: Instant) {
+        self.senders.close();
+        let give_up = drain_began + self.policy.drain + self.longest_grace();
+        let _ = timeout_at(give_up, self.senders.wait()).await;
         self.store.close();
     }
 
     /// The counts of tasks are left as they were if the store cannot give them.
-    pub async fn render_metrics(&self) -> String {
+    pub async fn render_metrics(&self, format: Format) -> String {
         match self.store.counts().await {
             Ok(counts) => {
                 for (state, count) in counts.by_state {
@@ -197,6 +227,8 @@ impl Engine {
             }
             Err(error) => writer::log_failure("count the tasks", &error),
         }
-        self.metrics.render()
+        let is_up = *self.signals.healthy.borrow();
+        self.metrics.store_up.set(is_up.into());
+        self.metrics.render(format)
     }
 }

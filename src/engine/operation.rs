@@ -23,6 +23,10 @@ macro_rules! operations {
         }
 
         impl Operation {
+            pub fn method(&self) -> Method {
+                match self { $(Self::$name(_) => Method::$name,)* }
+            }
+
             /// The agent that the request names. Empty means the first.
             pub fn tenant(&self) -> &str {
                 match self { $(Self::$name(request) => &request.tenant,)* }

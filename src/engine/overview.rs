@@ -47,8 +47,10 @@ impl Engine {
 
     /// The agents that the call may use or, as an operator's, look into.
     pub fn agents_for(&self, call: &Call) -> impl Iterator<Item = &Arc<RegisteredAgent>> {
-        let _ = call;
-        self.agents.iter()
+        self.agents.iter().filter(|agent| {
+            let access = &agent.settings.access;
+            call.all_callers || access.check(&call.caller, &call.scopes).is_ok()
+        })
     }
 
     /// For an operator: the scope of whoever owns the task `id`. `act` is for the log.
@@ -121,7 +123,7 @@ impl Engine {
             return self.outline_in(&scope, id).await;
         }
         for agent in self.agents_for(call) {
-            match self.outline_in(&Scope::new(call, agent), id).await {
+            match self.outline_in(&Scope::new(call, agent)?, id).await {
                 Err(error) if error.kind == ErrorKind::TaskNotFound => {}
                 found => return found,
             }

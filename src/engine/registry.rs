@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::access::Access;
 use crate::agent::{AgentKind, AnyAgent};
 use crate::error::{Error, Result, excerpt};
 use crate::pb::AgentCard;
@@ -18,6 +19,7 @@ pub struct AgentSettings {
     /// Without the interfaces and signatures, which depend on where it is asked for.
     pub card: AgentCard,
     pub extended_card: Option<AgentCard>,
+    pub access: Access,
     pub max_running: usize,
     pub may_reply: bool,
     pub cancel_grace: Duration,

@@ -12,7 +12,7 @@ use super::context_folders::ContextFolders;
 use super::pump::Pump;
 use super::slot::StartedTurn;
 use super::writer::{TaskWriter, retry_while_unavailable};
-use super::{RegisteredAgent, turn_input};
+use super::{RegisteredAgent, traces, turn_input};
 use crate::agent::{Turn, TurnInput};
 use crate::error::{ErrorKind, Result};
 use crate::store::{ContextKey, Signals};
@@ -89,7 +89,12 @@ impl TurnRunner {
             }
             channel.push(Output::End(ending));
             let seconds = started.elapsed().as_secs_f64();
-            self.writer.metrics.turn_seconds.observe(seconds);
+            let labels = [("agent", agent.settings.name.clone())];
+            self.writer
+                .metrics
+                .turn_seconds
+                .get_or_create(&labels)
+                .observe(seconds);
         };
         let pump = Pump::new(&self.writer, &agent.settings, &turn, &self.stop_by).run();
         // The agent goes first, so that a quick one's outputs and ending are stored together.
@@ -116,7 +121,7 @@ impl TurnRunner {
             .catch_unwind()
             .await
             .unwrap_or_else(|_| {
-                tracing::error!(task = %turn.key.id, "the agent panicked");
+                tracing::error!(task = %turn.key.id, agent = &*agent.settings.name, "the agent panicked");
                 Some(Ending::fault(Reason::Crash, Reason::Crash.explanation()))
             });
         match ending {
@@ -147,11 +152,14 @@ impl TurnRunner {
 
     async fn call_agent(&self, agent: &RegisteredAgent, turn: &StartedTurn) -> Ending {
         match retry_while_unavailable(|| self.load_input(agent, turn)).await {
-            Ok(input) => {
-                agent
-                    .implementation
-                    .run(Turn::new(input, turn.slot.channel.clone()))
-                    .await
+            Ok(mut input) => {
+                let mut span = traces::turn(&turn.key, &mut input);
+                let turn = Turn::new(input, turn.slot.channel.clone());
+                let ending = agent.implementation.run(turn).await;
+                if let Some(span) = &mut span {
+                    traces::note_ending(span, &ending);
+                }
+                ending
             }
             Err(error) if error.kind == ErrorKind::TooLarge => {
                 Ending::fault(Reason::Limit, error.message)

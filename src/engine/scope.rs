@@ -1,6 +1,8 @@
 //! The one place that decides whose tasks a call can reach.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use super::{Chunks, RegisteredAgent};
 use crate::error::{Error, ErrorKind, Result};
@@ -11,6 +13,9 @@ use crate::task::{Owner, TaskId, TaskKey, WebhookBody};
 pub struct Call {
     /// Who has been authenticated. Empty on a server without authentication.
     pub caller: Arc<str>,
+    /// What the caller's JWT grants.
+    pub scopes: Vec<String>,
+    pub client: Option<Arc<Client>>,
     /// It asks to reach every caller's tasks, which only an operator may.
     pub all_callers: bool,
     /// The version of A2A that the client named, if it did.
@@ -18,10 +23,28 @@ pub struct Call {
     /// The URIs of the extensions that the client asks for.
     pub extensions: Vec<String>,
     pub traceparent: Option<String>,
+    pub tracestate: Option<String>,
     /// How a stream that this call opens sends chunks.
     pub chunks: Chunks,
     /// What a webhook that this call registers is sent.
     pub webhook_body: WebhookBody,
+}
+
+/// The far end of the connection that a call came on.
+pub struct Client {
+    /// As the logs print it.
+    pub address: String,
+    /// The call under way has asked for a cancel if its client leaves, so even a half-close counts as that.
+    pub wants_disconnect: AtomicBool,
+}
+
+impl Client {
+    pub fn new(address: SocketAddr) -> Self {
+        Self {
+            address: address.to_string(),
+            wants_disconnect: AtomicBool::new(false),
+        }
+    }
 }
 
 /// A call to one agent. Operations name tasks only through it, so each caller sees only its own.
@@ -32,12 +55,19 @@ pub struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(call: &'a Call, agent: &'a Arc<RegisteredAgent>) -> Self {
+    /// Fails if the caller may not use the agent.
+    pub fn new(call: &'a Call, agent: &'a Arc<RegisteredAgent>) -> Result<Self> {
+        let settings = &agent.settings;
+        if let Err(cause) = settings.access.check(&call.caller, &call.scopes) {
+            let peer = call.client.as_ref().map(|client| &client.address);
+            tracing::warn!(peer, caller = &*call.caller, agent = &*settings.name, %cause, "refused a caller");
+            return Err(cause);
+        }
         let owner = Owner {
             agent: agent.settings.name.clone(),
             caller: call.caller.clone(),
         };
-        Self { call, agent, owner }
+        Ok(Self { call, agent, owner })
     }
 
     /// `field` is where in the request `id` came from.

@@ -1,8 +1,10 @@
 //! `SendMessage` and `SendStreamingMessage`.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
+use futures_util::StreamExt;
 use prost::Message as _;
 use tokio::sync::oneshot;
 
@@ -35,6 +37,7 @@ impl Engine {
         scope: &Scope<'_>,
         request: SendMessageRequest,
     ) -> Result<Bytes> {
+        let _waiting = self.has_replicas().then(|| self.senders.token());
         let returns_immediately = request
             .configuration
             .as_ref()
@@ -58,11 +61,12 @@ impl Engine {
         request: SendMessageRequest,
     ) -> Result<Events> {
         scope.require_streaming()?;
+        let waiting = self.has_replicas().then(|| self.senders.token());
         let permit = self.stream_permit(scope)?;
         let send = self.check_send(scope, request).await?;
         let view = send.view;
         let (cursor, guard) = self.store_and_run(scope, send).await?;
-        follow(
+        let events = follow(
             cursor,
             view,
             Until::TurnEnds,
@@ -70,7 +74,15 @@ impl Engine {
             permit,
             guard,
         )
-        .await
+        .await?;
+        Ok(match waiting {
+            Some(waiting) => events
+                .inspect(move |_| {
+                    let _held = &waiting;
+                })
+                .boxed(),
+            None => events,
+        })
     }
 
     async fn check_send(
@@ -125,6 +137,7 @@ impl Engine {
             details: RequestDetails {
                 metadata: request.metadata,
                 traceparent: scope.call.traceparent.clone(),
+                tracestate: scope.call.tracestate.clone(),
                 accepted_output_modes: config.accepted_output_modes,
                 extensions: scope.call.extensions.clone(),
             },
@@ -164,8 +177,17 @@ impl Engine {
             is_new_context,
             ..
         } = send;
-        let admitted = self.scheduler.admit().ok_or_else(shutting_down)?;
-        let slot = self.scheduler.free_slot(&key.owner.agent);
+        let admitted = self.scheduler.admit();
+        let slot = match admitted {
+            Some(_) => self.scheduler.free_slot(&key.owner.agent),
+            // A draining replica queues the message for the others.
+            None if self.has_replicas() => None,
+            None => return Err(shutting_down()),
+        };
+        let client = scope.call.client.clone();
+        if cancel_on_disconnect && let Some(client) = &client {
+            client.wants_disconnect.store(true, Relaxed);
+        }
         message.lease = slot.as_ref().map(|slot| slot.lease);
         let write = Arc::new(Write {
             key,
@@ -183,12 +205,14 @@ impl Engine {
             let mut turn = None;
             let result = writer.write(&write).await.map(|committed| {
                 let key = write.key.owner.key(committed.task.id);
-                match traceparent {
-                    Some(traceparent) => {
-                        tracing::info!(task = %key.id, traceparent, "message accepted")
-                    }
-                    None => tracing::debug!(task = %key.id, "message accepted"),
-                }
+                tracing::info!(
+                    task = %key.id,
+                    agent = &*key.owner.agent,
+                    caller = key.owner.named_caller(),
+                    peer = client.as_ref().map(|client| &client.address),
+                    traceparent,
+                    "message accepted"
+                );
                 turn = slot.and_then(|slot| slot.into_turn(&key, &committed.task));
                 let guard = if cancel_on_disconnect {
                     DisconnectGuard::new(writer.clone(), key)

@@ -96,6 +96,7 @@ impl Parts {
             kind: AgentKind::Rust,
             card: Default::default(),
             extended_card: None,
+            access: Access::default(),
             max_running,
             may_reply: false,
             cancel_grace: GRACE,

@@ -7,15 +7,17 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
+use super::traces;
 use super::writer::{TaskWriter, log_failure};
 use crate::clock;
 use crate::error::Result;
+use crate::metrics::Posted;
 use crate::push::WebhookSender;
 use crate::quota::{Quota, QuotaPermit};
 use crate::store::{Log, StoredTask, random_id};
 use crate::task::backlog::{JOINED_BYTES, join_chunks};
 use crate::task::log::{Event, EventKind, UpdateEncoder, split_event};
-use crate::task::{Command, Delivery, TaskKey, Webhook, WebhookBody, snapshot};
+use crate::task::{Command, Delivery, RequestDetails, TaskKey, Webhook, WebhookBody, snapshot};
 
 /// How many tasks may have deliveries under way at once.
 const MAX_TASKS: usize = 1024;
@@ -45,6 +47,8 @@ struct ClaimedTask {
     log: Arc<dyn Log>,
     /// The log's length at the claim.
     log_len: u64,
+    /// Where in the log the latest message is, whose trace the deliveries belong to.
+    input_at: u64,
 }
 
 impl WebhookDispatcher {
@@ -78,6 +82,7 @@ impl WebhookDispatcher {
             context_id: task.head.context_id.clone(),
             log: task.log.clone(),
             log_len: task.head.log_len,
+            input_at: task.head.input_at,
         };
         let dispatcher = self.clone();
         tokio::spawn(async move {
@@ -110,6 +115,7 @@ impl WebhookDispatcher {
     /// Posts one event after another, until the webhook has caught up or has failed.
     async fn deliver(&self, task: &ClaimedTask, mut webhook: Webhook) -> Result<()> {
         let mut encoder = UpdateEncoder::new(task.key.id, &task.context_id);
+        let parent = traces::parent_of_webhooks(&*task.log, task.input_at).await;
         let lags_from = Instant::now() + LAG;
         let (mut waiting, mut log_len) = (Bytes::new(), task.log_len);
         loop {
@@ -133,7 +139,7 @@ impl WebhookDispatcher {
             let mut result = Delivery::Reached(position(rest));
             waiting = waiting.slice_ref(rest);
             for update in updates {
-                if !self.post(&task.key, &webhook, &update).await {
+                if !self.post(&task.key, &parent, &webhook, &update).await {
                     result = Delivery::Failed;
                     break;
                 }
@@ -166,27 +172,41 @@ impl WebhookDispatcher {
     }
 
     /// Returns whether the update has arrived.
-    async fn post(&self, key: &TaskKey, webhook: &Webhook, update: &[u8]) -> bool {
+    async fn post(
+        &self,
+        key: &TaskKey,
+        parent: &RequestDetails,
+        webhook: &Webhook,
+        update: &[u8],
+    ) -> bool {
+        let span = traces::webhook(key, parent);
         let posted = self
             .sender
             .post(&webhook.config, webhook.body, update)
             .await;
+        if let (Some(mut span), Err(cause)) = (span, &posted) {
+            span.fail(cause);
+        }
         let (task, id) = (key.id, &webhook.config.id);
+        let (agent, caller) = (&*key.owner.agent, key.owner.named_caller());
         let result = match &posted {
             Ok(()) => "delivered",
             Err(cause) if webhook.is_on_last_try() => {
-                tracing::error!(%task, webhook = id, %cause, "gave up on the events that a webhook has not got yet");
+                tracing::error!(%task, agent, caller, webhook = id, %cause, "gave up on the events that a webhook has not got yet");
                 "given_up"
             }
             Err(cause) => {
-                tracing::warn!(%task, webhook = id, %cause, "a webhook failed, and will be tried again");
+                tracing::warn!(%task, agent, caller, webhook = id, %cause, "a webhook failed, and will be tried again");
                 "failed"
             }
         };
         self.writer
             .metrics
             .webhook_posts
-            .get_or_create(&[("result", result)])
+            .get_or_create(&Posted {
+                result,
+                agent: key.owner.agent.clone(),
+            })
             .inc();
         posted.is_ok()
     }

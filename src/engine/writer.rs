@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::metrics::Metrics;
+use crate::metrics::{Ended, Metrics};
 use crate::store::{Committed, Store, Write};
 use crate::task::{Command, EndedBy, TaskKey};
 
@@ -33,9 +33,14 @@ impl TaskWriter {
                 EndedBy::Agent => "agent",
                 EndedBy::Server(reason) => reason.name(),
             };
-            let labels = [("state", state), ("reason", reason)];
+            let owner = &write.key.owner;
+            let labels = Ended {
+                state,
+                reason,
+                agent: owner.agent.clone(),
+            };
             self.metrics.tasks_ended.get_or_create(&labels).inc();
-            tracing::info!(task = %task.id, agent = &*write.key.owner.agent, state, reason, "task ended");
+            tracing::info!(task = %task.id, agent = &*owner.agent, caller = owner.named_caller(), state, reason, "task ended");
         }
         Ok(committed)
     }

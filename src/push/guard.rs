@@ -1,14 +1,14 @@
 //! Which addresses webhooks may use.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::str::FromStr;
 use std::sync::LazyLock;
 
 use ipnet::IpNet;
 
-/// The special-purpose ranges. In IPv6, everything outside 2000::/3 is one too.
+/// The special-purpose ranges, and the address of Azure's platform. In IPv6, everything outside 2000::/3 is one too.
 static NOT_PUBLIC: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
-    let ranges = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 \
+    let ranges = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 168.63.129.16/32 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 \
         192.0.2.0/24 192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3 \
         ::/3 4000::/2 8000::/1 2001::/23 2001:db8::/32 2002::/16 3fff::/20";
     ranges
@@ -59,6 +59,7 @@ impl Guard {
     pub fn allows(&self, host: &str, address: IpAddr) -> bool {
         let address = address.to_canonical();
         if self.0.is_empty() {
+            let address = behind_nat64(address);
             return !NOT_PUBLIC.iter().any(|range| range.contains(&address));
         }
         self.0.iter().any(|allowed| {
@@ -77,6 +78,16 @@ impl Guard {
     }
 }
 
+/// An address in 64:ff9b::/96 stands for the IPv4 address in its last four bytes.
+fn behind_nat64(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V6(address) if address.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
+            Ipv4Addr::from_bits(address.to_bits() as u32).into()
+        }
+        _ => address,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -90,7 +101,8 @@ mod tests {
     fn by_default_only_public_addresses_pass() {
         let special = "0.0.0.0 10.1.2.3 100.64.0.1 127.0.0.1 127.255.0.1 169.254.169.254 172.16.0.1 172.31.255.255 \
             192.168.1.1 198.19.0.1 224.0.0.1 255.255.255.255 :: ::1 ::ffff:127.0.0.1 ::ffff:10.0.0.1 ::10.0.0.1 \
-            64:ff9b::a00:1 2002:a00:1:: 2001::1 2001:db8::1 fc00::1 fd00:ec2::254 fe80::1 ff02::1";
+            64:ff9b::a00:1 2002:a00:1:: 2001::1 2001:db8::1 fc00::1 fd00:ec2::254 fe80::1 ff02::1 \
+            168.63.129.16 64:ff9b::168.63.129.16 64:ff9b::169.254.169.254 64:ff9b:1::8.8.8.8";
         for address in special.split_whitespace() {
             assert!(!allows(&[], "host", address), "{address}");
         }
@@ -101,6 +113,8 @@ mod tests {
             "223.255.255.1",
             "::ffff:8.8.8.8",
             "2606:4700::1",
+            "64:ff9b::8.8.8.8",
+            "168.63.129.17",
         ] {
             assert!(allows(&[], "host", address), "{address}");
         }

@@ -7,17 +7,25 @@ use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, BufWriter, ReadBuf};
+use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, BufReader, BufWriter, ReadBuf};
+use tokio::time::Instant;
 
 const BUFFER_BYTES: usize = 64 << 10;
 
 type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
 /// A stream that ignores `flush`. Whatever uses it must run inside [`drive`](Self::drive).
-pub struct Corked<S>(Arc<Mutex<BufWriter<S>>>);
+pub struct Corked<S>(Arc<Shared<S>>);
+
+struct Shared<S> {
+    /// The reader's buffer holds one byte, to look ahead. Larger reads go past it.
+    stream: Mutex<BufWriter<BufReader<S>>>,
+    /// When bytes last arrived.
+    read_at: Mutex<Instant>,
+}
 
 impl<S> Clone for Corked<S> {
     fn clone(&self) -> Self {
@@ -25,12 +33,22 @@ impl<S> Clone for Corked<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> Corked<S> {
+impl<S: AsyncRead + AsyncWrite + Unpin> Corked<S> {
     pub fn new(stream: S) -> Self {
-        Self(Arc::new(Mutex::new(BufWriter::with_capacity(
-            BUFFER_BYTES,
-            stream,
-        ))))
+        let stream = BufWriter::with_capacity(BUFFER_BYTES, BufReader::with_capacity(1, stream));
+        Self(Arc::new(Shared {
+            stream: Mutex::new(stream),
+            read_at: Mutex::new(Instant::now()),
+        }))
+    }
+
+    /// Ready when all has been read and the client sends no more, with the time of its last bytes.
+    /// Only the task that reads may poll this.
+    pub fn poll_end_of_input(&self, context: &mut Context<'_>) -> Poll<io::Result<Instant>> {
+        match ready!(Pin::new(&mut *self.0.stream.lock()).poll_fill_buf(context))? {
+            [] => Poll::Ready(Ok(*self.0.read_at.lock())),
+            _ => Poll::Pending,
+        }
     }
 
     /// Runs `connection`, and flushes each time that it has nothing more to do.
@@ -41,7 +59,7 @@ impl<S: AsyncWrite + Unpin> Corked<S> {
         let mut has_yielded = false;
         poll_fn(|context| {
             let progress = connection.as_mut().poll(context).map_err(io::Error::other);
-            let mut stream = self.0.lock();
+            let mut stream = self.0.stream.lock();
             has_yielded = !has_yielded && progress.is_pending() && !stream.buffer().is_empty();
             if has_yielded {
                 // Calls that are about to answer get to run first, and share the write.
@@ -63,17 +81,22 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for Corked<S> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.0.lock()).poll_read(context, buffer)
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut *self.0.stream.lock()).poll_read(context, buffer))?;
+        if buffer.filled().len() > before {
+            *self.0.read_at.lock() = Instant::now();
+        }
+        Poll::Ready(Ok(()))
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Corked<S> {
+impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Corked<S> {
     fn poll_write(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut *self.0.lock()).poll_write(context, bytes)
+        Pin::new(&mut *self.0.stream.lock()).poll_write(context, bytes)
     }
 
     fn poll_write_vectored(
@@ -81,7 +104,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Corked<S> {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut *self.0.lock()).poll_write_vectored(context, slices)
+        Pin::new(&mut *self.0.stream.lock()).poll_write_vectored(context, slices)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -94,6 +117,6 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Corked<S> {
 
     /// This does flush, and hyper calls it before it ends a connection in good order.
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.0.lock()).poll_shutdown(context)
+        Pin::new(&mut *self.0.stream.lock()).poll_shutdown(context)
     }
 }

@@ -1,34 +1,29 @@
 //! The one listener: accepts connections within their limits, and speaks HTTP/1 or HTTP/2 on each.
 
-use std::convert::Infallible;
 use std::io;
-use std::pin::pin;
+use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
 use hyper_util::server::conn::auto;
+use parking_lot::RwLock;
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::cork::Corked;
+use super::connection::Connection;
 use super::tls;
 use crate::api::{Api, Peer};
+use crate::engine::Client;
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const WARNING_PAUSE: Duration = Duration::from_secs(5);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(60);
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(20);
-/// For a request that crosses our GOAWAY.
-const LAST_CHANCE: Duration = Duration::from_secs(1);
 /// A connection that holds every stream can still read and cancel.
 const SPARE_CALLS: usize = 1024;
 const TLS_HANDSHAKE_BYTE: u8 = 0x16;
@@ -39,18 +34,18 @@ pub struct ConnectionLimits {
     pub max_connections: usize,
     pub max_streams: usize,
     pub silence_timeout: Duration,
+    pub idle_timeout: Duration,
 }
 
 /// Accepts connections, and serves HTTP/1 and HTTP/2 on each.
 pub struct Listener {
     api: Arc<Api>,
-    tls: Option<TlsAcceptor>,
+    /// Replaced when the certificate is renewed.
+    tls: Option<RwLock<TlsAcceptor>>,
     http: auto::Builder<TokioExecutor>,
     limits: ConnectionLimits,
     connections: TaskTracker,
     open: Gauge,
-    /// Connections finish their calls, and take no more.
-    closing: CancellationToken,
     /// Connections are cut.
     closed: CancellationToken,
 }
@@ -65,7 +60,8 @@ impl Listener {
         let mut http = auto::Builder::new(TokioExecutor::new());
         http.http1()
             .timer(TokioTimer::new())
-            .header_read_timeout(limits.silence_timeout.max(KEEPALIVE_INTERVAL));
+            .half_close(true)
+            .header_read_timeout(limits.silence_timeout.max(limits.idle_timeout));
         http.http2()
             .timer(TokioTimer::new())
             .keep_alive_interval(KEEPALIVE_INTERVAL)
@@ -75,8 +71,7 @@ impl Listener {
             )
             // A client that drops many calls at once is no attacker.
             .max_pending_accept_reset_streams(SPARE_CALLS);
-        let (closing, closed) = Default::default();
-        let tls = tls.map(TlsAcceptor::from);
+        let tls = tls.map(|config| RwLock::new(config.into()));
         Arc::new(Self {
             api,
             tls,
@@ -84,11 +79,18 @@ impl Listener {
             limits,
             connections: TaskTracker::new(),
             open,
-            closing,
-            closed,
+            closed: CancellationToken::new(),
         })
     }
 
+    /// Connections that are open keep the certificate that they began with.
+    pub fn renew(&self, config: Arc<rustls::ServerConfig>) {
+        if let Some(acceptor) = &self.tls {
+            *acceptor.write() = config.into();
+        }
+    }
+
+    /// Returns at the end of a drain, with the port closed.
     pub async fn accept(self: Arc<Self>, socket: TcpListener) {
         let mut quiet_until = Instant::now();
         let mut warn = |message: &str| {
@@ -97,25 +99,13 @@ impl Listener {
                 quiet_until = Instant::now() + WARNING_PAUSE;
             }
         };
-        loop {
-            match socket.accept().await {
+        let ending = &self.api.drain.ending;
+        while let Some(accepted) = ending.run_until_cancelled(socket.accept()).await {
+            match accepted {
                 Ok(_) if self.connections.len() >= self.limits.max_connections => {
                     warn("refusing connections, because --max-connections are open");
                 }
-                Ok((stream, _)) => {
-                    let listener = self.clone();
-                    self.connections.spawn(async move {
-                        listener.open.inc();
-                        if let Some(Err(error)) = listener
-                            .closed
-                            .run_until_cancelled(listener.greet(stream))
-                            .await
-                        {
-                            tracing::debug!(%error, "a connection failed");
-                        }
-                        listener.open.dec();
-                    });
-                }
+                Ok((stream, address)) => self.spawn(stream, address),
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     warn(&format!(
@@ -125,20 +115,60 @@ impl Listener {
                 }
             }
         }
+        // Closing the port resets the connections that wait in its backlog, and they may hold requests.
+        let Ok(socket) = socket.into_std() else {
+            return;
+        };
+        let room = self
+            .limits
+            .max_connections
+            .saturating_sub(self.connections.len());
+        let waiting: Vec<_> = std::iter::from_fn(|| socket.accept().ok())
+            .take(room)
+            .collect();
+        drop(socket);
+        for (stream, address) in waiting {
+            if let Ok(stream) = stream
+                .set_nonblocking(true)
+                .and_then(|()| TcpStream::from_std(stream))
+            {
+                self.spawn(stream, address);
+            }
+        }
     }
 
-    /// Lets the calls under way finish until `deadline`.
-    pub async fn close(&self, deadline: Instant) {
-        self.closing.cancel();
+    fn spawn(self: &Arc<Self>, stream: TcpStream, address: SocketAddr) {
+        let listener = self.clone();
+        self.connections.spawn(async move {
+            listener.open.inc();
+            let served = listener
+                .closed
+                .run_until_cancelled(listener.greet(stream, address));
+            if let Some(Err(error)) = served.await {
+                tracing::debug!(peer = %address, %error, "a connection failed");
+            }
+            listener.open.dec();
+        });
+    }
+
+    /// Returns when no connection is open, or at `deadline`.
+    pub async fn idle(&self, deadline: Instant) {
         self.connections.close();
         let _ = timeout_at(deadline, self.connections.wait()).await;
+    }
+
+    /// Cuts the connections that are left.
+    pub fn close(&self) {
         self.closed.cancel();
     }
 
-    async fn greet(&self, stream: TcpStream) -> io::Result<()> {
+    async fn greet(&self, stream: TcpStream, address: SocketAddr) -> io::Result<()> {
         stream.set_nodelay(true)?;
-        let speak_by = Instant::now() + self.limits.silence_timeout;
+        let opened = Instant::now();
+        let speak_by = opened + self.limits.silence_timeout;
+        let connection = |peer| Connection::new(self.api.clone(), peer, opened);
         let mut peer = Peer {
+            client: Arc::new(Client::new(address)),
             local: stream.local_addr()?,
             certificate_name: None,
             health_only: false,
@@ -147,51 +177,14 @@ impl Listener {
             let mut first = [0];
             timeout_at(speak_by, stream.peek(&mut first)).await??;
             if first == [TLS_HANDSHAKE_BYTE] {
-                let stream = timeout_at(speak_by, Box::pin(acceptor.accept(stream))).await??;
+                let handshake = Box::pin(acceptor.read().accept(stream));
+                let stream = timeout_at(speak_by, handshake).await??;
                 peer.certificate_name =
                     stream.get_ref().1.peer_certificates().and_then(tls::caller);
-                return Box::pin(self.serve(stream, peer, speak_by)).await;
+                return Box::pin(connection(peer).serve(&self.http, stream, speak_by)).await;
             }
             peer.health_only = true;
         }
-        Box::pin(self.serve(stream, peer, speak_by)).await
-    }
-
-    async fn serve<S>(&self, stream: S, peer: Peer, speak_by: Instant) -> io::Result<()>
-    where
-        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    {
-        let shared = Arc::new((self.api.clone(), peer));
-        let has_spoken = AtomicBool::new(false);
-        let service = service_fn(|request| {
-            has_spoken.store(true, Relaxed);
-            let shared = shared.clone();
-            // Boxed, so that an open stream does not keep the memory of the call that opened it.
-            Box::pin(async move { Ok::<_, Infallible>(shared.0.handle(&shared.1, request).await) })
-        });
-        let silent = async {
-            sleep_until(speak_by).await;
-            if has_spoken.load(Relaxed) {
-                std::future::pending::<()>().await;
-            }
-        };
-
-        let stream = Corked::new(stream);
-        let mut connection = pin!(
-            self.http
-                .serve_connection(TokioIo::new(stream.clone()), service)
-        );
-        tokio::select! {
-            biased;
-            result = stream.drive(connection.as_mut()) => return result,
-            () = silent => {}
-            () = self.closing.cancelled() => {}
-        }
-        connection.as_mut().graceful_shutdown();
-        match timeout(LAST_CHANCE, stream.drive(connection.as_mut())).await {
-            Ok(result) => result,
-            Err(_) if has_spoken.load(Relaxed) => stream.drive(connection).await,
-            Err(silence) => Err(silence.into()),
-        }
+        Box::pin(connection(peer).serve(&self.http, stream, speak_by)).await
     }
 }

@@ -1,7 +1,9 @@
 //! Wires the parts together, and takes them down in order.
 
+mod connection;
 mod cork;
 mod listener;
+mod reload;
 mod settings;
 pub mod tls;
 
@@ -19,7 +21,7 @@ use self::listener::Listener;
 pub use self::settings::{CardKey, Settings};
 use crate::agent::AnyAgent;
 use crate::api::Api;
-use crate::api::auth::{Auth, KeySetError};
+use crate::api::auth::{Auth, KeySetError, TokenFile};
 use crate::api::signer::UnusableKey;
 use crate::engine::{Engine, RegisteredAgent, Registry};
 use crate::store::{self, Signals};
@@ -27,6 +29,10 @@ use crate::store::{self, Signals};
 const ACCEPT_BACKLOG: u32 = 4096;
 /// The least time that connections get to send their last events.
 const LAST_EVENTS: Duration = Duration::from_millis(500);
+/// On a shared store, the time that balancers get to notice a drain and to use up their idle connections.
+const LINGER: Duration = Duration::from_millis(500);
+/// For the requests that were on their way when the port closed.
+const LAST_REQUESTS: Duration = Duration::from_millis(250);
 
 /// Why a server with good settings could not start.
 #[derive(Debug, thiserror::Error)]
@@ -53,7 +59,7 @@ pub struct Server {
     engine: Arc<Engine>,
     api: Arc<Api>,
     drain: Duration,
-    /// The queues, the timers and the accept loop. They end when this is dropped.
+    /// The queues, the timers and the watches on files. They end when this is dropped.
     jobs: JoinSet<()>,
 }
 
@@ -69,13 +75,14 @@ impl Server {
         let (socket, address) =
             listen(settings.listen).map_err(|error| BindError::Listen(settings.listen, error))?;
         let tls = settings.tls.as_ref().map(tls::config).transpose()?;
+        let serves_tls = tls.is_some();
         let mut publisher = settings.publisher()?;
         // A signature must not vouch for whatever host a request names.
         if publisher.signer.is_some() && publisher.public_url.is_none() {
             let scheme = if publisher.tls { "https" } else { "http" };
             publisher.public_url = format!("{scheme}://{address}").parse().ok();
         }
-        let auth = Auth::new(settings.auth)?;
+        let auth = Auth::new(settings.auth.clone())?;
 
         let mut rust_agents = rust_agents.into_iter();
         let agents = Registry::new(settings.agents.into_iter().map(|settings| RegisteredAgent {
@@ -94,7 +101,28 @@ impl Server {
             settings.connections,
             engine.metrics.connections.clone(),
         );
-        let jobs = engine.start().await?;
+        let mut jobs = engine.start().await?;
+        watch_files(
+            &mut jobs,
+            &api,
+            settings.auth.tokens.clone(),
+            &listener,
+            settings.tls,
+        );
+        let names: Vec<&str> = engine
+            .agents
+            .iter()
+            .map(|agent| &*agent.settings.name)
+            .collect();
+        tracing::info!(
+            version = env!("CARGO_PKG_VERSION"),
+            %address,
+            store = settings.store.kind(),
+            agents = names.join(","),
+            authentication = settings.auth.kinds(),
+            tls = serves_tls,
+            "started"
+        );
         Ok(Self {
             socket,
             address,
@@ -131,22 +159,61 @@ impl Server {
             }
         };
         set_health(&api, true).await;
-        jobs.spawn(listener.clone().accept(socket));
+        let mut accepting = JoinSet::new();
+        accepting.spawn(listener.clone().accept(socket));
         tokio::select! {
             () = report_health => {}
             () = shutdown => {}
         }
 
         tracing::info!("shutting down");
-        let drained_at = Instant::now() + drain;
+        let began = Instant::now();
         engine.refuse_new_work();
         set_health(&api, false).await;
-        engine.shut_down().await;
+        api.drain.begun.cancel();
+        let linger = if engine.has_replicas() {
+            LINGER.min(drain)
+        } else {
+            Duration::ZERO
+        };
+        tokio::join!(engine.end_turns(), listener.idle(began + linger));
+
+        api.drain.ending.cancel();
+        accepting.join_all().await;
+        if engine.has_replicas() {
+            listener.idle(Instant::now() + LAST_REQUESTS).await;
+        }
+        engine.close(began).await;
         jobs.shutdown().await;
         listener
-            .close(drained_at.max(Instant::now() + LAST_EVENTS))
+            .idle((began + drain).max(Instant::now() + LAST_EVENTS))
             .await;
+        listener.close();
     }
+}
+
+/// Keeps the tokens, the key set and the certificates current.
+fn watch_files(
+    jobs: &mut JoinSet<()>,
+    api: &Arc<Api>,
+    tokens: Option<TokenFile>,
+    listener: &Arc<Listener>,
+    tls: Option<tls::TlsSettings>,
+) {
+    if let Some(TokenFile { path, text, .. }) = tokens {
+        let api = api.clone();
+        let apply = move |texts: &[String]| api.auth().replace_tokens(&texts[0]);
+        jobs.spawn(reload::watch("--tokens", vec![path], vec![text], apply));
+    }
+    if let Some(settings) = tls {
+        let (listener, paths, texts) = (listener.clone(), settings.paths.clone(), settings.texts());
+        let apply = move |texts: &[String]| {
+            tls::config(&settings.with_texts(texts)).map(|config| listener.renew(config))
+        };
+        jobs.spawn(reload::watch("--tls-cert", paths, texts, apply));
+    }
+    let api = api.clone();
+    jobs.spawn(async move { api.auth().fetch_keys().await });
 }
 
 fn listen(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {

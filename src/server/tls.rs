@@ -1,5 +1,6 @@
 //! TLS, and the caller that a client certificate names.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustls::pki_types::pem::PemObject;
@@ -19,9 +20,28 @@ type Chain = Vec<CertificateDer<'static>>;
 /// The text of the files that `--tls-cert`, `--tls-key` and `--tls-client-ca` name.
 #[derive(Clone, PartialEq)]
 pub struct TlsSettings {
+    /// Where the texts came from, in the same order.
+    pub paths: Vec<PathBuf>,
     pub chain: String,
     pub key: String,
     pub client_ca: Option<String>,
+}
+
+impl TlsSettings {
+    pub fn texts(&self) -> Vec<String> {
+        let texts = [&self.chain, &self.key].into_iter().chain(&self.client_ca);
+        texts.cloned().collect()
+    }
+
+    /// `texts` has one for each of the paths.
+    pub fn with_texts(&self, texts: &[String]) -> Self {
+        Self {
+            paths: self.paths.clone(),
+            chain: texts[0].clone(),
+            key: texts[1].clone(),
+            client_ca: texts.get(2).cloned(),
+        }
+    }
 }
 
 /// Why TLS cannot be served. No message quotes a file.
@@ -33,8 +53,21 @@ pub enum TlsError {
     NoKey,
     #[error("the client CA is not usable: {0}")]
     ClientCa(#[from] rustls::server::VerifierBuilderError),
-    #[error("the key does not go with the certificate: {0}")]
-    Mismatch(#[from] rustls::Error),
+    #[error("the certificate is X.509 v1; issue it again with a subjectAltName, which makes it v3")]
+    Version1,
+    #[error("the key does not go with the certificate")]
+    Mismatch,
+    #[error("the certificate or its key is not usable: {0}")]
+    Unusable(rustls::Error),
+}
+
+impl From<rustls::Error> for TlsError {
+    fn from(error: rustls::Error) -> Self {
+        match error {
+            rustls::Error::InconsistentKeys(_) => Self::Mismatch,
+            _ => Self::Unusable(error),
+        }
+    }
 }
 
 pub fn read_chain(pem: &str) -> Result<Chain, TlsError> {
@@ -60,10 +93,16 @@ pub fn config(settings: &TlsSettings) -> Result<Arc<ServerConfig>, TlsError> {
                 .build()?
         }
     };
+    let chain = read_chain(&settings.chain)?;
+    if Certificate::from_der(&chain[0])
+        .is_ok_and(|own| own.tbs_certificate().version() == x509_cert::Version::V1)
+    {
+        return Err(TlsError::Version1);
+    }
     let mut config = ServerConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(verifier)
-        .with_single_cert(read_chain(&settings.chain)?, read_key(&settings.key)?)?;
+        .with_single_cert(chain, read_key(&settings.key)?)?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Arc::new(config))
 }

@@ -53,6 +53,11 @@ pub struct TaskKey {
 }
 
 impl Owner {
+    /// The caller for a log line, which leaves it out on a server without authentication.
+    pub fn named_caller(&self) -> Option<&str> {
+        Some(&*self.caller).filter(|caller| !caller.is_empty())
+    }
+
     /// The key of this owner's task `id`.
     pub fn key(&self, id: TaskId) -> TaskKey {
         TaskKey {

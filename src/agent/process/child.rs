@@ -74,6 +74,7 @@ impl Program {
         command.env("A2A_ATTEMPT", turn.attempt().to_string());
         command.envs(turn.context_dir().map(|path| ("A2A_CONTEXT_DIR", path)));
         command.envs(turn.traceparent().map(|value| ("TRACEPARENT", value)));
+        command.envs(turn.tracestate().map(|value| ("TRACESTATE", value)));
         command
     }
 

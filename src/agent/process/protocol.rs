@@ -45,6 +45,9 @@ pub fn turn_line(turn: &Turn) -> Result<Vec<u8>> {
     if let Some(traceparent) = turn.traceparent() {
         line["traceparent"] = traceparent.into();
     }
+    if let Some(tracestate) = turn.tracestate() {
+        line["tracestate"] = tracestate.into();
+    }
     Ok(to_line(&line))
 }
 

@@ -1,27 +1,26 @@
 //! JWTs, checked against a key set that may rotate.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use base64::Engine as _;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use jsonwebtoken::errors::ErrorKind as JwtError;
-use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
-use jsonwebtoken::{AlgorithmFamily, DecodingKey, Header, Validation};
+use jsonwebtoken::jwk::Jwk;
+use jsonwebtoken::{Header, Validation};
 use parking_lot::Mutex;
-use reqwest::Url;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::is_caller_name;
-use crate::error::{Error, ErrorKind, Result, chain};
-use crate::{json, outbound};
+use super::identity::{Identity, is_caller_name};
+use super::key_set::{KeySet, KeySetError, KeySource};
+use crate::error::{Error, ErrorKind, Result};
 
 /// Keys older than this are read again, so that one which was withdrawn stops working.
 const MAX_KEY_AGE: Duration = Duration::from_secs(300);
 /// However many unknown keys callers name, the set is read no more often than this.
 const RELOAD_PAUSE: Duration = Duration::from_secs(1);
-const MAX_SET_BYTES: usize = 1 << 20;
 const CLOCK_LEEWAY_SECONDS: u64 = 5;
 
 /// The options `--jwks`, `--jwt-issuer` and `--jwt-audience`.
@@ -30,27 +29,6 @@ pub struct JwtSettings {
     pub source: KeySource,
     pub issuer: String,
     pub audience: String,
-}
-
-/// Why a key set cannot be used.
-#[derive(Debug, thiserror::Error)]
-pub enum KeySetError {
-    #[error(transparent)]
-    Read(#[from] std::io::Error),
-    #[error("{}", chain(.0))]
-    Fetch(reqwest::Error),
-    #[error(transparent)]
-    Malformed(#[from] Error),
-    #[error(
-        "it has no RSA, EC or Ed25519 signing key; a key set looks like {{\"keys\":[{{\"kty\":...}}]}}"
-    )]
-    NoKey,
-}
-
-#[derive(Clone, PartialEq)]
-pub enum KeySource {
-    File(PathBuf),
-    Url(Url),
 }
 
 /// Checks tokens, and reads the key set again when it is old or lacks a token's key.
@@ -62,18 +40,57 @@ pub struct Jwt {
     last_reload: tokio::sync::Mutex<Option<Instant>>,
 }
 
-struct KeySet {
-    keys: Vec<(Jwk, DecodingKey)>,
-    read_at: Instant,
+/// What is read beside the claims that the library checks. An absent one is null.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Claims {
+    sub: Value,
+    aud: Value,
+    client_id: Value,
+    scope: Value,
+    /// What Microsoft Entra and Okta call `scope`.
+    scp: Value,
 }
 
-#[derive(Deserialize)]
-struct Claims {
-    sub: Option<Value>,
+impl Claims {
+    fn identity(self, audience: &str) -> Result<Identity> {
+        let is_meant = match &self.aud {
+            // Amazon Cognito's access tokens name their audience in `client_id`.
+            Value::Null if self.client_id == audience => true,
+            Value::Null => {
+                return Err(refusal(
+                    "lacks the claim `aud`, and has no `client_id` that is the audience",
+                ));
+            }
+            Value::Array(names) => names.iter().any(|name| name == audience),
+            name => name == audience,
+        };
+        if !is_meant {
+            return Err(refusal("is for another audience"));
+        }
+        let caller = self.sub.as_str().filter(|name| is_caller_name(name));
+        let caller = caller.ok_or_else(|| refusal("has no usable `sub` claim"))?;
+        let mut scopes = Vec::new();
+        for claim in [&self.scope, &self.scp] {
+            // Either claim may be a list, or one text with spaces.
+            let texts = claim
+                .as_array()
+                .map_or(std::slice::from_ref(claim), Vec::as_slice);
+            let words = texts
+                .iter()
+                .filter_map(Value::as_str)
+                .flat_map(str::split_whitespace);
+            scopes.extend(words.map(str::to_owned));
+        }
+        Ok(Identity {
+            caller: caller.into(),
+            scopes,
+        })
+    }
 }
 
 impl Jwt {
-    /// A file is read now. A URL is read on the first call, so the server starts while the issuer is down.
+    /// A file is read now. A URL is read later, so the server starts while the issuer is down.
     pub fn new(settings: JwtSettings) -> Result<Self, KeySetError> {
         let keys = match &settings.source {
             KeySource::File(path) => Some(KeySet::parse(&std::fs::read(path)?)?),
@@ -86,9 +103,18 @@ impl Jwt {
         })
     }
 
-    pub async fn caller(&self, token: &str) -> Result<Arc<str>> {
-        let header = jsonwebtoken::decode_header(token)
-            .map_err(|_| refusal("is neither a known token nor a signed JWT"))?;
+    /// Reads the key set, if that has not been done yet.
+    pub async fn fetch_keys(&self) {
+        if self.keys.lock().is_none() {
+            let mut last_reload = self.last_reload.lock().await;
+            self.reload(&mut last_reload).await;
+            // The issuer may be starting too, so the first call may try again at once.
+            *last_reload = None;
+        }
+    }
+
+    pub async fn identify(&self, token: &str) -> Result<Identity> {
+        let header = jsonwebtoken::decode_header(token).map_err(|_| unreadable(token))?;
         let is_stale = self
             .keys
             .lock()
@@ -113,12 +139,12 @@ impl Jwt {
     }
 
     /// `None` if no key at hand made the signature.
-    fn verify(&self, token: &str, header: &Header) -> Option<Result<Arc<str>>> {
+    fn verify(&self, token: &str, header: &Header) -> Option<Result<Identity>> {
         let set = self.keys.lock().clone()?;
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[&self.settings.issuer]);
-        validation.set_audience(&[&self.settings.audience]);
-        validation.set_required_spec_claims(&["exp", "iss", "aud"]);
+        validation.validate_aud = false;
+        validation.set_required_spec_claims(&["exp", "iss"]);
         (validation.validate_nbf, validation.leeway) = (true, CLOCK_LEEWAY_SECONDS);
 
         let fits = |jwk: &Jwk| {
@@ -136,25 +162,13 @@ impl Jwt {
             .filter(|(jwk, _)| fits(jwk))
             .find_map(|(_, key)| {
                 let problem = match jsonwebtoken::decode::<Claims>(token, key, &validation) {
-                    Ok(data) => {
-                        match data
-                            .claims
-                            .sub
-                            .as_ref()
-                            .and_then(Value::as_str)
-                            .filter(|name| is_caller_name(name))
-                        {
-                            Some(caller) => return Some(Ok(caller.into())),
-                            None => "has no usable `sub` claim",
-                        }
-                    }
+                    Ok(data) => return Some(data.claims.identity(&self.settings.audience)),
                     Err(error) => match error.kind() {
                         JwtError::ExpiredSignature => "has expired; get a new one",
                         JwtError::ImmatureSignature => "is not valid yet",
                         JwtError::InvalidIssuer => "is from another issuer",
-                        JwtError::InvalidAudience => "is for another audience",
                         JwtError::MissingRequiredClaim(_) => {
-                            "lacks one of the claims `exp`, `iss` and `aud`"
+                            "lacks one of the claims `exp` and `iss`"
                         }
                         JwtError::InvalidClaimFormat(_) => "has a standard claim of the wrong type",
                         _ => return None,
@@ -170,13 +184,7 @@ impl Jwt {
         }
         // Set before as well, in case the caller leaves and this future is dropped.
         *last_reload = Some(Instant::now());
-        match self
-            .settings
-            .source
-            .read()
-            .await
-            .and_then(|text| KeySet::parse(&text))
-        {
+        match self.settings.source.read().await {
             Ok(set) => *self.keys.lock() = Some(set),
             Err(cause) => {
                 tracing::warn!(%cause,
@@ -189,61 +197,20 @@ impl Jwt {
 }
 
 fn refusal(problem: &str) -> Error {
-    ErrorKind::Unauthenticated.error(format!("the bearer token {problem}"))
+    ErrorKind::InvalidToken.error(format!("the bearer token {problem}"))
 }
 
-impl KeySource {
-    async fn read(&self) -> Result<Vec<u8>, KeySetError> {
-        let url = match self {
-            Self::File(path) => return Ok(tokio::fs::read(path).await?),
-            Self::Url(url) => url.clone(),
-        };
-        let fetch = async {
-            let mut response = outbound::http_client()
-                .build()?
-                .get(url)
-                .send()
-                .await?
-                .error_for_status()?;
-            let mut text = Vec::new();
-            while text.len() <= MAX_SET_BYTES
-                && let Some(chunk) = response.chunk().await?
-            {
-                text.extend(chunk);
-            }
-            Ok(text)
-        };
-        fetch
-            .await
-            .map_err(|error: reqwest::Error| KeySetError::Fetch(error.without_url()))
-    }
-}
-
-impl KeySet {
-    /// Skips keys that cannot check a signature, and shared secrets: whoever can read those could sign.
-    fn parse(text: &[u8]) -> Result<Arc<Self>, KeySetError> {
-        let set = json::parse(text)?;
-        let usable = |json: &Value| {
-            let jwk = Jwk::deserialize(json)
-                .ok()
-                .filter(|jwk| jwk.common.public_key_use != Some(PublicKeyUse::Encryption))?;
-            let key = DecodingKey::from_jwk(&jwk)
-                .ok()
-                .filter(|key| key.family() != AlgorithmFamily::Hmac)?;
-            Some((jwk, key))
-        };
-        let keys: Vec<_> = set["keys"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(usable)
-            .collect();
-        if keys.is_empty() {
-            return Err(KeySetError::NoKey);
-        }
-        Ok(Arc::new(Self {
-            keys,
-            read_at: Instant::now(),
-        }))
+/// Why a token's header cannot be read.
+fn unreadable(token: &str) -> Error {
+    let header = token
+        .split('.')
+        .next()
+        .and_then(|part| BASE64.decode(part).ok());
+    let header: Value = serde_json::from_slice(&header.unwrap_or_default()).unwrap_or_default();
+    match header["alg"].as_str() {
+        Some(name @ ("ES512" | "ES256K" | "Ed448" | "Ed25519")) => refusal(&format!(
+            "is signed with {name}, which this server cannot check; have the issuer use RS256, PS256, ES256, ES384 or EdDSA"
+        )),
+        _ => refusal("is neither a known token nor a signed JWT"),
     }
 }

@@ -1,14 +1,19 @@
 //! Who is calling.
 
+mod identity;
 mod jwt;
+mod key_set;
 mod tokens;
 
-use std::sync::Arc;
+use std::path::PathBuf;
 
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
+use parking_lot::RwLock;
 
-pub use self::jwt::{Jwt, JwtSettings, KeySetError, KeySource};
+pub use self::identity::{Identity, is_caller_name};
+pub use self::jwt::{Jwt, JwtSettings};
+pub use self::key_set::{KeySetError, KeySource};
 pub use self::tokens::Tokens;
 use super::headers;
 use super::peer::Peer;
@@ -21,26 +26,56 @@ use crate::pb::{
 /// A call needs a client certificate if those are on, and a bearer token if either kind is on.
 #[derive(Clone, PartialEq)]
 pub struct AuthSettings {
-    pub tokens: Option<Tokens>,
+    pub tokens: Option<TokenFile>,
     pub jwt: Option<JwtSettings>,
     pub client_certificates: bool,
+}
+
+/// The file that `--tokens` names, as it was at the start.
+#[derive(Clone, PartialEq)]
+pub struct TokenFile {
+    pub path: PathBuf,
+    pub text: String,
+    pub tokens: Tokens,
 }
 
 /// Finds out who is calling.
 pub struct Auth {
     settings: AuthSettings,
+    /// Replaced when the file changes.
+    tokens: Option<RwLock<Tokens>>,
     jwt: Option<Jwt>,
-}
-
-/// A caller's name goes into variables, SQL and logs, and the empty one means no authentication.
-pub fn is_caller_name(name: &str) -> bool {
-    !name.is_empty() && crate::task::check::id("caller", name).is_ok()
 }
 
 impl Auth {
     pub fn new(settings: AuthSettings) -> Result<Self, KeySetError> {
         let jwt = settings.jwt.clone().map(Jwt::new).transpose()?;
-        Ok(Self { settings, jwt })
+        let tokens = settings
+            .tokens
+            .as_ref()
+            .map(|file| RwLock::new(file.tokens.clone()));
+        Ok(Self {
+            settings,
+            tokens,
+            jwt,
+        })
+    }
+
+    /// Takes the token file's new text, or says what is wrong with its first bad line.
+    pub fn replace_tokens(&self, text: &str) -> Result<(), String> {
+        let new = Tokens::parse(text)
+            .map_err(|faults| format!("line {}: {}", faults[0].0, faults[0].1))?;
+        if let Some(tokens) = &self.tokens {
+            *tokens.write() = new;
+        }
+        Ok(())
+    }
+
+    /// Reads a key set's URL ahead of the first call, so that the log shows at once what is wrong with it.
+    pub async fn fetch_keys(&self) {
+        if let Some(jwt) = &self.jwt {
+            jwt.fetch_keys().await;
+        }
     }
 
     pub fn is_on(&self) -> bool {
@@ -48,7 +83,7 @@ impl Auth {
     }
 
     /// The token's caller if there are tokens, or else the certificate's.
-    pub async fn caller(&self, peer: &Peer, headers: &HeaderMap) -> Result<Arc<str>> {
+    pub async fn identify(&self, peer: &Peer, headers: &HeaderMap) -> Result<Identity> {
         let refuse = |why: &str| Err(ErrorKind::Unauthenticated.error(why));
         if self.settings.client_certificates && peer.certificate_name.is_none() {
             return refuse(
@@ -56,7 +91,7 @@ impl Auth {
             );
         }
         if !self.settings.takes_bearer() {
-            return Ok(peer.certificate_name.clone().unwrap_or_default());
+            return Ok(peer.certificate_name.clone().unwrap_or_default().into());
         }
         let credential =
             headers::text(headers, AUTHORIZATION).and_then(|value| value.split_once(' '));
@@ -68,14 +103,15 @@ impl Auth {
             );
         };
         let token = token.trim();
-        if let Some(tokens) = &self.settings.tokens
-            && let Some(caller) = tokens.caller(token)
+        if let Some(tokens) = &self.tokens
+            && let Some(caller) = tokens.read().caller(token)
         {
-            return Ok(caller);
+            return Ok(caller.into());
         }
         match &self.jwt {
-            Some(jwt) => Box::pin(jwt.caller(token)).await,
-            None => refuse("the bearer token is not known here; ask the operator for one"),
+            Some(jwt) => Box::pin(jwt.identify(token)).await,
+            None => Err(ErrorKind::InvalidToken
+                .error("the bearer token is not known here; ask the operator for one")),
         }
     }
 }
@@ -83,6 +119,21 @@ impl Auth {
 impl AuthSettings {
     pub fn is_on(&self) -> bool {
         self.takes_bearer() || self.client_certificates
+    }
+
+    /// For the log.
+    pub fn kinds(&self) -> String {
+        let kinds = [
+            (self.tokens.is_some(), "tokens"),
+            (self.jwt.is_some(), "jwt"),
+            (self.client_certificates, "mtls"),
+            (!self.is_on(), "none"),
+        ];
+        let in_force: Vec<_> = kinds
+            .into_iter()
+            .filter_map(|(is_on, name)| is_on.then_some(name))
+            .collect();
+        in_force.join(",")
     }
 
     pub fn takes_bearer(&self) -> bool {

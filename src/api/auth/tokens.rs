@@ -5,7 +5,7 @@ use std::sync::Arc;
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{SHA256, digest};
 
-use super::is_caller_name;
+use super::identity::is_caller_name;
 
 /// Holds digests, whose equal lengths let every comparison take the same time.
 #[derive(Clone, PartialEq)]

@@ -97,7 +97,7 @@ async fn the_extended_card_is_for_callers(setup: Setup) {
     let launch = with_tokens(Launch::on(setup)).file("public.json", r#"{"version":"7.0"}"#);
     let launch = launch.file("more.json", r#"{"skills":[{"id":"hidden-skill"}]}"#);
     let server = launch.start(&["--card", "public.json", "--extended-card", "more.json"]);
-    let public = get(&server, CARD, &[]).await;
+    let public = get(&server, CARD, &[("a2a-version", "1.0")]).await;
     assert!(!public.text.contains("hidden-skill"));
     assert_eq!(public.json()["capabilities"]["extendedAgentCard"], true);
 

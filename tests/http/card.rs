@@ -28,12 +28,14 @@ async fn the_card_says_where_the_agent_is_and_never_a_wildcard() {
             &behind_proxy,
             "localhost",
             "agent.test:443",
-            "https://agent.test/a2a",
+            "https://agent.test/a2a/",
         ),
     ] {
         let interface = |binding, url| json!({"protocolBinding": binding, "protocolVersion": "1.0", "url": url});
         assert_eq!(
-            get(server, CARD, &[("host", host)]).await.json()["supportedInterfaces"],
+            get(server, CARD, &[("host", host), ("a2a-version", "1.0")])
+                .await
+                .json()["supportedInterfaces"],
             json!([
                 interface("GRPC", grpc),
                 interface("JSONRPC", url),

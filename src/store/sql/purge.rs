@@ -13,11 +13,11 @@ use crate::task::Micros;
 const BATCH: i64 = 500;
 /// A task stays until its webhooks are done with it.
 const OLDEST: &str = "
-    SELECT id, agent, caller, state, ended_at, purges, context_id FROM tasks, maintenance
+    SELECT tasks.id, agent, caller, state, ended_at, purges, context_id FROM tasks, maintenance
     WHERE ended_at IS NOT NULL AND due_at IS NULL ORDER BY ended_at LIMIT $1";
 /// An erasure does not wait for webhooks.
 const OLDEST_OF_CALLER: &str = "
-    SELECT id, agent, caller, state, ended_at, purges, context_id FROM tasks, maintenance
+    SELECT tasks.id, agent, caller, state, ended_at, purges, context_id FROM tasks, maintenance
     WHERE caller = $2 AND ended_at >= $3 ORDER BY ended_at LIMIT $1";
 /// Fails if another replica has purged since the read, so that no task is subtracted twice.
 const CLAIM: &str = "UPDATE maintenance SET purges = CASE WHEN purges = $1 THEN purges + 1 END";

@@ -2,7 +2,7 @@
 ALTER TABLE tasks RENAME COLUMN version TO revision;
 DROP TABLE upkeep;
 -- One row. `purges` lets only one of two racing purges count, and `probe` is written to see whether writes work.
-CREATE TABLE maintenance (id BIGINT PRIMARY KEY, purges BIGINT NOT NULL, probe BLOB);
+CREATE TABLE maintenance (only_row BIGINT PRIMARY KEY, purges BIGINT NOT NULL, probe BLOB);
 INSERT INTO maintenance VALUES (1, 0, NULL);
 
 -- The server that runs the task's turn, or ran its last one. It is only shown to operators.

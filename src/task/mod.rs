@@ -19,6 +19,8 @@ mod properties;
 mod reason;
 mod report;
 mod retry;
+#[cfg(test)]
+mod retry_properties;
 pub mod snapshot;
 mod transition;
 mod webhooks;

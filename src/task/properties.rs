@@ -14,7 +14,7 @@ const RULES: Rules = Rules {
     lease: Some(10 * SECOND),
     place: None,
 };
-const SEEDS: u64 = 1000;
+const SEEDS: u64 = 2000;
 const STEPS: usize = 60;
 
 fn random_output(rng: &mut Rng) -> Output {
@@ -32,18 +32,24 @@ fn random_output(rng: &mut Rng) -> Output {
     ];
     match rng.u8(..24) {
         0..3 => Output::Working(rng.bool().then(|| "note".into())),
+        3 if rng.bool() => Output::Waiting(TaskState::InputRequired, Some("which?".into())),
         3 => Output::Waiting(TaskState::AuthRequired, Some("may I?".into())),
         4..6 => Output::Artifact(artifact),
         6..14 => Output::Chunk {
             artifact,
             last: rng.u8(..4) == 0,
         },
+        14 if rng.bool() => Output::StartOver,
         14 => Output::Memo(b"1".into()),
         15..17 => Output::Lock,
         17 => Output::Unlock,
         18 if rng.bool() => Output::Fault(Reason::Protocol, "bad".into()),
+        18 if rng.u8(..4) == 0 => Output::Fault(Reason::Restart, "lost".into()),
         18 => Output::Stop(Reason::Shutdown),
-        19..22 => Output::End(Ending::input_required("which?")),
+        19..22 => Output::End(Ending {
+            memos: vec![Output::Memo(b"2".into())],
+            ..Ending::input_required("which?")
+        }),
         _ => Output::End(endings[rng.usize(..endings.len())].clone()),
     }
 }
@@ -55,6 +61,7 @@ fn random_send(rng: &mut Rng, creates_task: bool) -> Command {
         message: Message::from("go").encode_to_vec().into(),
         lease: rng.bool().then(|| rng.u64(..)),
         may_reply: rng.bool(),
+        retries: rng.u32(..3),
         timeout: rng.bool().then(|| rng.i64(SECOND..20 * SECOND)),
         supersedes: if creates_task && rng.u8(..8) == 0 {
             vec![TaskId::max()]
@@ -79,6 +86,7 @@ fn random_command(rng: &mut Rng, head: &Head, leases: &[u64], number: u64) -> Co
             webhook_lease: rng.bool().then_some(1),
         },
         15 => Command::Unblock,
+        19 => Command::Advance,
         16 if rng.bool() => Command::Orphan,
         16 => Command::RemoveWebhook { id: hook().id },
         17 => Command::AddWebhook(Box::new(hook()), Default::default()),
@@ -103,26 +111,30 @@ fn random_command(rng: &mut Rng, head: &Head, leases: &[u64], number: u64) -> Co
     }
 }
 
-struct Step<'a> {
-    seed: u64,
-    before: &'a Head,
-    command: &'a Command,
-    after: &'a Head,
-    appended: &'a [u8],
-    log: &'a [Bytes],
-    now: Micros,
+pub(super) struct Step<'a> {
+    pub seed: u64,
+    pub before: &'a Head,
+    pub command: &'a Command,
+    pub after: &'a Head,
+    pub appended: &'a [u8],
+    pub log: &'a [Bytes],
+    pub now: Micros,
+    /// Whether any attempt of the present turn has been granted the lock.
+    pub was_locked: bool,
 }
 
 /// Calls `check` after every step that was not refused. It returns whether the step put its property to the test.
-fn every_step(check: impl Fn(&Step<'_>) -> bool) {
+pub(super) fn every_step(check: impl Fn(&Step<'_>) -> bool) {
     let mut tested = 0;
     for seed in 0..SEEDS {
         let (mut rng, mut now) = (Rng::with_seed(seed), SECOND);
+        let place = [None, None, Some(Place::First), Some(Place::Behind)][rng.usize(..4)];
+        let (rules, mut was_locked) = (Rules { place, ..RULES }, false);
         let first = apply(
             TaskId::nil(),
             None,
             &random_send(&mut rng, true),
-            RULES,
+            rules,
             now,
         )
         .unwrap();
@@ -136,7 +148,7 @@ fn every_step(check: impl Fn(&Step<'_>) -> bool) {
                 head: after,
                 segment,
                 ..
-            }) = apply(TaskId::nil(), Some(&head), &command, RULES, now)
+            }) = apply(TaskId::nil(), Some(&head), &command, rules, now)
             else {
                 continue;
             };
@@ -149,7 +161,10 @@ fn every_step(check: impl Fn(&Step<'_>) -> bool) {
                 appended: &segment,
                 log: &log,
                 now,
+                was_locked,
             }));
+            was_locked &= !matches!(after.phase, Phase::Waiting(_));
+            was_locked |= after.turn().is_some_and(|turn| turn.locked);
             head = after;
         }
     }
@@ -221,7 +236,7 @@ fn a_decision_to_stop_holds_whatever_comes_next() {
              log,
              ..
          }| {
-            let Some(stop) = before.turn().and_then(|turn| turn.stop.as_ref()) else {
+            let Some(stop) = before.final_stop() else {
                 return false;
             };
             match after.turn() {
@@ -353,7 +368,7 @@ fn a_passed_deadline_ends_the_task() {
             // Such a turn cannot end without ending its task.
             let is_doomed = |head: &Head| {
                 let is_decided = |turn: &RunningTurn| {
-                    turn.stop.is_some()
+                    head.final_stop().is_some()
                         || turn
                             .deferred_stop
                             .is_some_and(|reason| reason != Reason::Shutdown)

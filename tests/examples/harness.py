@@ -1,12 +1,15 @@
-"""What both checks need: the binary, processes that never outlive a check, and loud comparisons."""
+"""What the checks need: the binary, processes that never outlive a check, and loud comparisons."""
 
 import contextlib
+import json
 import os
 import select
 import shutil
 import signal
 import subprocess
 import sys
+import urllib.request
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -75,3 +78,22 @@ def serving(command: str, folder: Path, variables: Mapping[str, str]) -> Iterato
         except BaseException:
             print(log.read_text(), file=sys.stderr)
             raise
+
+
+def post(address: str, path: str, body: object):
+    request = urllib.request.Request(
+        f"http://{address}/{path}", json.dumps(body).encode(), {"content-type": "application/json"}
+    )
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(request, timeout=PATIENCE_SECONDS) as response:
+        return json.load(response)
+
+
+def message(context: str, text: str, task: str = ""):
+    ids = {"messageId": str(uuid.uuid4()), "contextId": context, "taskId": task}
+    return {**ids, "role": "ROLE_USER", "parts": [{"text": text}]}
+
+
+def chat(address: str, context: str, text: str, task: str = ""):
+    """Sends a message, and gives the task once it has ended or needs an answer."""
+    return post(address, "message:send", {"message": message(context, text, task)})["task"]

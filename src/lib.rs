@@ -36,6 +36,7 @@ mod text_file;
 mod v03;
 
 mod json;
+mod offload;
 
 mod error;
 

@@ -29,6 +29,10 @@ impl Quota {
         })
     }
 
+    pub fn max(&self) -> usize {
+        self.max
+    }
+
     pub fn taken(&self) -> usize {
         self.taken.get() as usize
     }

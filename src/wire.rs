@@ -2,7 +2,7 @@
 //!
 //! This is the only file that uses `prost::encoding`, which prost does not promise to keep stable.
 
-use bytes::BufMut;
+use bytes::{Buf, BufMut};
 use prost::encoding::{
     WireType, decode_key, decode_varint, encode_key, encode_varint, encoded_len_varint, key_len,
 };
@@ -34,22 +34,51 @@ pub mod tag {
     pub const RESPONSE_ARTIFACT_UPDATE: u32 = 4;
     pub const PAGE_TASKS: u32 = 1;
     pub const PAGE_NEXT_TOKEN: u32 = 2;
+    // These are from `struct.proto`, and from the entry of any map.
+    pub const VALUE_NULL: u32 = 1;
+    pub const VALUE_NUMBER: u32 = 2;
+    pub const VALUE_STRING: u32 = 3;
+    pub const VALUE_BOOL: u32 = 4;
+    pub const VALUE_STRUCT: u32 = 5;
+    pub const VALUE_LIST: u32 = 6;
+    pub const STRUCT_FIELDS: u32 = 1;
+    pub const LIST_VALUES: u32 = 1;
+    pub const ENTRY_KEY: u32 = 1;
+    pub const ENTRY_VALUE: u32 = 2;
 }
 
-/// Takes the first field off `rest`, as its number and content. The content of a numeric field is empty.
-fn split_field<'a>(rest: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
+/// What a field holds.
+#[derive(Clone, Copy)]
+pub enum Content<'a> {
+    /// Text, bytes or a message.
+    Bytes(&'a [u8]),
+    /// An integer, or the bits of a double.
+    Number(u64),
+}
+
+/// Takes the first field off `rest`, as its number and content. `None` at the end, or for malformed input.
+#[inline]
+pub fn split_value<'a>(rest: &mut &'a [u8]) -> Option<(u32, Content<'a>)> {
     if rest.is_empty() {
         return None;
     }
     let (tag, wire_type) = decode_key(rest).ok()?;
     let content = match wire_type {
-        WireType::LengthDelimited => split_delimited(rest)?,
-        WireType::Varint => decode_varint(rest).ok().map(|_| &[][..])?,
-        WireType::SixtyFourBit => rest.split_off(..8).map(|_| &[][..])?,
-        WireType::ThirtyTwoBit => rest.split_off(..4).map(|_| &[][..])?,
-        WireType::StartGroup | WireType::EndGroup => &[],
+        WireType::LengthDelimited => Content::Bytes(split_delimited(rest)?),
+        WireType::Varint => Content::Number(decode_varint(rest).ok()?),
+        WireType::SixtyFourBit => Content::Number(rest.try_get_u64_le().ok()?),
+        WireType::ThirtyTwoBit => Content::Number(rest.try_get_u32_le().ok()?.into()),
+        WireType::StartGroup | WireType::EndGroup => Content::Number(0),
     };
     Some((tag, content))
+}
+
+/// Like [`split_value`], but the content of a numeric field is empty.
+fn split_field<'a>(rest: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
+    match split_value(rest)? {
+        (tag, Content::Bytes(content)) => Some((tag, content)),
+        (tag, Content::Number(_)) => Some((tag, &[])),
+    }
 }
 
 /// Each field's number and content, up to the end or to malformed input.
@@ -153,6 +182,37 @@ pub fn put_flag(out: &mut Vec<u8>, tag: u32, is_set: bool) {
         encode_key(tag, WireType::Varint, out);
         out.push(1);
     }
+}
+
+/// Appends a field of an integer, an enum or a boolean, even if it is zero.
+pub fn put_varint(out: &mut Vec<u8>, tag: u32, number: u64) {
+    encode_key(tag, WireType::Varint, out);
+    encode_varint(number, out);
+}
+
+pub fn put_double(out: &mut Vec<u8>, tag: u32, number: f64) {
+    encode_key(tag, WireType::SixtyFourBit, out);
+    out.put_f64_le(number);
+}
+
+/// A varint may be longer than its number needs, so this much room can be left for any length.
+const OPEN_LEN_BYTES: usize = 5;
+
+/// Starts a field whose length is not known yet. Gives where its content starts, for [`close_field`].
+pub fn open_field(out: &mut Vec<u8>, tag: u32) -> usize {
+    encode_key(tag, WireType::LengthDelimited, out);
+    out.extend_from_slice(&[0; OPEN_LEN_BYTES]);
+    out.len()
+}
+
+/// Ends the field whose content is everything from `start` on.
+pub fn close_field(out: &mut [u8], start: usize) {
+    let mut len = out.len() - start;
+    for byte in &mut out[start - OPEN_LEN_BYTES..start] {
+        *byte = len as u8 | 0x80;
+        len >>= 7;
+    }
+    out[start - 1] &= 0x7f;
 }
 
 /// Appends a length as a varint.

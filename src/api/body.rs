@@ -7,10 +7,13 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::json::{self, ValueCount};
 use crate::quota::{Quota, QuotaPermit};
 
 /// Smaller bodies need no budget, so reads and cancels get through when it is spent.
-const SMALL_BYTES: usize = 16 << 10;
+pub const SMALL_BYTES: usize = 16 << 10;
+/// The same for what a body decodes to.
+const SMALL_DECODED_BYTES: usize = 256 << 10;
 /// A flag byte and a length.
 const GRPC_PREFIX: usize = 5;
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -123,14 +126,34 @@ impl BodyReader {
         if bytes > SMALL_BYTES.max(held) {
             // A body of unknown length takes its share in steps, so that it has few permits.
             let more = (bytes - held).max(held / 2).min(self.max_bytes - held);
-            let busy = "too many large requests are under way (--max-buffered-bytes); try again";
-            share.push(
-                self.budget
-                    .take(caller, more)
-                    .ok_or_else(|| ErrorKind::Exhausted.error(busy))?,
-            );
+            share.push(self.take(caller, more)?);
         }
         Ok(())
+    }
+
+    /// Adds what a body's values take once they are decoded. A body that needs the whole budget runs alone.
+    pub fn admit_values(
+        &self,
+        caller: &Arc<str>,
+        share: &mut BudgetShare,
+        count: ValueCount,
+    ) -> Result<()> {
+        if count.values > json::MAX_VALUES {
+            return Err(json::too_many_values());
+        }
+        let decoded = count.decoded_bytes();
+        if decoded > SMALL_DECODED_BYTES {
+            // The body's own share is taken anew with the rest, as a caller's half would count against it.
+            let held: usize = share.drain(..).map(|permit| permit.amount()).sum();
+            share.push(self.take(caller, (held + decoded).min(self.budget.max()))?);
+        }
+        Ok(())
+    }
+
+    fn take(&self, caller: &Arc<str>, bytes: usize) -> Result<QuotaPermit> {
+        let busy = "too many large requests are under way (--max-buffered-bytes); try again";
+        let permit = self.budget.take(caller, bytes);
+        permit.ok_or_else(|| ErrorKind::Exhausted.error(busy))
     }
 
     fn too_large(&self) -> Error {
@@ -139,6 +162,11 @@ impl BodyReader {
             "the request is over {limit} bytes (--max-request-bytes); send large files by URL"
         ))
     }
+}
+
+/// The message in a gRPC body, unless it is compressed.
+pub fn plain_message(body: &[u8]) -> Option<&[u8]> {
+    body.strip_prefix(&[0])?.get(GRPC_PREFIX - 1..)
 }
 
 /// For a compressed gRPC message, the room that it needs by its gzip trailer. The decoder must hold it to that.

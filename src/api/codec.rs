@@ -3,12 +3,11 @@
 use std::marker::PhantomData;
 
 use bytes::{Buf, BufMut, Bytes};
-use prost_reflect::MessageDescriptor;
 use tonic::Status;
 use tonic::codec::{BufferSettings, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
 use crate::error::Error;
-use crate::{json, wire};
+use crate::json::{self, ValueCount};
 
 /// Small to start with, because every open stream has one; large at the end, so ready events share a frame.
 const BUFFER_BYTES: usize = 1 << 10;
@@ -60,7 +59,7 @@ impl<Request: prost::Message + prost::Name + Default> Decoder for Codec<Request>
     fn decode(&mut self, source: &mut DecodeBuf<'_>) -> Result<Option<Request>, Status> {
         let bytes = source.copy_to_bytes(source.remaining());
         if bytes.len() > json::MAX_VALUES
-            && count_values(&json::descriptor(Request::NAME), &bytes, 0) > json::MAX_VALUES
+            && ValueCount::of_encoded(Request::NAME, &bytes).values > json::MAX_VALUES
         {
             return Err(json::too_many_values().into());
         }
@@ -81,20 +80,4 @@ impl<Request: prost::Message + prost::Name + Default> Decoder for Codec<Request>
     fn buffer_settings(&self) -> BufferSettings {
         BufferSettings::new(BUFFER_BYTES, FRAME_BYTES)
     }
-}
-
-/// Counts the fields that decoding would allocate for. A JSON value's own one-of is free.
-fn count_values(message: &MessageDescriptor, encoded: &[u8], depth: usize) -> usize {
-    const DECODER_DEPTH: usize = 100;
-    let count_one = |(tag, content)| match message.get_field(tag) {
-        Some(field) if depth < DECODER_DEPTH => {
-            let inner = field
-                .kind()
-                .as_message()
-                .map_or(0, |inner| count_values(inner, content, depth + 1));
-            usize::from(field.is_list() || field.is_map()) + inner
-        }
-        _ => 0,
-    };
-    wire::fields(encoded).map(count_one).sum()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use futures_util::{FutureExt, TryStreamExt};
+use futures_util::{FutureExt, stream};
 use http_body_util::Full;
 use hyper::body::Incoming;
 
@@ -17,12 +17,14 @@ use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 
 use self::generated::a2a_service_server::{A2aService, A2aServiceServer, SERVICE_NAME};
-use super::body::{Framing, RequestBody, gunzipped_size};
+use super::body::{Framing, RequestBody, SMALL_BYTES, gunzipped_size, plain_message};
 use super::dispatch::{Answer, Authenticated, Binding, Dispatcher};
+use super::grpc_body::{self, COPIED_BYTES, Messages};
 use super::{Api, Peer, cors, deadline, reply, require_tls};
 use crate::engine::{Method, Operation};
 use crate::error::{Error, Result};
-use crate::pb;
+use crate::json::ValueCount;
+use crate::{offload, pb};
 
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/service.rs"));
@@ -214,15 +216,21 @@ impl Api {
                 return Ok(response);
             }
         }
-        let (body, _share) = self.bodies.read(&caller, body, Framing::Grpc).await?;
+        let (body, mut share) = self.bodies.read(&caller, body, Framing::Grpc).await?;
+        // Only a send can hold much data.
+        if let Some(message) = plain_message(&body).filter(|message| message.len() > SMALL_BYTES) {
+            let count = || ValueCount::of_encoded("SendMessageRequest", message);
+            let count = offload::run(message.len(), count);
+            self.bodies.admit_values(&caller, &mut share, count)?;
+        }
+        let size = gunzipped_size(&body).unwrap_or(body.len());
         let mut service = self.grpc.a2a.clone();
         if let Some(size) = gunzipped_size(&body) {
             service = service.max_decoding_message_size(size);
         }
-        let Ok(response) = service
-            .call(http::Request::from_parts(head, Full::new(body)))
-            .await;
-        Ok(response)
+        let request = http::Request::from_parts(head, Full::new(body));
+        let Ok(response) = offload::start(size, service.call(request)).await;
+        Ok(grpc_body::fill(response, self.outgoing))
     }
 }
 
@@ -236,7 +244,11 @@ impl Handlers {
     async fn unary<T>(&self, request: Request<T>, operation: fn(T) -> Operation) -> Unary {
         let (authenticated, message) = split(request);
         match self.0.dispatch(&authenticated, operation(message)).await? {
-            Answer::One(response) => Ok(Response::new(response)),
+            Answer::One(response) if response.len() <= COPIED_BYTES => Ok(Response::new(response)),
+            Answer::One(response) => Ok(Messages::response(
+                Bytes::new(),
+                Box::pin(stream::iter([Ok(response)])),
+            )),
             Answer::Stream(_) => Err(Status::internal("a unary method gave a stream")),
         }
     }
@@ -244,7 +256,7 @@ impl Handlers {
     async fn streaming<T>(&self, request: Request<T>, operation: fn(T) -> Operation) -> Streaming {
         let (authenticated, message) = split(request);
         match self.0.dispatch(&authenticated, operation(message)).await? {
-            Answer::Stream(events) => Ok(Response::new(Box::pin(events.map_err(Status::from)))),
+            Answer::Stream(events) => Ok(Messages::response(Box::pin(stream::empty()), events)),
             Answer::One(_) => Err(Status::internal("a streaming method gave no stream")),
         }
     }

@@ -1,22 +1,28 @@
 //! What JSON-RPC and REST share: a method and its JSON parameters in, JSON or a stream out.
 
+use std::borrow::Cow;
+use std::pin::pin;
+
+use bytes::Bytes;
 use http::header::{CONTENT_TYPE, ORIGIN};
 use http::request::Parts;
 use hyper::body::Incoming;
-use serde_json::{Map, Value, json};
 
-use super::body::{BudgetShare, Framing};
+use super::body::{BudgetShare, Framing, SMALL_BYTES};
 use super::dispatch::{Answer, Authenticated};
+use super::params::Params;
 use super::{Api, headers, reply};
 use crate::engine::{Events, Method, Operation};
 use crate::error::{ErrorKind, Result};
-use crate::json::{self, UnknownFields};
+use crate::json::{self, Schema, ValueCount};
+use crate::offload;
 use crate::pb::TaskState;
 use crate::task::page;
 
-/// An [`Answer`] whose single response has been turned into JSON.
+/// An [`Answer`], for a binding to print.
 pub enum JsonAnswer {
-    One(Value),
+    /// An encoded response.
+    One(Schema, Bytes),
     Stream(Events),
 }
 
@@ -28,14 +34,14 @@ pub fn code_of(answer: &Result<JsonAnswer>) -> tonic::Code {
 }
 
 impl Api {
-    /// `None` for an empty body. A web page can send any other content type without asking first.
+    /// The body's text, or `None` if it is empty. A web page can send any other content type without asking first.
     pub(super) async fn read_json(
         &self,
         request: &Authenticated,
         head: &Parts,
         body: Incoming,
-    ) -> Result<(Option<Value>, BudgetShare)> {
-        let (bytes, share) = self
+    ) -> Result<(Option<Bytes>, BudgetShare)> {
+        let (mut bytes, mut share) = self
             .bodies
             .read(&request.call.caller, body, Framing::Plain)
             .await?;
@@ -49,68 +55,70 @@ impl Api {
         if bytes.is_empty() {
             return Ok((None, share));
         }
-        Ok((Some(json::parse(&bytes)?), share))
+        if bytes.len() > SMALL_BYTES {
+            let count = offload::run(bytes.len(), || ValueCount::of(&bytes));
+            self.bodies
+                .admit_values(&request.call.caller, &mut share, count)?;
+        }
+        bytes = match offload::run(bytes.len(), || json::mend(&bytes)) {
+            Cow::Borrowed(text) => bytes.slice_ref(text),
+            Cow::Owned(text) => text.into(),
+        };
+        Ok((Some(bytes), share))
     }
 
     pub(super) async fn json_call(
         &self,
         request: &Authenticated,
         method: Method,
-        params: Map<String, Value>,
+        params: Params,
     ) -> Result<JsonAnswer> {
-        let operation = read_operation(method, params)?;
-        let encoded = match self.dispatcher.dispatch(request, operation).await? {
-            Answer::One(encoded) => encoded,
-            Answer::Stream(events) => return Ok(JsonAnswer::Stream(events)),
-        };
-        let described = json::method(method.name()).expect("a2a.proto has every method");
-        let mut response = json::from_encoded(described.output().full_name(), &encoded)?;
-        if method == Method::ListTasks
-            && let Some(page) = response.as_object_mut()
-        {
-            // Required even when they are empty (§3.1.4).
-            page.entry("tasks").or_insert(json!([]));
-            page.entry("nextPageToken").or_insert(json!(""));
-            page.entry("totalSize").or_insert(json!(0));
-        }
-        Ok(JsonAnswer::One(response))
+        let len = params.text.len();
+        let answer = pin!(async {
+            let operation = read_operation(method, params)?;
+            self.dispatcher.dispatch(request, operation).await
+        });
+        Ok(match offload::start(len, answer).await? {
+            Answer::One(encoded) => JsonAnswer::One(json::response_schema(method.name()), encoded),
+            Answer::Stream(events) => JsonAnswer::Stream(events),
+        })
     }
 }
 
-fn read_operation(method: Method, params: Map<String, Value>) -> Result<Operation> {
+fn read_operation(method: Method, params: Params) -> Result<Operation> {
     Ok(match method {
-        Method::SendMessage => Operation::SendMessage(read(params)?),
-        Method::SendStreamingMessage => Operation::SendStreamingMessage(read(params)?),
-        Method::GetTask => Operation::GetTask(read(params)?),
+        Method::SendMessage => Operation::SendMessage(params.read()?),
+        Method::SendStreamingMessage => Operation::SendStreamingMessage(params.read()?),
+        Method::GetTask => Operation::GetTask(params.read()?),
         Method::ListTasks => {
             check_state_filter(&params)?;
-            Operation::ListTasks(read(params)?)
+            Operation::ListTasks(params.read()?)
         }
-        Method::CancelTask => Operation::CancelTask(read(params)?),
-        Method::SubscribeToTask => Operation::SubscribeToTask(read(params)?),
+        Method::CancelTask => Operation::CancelTask(params.read()?),
+        Method::SubscribeToTask => Operation::SubscribeToTask(params.read()?),
         Method::CreateTaskPushNotificationConfig => {
-            Operation::CreateTaskPushNotificationConfig(read(params)?)
+            Operation::CreateTaskPushNotificationConfig(params.read()?)
         }
         Method::GetTaskPushNotificationConfig => {
-            Operation::GetTaskPushNotificationConfig(read(params)?)
+            Operation::GetTaskPushNotificationConfig(params.read()?)
         }
         Method::ListTaskPushNotificationConfigs => {
-            Operation::ListTaskPushNotificationConfigs(read(params)?)
+            Operation::ListTaskPushNotificationConfigs(params.read()?)
         }
         Method::DeleteTaskPushNotificationConfig => {
-            Operation::DeleteTaskPushNotificationConfig(read(params)?)
+            Operation::DeleteTaskPushNotificationConfig(params.read()?)
         }
-        Method::GetExtendedAgentCard => Operation::GetExtendedAgentCard(read(params)?),
+        Method::GetExtendedAgentCard => Operation::GetExtendedAgentCard(params.read()?),
     })
 }
 
-fn read<M: prost::Message + prost::Name + Default>(params: Map<String, Value>) -> Result<M> {
-    json::to_message(M::NAME, params.into(), UnknownFields::Ignore)
-}
-
 /// ProtoJSON skips an unknown enum name as it does an unknown field, which here would list every task.
-fn check_state_filter(params: &Map<String, Value>) -> Result<()> {
-    match params.get("status").and_then(Value::as_str) {
+fn check_state_filter(params: &Params) -> Result<()> {
+    match params
+        .member("status")
+        .as_ref()
+        .and_then(|status| status.as_str())
+    {
         Some(name) if TaskState::from_str_name(name).is_none() => Err(page::unknown_state()),
         _ => Ok(()),
     }

@@ -1,16 +1,20 @@
 //! JSON-RPC 2.0 (§9).
 
+use bytes::Bytes;
 use http::StatusCode;
 use http::request::Parts;
 use hyper::body::Incoming;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::dispatch::Binding;
 use super::json_call::{JsonAnswer, code_of};
+use super::params::{self, Params};
 use super::reply::{self, Reply, Response};
 use super::{Api, Peer};
 use crate::engine::Method;
 use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::json::{self, Document};
+use crate::offload;
 
 /// The code of errors that HTTP has a status for and A2A has no code for.
 const SERVER_ERROR: i32 = -32000;
@@ -33,11 +37,10 @@ impl Api {
         let mut envelope = Envelope::default();
         let answer = async {
             let request = self.dispatcher.authenticate(peer, head).await?;
-            let (json, _share) = self.read_json(&request, head, body).await?;
-            let (method, mut params) = envelope.read_from(json)?;
-            if !tenant.is_empty() {
-                params.insert("tenant".into(), tenant.into());
-            }
+            let (text, _share) = self.read_json(&request, head, body).await?;
+            let len = text.as_ref().map_or(0, Bytes::len);
+            let (method, mut params) = offload::run(len, || envelope.read_from(text))?;
+            params.set_tenant(tenant);
             self.json_call(&request, method, params).await
         };
         let answer = answer.await;
@@ -46,59 +49,74 @@ impl Api {
             .count(Binding::JsonRpc, method, code_of(&answer));
 
         let reply = Reply::to(&head.headers);
-        match answer {
-            Ok(JsonAnswer::One(result)) => reply.json(&response(&id, Ok(result))),
-            Ok(JsonAnswer::Stream(events)) => {
-                reply::event_stream(events, move |event| response(&id, event))
+        let opening = opening(&id);
+        let response = answer.and_then(|answer| match answer {
+            JsonAnswer::One(schema, encoded) => {
+                let mut document = Document::default();
+                put_result(&mut document, &opening, |document| {
+                    document.message(schema, encoded)
+                })?;
+                self.outgoing.json(reply, document)
             }
-            Err(error) => {
-                let codes = error.kind.codes();
-                let has_http_status =
-                    codes.json_rpc == SERVER_ERROR || error.kind == ErrorKind::UnsupportedMediaType;
-                let status = if has_http_status {
-                    codes.http
-                } else {
-                    StatusCode::OK
+            JsonAnswer::Stream(events) => {
+                let (id, schema) = (id.clone(), json::schema("StreamResponse"));
+                let put_event = move |document: &mut Document, event| {
+                    put_result(document, &opening, |document| {
+                        document.message(schema, event)
+                    })
                 };
-                reply.failure(status, &error, &response(&id, Err(error.clone())))
+                Ok(self
+                    .outgoing
+                    .event_stream(events, put_event, move |error| failure(&id, error)))
             }
-        }
+        });
+        response.unwrap_or_else(|error| {
+            let codes = error.kind.codes();
+            let has_http_status =
+                codes.json_rpc == SERVER_ERROR || error.kind == ErrorKind::UnsupportedMediaType;
+            let status = if has_http_status {
+                codes.http
+            } else {
+                StatusCode::OK
+            };
+            reply.failure(status, &error, &failure(&id, &error))
+        })
     }
 }
 
 impl Envelope {
     /// Keeps the id and the method as soon as they are known, because even an error needs them.
-    fn read_from(&mut self, request: Option<Value>) -> Result<(Method, Map<String, Value>)> {
+    fn read_from(&mut self, text: Option<Bytes>) -> Result<(Method, Params)> {
         let invalid = |problem: &str| Err(ErrorKind::InvalidRequest.error(problem));
-        let mut request = match request {
-            Some(Value::Object(request)) => request,
-            Some(_) => {
-                return invalid("a request must be one JSON object; batches are not supported");
-            }
-            None => {
-                return Err(
-                    ErrorKind::MalformedJson.error("the body is empty; send a JSON-RPC request")
-                );
-            }
+        let Some(text) = text else {
+            return Err(
+                ErrorKind::MalformedJson.error("the body is empty; send a JSON-RPC request")
+            );
         };
-        match request.remove("id") {
+        let Some(request) = params::members(&text)? else {
+            return invalid("a request must be one JSON object; batches are not supported");
+        };
+        let raw = |name| request.get(name).map(|member| member.get().as_bytes());
+        let member = |name| raw(name).map(json::parse_as::<Value>).transpose();
+        match member("id")? {
             Some(id @ (Value::String(_) | Value::Number(_) | Value::Null)) => self.id = id,
             _ => {
                 return invalid("`id` must be a string or a number: every A2A method has a result");
             }
         }
-        if request.get("jsonrpc").and_then(Value::as_str) != Some("2.0") {
+        if member("jsonrpc")?.is_none_or(|version| version != "2.0") {
             return invalid("`jsonrpc` must be \"2.0\"");
         }
-        let Some(Value::String(name)) = request.remove("method") else {
+        let Some(Value::String(name)) = member("method")? else {
             return invalid("`method` must be a string, such as \"SendMessage\"");
         };
         self.method = Method::from_name(&name);
-        let params = match request.remove("params") {
-            Some(Value::Object(params)) => params,
-            None | Some(Value::Null) => Map::new(),
+        let mut params = Params::default();
+        match raw("params") {
+            Some(object @ [b'{', ..]) => params.text = text.slice_ref(object),
+            None | Some(b"null") => {}
             Some(_) => return Err(Error::invalid("params", "must be an object")),
-        };
+        }
         Ok((self.method.ok_or_else(|| unknown_method(&name))?, params))
     }
 }
@@ -112,16 +130,27 @@ fn unknown_method(name: &str) -> Error {
     ))
 }
 
-fn response(id: &Value, result: Result<Value>) -> Value {
-    let outcome = match result {
-        Ok(result) => ("result", result),
-        Err(error) => {
-            let code = error.kind.codes().json_rpc;
-            (
-                "error",
-                json!({"code": code, "message": error.message, "data": reply::details(&error)}),
-            )
-        }
-    };
-    Value::from_iter([("jsonrpc", "2.0".into()), ("id", id.clone()), outcome])
+/// A response's text up to its result.
+fn opening(id: &Value) -> String {
+    let id = json::to_vec(id);
+    let id = String::from_utf8_lossy(&id);
+    [r#"{"jsonrpc":"2.0","id":"#, &id, r#","result":"#].concat()
+}
+
+/// Appends a response, whose result `put` appends.
+fn put_result(
+    document: &mut Document,
+    opening: &str,
+    put: impl FnOnce(&mut Document) -> Result<()>,
+) -> Result<()> {
+    document.raw(opening);
+    put(document)?;
+    document.raw("}");
+    Ok(())
+}
+
+fn failure(id: &Value, error: &Error) -> Value {
+    let code = error.kind.codes().json_rpc;
+    let error = json!({"code": code, "message": error.message, "data": reply::details(error)});
+    json!({"jsonrpc": "2.0", "id": id, "error": error})
 }

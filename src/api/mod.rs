@@ -12,11 +12,14 @@ mod dispatch;
 mod endpoint;
 mod extensions;
 mod grpc;
+mod grpc_body;
 mod headers;
 mod health;
 mod json_call;
 mod jsonrpc;
+mod outgoing;
 mod overview;
+mod params;
 mod peer;
 mod reply;
 mod rest;
@@ -39,6 +42,7 @@ use self::dispatch::Dispatcher;
 use self::endpoint::Endpoint;
 use self::extensions::ActiveExtensions;
 use self::health::Drain;
+use self::outgoing::Outgoing;
 pub use self::peer::Peer;
 use self::reply::{Reply, Response};
 use crate::engine::{Chunks, Engine};
@@ -50,6 +54,7 @@ pub struct Api {
     /// When the server started, as an HTTP date. Cards change only with a restart.
     started: String,
     bodies: BodyReader,
+    outgoing: Outgoing,
     grpc: grpc::Services,
     cors: Option<Cors>,
     pub health: HealthReporter,
@@ -63,6 +68,7 @@ pub struct ApiSettings {
     pub strict_version: bool,
     pub max_request_bytes: usize,
     pub max_buffered_bytes: usize,
+    pub write_timeout: std::time::Duration,
 }
 
 impl Api {
@@ -82,6 +88,9 @@ impl Api {
         Arc::new(Self {
             started: httpdate::fmt_http_date(std::time::SystemTime::now()),
             bodies: BodyReader::new(settings.max_request_bytes, settings.max_buffered_bytes),
+            outgoing: Outgoing {
+                write_timeout: settings.write_timeout,
+            },
             grpc: grpc::Services::new(dispatcher.clone(), &health, settings.max_request_bytes),
             cors: Cors::new(&settings.cors_origins),
             drain: Drain::default(),

@@ -112,6 +112,7 @@ impl Api {
 
     async fn erase(&self, request: &Authenticated, head: &Parts, body: Incoming) -> Result<Value> {
         let (body, _share) = self.read_json(request, head, body).await?;
+        let body = body.map(|text| crate::json::parse(&text)).transpose()?;
         let caller = body.as_ref().and_then(|body| body["caller"].as_str());
         let caller = caller
             .ok_or_else(|| Error::invalid("caller", "is missing; name whose tasks to erase"))?;

@@ -1,27 +1,27 @@
 //! HTTP responses: JSON, errors and server-sent events.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body::Frame;
 use http_body_util::{Full, StreamBody};
+use prost::Message as _;
 use serde_json::{Value, json};
 use tonic::Code;
 use tonic::body::Body;
 
 use super::headers;
+use super::outgoing::{self, Outgoing, Payload};
 use crate::engine::Events;
 use crate::error::{Error, Result};
-use crate::json;
+use crate::json::{self, Document, LineReader};
 
 const JSON: &str = "application/json";
 const A2A_JSON: &str = "application/a2a+json";
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
-const EVENTS_PER_WRITE: usize = 64;
 
 pub type Response = http::Response<Body>;
 
@@ -93,17 +93,17 @@ pub fn status(error: &Error) -> Value {
 
 /// The same details that gRPC carries, with `ErrorInfo` first: some clients read only that one.
 pub fn details(error: &Error) -> Value {
-    let status = json::from_encoded(
-        "google.rpc.Status",
-        tonic::Status::from(error.clone()).details(),
-    );
-    let mut details = status
-        .map(|mut status| status["details"].take())
-        .unwrap_or_default();
-    if let Some(details) = details.as_array_mut() {
-        details.sort_by_key(|detail| detail.get("reason").is_none());
-    }
-    details
+    let status = tonic::Status::from(error.clone());
+    let status = tonic_types::Status::decode(status.details()).unwrap_or_default();
+    let print = |detail: &prost_types::Any| {
+        let name = detail.type_url.rsplit('/').next()?;
+        let mut json = json::from_encoded(name, &detail.value).ok()?;
+        json["@type"] = detail.type_url.as_str().into();
+        Some(json)
+    };
+    let mut details: Vec<Value> = status.details.iter().filter_map(print).collect();
+    details.sort_by_key(|detail| detail.get("reason").is_none());
+    details.into()
 }
 
 pub fn code_name(code: Code) -> &'static str {
@@ -123,37 +123,61 @@ pub fn code_name(code: Code) -> &'static str {
     }
 }
 
-/// `frame` gives the JSON for each event, or for the error that ends the stream.
-pub fn event_stream(
-    events: Events,
-    frame: impl Fn(Result<Value>) -> Value + Send + 'static,
-) -> Response {
-    let batches = events.ready_chunks(EVENTS_PER_WRITE).map(move |batch| {
-        let mut text = Vec::new();
-        for event in batch {
-            let event = event.and_then(|event| json::from_encoded("StreamResponse", &event));
-            text.extend_from_slice(if event.is_ok() {
-                b"data: "
-            } else {
-                b"event: error\ndata: "
-            });
-            json::print(&frame(event), &mut text);
-            text.extend_from_slice(b"\n\n");
+impl Outgoing {
+    pub fn json(self, reply: Reply, document: Document) -> Result<Response> {
+        if !document.is_large() {
+            return Ok(whole(reply.0, document.into_whole()?));
         }
-        Bytes::from(text)
-    });
-    let ticks = tokio::time::interval_at(tokio::time::Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
-    let frames = tokio_stream::StreamExt::timeout_repeating(batches, ticks).map(|batch| {
-        Ok::<_, Infallible>(Frame::data(
-            batch.unwrap_or(Bytes::from_static(b": keep-alive\n\n")),
-        ))
-    });
+        Ok(streamed(reply.0, self.send(document)))
+    }
 
-    let mut response = Response::new(Body::new(StreamBody::new(frames)));
-    let headers = response.headers_mut();
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
-    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
-    // Or nginx would hold the events back.
-    headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
+    /// `put_event` appends the JSON of an event, and `failure` gives that of the error that ends the stream.
+    pub fn event_stream(
+        self,
+        events: Events,
+        mut put_event: impl FnMut(&mut Document, Bytes) -> Result<()> + Send + 'static,
+        failure: impl Fn(&Error) -> Value + Send + 'static,
+    ) -> Response {
+        let batches = outgoing::batches(events, move |document: &mut Document, event| {
+            let start = document.size();
+            document.raw("data: ");
+            if let Err(error) = event.and_then(|event| put_event(document, event)) {
+                document.truncate(start);
+                document.raw("event: error\ndata: ");
+                document.value(&failure(&error));
+            }
+            document.raw("\n\n");
+        });
+        // A keep-alive stands between batches, and so never inside an event.
+        let ticks = tokio::time::interval_at(tokio::time::Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
+        let batches = tokio_stream::StreamExt::timeout_repeating(batches, ticks);
+        let text = batches.flat_map(move |batch| {
+            self.send(batch.unwrap_or_else(|_| {
+                let mut comment = Document::default();
+                comment.raw(": keep-alive\n\n");
+                comment
+            }))
+        });
+        let text = text
+            .map_ok(|text| json::escape_line_breaks(text.into(), LineReader::AnyCharset).into());
+
+        let mut response = streamed("text/event-stream", text);
+        let headers = response.headers_mut();
+        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+        // Or nginx would hold the events back.
+        headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
+        response
+    }
+}
+
+/// An error in `body` breaks the response off, so that the client cannot take it for whole.
+pub fn streamed(
+    content_type: &'static str,
+    body: impl Stream<Item = Result<Bytes>> + Send + 'static,
+) -> Response {
+    let mut response = Response::new(Body::new(StreamBody::new(body.map_ok(Frame::data))));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }

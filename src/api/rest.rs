@@ -8,10 +8,12 @@ use serde_json::{Map, Value};
 
 use super::dispatch::Binding;
 use super::json_call::{JsonAnswer, code_of};
+use super::params::{self, Params};
 use super::reply::{self, Reply, Response};
 use super::{Api, Peer};
 use crate::engine::Method;
 use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::json::{self, Document};
 
 /// Subscribe takes both verbs, because the specification says POST and its proto says GET.
 #[rustfmt::skip]
@@ -45,34 +47,40 @@ impl Api {
         };
         let answer = async {
             let request = self.dispatcher.authenticate(peer, head).await?;
-            let mut params = query(head.uri.query().unwrap_or_default());
-            let (json, _share) = if head.method == "POST" {
+            let (text, _share) = if head.method == "POST" {
                 self.read_json(&request, head, body).await?
             } else {
                 Default::default()
             };
-            match json {
-                Some(Value::Object(fields)) => params.extend(fields),
-                Some(_) => return Err(Error::invalid("body", "must be a JSON object")),
-                None => {}
+            if let Some(text) = &text
+                && !params::is_object(text)?
+            {
+                return Err(Error::invalid("body", "must be a JSON object"));
             }
-            // The path wins, also over the other spelling of a name.
-            params.remove("task_id");
-            params.extend(from_path);
-            if !tenant.is_empty() {
-                params.insert("tenant".into(), tenant.into());
-            }
+            let mut params = Params {
+                query: query(head.uri.query().unwrap_or_default()),
+                text: text.unwrap_or_default(),
+                path: from_path,
+            };
+            params.set_tenant(tenant);
             self.json_call(&request, method, params).await
         };
         let answer = answer.await;
         self.dispatcher
             .count(Binding::Rest, Some(method), code_of(&answer));
-        Ok(match answer? {
-            JsonAnswer::One(response) => Reply::to(&head.headers).json(&response),
-            JsonAnswer::Stream(events) => reply::event_stream(events, |event| {
-                event.unwrap_or_else(|error| reply::status(&error))
-            }),
-        })
+        match answer? {
+            JsonAnswer::One(schema, encoded) => {
+                let mut document = Document::default();
+                document.message(schema, encoded)?;
+                self.outgoing.json(Reply::to(&head.headers), document)
+            }
+            JsonAnswer::Stream(events) => {
+                let schema = json::schema("StreamResponse");
+                let put_event =
+                    move |document: &mut Document, event| document.message(schema, event);
+                Ok(self.outgoing.event_stream(events, put_event, reply::status))
+            }
+        }
     }
 }
 

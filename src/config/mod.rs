@@ -150,6 +150,7 @@ fn server_settings(resolver: &mut Resolver<'_>) -> Settings {
         strict_version: resolver.switch(Key::StrictVersion),
         cors_origins: resolver.list(Key::CorsOrigin, security::origin),
         max_request_bytes: resolver.size(Key::MaxRequestBytes) as usize,
+        write_timeout: resolver.duration(Key::WriteTimeout),
         max_buffered_bytes: resolver.size(Key::MaxBufferedBytes) as usize,
     };
     let store = store(resolver);

@@ -117,6 +117,7 @@ options! {
     Server MaxStreams("max-streams", One("N"), "20000", "Open streams"),
     Server SilenceTimeout("silence-timeout", One("DURATION"), "10s", "How long a new connection may go without a request"),
     Server IdleTimeout("idle-timeout", One("DURATION"), "11m", "How long an HTTP/1 connection is kept between requests"),
+    Server WriteTimeout("write-timeout", One("DURATION"), "30s", "How long a client may take nothing of a response"),
     Server Drain("drain", One("DURATION"), "3s", "How long running tasks get after SIGTERM"),
     Server Lease("lease", One("DURATION"), "12s", "How long a silent replica keeps its turns, on PostgreSQL"),
     Server Tokens("tokens", One("FILE"), "", "Bearer tokens, as lines of CALLER:TOKEN"),

@@ -1,0 +1,149 @@
+//! ProtoJSON for the generated types, driven by their descriptors.
+//!
+//! Tasks and requests go straight between text and encoded bytes, through a [`Document`] and
+//! [`read_into`]. The functions on a [`Value`] are for small things, such as cards.
+
+mod count;
+mod document;
+mod printer;
+mod reader;
+mod schema;
+mod text;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+pub use self::count::ValueCount;
+pub use self::document::Document;
+use self::printer::Printer;
+use self::reader::ReadError;
+pub use self::reader::UnknownFields;
+pub use self::schema::{Schema, descriptor, response_schema, schema};
+pub use self::text::{LineReader, escape_line_breaks, mend, print, print_str};
+use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::{offload, pb};
+
+/// The most values in one request, line or file. A few bytes can decode to a hundred times their size.
+pub const MAX_VALUES: usize = 500_000;
+
+pub fn too_many_values() -> Error {
+    ErrorKind::TooLarge.error(format!(
+        "there are over {MAX_VALUES} values; send bulk data as a text or raw part"
+    ))
+}
+
+/// Refuses text with more than [`MAX_VALUES`].
+pub fn check_size(text: &[u8]) -> Result<()> {
+    if text.len() > MAX_VALUES && ValueCount::of(text).values > MAX_VALUES {
+        return Err(too_many_values());
+    }
+    Ok(())
+}
+
+/// Parses JSON text from outside, which is first checked for its size and [mended](mend).
+pub fn parse(text: &[u8]) -> Result<Value> {
+    check_size(text)?;
+    parse_as(&mend(text))
+}
+
+/// Parses JSON text as it is.
+pub fn parse_as<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<T> {
+    serde_json::from_slice(text).map_err(malformed)
+}
+
+fn malformed(error: serde_json::Error) -> Error {
+    ErrorKind::MalformedJson.error(format!("malformed JSON: {}", excerpt(&error.to_string())))
+}
+
+/// Appends the encoded fields of the message called `name`, for [`decode`]. An error names the path to the fault.
+pub fn read_into(name: &str, text: &[u8], unknown: UnknownFields, out: &mut Vec<u8>) -> Result<()> {
+    let Err(ReadError { cause, path }) = reader::read(schema(name), text, unknown, out) else {
+        return Ok(());
+    };
+    if !cause.is_data() {
+        return Err(malformed(cause));
+    }
+    // Broken syntax further on is the greater fault.
+    parse_as::<IgnoredAny>(text)?;
+    let field = match path.strip_prefix('.') {
+        Some(path) => excerpt(path),
+        None => excerpt(&format!("{name}{path}")),
+    };
+    let cause = cause.to_string();
+    let cause = cause
+        .rsplit_once(" at line ")
+        .map_or(&*cause, |(cause, _)| cause);
+    Err(Error::invalid(
+        field,
+        format_args!("is not valid: {}", excerpt(cause)),
+    ))
+}
+
+/// Decodes what [`read_into`] wrote.
+pub fn decode<M: prost::Message + Default>(name: &str, encoded: &[u8]) -> Result<M> {
+    M::decode(encoded).map_err(|_| Error::invalid(name, "is nested too deeply; flatten its data"))
+}
+
+/// Reads the message called `name` from its JSON text.
+pub fn read<M: prost::Message + Default>(
+    name: &str,
+    text: &[u8],
+    unknown: UnknownFields,
+) -> Result<M> {
+    let mut encoded = Vec::with_capacity(text.len());
+    read_into(name, text, unknown, &mut encoded)?;
+    decode(name, &encoded)
+}
+
+/// Any JSON text as data, unless it is broken or too large, or reading it would change it.
+pub fn read_exact(text: &[u8]) -> Option<pb::Value> {
+    check_size(text).ok()?;
+    if !text::has_exact_numbers(text) {
+        return None;
+    }
+    read(
+        "google.protobuf.Value",
+        text::without_mark(text),
+        UnknownFields::Refuse,
+    )
+    .ok()
+}
+
+pub fn to_message<M: prost::Message + Default>(
+    name: &str,
+    json: Value,
+    unknown: UnknownFields,
+) -> Result<M> {
+    read(name, json.to_string().as_bytes(), unknown)
+}
+
+/// Appends the JSON text of the encoded message called `name`.
+pub fn print_encoded(name: &str, encoded: &[u8], out: &mut Vec<u8>) -> Result<()> {
+    out.reserve(encoded.len());
+    let mut printer = Printer::new(schema(name), encoded);
+    offload::run(encoded.len(), || printer.print(out, usize::MAX))
+}
+
+/// The JSON text of the encoded message called `name`.
+pub fn to_text(name: &str, encoded: &[u8]) -> Result<Vec<u8>> {
+    let mut text = Vec::new();
+    print_encoded(name, encoded, &mut text)?;
+    Ok(text)
+}
+
+/// The JSON form of the encoded message called `name`.
+pub fn from_encoded(name: &str, encoded: &[u8]) -> Result<Value> {
+    serde_json::from_slice(&to_text(name, encoded)?)
+        .map_err(|error| ErrorKind::Internal.error(format!("cannot print a {name}: {error}")))
+}
+
+pub fn from_message(name: &str, message: &impl prost::Message) -> Result<Value> {
+    from_encoded(name, &message.encode_to_vec())
+}
+
+pub fn to_vec(json: &Value) -> Vec<u8> {
+    let mut out = Vec::new();
+    print(json, &mut out);
+    out
+}

@@ -1,0 +1,187 @@
+//! JSON as text: its strings and numbers, and quick passes over it that parse nothing.
+
+use std::borrow::Cow;
+use std::io::{self, Write as _};
+
+use serde::Serialize;
+use serde_json::ser::{CompactFormatter, Formatter};
+use serde_json::{Serializer, Value};
+
+const PRINTS: &str = "JSON prints to memory";
+/// Up to here a double holds every whole number.
+const MAX_EXACT: f64 = (1_u64 << 53) as f64;
+/// Enough digits to name any double.
+const MAX_DIGITS: usize = 17;
+
+/// Appends `json` as one line of text, without the line's end.
+pub fn print(json: &Value, out: &mut Vec<u8>) {
+    json.serialize(&mut Serializer::with_formatter(out, WholeNumbers))
+        .expect(PRINTS);
+}
+
+/// Appends `text` as a string.
+pub fn print_str(text: &str, out: &mut Vec<u8>) {
+    text.serialize(&mut Serializer::new(out)).expect(PRINTS);
+}
+
+/// Appends a stretch from the inside of a string.
+pub(super) fn put_unquoted(text: &str, out: &mut Vec<u8>) {
+    text.serialize(&mut Serializer::with_formatter(out, NoQuotes))
+        .expect(PRINTS);
+}
+
+pub(super) fn put_number(number: f64, out: &mut Vec<u8>) {
+    number
+        .serialize(&mut Serializer::with_formatter(out, WholeNumbers))
+        .expect(PRINTS);
+}
+
+/// Prints `3`, not `3.0`: protobuf holds every JSON number as a double.
+struct WholeNumbers;
+
+impl Formatter for WholeNumbers {
+    fn write_f64<W: ?Sized + io::Write>(&mut self, writer: &mut W, value: f64) -> io::Result<()> {
+        let whole = value as i64;
+        if (whole as f64).to_bits() == value.to_bits() && value.abs() <= MAX_EXACT {
+            CompactFormatter.write_i64(writer, whole)
+        } else if value.fract() == 0.0 && value.abs() < 1e18 {
+            write!(writer, "{value}")
+        } else {
+            CompactFormatter.write_f64(writer, value)
+        }
+    }
+}
+
+struct NoQuotes;
+
+impl Formatter for NoQuotes {
+    fn begin_string<W: ?Sized + io::Write>(&mut self, _: &mut W) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn end_string<W: ?Sized + io::Write>(&mut self, _: &mut W) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Whether ProtoJSON has a form for `time`, which takes a year from 1 to 9999.
+pub(super) fn is_valid_time(time: &prost_types::Timestamp) -> bool {
+    (-62_135_596_800..=253_402_300_799).contains(&time.seconds)
+        && (0..1_000_000_000).contains(&time.nanos)
+}
+
+/// Whether `byte` is in a UTF-8 character, after its first.
+pub(super) fn is_continuation(byte: u8) -> bool {
+    byte & 0xc0 == 0x80
+}
+
+/// How a program may cut JSON text into lines.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LineReader {
+    /// Also at U+0085, U+2028 and U+2029, as Python's `splitlines` does.
+    Unicode,
+    /// The same, perhaps after reading it as Latin-1, which makes U+0085 of any byte 0x85.
+    AnyCharset,
+}
+
+/// Escapes the characters at which `reader` might end a line. In JSON they can stand only in strings.
+pub fn escape_line_breaks(json: Vec<u8>, reader: LineReader) -> Vec<u8> {
+    let (mut escaped, mut copied) = (Vec::new(), 0);
+    // These are the last bytes of the three characters.
+    for at in memchr::memchr3_iter(0x85, 0xa8, 0xa9, &json) {
+        let Some(start) = json[..at].iter().rposition(|byte| !is_continuation(*byte)) else {
+            continue;
+        };
+        let end = json.len().min(start + json[start].leading_ones() as usize);
+        let Ok(character) = str::from_utf8(&json[start..end]) else {
+            continue;
+        };
+        let breaks = matches!(character, "\u{85}" | "\u{2028}" | "\u{2029}")
+            || (reader == LineReader::AnyCharset && json[at] == 0x85);
+        if breaks && start >= copied {
+            escaped.extend_from_slice(&json[copied..start]);
+            for unit in character.encode_utf16() {
+                write!(escaped, "\\u{unit:04x}").expect(PRINTS);
+            }
+            copied = end;
+        }
+    }
+    if copied == 0 {
+        return json;
+    }
+    escaped.extend_from_slice(&json[copied..]);
+    escaped
+}
+
+/// Drops a byte-order mark, and puts U+FFFD for each half of a surrogate pair that stands alone.
+/// JavaScript leaves those when it cuts a string, and no UTF-8 can hold them.
+pub fn mend(json: &[u8]) -> Cow<'_, [u8]> {
+    const ESCAPE_LEN: usize = 6;
+    let json = without_mark(json);
+    let unit_at = |at: usize| {
+        let digits = json.get(at..at + ESCAPE_LEN)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let (mut mended, mut at) = (Cow::Borrowed(json), 0);
+    while let Some(offset) = json.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
+        at += offset;
+        at += match unit_at(at) {
+            Some(0xd800..0xdc00) if matches!(unit_at(at + ESCAPE_LEN), Some(0xdc00..0xe000)) => {
+                2 * ESCAPE_LEN
+            }
+            Some(0xd800..0xe000) => {
+                mended.to_mut()[at..at + ESCAPE_LEN].copy_from_slice(b"\\ufffd");
+                ESCAPE_LEN
+            }
+            _ => 2,
+        };
+    }
+    mended
+}
+
+pub(super) fn without_mark(json: &[u8]) -> &[u8] {
+    json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)
+}
+
+/// The stretches of `json` that lie between its strings.
+pub(super) fn outside_strings(mut json: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        if json.is_empty() {
+            return None;
+        }
+        let (outside, rest) = json.split_at(memchr::memchr(b'"', json).unwrap_or(json.len()));
+        json = rest.get(1..).unwrap_or_default();
+        loop {
+            let at = memchr::memchr2(b'"', b'\\', json).unwrap_or(json.len());
+            let is_escape = json.get(at) == Some(&b'\\');
+            json = json
+                .get(at + 1 + usize::from(is_escape)..)
+                .unwrap_or_default();
+            if !is_escape {
+                return Some(outside);
+            }
+        }
+    })
+}
+
+/// Whether a double holds each number in `json`, as exactly as its writer can have meant it.
+pub(super) fn has_exact_numbers(json: &[u8]) -> bool {
+    let ends_number = |byte: &u8| !matches!(byte, b'0'..=b'9' | b'.' | b'e' | b'E' | b'+' | b'-');
+    outside_strings(json)
+        .flat_map(|outside| outside.split(ends_number))
+        .all(|word| str::from_utf8(word).is_ok_and(is_exact))
+}
+
+fn is_exact(word: &str) -> bool {
+    let Ok(number) = word.parse::<f64>() else {
+        // This is no number, but perhaps the end of `true`.
+        return true;
+    };
+    if !word.contains(['.', 'e', 'E']) {
+        return number.abs() < MAX_EXACT || number.to_string() == word;
+    }
+    let mantissa = word.split(['e', 'E']).next().unwrap_or_default();
+    let significant = mantissa.trim_matches(['-', '0', '.']);
+    let digits = significant.bytes().filter(u8::is_ascii_digit).count();
+    digits <= MAX_DIGITS && (number != 0.0 || digits == 0)
+}

@@ -131,7 +131,7 @@ async fn the_first_final_status_or_else_the_exit_ends_the_turn() {
         all_gone(&shell.read("pid")).await;
         assert_eq!(shell.client.get(id(&task)).await.unwrap(), task);
     }
-    assert!(shell.server.log().contains("for the log"));
+    shell.server.logs(&["for the log"]).await;
 }
 
 async fn interruptions_resume_with_the_memo(setup: Setup) {

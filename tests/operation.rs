@@ -17,13 +17,6 @@ async fn metric_reaches(server: &Server, series: &str, wanted: f64) {
     eventually(&format!("{series} is {wanted}"), check).await;
 }
 
-async fn logs(server: &Server, wanted: &str) {
-    eventually(&format!("the log says {wanted}"), async || {
-        server.log().contains(wanted).then_some(())
-    })
-    .await;
-}
-
 async fn connect(server: &Server, bytes: &[u8]) -> TcpStream {
     let mut stream = TcpStream::connect(&server.address).await.unwrap();
     stream.write_all(bytes).await.unwrap();
@@ -76,15 +69,16 @@ async fn metrics_count_tasks_calls_and_streams(setup: Setup) {
         (r#"a2ad_tasks{state="WORKING"}"#, 1.0),
         (r#"a2ad_tasks{state="COMPLETED"}"#, 1.0),
         (
-            r#"a2ad_tasks_ended_total{state="COMPLETED",reason="agent"}"#,
+            r#"a2ad_tasks_ended_total{state="COMPLETED",reason="agent",agent="demo"}"#,
             1.0,
         ),
         (
-            r#"a2ad_tasks_ended_total{state="FAILED",reason="crash"}"#,
+            r#"a2ad_tasks_ended_total{state="FAILED",reason="crash",agent="demo"}"#,
             1.0,
         ),
         ("a2ad_queue_depth", 1.0),
-        ("a2ad_turn_seconds_count", 2.0),
+        (r#"a2ad_turn_seconds_count{agent="demo"}"#, 2.0),
+        ("a2ad_store_up", 1.0),
         ("a2ad_open_streams", 1.0),
         (&rpcs("SendMessage", "OK"), 4.0),
         (&rpcs("GetTask", "NOT_FOUND"), 1.0),
@@ -92,10 +86,14 @@ async fn metrics_count_tasks_calls_and_streams(setup: Setup) {
         metric_reaches(&server, series, value).await;
     }
 
+    const OLDEST: &str = r#"a2ad_oldest_waiting_seconds{agent="demo"}"#;
+    assert!(metric(&server, OLDEST).await.unwrap() > 0.0);
+
     drop(events);
     metric_reaches(&server, "a2ad_open_streams", 0.0).await;
     client.cancel(&held).await.unwrap();
     metric_reaches(&server, "a2ad_queue_depth", 0.0).await;
+    metric_reaches(&server, OLDEST, 0.0).await;
     metric_reaches(&server, r#"a2ad_tasks{state="SUBMITTED"}"#, 0.0).await;
 }
 
@@ -297,7 +295,7 @@ async fn connections_past_the_limit_are_turned_away() {
     let second = connect(&server, b"").await;
     let third = connect(&server, b"GET /tasks HTTP/1.0\r\n\r\n").await;
     assert_eq!(until_closed(third).await, "");
-    logs(&server, "--max-connections").await;
+    server.logs(&["--max-connections"]).await;
     assert_eq!(state(&client.run("hi").await), "COMPLETED");
 
     drop(second);
@@ -321,7 +319,7 @@ async fn out_of_file_descriptors_it_says_so_does_not_spin_and_recovers() {
     for _ in 0..40 {
         crowd.push(connect(&server, b"").await);
     }
-    logs(&server, "ulimit -n").await;
+    server.logs(&["ulimit -n"]).await;
 
     let cpu_ticks = || {
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", server.pid())).unwrap();

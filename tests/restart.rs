@@ -261,12 +261,7 @@ async fn a_damaged_row_fails_alone_and_the_queue_goes_on(store: Store) {
         let task = client.get(id).await.unwrap();
         assert_eq!(ending(&task), ("FAILED", "damaged"));
         assert_eq!(history(&task), ["finish"]);
-        assert!(
-            server
-                .log()
-                .lines()
-                .any(|line| line.contains("ERROR") && line.contains(id))
-        );
+        server.logs(&["ERROR", id]).await;
     }
     let failed = client
         .call("ListTasks", json!({"status": "TASK_STATE_FAILED"}))

@@ -40,17 +40,24 @@ async fn running_tasks_get_the_drain_time(setup: Setup) {
         (health(&server).await == ServingStatus::NotServing).then_some(())
     })
     .await;
-    for method in ["SendMessage", "SendStreamingMessage"] {
-        client.refused(client.call(method, say("")).await, "UNAVAILABLE");
+    // Each call has a new connection, because a drain sends GOAWAY. A replica queues messages for the others.
+    if setup.store != Store::Postgres {
+        for method in ["SendMessage", "SendStreamingMessage"] {
+            let client = server.client();
+            client.refused(client.call(method, say("")).await, "UNAVAILABLE");
+        }
     }
     assert_eq!(
         (
-            state(&client.get(&drained).await.unwrap()),
-            client.count_tasks().await
+            state(&server.client().get(&drained).await.unwrap()),
+            server.client().count_tasks().await
         ),
         ("WORKING", 2)
     );
-    assert_eq!(reason(&client.cancel(&canceled).await.unwrap()), "client");
+    assert_eq!(
+        reason(&server.client().cancel(&canceled).await.unwrap()),
+        "client"
+    );
 
     std::fs::write(server.path("go"), "").unwrap();
     let events = events.rest().await;
@@ -90,7 +97,7 @@ async fn after_the_drain_running_tasks_fail(setup: Setup) {
 
 /// Tasks with no running turn end with a memory store, and outlive the server in any other.
 async fn no_stream_ends_cleanly_before_its_task(setup: Setup) {
-    let mut server = Server::on(setup, &["--max-running", "1"]);
+    let mut server = Server::on(setup, &["--max-running", "1", "--cancel-grace", "1s"]);
     let client = server.client();
     let mut interrupted = client.subscribe(&client.ask().await).await.unwrap();
     interrupted.next().await;
@@ -106,7 +113,7 @@ async fn no_stream_ends_cleanly_before_its_task(setup: Setup) {
                 (vec!["FAILED"], "shutdown")
             );
         } else {
-            let failure = client.refused(stream.try_next().await, "UNAVAILABLE");
+            let failure = client.refused(stream.try_next().await, "CALL_INTERRUPTED");
             assert!(
                 failure.metadata["taskId"].is_string() && !failure.has_retry_info,
                 "a retry would run it twice"

@@ -296,3 +296,29 @@ async fn with_certificates_and_tokens_a_call_needs_both() {
         json!([{"schemes": {"bearer": {}, "mtls": {}}}])
     );
 }
+
+#[tokio::test]
+async fn a_renewed_certificate_is_served_and_half_a_renewal_is_not() {
+    let (old, new) = (Authority::new(), Authority::new());
+    let server = old.serve(&[]);
+    let Identity(certificate, key) = new.issue(named(None, &["127.0.0.1"])).unwrap();
+    std::fs::write(server.path("cert.pem"), certificate.pem()).unwrap();
+    server
+        .logs(&["--tls-cert", "does not go with", "last good"])
+        .await;
+    assert!(is_serving(&old.client(&server, None).channel()).await);
+
+    std::fs::write(server.path("key.pem"), key.serialize_pem()).unwrap();
+    let is_renewed = async || {
+        is_serving(&new.client(&server, None).channel())
+            .await
+            .then_some(())
+    };
+    eventually("the new certificate is served", is_renewed).await;
+    assert!(!is_serving(&old.client(&server, None).channel()).await);
+    assert_eq!(
+        get(&server, "/readyz", &[]).await.status,
+        200,
+        "probes speak plain text"
+    );
+}

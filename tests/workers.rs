@@ -254,7 +254,7 @@ async fn a_bad_line_fails_only_its_own_task() {
         assert!(note(&task).contains(words), "{task}");
     }
     assert_eq!(served_by(&shell).await, pid);
-    assert!(shell.server.log().contains("stray words"));
+    shell.server.logs(&["stray words"]).await;
     shell.release("go");
     shell.client.wait_for(&other, "COMPLETED").await;
 }

@@ -50,6 +50,7 @@ use self::timers::Timers;
 use self::webhooks::WebhookDispatcher;
 pub use self::whole_artifacts::Chunks;
 use self::writer::TaskWriter;
+use crate::clock::{self, SECOND};
 use crate::error::Result;
 use crate::metrics::{Format, Metrics};
 use crate::push::{Guard, Pusher};
@@ -224,6 +225,15 @@ impl Engine {
                     gauge.set(count as i64);
                 }
                 self.metrics.queue_depth.set(counts.queued as i64);
+                for name in self.agents.iter().map(|agent| &agent.settings.name) {
+                    let oldest = counts.queued_since.iter().find(|(agent, _)| agent == name);
+                    let waited = oldest.map_or(0, |(_, since)| (clock::now() - since).max(0));
+                    let gauge = self
+                        .metrics
+                        .oldest_waiting
+                        .get_or_create(&[("agent", name.clone())]);
+                    gauge.set(waited as f64 / SECOND as f64);
+                }
             }
             Err(error) => writer::log_failure("count the tasks", &error),
         }

@@ -151,14 +151,15 @@ impl Server {
             ..
         } = self;
         let mut healthy = engine.signals.healthy.subscribe();
+        let is_healthy = *healthy.borrow_and_update();
+        set_health(&api, is_healthy).await;
         let report_health = async {
             loop {
+                let _ = healthy.changed().await;
                 let is_healthy = *healthy.borrow_and_update();
                 set_health(&api, is_healthy).await;
-                let _ = healthy.changed().await;
             }
         };
-        set_health(&api, true).await;
         let mut accepting = JoinSet::new();
         accepting.spawn(listener.clone().accept(socket));
         tokio::select! {

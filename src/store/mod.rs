@@ -178,6 +178,8 @@ impl Committed {
 pub struct TaskCounts {
     pub by_state: Vec<(TaskState, usize)>,
     pub queued: usize,
+    /// For each agent that has a queue, since when its oldest task has waited.
+    pub queued_since: Vec<(Arc<str>, Micros)>,
 }
 
 /// The value of `--store`.

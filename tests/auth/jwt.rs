@@ -93,6 +93,7 @@ async fn only_a_good_jwt_gets_in() {
             key.sign(json!({"sub": "cy", "aud": ["other", "agent"], "nbf": in_hours(-1)})),
             "cy",
         ),
+        (key.sign(json!({"aud": null, "client_id": "agent"})), "ann"),
         ("bob-secret".into(), "bob"),
     ] {
         assert_eq!(caller(&server, &token).await.unwrap(), name);
@@ -130,6 +131,26 @@ async fn only_a_good_jwt_gets_in() {
         ),
         ("no expiry", key.sign(json!({"exp": null})), "lacks"),
         ("no audience", key.sign(json!({"aud": null})), "lacks"),
+        (
+            "another client",
+            key.sign(json!({"aud": null, "client_id": "other"})),
+            "`client_id`",
+        ),
+        (
+            "our client, for another audience",
+            key.sign(json!({"aud": ["other"], "client_id": "agent"})),
+            "another audience",
+        ),
+        (
+            "no audience in the list",
+            key.sign(json!({"aud": []})),
+            "another audience",
+        ),
+        (
+            "ES512",
+            format!("{}.{payload}.{signature}", encode(json!({"alg": "ES512"}))),
+            "signed with ES512",
+        ),
         ("no issuer", key.sign(json!({"iss": null})), "lacks"),
         ("no subject", key.sign(json!({"sub": null})), "`sub`"),
         ("empty subject", key.sign(json!({"sub": ""})), "`sub`"),
@@ -266,4 +287,72 @@ async fn keys_rotate_at_a_url_that_is_down_at_first() {
         issuer.answer_with(&[Answer::Body(set)])
     })
     .await;
+}
+
+#[tokio::test]
+async fn an_agent_can_require_scopes() {
+    let key = Key::new("one");
+    let launch = crate::with_tokens(Launch::new()).file("keys.json", key.set());
+    let server = serve(launch.env("A2AD_REQUIRE_SCOPE", "read,run"), "keys.json");
+    for claims in [
+        json!({"scope": "openid run read"}),
+        json!({"scp": ["read", "run"]}),
+        json!({"scp": "read run"}),
+    ] {
+        assert_eq!(caller(&server, &key.sign(claims)).await.unwrap(), "ann");
+    }
+    for token in [
+        key.sign(json!({})),
+        key.sign(json!({"scope": "read running"})),
+        key.sign(json!({"scope": 7})),
+        "bob-secret".into(),
+    ] {
+        assert_eq!(
+            caller(&server, &token).await.unwrap_err().reason,
+            "PERMISSION_DENIED"
+        );
+        let page = get(
+            &server,
+            "/tasks",
+            &[("authorization", &format!("Bearer {token}"))],
+        )
+        .await;
+        assert_eq!(
+            page.headers["www-authenticate"],
+            r#"Bearer error="insufficient_scope""#
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_redirect_and_a_discovery_document_lead_to_the_keys() {
+    let key = Key::new("one");
+    let keys = Mock::start(&[Answer::Body(key.set())]).await;
+    let document = json!({"issuer": "issuer", "jwks_uri": keys.url}).to_string();
+    let discovery = Mock::start(&[Answer::Body(document)]).await;
+    let moved = Mock::start(&[Answer::Redirect(discovery.url.clone())]).await;
+    let server = serve(Launch::new(), &moved.url);
+    assert_eq!(caller(&server, &key.sign(json!({}))).await.unwrap(), "ann");
+
+    let page = Mock::start(&[Answer::Body("<html>".into())]).await;
+    serve(Launch::new(), &page.url)
+        .logs(&["--jwks", "not JSON"])
+        .await;
+}
+
+#[tokio::test]
+async fn a_padded_modulus_is_read() {
+    let pair = rcgen::KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).unwrap();
+    let key = EncodingKey::from_rsa_pem(pair.serialize_pem().as_bytes()).unwrap();
+    let mut jwk = json!(Jwk::from_encoding_key(&key, Algorithm::RS256).unwrap());
+    let modulus = BASE64.decode(jwk["n"].as_str().unwrap()).unwrap();
+    jwk["n"] = base64::prelude::BASE64_STANDARD
+        .encode([&[0], &modulus[..]].concat())
+        .into();
+    let server = serve(
+        Launch::new().file("keys.json", json!({"keys": [jwk]}).to_string()),
+        "keys.json",
+    );
+    let token = sign(Algorithm::RS256, "any", &key, json!({}));
+    assert_eq!(caller(&server, &token).await.unwrap(), "ann");
 }

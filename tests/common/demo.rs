@@ -85,6 +85,9 @@ impl Client {
             "INVALID_PARAMS" => [3, -32602, 400],
             "REQUEST_TOO_LARGE" => [8, -32000, 413],
             "RESOURCE_EXHAUSTED" => [8, -32000, 429],
+            "CALL_INTERRUPTED" => [9, -32000, 424],
+            "UNAUTHENTICATED" => [16, -32000, 401],
+            "PERMISSION_DENIED" => [7, -32000, 403],
             "UNAVAILABLE" => [14, -32000, 503],
             _ => panic!("{reason} is not in the table"),
         };

@@ -14,9 +14,9 @@ use super::{Binding, Client, Database, Setup, eventually};
 /// The binary, without the `A2AD_*` variables of whoever runs the tests.
 pub fn a2ad() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_a2ad"));
-    for (name, _) in
-        std::env::vars().filter(|(name, _)| name.starts_with("A2AD_") || name == "RUST_LOG")
-    {
+    for (name, _) in std::env::vars().filter(|(name, _)| {
+        name.starts_with("A2AD_") || name.starts_with("OTEL_") || name == "RUST_LOG"
+    }) {
         command.env_remove(name);
     }
     command
@@ -129,6 +129,15 @@ impl Server {
 
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("server.log")).unwrap()
+    }
+
+    /// Waits for a line of the log that holds all of `words`.
+    pub async fn logs(&self, words: &[&str]) {
+        let has_all = |line: &str| words.iter().all(|word| line.contains(word));
+        eventually(&format!("the log says {words:?}"), async || {
+            self.log().lines().any(has_all).then_some(())
+        })
+        .await;
     }
 
     pub fn pid(&self) -> u32 {

@@ -157,7 +157,7 @@ impl Shared {
                 };
                 let is_expected = matches!(
                     &*failure.reason,
-                    "" | "TASK_NOT_CANCELABLE" | "UNSUPPORTED_OPERATION"
+                    "" | "CALL_INTERRUPTED" | "TASK_NOT_CANCELABLE" | "UNSUPPORTED_OPERATION"
                 );
                 assert!(is_expected || failure.code == UNAVAILABLE, "{failure:?}");
                 break;

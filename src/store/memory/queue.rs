@@ -18,6 +18,21 @@ impl Queue {
         self.len
     }
 
+    /// Since when each agent's oldest task has waited.
+    pub fn oldest(&self) -> Vec<(Arc<str>, Micros)> {
+        let mut oldest = BTreeMap::new();
+        for (owner, waiting) in &self.by_owner {
+            if let Some(&(since, _)) = waiting.first() {
+                let earliest = oldest.entry(&owner.agent).or_insert(since);
+                *earliest = since.min(*earliest);
+            }
+        }
+        oldest
+            .into_iter()
+            .map(|(agent, since)| (agent.clone(), since))
+            .collect()
+    }
+
     /// `from` and `to` are since when the task has been queued, if it is.
     pub fn update(&mut self, task: &TaskKey, from: Option<Micros>, to: Option<Micros>) {
         if from == to {

@@ -460,6 +460,7 @@ impl Table {
                 .map(|state| (state, self.by_state[state as usize]))
                 .into(),
             queued: self.queue.len(),
+            queued_since: self.queue.oldest(),
         }
     }
 

@@ -159,7 +159,9 @@ impl Store for SqlStore {
     }
 
     async fn counts(&self) -> Result<TaskCounts> {
-        let queued = statement!("SELECT count(*) AS n FROM tasks WHERE queued_at IS NOT NULL");
+        let queued = statement!(
+            "SELECT agent, count(*) AS n, min(queued_at) AS since FROM tasks WHERE queued_at IS NOT NULL GROUP BY agent"
+        );
         let results = self
             .backend
             .read(vec![statement!(counters::SELECT_BY_STATE), queued])
@@ -174,9 +176,11 @@ impl Store for SqlStore {
                 *count = row.get::<u64>("n")? as usize;
             }
         }
+        let oldest = |row: &Row| Ok((row.get("agent")?, row.get("since")?));
         Ok(TaskCounts {
+            queued_since: results[1].iter().map(oldest).collect::<Result<_>>()?,
             by_state: by_state.into(),
-            queued: row::scalar::<u64>(&results[1], "n")? as usize,
+            queued: row::column::<u64>(&results[1], "n")?.iter().sum::<u64>() as usize,
         })
     }
 

@@ -5,8 +5,8 @@ x-replica: &replica
     A2AD_STORE: postgres://a2ad:${POSTGRES_PASSWORD:?set it to letters and digits}@postgres/a2ad
     A2AD_LOG_FORMAT: json
     A2AD_DRAIN: 20s
-  # The drain, the cancel grace (5s), and 2s for the last writes.
-  stop_grace_period: 27s
+  # The drain, the cancel grace (5s), and 3s to finish.
+  stop_grace_period: 28s
   depends_on:
     postgres: { condition: service_healthy }
   read_only: true

@@ -7,8 +7,8 @@ services:
       A2AD_STORE: sqlite:/data/tasks.db
       A2AD_LOG_FORMAT: json
       A2AD_DRAIN: 20s
-    # The drain, the cancel grace (5s), and 2s for the last writes.
-    stop_grace_period: 27s
+    # The drain, the cancel grace (5s), and 3s to finish.
+    stop_grace_period: 28s
     ports: ["127.0.0.1:50051:50051"]
     volumes: ["tasks:/data"]
     read_only: true

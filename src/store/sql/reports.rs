@@ -1,0 +1,85 @@
+//! A running turn's report that has to wait: behind other large writes, or for room on the disk.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::backend::unavailable;
+use super::database::LARGE_BYTES;
+use super::lanes::Request;
+use super::writer::{content_bytes, lacked_room};
+use crate::error::Result;
+use crate::store::{Committed, Write};
+use crate::task::{Command, Ending, Micros, Output, Reason, Report};
+
+/// How long output waits for a purge to make room. A call that waits for the task so ends within 30 s.
+const ROOM_PATIENCE: Duration = Duration::from_secs(20);
+const ROOM_PAUSE: Duration = Duration::from_millis(250);
+const NO_ROOM: &str = "The store's disk had no room for the task's output; the rest was cut.";
+/// A report that starts just before a renewal is due still has most of the lease for its own write.
+const RENEWALS_PER_LEASE: u32 = 8;
+
+/// Puts a write in its lane, and waits for its result.
+pub async fn submit(lanes: &mpsc::Sender<Request>, write: &Arc<Write>) -> Result<Committed> {
+    let (answer, answered) = oneshot::channel();
+    let sent = lanes.send((write.clone(), answer)).await;
+    sent.map_err(|_| unavailable())?;
+    answered.await.map_err(|_| unavailable())?
+}
+
+/// Like [`submit`], for a write that is `report`. The turn keeps its `lease` for as long as that takes.
+pub async fn submit_report(
+    lanes: &mpsc::Sender<Request>,
+    write: &Arc<Write>,
+    report: &Report,
+    lease: Option<Micros>,
+) -> Result<Committed> {
+    let with_outputs = |outputs| {
+        let command = Command::Report(Report { outputs, ..*report });
+        Write::new(write.key.clone(), command)
+    };
+    let give_up = Instant::now() + ROOM_PATIENCE;
+    loop {
+        let mut stored = pin!(submit(lanes, write));
+        let result = match lease.filter(|_| content_bytes(write) > LARGE_BYTES) {
+            None => stored.await,
+            Some(lease) => loop {
+                let pause = Duration::from_micros(lease.unsigned_abs()) / RENEWALS_PER_LEASE;
+                if let Ok(result) = timeout(pause, &mut stored).await {
+                    break result;
+                }
+                // The report is already in its lane, and its own result tells of any failure.
+                let _ = submit(lanes, &with_outputs(Vec::new())).await;
+            },
+        };
+        if !result.as_ref().is_err_and(lacked_room) {
+            return result;
+        }
+        // Whoever stops a turn is waiting for its end.
+        let head = submit(lanes, &with_outputs(Vec::new())).await?.task.head;
+        let goes_on = head
+            .turn_of(report.lease)
+            .is_some_and(|turn| turn.stop.is_none());
+        if !goes_on || Instant::now() >= give_up {
+            return submit(lanes, &with_outputs(without_content(&report.outputs))).await;
+        }
+        sleep(ROOM_PAUSE).await;
+    }
+}
+
+/// Outputs that fail the task, and still do to its turn what `outputs` would.
+fn without_content(outputs: &[Output]) -> Vec<Output> {
+    let mut kept = vec![Output::Fault(Reason::Limit, NO_ROOM.into())];
+    for output in outputs {
+        match output {
+            // The fault has decided how the task ends.
+            Output::End(_) => kept.push(Output::End(Ending::canceled())),
+            _ if output.size() == 0 => kept.push(output.clone()),
+            _ => {}
+        }
+    }
+    kept
+}

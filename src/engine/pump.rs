@@ -138,7 +138,7 @@ impl<'a> Pump<'a> {
                 has_stopped_agent = true;
                 self.channel.push(Output::Fault(
                     Reason::Restart,
-                    "The server lost its store for too long.".into(),
+                    "The server could not reach its database for longer than --lease, so it stopped the agent.".into(),
                 ));
                 self.stop_lost_agent();
             }

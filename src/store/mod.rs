@@ -238,7 +238,7 @@ pub async fn open(
         },
         #[cfg(feature = "postgres")]
         Location::Postgres(url) => {
-            let store = sql::open_postgres(sql::parse_postgres_url(url)?, limits, signals).await;
+            let store = sql::open_postgres(sql::Connector::new(url)?, limits, signals).await;
             Ok(Arc::new(store.map_err(OpenError::Postgres)?))
         }
         #[allow(unreachable_patterns)]
@@ -249,6 +249,6 @@ pub async fn open(
 /// Says what is wrong with a PostgreSQL URL, without quoting it.
 pub fn check_postgres_url(_url: &str) -> Result<(), OpenError> {
     #[cfg(feature = "postgres")]
-    sql::parse_postgres_url(_url)?;
+    sql::Connector::new(_url)?;
     Ok(())
 }

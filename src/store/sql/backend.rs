@@ -1,16 +1,21 @@
 //! The database as the SQL store's parts use it: with its health, and the hints of each commit.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, timeout};
 
 use super::broadcast::{self, Hint};
-use super::database::{Database, DatabaseError, Statement, statement};
-use super::readers::Readers;
+use super::database::{
+    Database, DatabaseError, LARGE_BYTES, Route, SHARED_CONNECTIONS, Statement, statement,
+};
+use super::feed::Feeds;
+use super::health::{Health, PATIENCE};
 use super::row::Row;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Limits, Signals, random_id};
@@ -20,6 +25,10 @@ use crate::task::Micros;
 pub const MAX_GIVE_WAY: Duration = Duration::from_millis(500);
 const PROBE_PAUSE: Duration = Duration::from_millis(250);
 const PROBE_BYTES: usize = 64 << 10;
+/// A disk with less room than this counts as full.
+const MIN_ROOM: u64 = 64 << 10;
+/// How many of the shared connections large reads may take.
+const LARGE_READS: usize = 2;
 const TABLES: [&str; 4] = ["tasks", "segments", "receipts", "tallies"];
 
 /// Every statement goes through this, so any failure marks the store as unhealthy.
@@ -27,7 +36,11 @@ pub struct Backend {
     database: Box<dyn Database>,
     pub limits: Limits,
     pub signals: Arc<Signals>,
-    pub readers: Readers,
+    pub health: Health,
+    pub feeds: Feeds,
+    /// A permit for each shared connection. Reads queue here, where waiting is no sign of an outage.
+    connections: Semaphore,
+    large_reads: Semaphore,
     /// The random id on this server's broadcasts, if others may use the same database.
     replica_id: Option<AtomicU64>,
     /// No new group of writes starts before this.
@@ -46,6 +59,17 @@ pub fn unavailable() -> Error {
     ErrorKind::Unavailable.error("the task store is full, locked or out of reach; try again")
 }
 
+fn busy() -> Error {
+    ErrorKind::Unavailable.error("the task store is too busy to answer in time; try again")
+}
+
+async fn permit(permits: &Semaphore) -> Result<SemaphorePermit<'_>> {
+    match timeout(PATIENCE, permits.acquire()).await {
+        Ok(Ok(permit)) => Ok(permit),
+        _ => Err(busy()),
+    }
+}
+
 impl Backend {
     pub fn new(
         database: impl Database + 'static,
@@ -56,8 +80,11 @@ impl Backend {
         Arc::new(Self {
             database: Box::new(database),
             limits,
+            health: Health::new(signals.clone()),
             signals,
-            readers: Readers::default(),
+            feeds: Feeds::default(),
+            connections: Semaphore::new(SHARED_CONNECTIONS),
+            large_reads: Semaphore::new(LARGE_READS),
             replica_id: replica_id.map(AtomicU64::new),
             gives_way_until: Mutex::new(Instant::now()),
         })
@@ -75,23 +102,56 @@ impl Backend {
         self.replica_id.as_ref().map(|id| id.load(SeqCst))
     }
 
-    /// The rows of each statement.
+    /// The rows of each statement, which must be few.
     pub async fn read(&self, statements: Vec<Statement>) -> Result<Vec<Vec<Row>>> {
+        self.read_sized(0, statements).await
+    }
+
+    /// The rows of each statement, which may hold up to `bytes` together.
+    pub async fn read_sized(
+        &self,
+        bytes: u64,
+        statements: Vec<Statement>,
+    ) -> Result<Vec<Vec<Row>>> {
         if statements.is_empty() {
             return Ok(Vec::new());
         }
-        self.database
-            .read(statements)
-            .await
-            .map_err(|error| self.mark_down(&error))
+        let mut _large = None;
+        if bytes > LARGE_BYTES {
+            _large = Some(permit(&self.large_reads).await?);
+        }
+        let _connection = permit(&self.connections).await?;
+        let read = self.database.read(Route::Shared, statements).await;
+        read.map_err(|error| self.fail(&error))
     }
 
     pub async fn query(&self, statement: Statement) -> Result<Vec<Row>> {
         Ok(self.read(vec![statement]).await?.pop().unwrap_or_default())
     }
 
+    /// The reads that a group of writes depends on. They wait for no reader.
+    pub async fn read_for_batch(&self, statements: Vec<Statement>) -> Result<Vec<Vec<Row>>> {
+        if statements.is_empty() {
+            return Ok(Vec::new());
+        }
+        let read = self.database.read(Route::Writer, statements).await;
+        // If even these are slow, nothing can be written.
+        read.map_err(|error| self.fail(&DatabaseError::Down(error.to_string())))
+    }
+
+    /// A transaction of upkeep, such as a purge.
     pub async fn commit(&self, statements: Vec<Statement>) -> Result<Commit> {
-        match self.database.write(statements).await {
+        let _connection = permit(&self.connections).await?;
+        self.transact(Route::Shared, statements).await
+    }
+
+    /// The transaction of a group of writes.
+    pub async fn commit_batch(&self, statements: Vec<Statement>) -> Result<Commit> {
+        self.transact(Route::Writer, statements).await
+    }
+
+    async fn transact(&self, route: Route, statements: Vec<Statement>) -> Result<Commit> {
+        match self.database.write(route, statements).await {
             Ok(()) => Ok(Commit::Done),
             Err(DatabaseError::Conflict(cause)) => {
                 tracing::debug!(cause, "a write lost a race");
@@ -103,39 +163,55 @@ impl Backend {
                 if let Some(id) = &self.replica_id {
                     id.store(random_id(), SeqCst);
                 }
-                Err(self.mark_down(&error))
+                Err(self.fail(&error))
             }
         }
     }
 
     pub async fn reclaim(&self) -> Result<()> {
-        self.database
-            .reclaim()
-            .await
-            .map_err(|error| self.mark_down(&error))
+        let reclaimed = self.database.reclaim().await;
+        reclaimed.map_err(|error| self.fail(&error))
     }
 
-    /// Logs the first failure of an outage, and gives the error for callers.
-    pub fn mark_down(&self, cause: &DatabaseError) -> Error {
-        let was_healthy = self
-            .signals
-            .healthy
-            .send_if_modified(|healthy| std::mem::replace(healthy, false));
-        if was_healthy {
-            tracing::error!(%cause, "the store is unavailable");
+    /// See [`Database::room`].
+    pub async fn room(&self, wanted: u64) -> u64 {
+        let room = self.database.room(wanted.max(MIN_ROOM)).await;
+        self.health.set_full(room < MIN_ROOM);
+        if room < MIN_ROOM { 0 } else { room }
+    }
+
+    /// Notes a failure, and gives the error for callers.
+    fn fail(&self, error: &DatabaseError) -> Error {
+        if let DatabaseError::Slow(cause) = error {
+            tracing::warn!(cause, "a statement took too long");
+            return busy();
         }
+        self.health.mark_down(&error.to_string());
         unavailable()
     }
 
-    /// Whenever the store has failed, tries a write until one works.
+    /// Whenever the store has failed, tries a write until one works. While it is full, looks for room.
     pub async fn recover(self: Arc<Self>) {
         let mut healthy = self.signals.healthy.subscribe();
         while healthy.wait_for(|healthy| !healthy).await.is_ok() {
             tokio::time::sleep(PROBE_PAUSE).await;
-            match self.database.write(probe()).await {
+            self.room(0).await;
+            if !self.health.is_down() {
+                continue;
+            }
+            let mut probe = pin!(self.database.write(Route::Writer, probe()));
+            let probed = loop {
+                // The calls that wait for events then learn that they must give up.
+                if self.health.is_past_patience() {
+                    self.feeds.doubt_all();
+                }
+                if let Ok(probed) = timeout(PROBE_PAUSE, &mut probe).await {
+                    break probed;
+                }
+            };
+            match probed {
                 Ok(()) => {
-                    tracing::info!("the store is back");
-                    self.signals.healthy.send_replace(true);
+                    self.health.mark_up();
                     self.wake_all();
                 }
                 Err(cause) => tracing::debug!(%cause, "the store is still unavailable"),
@@ -146,14 +222,14 @@ impl Backend {
     /// For when hints may have been lost.
     pub fn wake_all(&self) {
         self.signals.wake_all();
-        self.readers.wake_all();
+        self.feeds.doubt_all();
     }
 
     /// Acts on hints from this server's own commit or from another replica's.
     pub fn deliver(&self, hints: &[Hint]) {
         for hint in hints {
             match hint {
-                Hint::LogGrew(id) => self.readers.wake(*id),
+                Hint::LogGrew(id, log_len) => self.feeds.update(*id, |tail| tail.grow_to(*log_len)),
                 Hint::Wakeup(wakeup) => self.signals.deliver(wakeup),
                 Hint::GiveWay(time) => {
                     *self.gives_way_until.lock() = Instant::now() + MAX_GIVE_WAY.min(*time)

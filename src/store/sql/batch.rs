@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::backend::Backend;
 use super::broadcast::Hint;
 use super::contexts::ContextChanges;
@@ -45,6 +47,14 @@ struct Draft {
     stored: Option<TaskRecord>,
     head: Head,
     appended: Vec<u8>,
+}
+
+/// The events that a batch adds to one log.
+pub struct Append {
+    pub id: TaskId,
+    pub events: Bytes,
+    /// With them.
+    pub log_len: u64,
 }
 
 /// One read that the batch needs before it can apply its writes.
@@ -112,7 +122,7 @@ impl<'a> Batch<'a> {
         lookups.extend(batch.unfinished.keys().cloned().map(Lookup::Unfinished));
 
         let results = backend
-            .read(lookups.iter().map(Lookup::statement).collect())
+            .read_for_batch(lookups.iter().map(Lookup::statement).collect())
             .await?;
         for (lookup, rows) in lookups.into_iter().zip(&results) {
             if let Some(row) = rows.first() {
@@ -253,7 +263,10 @@ impl<'a> Batch<'a> {
             let firsts = lines.iter().map(|(_, _, first)| first);
             let unread: Vec<_> = firsts.filter(|key| !self.tasks.contains_key(key)).collect();
             let selects = unread.iter().copied().map(TaskRecord::select).collect();
-            for (key, rows) in unread.into_iter().zip(self.backend.read(selects).await?) {
+            for (key, rows) in unread
+                .into_iter()
+                .zip(self.backend.read_for_batch(selects).await?)
+            {
                 if let Some(row) = rows.first() {
                     self.keep(Lookup::Task(key), row)?;
                 }
@@ -301,8 +314,8 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// The statements to commit, and who to tell afterwards.
-    pub fn finish(self) -> (Vec<Statement>, Vec<Hint>) {
+    /// The statements to commit, and who to tell what afterwards.
+    pub fn finish(self) -> (Vec<Statement>, Vec<Hint>, Vec<Append>) {
         let mut drafts: Vec<_> = self
             .tasks
             .into_iter()
@@ -310,7 +323,7 @@ impl<'a> Batch<'a> {
             .collect();
         // Every replica locks rows in the same order.
         drafts.sort_unstable_by_key(|(key, _)| key.id);
-        let (mut statements, mut hints) = (Vec::new(), Vec::new());
+        let (mut statements, mut hints, mut appends) = (Vec::new(), Vec::new(), Vec::new());
         for (key, draft) in drafts {
             let before = draft.stored.as_ref().map(|record| &record.head);
             let needs_repair = draft.is_damaged() && draft.head.is_finished();
@@ -329,23 +342,33 @@ impl<'a> Batch<'a> {
                     .map(Hint::Wakeup),
             );
             if !draft.appended.is_empty() {
-                // No one can be reading a new task yet.
-                if before.is_some() {
-                    hints.push(Hint::LogGrew(key.id));
-                }
+                let (id, log_len) = (key.id, draft.head.log_len);
                 let only_artifacts = events(&draft.appended).all(|event| event.kind.is_artifact());
-                statements.push(statement!(
+                let events = Bytes::from(draft.appended);
+                let insert = statement!(
                     APPEND,
-                    key.id,
-                    draft.head.log_len as i64,
+                    id,
+                    log_len as i64,
                     i64::from(only_artifacts),
-                    draft.appended
-                ));
+                    events.clone()
+                );
+                if before.is_some() {
+                    hints.push(Hint::LogGrew(id, log_len));
+                    // Ahead of the task's row, so that nothing is locked while a large segment travels.
+                    statements.insert(statements.len() - 1, insert);
+                } else {
+                    statements.push(insert);
+                }
+                appends.push(Append {
+                    id,
+                    events,
+                    log_len,
+                });
             }
         }
         statements.extend(self.receipt_statements.into_values().flatten());
         statements.extend(self.contexts.into_statements());
         statements.extend(self.counters.into_statements());
-        (statements, hints)
+        (statements, hints, appends)
     }
 }

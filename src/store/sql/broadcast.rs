@@ -1,6 +1,6 @@
 //! What replicas tell each other, through PostgreSQL's `NOTIFY`.
 //!
-//! Released replicas read and write this JSON, so its names stay as they are.
+//! Replicas of one schema version may differ in release, so this JSON's names stay as they are.
 
 use std::time::Duration;
 
@@ -18,8 +18,9 @@ pub const CHANNEL: &str = "'a2ad_' || 'a2ad_schema'::regclass::oid";
 /// A reason to look at the database now. It may be lost: polls and leases cover that.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Hint {
+    /// With the log's new length.
     #[serde(rename = "Grew")]
-    LogGrew(TaskId),
+    LogGrew(TaskId, u64),
     #[serde(rename = "Notice")]
     Wakeup(Wakeup),
     /// A replica keeps losing races, and asks the others to hold their next writes for this long.

@@ -108,7 +108,7 @@ impl ContextChanges {
             .collect();
         let select = |key: &ContextKey| statement!(SELECT_LINE, key.0.to_vec());
         let results = backend
-            .read(unread.iter().map(|(key, _)| select(key)).collect())
+            .read_for_batch(unread.iter().map(|(key, _)| select(key)).collect())
             .await?;
         for ((_, draft), rows) in unread.into_iter().zip(results) {
             draft.line = Some(match rows.first() {

@@ -5,18 +5,46 @@ use std::borrow::Cow;
 use tonic::async_trait;
 
 use super::row::{Row, Value};
-use crate::error::chain;
+
+/// A read or a write of more than this is large, and is kept out of the way of the small ones.
+pub const LARGE_BYTES: u64 = 256 << 10;
+/// How many connections serve [`Route::Shared`].
+pub const SHARED_CONNECTIONS: usize = 6;
+
+/// Which connections a statement may use.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Route {
+    /// Those that are kept for the writes to tasks, so that no reader can delay one.
+    Writer,
+    Shared,
+}
 
 #[async_trait]
 pub trait Database: Send + Sync {
     /// The rows of each statement.
-    async fn read(&self, statements: Vec<Statement>) -> Result<Vec<Vec<Row>>, DatabaseError>;
+    async fn read(
+        &self,
+        route: Route,
+        statements: Vec<Statement>,
+    ) -> Result<Vec<Vec<Row>>, DatabaseError>;
 
     /// One transaction, which is on disk when this returns.
-    async fn write(&self, statements: Vec<Statement>) -> Result<(), DatabaseError>;
+    async fn write(&self, route: Route, statements: Vec<Statement>) -> Result<(), DatabaseError>;
 
     /// Gives back the space that a purge has freed.
     async fn reclaim(&self) -> Result<(), DatabaseError>;
+
+    /// How many bytes of disk new content may take. With less than `wanted`, this first frees what it can.
+    async fn room(&self, wanted: u64) -> u64;
+}
+
+/// The disk that it takes to store this much content: once in the write-ahead log, once in the
+/// table, and a little for the task's rows.
+pub fn room_for(content_bytes: u64) -> u64 {
+    match content_bytes {
+        0 => 0,
+        bytes => 2 * bytes + bytes / 16 + 4096,
+    }
 }
 
 /// Why a database did not do what it was asked. The text is for the log, and quotes no row.
@@ -25,6 +53,10 @@ pub enum DatabaseError {
     /// Someone else wrote first. Nothing was changed.
     #[error("{0}")]
     Conflict(String),
+    /// This one statement took too long, which says nothing about the others.
+    #[error("{0}")]
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    Slow(String),
     /// It is out of reach, locked or full. A write may or may not have been committed.
     #[error("{0}")]
     Down(String),
@@ -46,15 +78,25 @@ pub enum SetupError {
     InUse,
     #[error("its encoding is {0}, which cannot hold every id; use a UTF8 database")]
     Encoding(String),
-    #[error("it did not answer in time")]
-    Timeout,
+    #[error(
+        "an older a2ad is still using it, and cannot run beside this one; stop every older replica, and this one then upgrades the schema"
+    )]
+    OlderReplicas,
+    #[error(
+        "the address leads to a pooler, such as PgBouncer, in transaction or statement mode, which loses LISTEN and prepared statements; set pool_mode = session, or connect to PostgreSQL itself"
+    )]
+    TransactionPooler,
+    /// Why each host failed.
+    #[error("{0}")]
+    Unreachable(String),
     #[error(transparent)]
     Io(#[from] std::io::Error),
     #[cfg(feature = "sqlite")]
     #[error(transparent)]
     Sqlite(#[from] rusqlite::Error),
-    #[error("{}", chain(&**.0))]
-    Driver(Box<dyn std::error::Error + Send + Sync>),
+    #[cfg(feature = "postgres")]
+    #[error("{}", crate::error::chain(.0))]
+    Postgres(#[from] tokio_postgres::Error),
 }
 
 /// SQL with its parameters.

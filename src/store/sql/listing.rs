@@ -64,7 +64,10 @@ pub async fn list(backend: &Backend, owner: &Owner, query: &Query) -> Result<Byt
                 i64::from(with_artifacts)
             )
         };
-        let logs = backend.read(group.iter().map(select).collect()).await?;
+        let bytes = group.iter().map(|task| task.log_len).sum();
+        let logs = backend
+            .read_sized(bytes, group.iter().map(select).collect())
+            .await?;
         for (task, segments) in group.iter().zip(logs) {
             // A task with no log has just been purged.
             if !segments.is_empty() && !page.is_full() {

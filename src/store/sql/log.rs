@@ -1,15 +1,16 @@
 //! A task's log in the database.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 use tonic::async_trait;
 
-use super::backend::Backend;
-use super::database::{Statement, statement};
+use super::backend::{Backend, unavailable};
+use super::database::{LARGE_BYTES, Statement, statement};
+use super::feed::{Feed, Wanted};
+use super::health::PATIENCE;
 use super::row::{self, Row};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::Log;
@@ -17,91 +18,89 @@ use crate::task::TaskId;
 
 /// Covers lost hints between replicas.
 const SLOW_POLL: Duration = Duration::from_secs(5);
-/// A stream rides out a store that is away for this long.
-const PATIENCE: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
-/// The first segment past a position, and those that end within a mebibyte of it. If there are
-/// none, a task that exists gives one row of NULLs.
-const SEGMENTS_AFTER: &str = "
-    SELECT end_at, events FROM tasks LEFT JOIN segments ON task_id = id AND end_at > $2 AND end_at <= 1048576 +
-        (SELECT min(end_at) FROM segments WHERE task_id = $1 AND end_at > $2)
+/// The segments that end between two positions, and where the first one after them ends. If there
+/// are none, a task that exists gives one row.
+const SEGMENTS_BETWEEN: &str = "
+    SELECT log_len, end_at, events, (SELECT min(end_at) FROM segments WHERE task_id = $1 AND end_at > $3) AS next_end
+    FROM tasks LEFT JOIN segments ON task_id = id AND end_at > $2 AND end_at <= $3
     WHERE id = $1 ORDER BY end_at";
 const SEGMENTS_BEFORE: &str = "SELECT end_at, events FROM segments WHERE task_id = $1 AND end_at - length(events) < $2 ORDER BY end_at";
 
+/// Reads from the task's [`Feed`] where it can, and otherwise together with the task's other readers.
+#[derive(Clone)]
 pub struct SqlLog {
     backend: Arc<Backend>,
-    id: TaskId,
-    /// Registered on the first read.
-    grown: OnceLock<Arc<Notify>>,
+    feed: Arc<Feed>,
 }
 
 impl SqlLog {
     pub fn new(backend: Arc<Backend>, id: TaskId) -> Self {
         Self {
+            feed: backend.feeds.join(id),
             backend,
-            id,
-            grown: OnceLock::new(),
         }
     }
 
-    /// Gives at least one row: none means that the task has been purged.
-    async fn query(&self, statement: impl Fn() -> Statement) -> Result<Vec<Row>> {
+    /// Gives at least one row: none means that the task has been purged. It may read up to `bytes`.
+    async fn query(&self, bytes: u64, statement: impl Fn() -> Statement) -> Result<Vec<Row>> {
+        let backend = &self.backend;
         let give_up = Instant::now() + PATIENCE;
         loop {
-            match self.backend.query(statement()).await {
-                Ok(rows) if rows.is_empty() => return Err(Error::task_not_found(self.id)),
-                Err(_) if Instant::now() < give_up && !self.backend.readers.is_closed() => {
-                    sleep(RETRY_PAUSE).await
+            if backend.health.is_past_patience() {
+                return Err(unavailable());
+            }
+            match backend.read_sized(bytes, vec![statement()]).await {
+                Ok(mut results) => {
+                    let rows = results.pop().filter(|rows| !rows.is_empty());
+                    return rows.ok_or_else(|| Error::task_not_found(self.feed.id));
                 }
-                result => return result,
+                Err(error) if Instant::now() >= give_up || backend.feeds.is_closed() => {
+                    return Err(error);
+                }
+                Err(_) => sleep(RETRY_PAUSE).await,
             }
         }
     }
 
-    /// `None` if the log ends at `position`.
-    async fn events_after(&self, position: u64) -> Result<Option<Bytes>> {
-        let rows = self
-            .query(|| statement!(SEGMENTS_AFTER, self.id, position as i64))
-            .await?;
-        let Some(end) = rows[rows.len() - 1].get::<Option<u64>>("end_at")? else {
-            return Ok(None);
-        };
-        let events = Bytes::from(row::column::<Bytes>(&rows, "events")?.concat());
-        // The first segment may start before the position.
-        let wanted = (end - position) as usize;
-        Ok(Some(events.slice(events.len().saturating_sub(wanted)..)))
-    }
-}
-
-#[async_trait]
-impl Log for SqlLog {
-    async fn read(&self, position: u64) -> Result<Bytes> {
-        let readers = &self.backend.readers;
-        let grown = self.grown.get_or_init(|| readers.join(self.id));
+    /// The next events as one piece, or no piece if the log ends at `position`.
+    async fn fetch_after(self, position: u64) -> Result<Vec<Bytes>> {
+        // The read that this one has waited for may have brought them.
+        if let Some(events) = self.feed.tail.lock().after(position) {
+            return Ok(vec![events]);
+        }
+        let (id, mut limit) = (self.feed.id, position + LARGE_BYTES);
         loop {
-            let grown = grown.notified();
-            let was_closed = readers.is_closed();
-            if let Some(events) = self.events_after(position).await? {
-                return Ok(events);
-            }
-            if was_closed {
-                return Err(ErrorKind::Unavailable.error(format!(
-                    "the server is shutting down; task {} is stored, so subscribe to it rather than send its message again",
-                    self.id
-                )));
-            }
-            tokio::select! {
-                () = grown => {}
-                () = sleep(SLOW_POLL), if self.backend.has_replicas() => {}
+            let started = Instant::now();
+            let select = || statement!(SEGMENTS_BETWEEN, id, position as i64, limit as i64);
+            let rows = self.query(limit - position, select).await?;
+            let last = &rows[rows.len() - 1];
+            self.feed.tail.lock().confirm(last.get("log_len")?, started);
+            match (last.get::<Option<u64>>("end_at")?, last.get("next_end")?) {
+                (Some(end), _) => {
+                    let events = match row::column::<Bytes>(&rows, "events")?.as_slice() {
+                        [only] => only.clone(),
+                        several => several.concat().into(),
+                    };
+                    self.feed.tail.lock().keep(&events, end);
+                    // The first segment may start before the position.
+                    let skipped = events.len().saturating_sub((end - position) as usize);
+                    return Ok(vec![events.slice(skipped..)]);
+                }
+                // The next segment is a large one.
+                (None, Some(next_end)) => limit = next_end,
+                (None, None) if last.get::<u64>("log_len")? > position => {
+                    return Err(crate::task::log::damaged());
+                }
+                (None, None) => return Ok(Vec::new()),
             }
         }
     }
 
-    async fn prefix(&self, position: u64) -> Result<Vec<Bytes>> {
-        let rows = self
-            .query(|| statement!(SEGMENTS_BEFORE, self.id, position as i64))
-            .await?;
+    async fn fetch_before(self, position: u64) -> Result<Vec<Bytes>> {
+        let select = || statement!(SEGMENTS_BEFORE, self.feed.id, position as i64);
+        let rows = self.query(position, select).await?;
         let mut segments = Vec::with_capacity(rows.len());
         for row in rows {
             let events: Bytes = row.get("events")?;
@@ -110,16 +109,53 @@ impl Log for SqlLog {
         }
         Ok(segments)
     }
+}
+
+#[async_trait]
+impl Log for SqlLog {
+    async fn read(&self, position: u64) -> Result<Bytes> {
+        let has_replicas = self.backend.has_replicas();
+        let max_age = if has_replicas {
+            SLOW_POLL
+        } else {
+            Duration::MAX
+        };
+        loop {
+            let changed = self.feed.changed.notified();
+            let was_closed = self.backend.feeds.is_closed();
+            let is_at_end = {
+                let tail = self.feed.tail.lock();
+                if let Some(events) = tail.after(position) {
+                    return Ok(events);
+                }
+                tail.ends_at(position, max_age)
+            };
+            if !is_at_end {
+                let fetch = self.clone().fetch_after(position);
+                let mut pieces = self.feed.share(Wanted::After(position), fetch).await?;
+                if let Some(events) = pieces.pop() {
+                    return Ok(events);
+                }
+            }
+            if was_closed {
+                return Err(ErrorKind::Unavailable.error("the server is shutting down"));
+            }
+            tokio::select! {
+                () = changed => {}
+                () = sleep(SLOW_POLL), if has_replicas => {}
+            }
+        }
+    }
+
+    async fn prefix(&self, position: u64) -> Result<Vec<Bytes>> {
+        if let Some(events) = self.feed.tail.lock().before(position) {
+            return Ok(vec![events]);
+        }
+        let fetch = self.clone().fetch_before(position);
+        self.feed.share(Wanted::Before(position), fetch).await
+    }
 
     fn final_task(&self) -> Option<Bytes> {
         None
-    }
-}
-
-impl Drop for SqlLog {
-    fn drop(&mut self) {
-        if let Some(grown) = self.grown.take() {
-            self.backend.readers.leave(self.id, grown);
-        }
     }
 }

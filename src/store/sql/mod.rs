@@ -6,27 +6,30 @@ mod broadcast;
 mod contexts;
 mod counters;
 mod database;
+mod feed;
+mod health;
+mod lanes;
 mod listing;
 mod log;
 mod overview;
 #[cfg(feature = "postgres")]
 mod postgres;
-#[cfg(feature = "postgres")]
-mod postgres_url;
 mod purge;
 mod queue;
-mod readers;
 mod record;
+mod reports;
 mod row;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod writer;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tonic::async_trait;
 
 use self::backend::{Backend, unavailable};
@@ -34,9 +37,7 @@ pub use self::database::SetupError;
 use self::database::statement;
 use self::log::SqlLog;
 #[cfg(feature = "postgres")]
-pub use self::postgres::open as open_postgres;
-#[cfg(feature = "postgres")]
-pub use self::postgres_url::{UrlError, parse as parse_postgres_url};
+pub use self::postgres::{Connector, UrlError, open as open_postgres};
 use self::record::TaskRecord;
 use self::row::Row;
 #[cfg(feature = "sqlite")]
@@ -45,23 +46,24 @@ use super::memory::log::MemoryLog;
 use super::{Committed, ContextKey, LISTED_STATES, Store, StoredTask, TaskCounts, Write};
 use crate::error::{Error, ErrorKind, Result};
 use crate::task::page::Query;
-use crate::task::{Micros, Owner, SECOND, TaskKey, snapshot};
+use crate::task::{Command, Micros, Owner, SECOND, TaskKey, snapshot};
 
-const MAX_WAITING_WRITES: usize = 4096;
+/// The metrics go without their counts of tasks rather than wait longer than this.
+const COUNT_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Reads go straight to the database, and writes go through one writer, which commits them in groups.
+/// Reads go to the database, and writes go through the [`lanes`], which commit them in groups.
 pub struct SqlStore {
     backend: Arc<Backend>,
-    writes: mpsc::Sender<writer::Request>,
+    writes: mpsc::Sender<lanes::Request>,
     /// The writer and the other background work. They end with the store.
     jobs: JoinSet<()>,
 }
 
 impl SqlStore {
     fn start(backend: Arc<Backend>) -> Self {
-        let (writes, requests) = mpsc::channel(MAX_WAITING_WRITES);
+        let (writes, requests) = mpsc::channel(lanes::MAX_WAITING);
         let mut jobs = JoinSet::new();
-        jobs.spawn(writer::run(backend.clone(), requests));
+        jobs.spawn(lanes::run(backend.clone(), requests));
         jobs.spawn(backend.clone().recover());
         Self {
             backend,
@@ -71,12 +73,23 @@ impl SqlStore {
     }
 
     async fn submit(&self, write: &Arc<Write>) -> Result<Committed> {
-        let (answer, answered) = oneshot::channel();
-        self.writes
-            .send((write.clone(), answer))
-            .await
-            .map_err(|_| unavailable())?;
-        answered.await.map_err(|_| unavailable())?
+        let lease = self.backend.lease();
+        match &write.command {
+            Command::Report(report) => {
+                reports::submit_report(&self.writes, write, report, lease).await
+            }
+            Command::Tick { .. } if self.must_spare_leases() => Err(unavailable()),
+            _ => reports::submit(&self.writes, write).await,
+        }
+    }
+
+    /// After an outage, a lease that has run out does not mean that its server was lost. So the turns
+    /// get a moment to report first: each then goes on, or tells the true cause of its end.
+    fn must_spare_leases(&self) -> bool {
+        self.backend.lease().is_some_and(|lease| {
+            let half_a_lease = Duration::from_micros(lease.unsigned_abs()) / 2;
+            self.backend.health.has_failed_for(half_a_lease)
+        })
     }
 }
 
@@ -113,21 +126,13 @@ impl Store for SqlStore {
         })
     }
 
-    async fn task(&self, TaskKey { owner, id }: &TaskKey) -> Result<Bytes> {
-        let sql = "SELECT context_id, events FROM tasks JOIN segments ON task_id = id
-                   WHERE id = $1 AND agent = $2 AND caller = $3 AND state <> 0 ORDER BY end_at";
-        let rows = self
-            .backend
-            .query(statement!(sql, *id, &owner.agent, &owner.caller))
-            .await?;
-        let first = rows.first().ok_or_else(|| Error::task_not_found(id))?;
-        let context_id: Arc<str> = first.get("context_id")?;
-        Ok(snapshot::fold(
-            *id,
-            &context_id,
-            &row::column(&rows, "events")?,
-            true,
-        ))
+    async fn task(&self, key: &TaskKey) -> Result<Bytes> {
+        let StoredTask { id, head, log } = self.head(key).await?;
+        if head.is_hidden() {
+            return Err(Error::task_not_found(id));
+        }
+        let log = log.prefix(head.log_len).await?;
+        Ok(snapshot::fold(id, &head.context_id, &log, true))
     }
 
     async fn list(&self, owner: &Owner, query: &Query) -> Result<Bytes> {
@@ -159,13 +164,18 @@ impl Store for SqlStore {
     }
 
     async fn counts(&self) -> Result<TaskCounts> {
+        if self.backend.health.is_down() {
+            return Err(unavailable());
+        }
         let queued = statement!(
             "SELECT agent, count(*) AS n, min(queued_at) AS since FROM tasks WHERE queued_at IS NOT NULL GROUP BY agent"
         );
-        let results = self
+        let read = self
             .backend
-            .read(vec![statement!(counters::SELECT_BY_STATE), queued])
-            .await?;
+            .read(vec![statement!(counters::SELECT_BY_STATE), queued]);
+        let results = timeout(COUNT_TIMEOUT, read)
+            .await
+            .map_err(|_| unavailable())??;
         let mut by_state = LISTED_STATES.map(|state| (state, 0));
         for row in &results[0] {
             let stored_state: i64 = row.get("state")?;
@@ -202,7 +212,7 @@ impl Store for SqlStore {
     }
 
     fn close(&self) {
-        self.backend.readers.close();
+        self.backend.feeds.close();
     }
 
     fn lease(&self) -> Option<Micros> {

@@ -11,22 +11,37 @@ use crate::error::Result;
 use crate::task::Micros;
 
 const BATCH: i64 = 500;
+/// A purge needs room too, for the pages that it changes.
+const BATCH_WHEN_FULL: i64 = 20;
+/// No more tasks join a purge's transaction once it has this much, since writes may wait for it.
+const BATCH_BYTES: u64 = 16 << 20;
 /// A task stays until its webhooks are done with it.
 const OLDEST: &str = "
-    SELECT tasks.id, agent, caller, state, ended_at, purges, context_id FROM tasks, maintenance
+    SELECT id, agent, caller, state, ended_at, purges, context_id, log_len FROM tasks, maintenance
     WHERE ended_at IS NOT NULL AND due_at IS NULL ORDER BY ended_at LIMIT $1";
 /// An erasure does not wait for webhooks.
 const OLDEST_OF_CALLER: &str = "
-    SELECT tasks.id, agent, caller, state, ended_at, purges, context_id FROM tasks, maintenance
+    SELECT id, agent, caller, state, ended_at, purges, context_id FROM tasks, maintenance
     WHERE caller = $2 AND ended_at >= $3 ORDER BY ended_at LIMIT $1";
 /// Fails if another replica has purged since the read, so that no task is subtracted twice.
 const CLAIM: &str = "UPDATE maintenance SET purges = CASE WHEN purges = $1 THEN purges + 1 END";
 
 /// See [`Store::purge`](crate::store::Store::purge).
 pub async fn purge(backend: &Backend, cutoff: Micros) -> Result<Option<Micros>> {
-    let rows = backend.query(statement!(OLDEST, BATCH)).await?;
+    let is_full = backend.health.is_full();
+    let batch = if is_full { BATCH_WHEN_FULL } else { BATCH };
+    let rows = backend.query(statement!(OLDEST, batch)).await?;
     let endings: Vec<Micros> = row::column(&rows, "ended_at")?;
-    let expired = endings.partition_point(|ended_at| *ended_at < cutoff);
+    let sizes: Vec<u64> = row::column(&rows, "log_len")?;
+    let (mut expired, mut bytes) = (0, 0);
+    while bytes < BATCH_BYTES
+        && endings
+            .get(expired)
+            .is_some_and(|ended_at| *ended_at < cutoff)
+    {
+        bytes += sizes[expired];
+        expired += 1;
+    }
     if expired > 0 {
         remove(backend, &rows[..expired]).await?;
     }

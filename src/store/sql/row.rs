@@ -46,6 +46,12 @@ impl From<Vec<u8>> for Value {
     }
 }
 
+impl From<Bytes> for Value {
+    fn from(bytes: Bytes) -> Self {
+        Self::Blob(bytes)
+    }
+}
+
 impl From<TaskId> for Value {
     fn from(id: TaskId) -> Self {
         id.as_bytes().to_vec().into()

@@ -2,21 +2,22 @@
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, TransactionBehavior, params_from_iter};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::task::spawn_blocking;
 use tonic::async_trait;
 
 use super::SqlStore;
 use super::backend::Backend;
 use super::database::{
-    Database, DatabaseError, SetupError, Statement, migrations_after, statement,
+    Database, DatabaseError, Route, SHARED_CONNECTIONS, SetupError, Statement, migrations_after,
+    statement,
 };
 use super::row::{Row, Value};
 use crate::store::{Limits, Signals};
@@ -26,14 +27,20 @@ const MIGRATIONS: &[&str] = &[
     include_str!("schema/sqlite-2.sql"),
 ];
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"a2ad");
-const READERS: usize = 4;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
+/// New content leaves this much of the disk free. Ending a task and purging one take room as well, so
+/// a store that had used up the last byte could never shrink again.
+const RESERVE: u64 = 4 << 20;
+/// The file shrinks by this many pages at a time, and writes get their turn in between.
+const SHRINK_STEP: &str = "PRAGMA incremental_vacuum(256)";
 
 struct Sqlite {
+    /// It also does the reads of [`Route::Writer`], whose pages it has in its cache.
     writer: Arc<Mutex<Connection>>,
     readers: Vec<Arc<Mutex<Connection>>>,
+    write_ahead_log: PathBuf,
     /// Locked for as long as this server runs, which keeps a second one out.
-    _lock: File,
+    lock: File,
 }
 
 pub async fn open(
@@ -90,14 +97,45 @@ impl Sqlite {
         transaction.commit()?;
 
         let shared = |connection| Arc::new(Mutex::new(connection));
-        let readers = (0..READERS)
+        let readers = (0..SHARED_CONNECTIONS)
             .map(|_| connect(&path).map(shared))
             .collect::<Result<_, _>>()?;
+        let mut write_ahead_log = path.into_os_string();
+        write_ahead_log.push("-wal");
         Ok(Self {
             writer: shared(writer),
             readers,
-            _lock: lock,
+            write_ahead_log: write_ahead_log.into(),
+            lock,
         })
+    }
+
+    /// What is in the write-ahead log has yet to find room in the file.
+    fn measure_room(&self) -> u64 {
+        let disk = rustix::fs::fstatvfs(&self.lock).ok();
+        // Some file systems do not tell their size.
+        let Some(disk) = disk.filter(|disk| disk.f_blocks > 0) else {
+            return u64::MAX;
+        };
+        let pending = self.write_ahead_log.metadata().map_or(0, |log| log.len());
+        let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+        free.saturating_sub(pending + RESERVE)
+    }
+
+    async fn writer(&self) -> OwnedMutexGuard<Connection> {
+        self.writer.clone().lock_owned().await
+    }
+
+    async fn reader(&self) -> OwnedMutexGuard<Connection> {
+        let mut readers = self.readers.iter().cloned();
+        match readers.find_map(|reader| reader.try_lock_owned().ok()) {
+            Some(free) => free,
+            // A read goes on after its caller has left.
+            None => {
+                let any = &self.readers[fastrand::usize(..self.readers.len())];
+                any.clone().lock_owned().await
+            }
+        }
     }
 }
 
@@ -122,10 +160,9 @@ fn pending_migrations(connection: &Connection) -> Result<&'static [&'static str]
 }
 
 async fn run<T: Send + 'static>(
-    connection: &Arc<Mutex<Connection>>,
+    mut connection: OwnedMutexGuard<Connection>,
     work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
 ) -> Result<T, DatabaseError> {
-    let mut connection = connection.clone().lock_owned().await;
     match spawn_blocking(move || work(&mut connection)).await {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(error)) if error.sqlite_error_code() == Some(ErrorCode::ConstraintViolation) => {
@@ -168,19 +205,46 @@ fn transact(
     Ok(rows)
 }
 
+/// Moves the write-ahead log into the file, and gives its space back.
+fn empty_log(connection: &mut Connection) -> rusqlite::Result<()> {
+    // Writes must not wait for a long reader, such as a backup. The next purge tries again.
+    connection.busy_timeout(Duration::ZERO)?;
+    let emptied = execute(connection, &statement!("PRAGMA wal_checkpoint(TRUNCATE)"));
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    emptied?;
+    Ok(())
+}
+
+/// Returns whether the file can shrink further.
+fn shrink(connection: &mut Connection) -> rusqlite::Result<bool> {
+    let free_pages = |connection: &Connection| {
+        connection.pragma_query_value(None, "freelist_count", |row| row.get::<_, i64>(0))
+    };
+    let before = free_pages(connection)?;
+    execute(connection, &statement!(SHRINK_STEP))?;
+    Ok((1..before).contains(&free_pages(connection)?))
+}
+
 #[async_trait]
 impl Database for Sqlite {
-    async fn read(&self, statements: Vec<Statement>) -> Result<Vec<Vec<Row>>, DatabaseError> {
-        let free = self.readers.iter().find(|reader| reader.try_lock().is_ok());
-        let reader = free.unwrap_or(&self.readers[fastrand::usize(..READERS)]);
-        run(reader, move |connection| {
+    async fn read(
+        &self,
+        route: Route,
+        statements: Vec<Statement>,
+    ) -> Result<Vec<Vec<Row>>, DatabaseError> {
+        let connection = match route {
+            Route::Writer => self.writer().await,
+            Route::Shared => self.reader().await,
+        };
+        run(connection, move |connection| {
             transact(connection, TransactionBehavior::Deferred, &statements)
         })
         .await
     }
 
-    async fn write(&self, statements: Vec<Statement>) -> Result<(), DatabaseError> {
-        run(&self.writer, move |connection| {
+    /// SQLite takes one transaction at a time, so they go in the order in which they came.
+    async fn write(&self, _: Route, statements: Vec<Statement>) -> Result<(), DatabaseError> {
+        run(self.writer().await, move |connection| {
             transact(connection, TransactionBehavior::Immediate, &statements)?;
             Ok(())
         })
@@ -188,16 +252,21 @@ impl Database for Sqlite {
     }
 
     async fn reclaim(&self) -> Result<(), DatabaseError> {
-        let shrink = |connection: &mut Connection| {
-            execute(connection, &statement!("PRAGMA incremental_vacuum"))?;
-            // Writes must not wait for a long reader, such as a backup. The next purge tries again.
-            connection.busy_timeout(Duration::ZERO)?;
-            let emptied = execute(connection, &statement!("PRAGMA wal_checkpoint(TRUNCATE)"));
-            connection.busy_timeout(BUSY_TIMEOUT)?;
-            emptied?;
-            Ok(())
-        };
-        run(&self.writer, shrink).await
+        while run(self.writer().await, shrink).await? {
+            self.room(1).await;
+        }
+        run(self.writer().await, empty_log).await
+    }
+
+    async fn room(&self, wanted: u64) -> u64 {
+        let room = self.measure_room();
+        if room >= wanted {
+            return room;
+        }
+        if let Err(cause) = run(self.writer().await, empty_log).await {
+            tracing::debug!(%cause, "could not empty the write-ahead log");
+        }
+        self.measure_room()
     }
 }
 

@@ -1,61 +1,74 @@
-//! Group commit: the writes that arrive during one transaction all go into the next.
+//! Commits one group of writes.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
+use prost::Message as _;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::backend::{Backend, Commit, MAX_GIVE_WAY, unavailable};
 use super::batch::Batch;
 use super::broadcast::Hint;
-use super::database::DatabaseError;
+use super::database::room_for;
 use crate::clock;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Committed, Write};
+use crate::task::{Command, Output};
 
-const MAX_BATCH: usize = 256;
 const MAX_TRIES: u64 = 40;
+const NO_ROOM: &str = "the task store's disk has no room for this; try again later";
 
-/// A write, and where its result goes.
-pub type Request = (Arc<Write>, oneshot::Sender<Result<Committed>>);
+/// About how much a write adds to the store. It is 0 for one that only moves a task along.
+pub fn content_bytes(write: &Write) -> u64 {
+    let bytes = match &write.command {
+        Command::Send(send) => send.message.len() + send.details.encoded_len(),
+        Command::Report(report) => report.outputs.iter().map(Output::size).sum(),
+        Command::AddWebhook(config, _) => config.encoded_len(),
+        _ => 0,
+    };
+    bytes as u64
+}
 
-pub async fn run(backend: Arc<Backend>, mut requests: mpsc::Receiver<Request>) {
-    let mut waiting = Vec::new();
-    while requests.recv_many(&mut waiting, MAX_BATCH).await > 0 {
-        let (writes, answers): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
-        let results = match commit(&backend, &writes).await {
-            Ok(results) => results,
-            Err(error) => writes.iter().map(|_| Err(error.clone())).collect(),
-        };
-        for (answer, result) in answers.into_iter().zip(results) {
-            // The caller may have left.
-            let _ = answer.send(result);
-        }
-    }
+/// Whether a write was refused because of its size, while the store itself works.
+pub fn lacked_room(error: &Error) -> bool {
+    error.message == NO_ROOM
 }
 
 /// No lock is held between the read and the write, so a replica that pauses there blocks no one.
 /// If another wrote in between, this starts over.
-async fn commit(backend: &Arc<Backend>, writes: &[Arc<Write>]) -> Result<Vec<Result<Committed>>> {
-    if !*backend.signals.healthy.borrow() {
+pub async fn commit(
+    backend: &Arc<Backend>,
+    writes: &[Arc<Write>],
+) -> Result<Vec<Result<Committed>>> {
+    if backend.health.is_down() {
         return Err(unavailable());
     }
     let not_before = *backend.gives_way_until.lock();
     if not_before > Instant::now() {
         sleep_until(not_before).await;
     }
+    let fits = share_room(backend, writes).await;
     for tries in 0..MAX_TRIES {
         let started = Instant::now();
         let mut batch = Batch::load(backend, writes).await?;
         let mut results = Vec::with_capacity(writes.len());
-        for write in writes {
-            results.push(batch.apply(write, clock::now()));
+        for (write, fits) in writes.iter().zip(&fits) {
+            results.push(if *fits {
+                batch.apply(write, clock::now())
+            } else {
+                Err(ErrorKind::Unavailable.error(NO_ROOM))
+            });
         }
         batch.move_lines(clock::now()).await?;
-        let (mut statements, hints) = batch.finish();
+        let (mut statements, hints, appends) = batch.finish();
         statements.extend(backend.broadcast(&hints));
-        if statements.is_empty() || backend.commit(statements).await? == Commit::Done {
+        if statements.is_empty() || backend.commit_batch(statements).await? == Commit::Done {
+            for append in appends {
+                backend.feeds.update(append.id, |tail| {
+                    tail.keep(&append.events, append.log_len);
+                    tail.confirm(append.log_len, started);
+                });
+            }
             backend.deliver(&hints);
             return Ok(results);
         }
@@ -64,10 +77,26 @@ async fn commit(backend: &Arc<Backend>, writes: &[Arc<Write>]) -> Result<Vec<Res
             // slower one every time.
             let give_way = Hint::GiveWay((started.elapsed() * 3).min(MAX_GIVE_WAY));
             sleep(Duration::from_millis(fastrand::u64(..tries))).await;
-            backend.commit(backend.broadcast(&[give_way])).await?;
+            backend.commit_batch(backend.broadcast(&[give_way])).await?;
         }
     }
-    Err(backend.mark_down(&DatabaseError::Down(format!(
-        "a write lost {MAX_TRIES} races in a row"
-    ))))
+    let cause = format!("a write lost {MAX_TRIES} races in a row");
+    backend.health.mark_down(&cause);
+    Err(unavailable())
+}
+
+/// For each write, whether the disk has room for it. One without content always may go on, so that
+/// tasks can end, and then be purged.
+async fn share_room(backend: &Backend, writes: &[Arc<Write>]) -> Vec<bool> {
+    let needs: Vec<u64> = writes
+        .iter()
+        .map(|write| room_for(content_bytes(write)))
+        .collect();
+    let mut room = backend.room(needs.iter().sum()).await;
+    let mut fits = Vec::with_capacity(needs.len());
+    for need in needs {
+        fits.push(need <= room);
+        room = room.checked_sub(need).unwrap_or(room);
+    }
+    fits
 }

@@ -23,3 +23,6 @@ CREATE TABLE contexts (
 -- Callers take turns in the queue.
 DROP INDEX tasks_queued;
 CREATE INDEX tasks_queued ON tasks (agent, caller, queued_at, id) WHERE queued_at IS NOT NULL;
+
+-- Compressing a large result takes seconds, and the other large writes would wait for it.
+ALTER TABLE segments ALTER COLUMN events SET STORAGE EXTERNAL;

@@ -133,7 +133,7 @@ async fn postgres_full() {
     let fill = || {
         site.execute(
             "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
-             CREATE TRIGGER no_room BEFORE UPDATE ON upkeep EXECUTE FUNCTION no_room();
+             CREATE TRIGGER no_room BEFORE UPDATE ON maintenance EXECUTE FUNCTION no_room();
              CREATE TRIGGER no_room BEFORE INSERT ON segments EXECUTE FUNCTION no_room()",
         );
         || site.execute("DROP FUNCTION no_room CASCADE")

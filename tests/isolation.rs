@@ -1,0 +1,202 @@
+//! On the SQL stores, no large write, crowd of readers or full disk takes the other tasks with it.
+#![cfg(feature = "sqlite")]
+
+mod common;
+mod durable;
+
+use std::process::Command;
+
+use common::*;
+use durable::*;
+use futures_util::future::join_all;
+
+/// `wait` holds its turn until a file appears, `tick` counts once it has, and a number is the size of a file to leave.
+const AGENT: &str = r#"
+read -r order
+case $order in
+wait | tick)
+  printf 'so far'
+  while [ -d "$SITE" ] && [ ! -e "$SITE/open" ]; do sleep 0.1; done
+  [ "$order" = wait ] || for n in $(seq 40); do printf ' %s' "$n" && sleep 0.02; done
+  ;;
+*) head -c "$order" /dev/urandom >"$A2A_OUTPUT_DIR/result.bin" ;;
+esac
+"#;
+
+fn serve(site: &Site, launch: Launch, options: &[&str]) -> Server {
+    let launch = launch.file("agent.sh", AGENT).env("A2AD_STORE", &site.url);
+    let launch = launch.env("SITE", site.path("").to_str().unwrap());
+    launch.start(&[options, &["--", "sh", "agent.sh"]].concat())
+}
+
+async fn count_in(client: &Client, state: &str) -> i64 {
+    let query = json!({"status": format!("TASK_STATE_{state}"), "pageSize": 1});
+    let page = client.call("ListTasks", query).await.unwrap();
+    page["totalSize"].as_i64().unwrap_or_default()
+}
+
+on_both_stores!(
+    large_results_cost_no_turn_its_lease,
+    a_crowd_of_subscribers_all_get_every_chunk
+);
+
+async fn large_results_cost_no_turn_its_lease(store: Store) {
+    let site = Site::new(store);
+    let server = serve(&site, Launch::new(), &[]);
+    let client = server.client();
+    for _ in 0..5 {
+        running(&client, say("wait")).await;
+    }
+    let size = setting("TEST_RESULT_BYTES", 4_000_000).to_string();
+    for _ in 0..12 {
+        client.submit(say(&size)).await.unwrap();
+    }
+    eventually("the large tasks have ended", async || {
+        assert_eq!(state(&client.run("1").await), "COMPLETED");
+        (count_in(&client, "WORKING").await <= 5).then_some(())
+    })
+    .await;
+    assert_eq!(site.count(&format!("tasks WHERE log_len > {size}")), 12);
+    assert_eq!(count_in(&client, "WORKING").await, 5);
+    assert_eq!(count_in(&client, "FAILED").await, 0);
+}
+
+async fn a_crowd_of_subscribers_all_get_every_chunk(store: Store) {
+    let site = Site::new(store);
+    let server = serve(&site, Launch::new(), &[]);
+    // Another replica has to read what the first one writes.
+    let other = (store == Store::Postgres).then(|| serve(&site, Launch::new(), &[]));
+    let client = other.as_ref().unwrap_or(&server).client();
+    let id = running(&server.client(), say("tick")).await;
+    let streams = join_all((0..100).map(|_| client.subscribe(&id))).await;
+    site.open_gate();
+    let expected: String = (1..=40).map(|n| format!(" {n}")).collect();
+    for stream in streams {
+        let events = stream.unwrap().rest().await;
+        let chunk = |event: &Value| text(&event["artifactUpdate"]["artifact"]);
+        assert_eq!(events.iter().map(chunk).collect::<String>(), expected);
+        assert_eq!(state(events.last().unwrap()), "COMPLETED");
+    }
+}
+
+/// A view makes every read of a large segment run into the statement timeout.
+#[tokio::test]
+#[ignore = "needs PostgreSQL; see .ci/run"]
+async fn slow_reads_are_no_outage_and_hold_up_no_small_task() {
+    let site = Site::new(Store::Postgres);
+    let server = serve(&site, Launch::new(), &[]);
+    let client = server.client();
+    let mut heavy = Vec::new();
+    for _ in 0..8 {
+        heavy.push(client.run("300000").await);
+    }
+    site.execute(
+        "ALTER TABLE segments RENAME TO real_segments;
+         CREATE FUNCTION slowly(bytes BYTEA) RETURNS BOOL LANGUAGE sql
+             AS 'SELECT pg_sleep(CASE WHEN length(bytes) > 200000 THEN 20 ELSE 0 END) IS NOT NULL';
+         CREATE VIEW segments AS SELECT * FROM real_segments WHERE slowly(events)",
+    );
+    let reads = join_all((0..400).map(|n| client.get(id(&heavy[n % heavy.len()]))));
+    let meanwhile = eventually("a read has timed out", async || {
+        let small = client.send(say("1")).await.unwrap();
+        assert_eq!(client.get(id(&small)).await.unwrap(), small);
+        server.log().contains("took too long").then_some(())
+    });
+    tokio::select! {
+        _ = reads => panic!("the reads were not slow"),
+        () = meanwhile => assert!(!server.log().contains("unavailable"), "{}", server.log()),
+    }
+}
+
+/// Serves from a file system of 24 MiB that only the server sees.
+fn serve_on_a_small_disk(site: &Site, options: &[&str]) -> Server {
+    let mut launch = Launch::new();
+    let plain = &launch.command;
+    let mut unshare = Command::new("unshare");
+    let mount = "mount -t tmpfs -o size=24m disk \"$0\" && exec \"$@\"";
+    unshare
+        .args(["--map-root-user", "--mount", "sh", "-c", mount])
+        .arg(site.sqlite_file().unwrap().parent().unwrap())
+        .arg(plain.get_program())
+        .args(plain.get_args());
+    for (name, value) in plain.get_envs() {
+        match value {
+            Some(value) => unshare.env(name, value),
+            None => unshare.env_remove(name),
+        };
+    }
+    let folder = plain.get_current_dir().unwrap();
+    let log = std::fs::File::create(folder.join("server.log")).unwrap();
+    unshare.current_dir(folder).stderr(log);
+    launch.command = unshare;
+    serve(site, launch, options)
+}
+
+#[tokio::test]
+#[ignore = "needs user namespaces; see .ci/run"]
+async fn sqlite_purges_its_way_out_of_a_disk_that_it_filled() {
+    let site = Site::new(Store::Sqlite);
+    let server = serve_on_a_small_disk(&site, &["--retain", "8s"]);
+    let client = server.client();
+    let held = running(&client, say("wait")).await;
+    let mut stored = 0;
+    while stored < 40 {
+        let mut request = say("1000000");
+        request["message"]["metadata"] = json!({"padding": "x".repeat(20_000)});
+        match client.submit(request).await {
+            Ok(id) => {
+                let ended = async || {
+                    let page = client.call("ListTasks", json!({"status": "TASK_STATE_WORKING"}));
+                    (!page.await.unwrap().to_string().contains(&id)).then_some(())
+                };
+                eventually("the task has ended", ended).await;
+                assert_eq!(count_in(&client, "FAILED").await, 0);
+                stored += 1;
+            }
+            Err(refusal) => assert_eq!(refusal.code, UNAVAILABLE),
+        }
+    }
+    assert_eq!(state(&client.cancel(&held).await.unwrap()), "CANCELED");
+    assert!(!server.log().contains("unavailable"), "{}", server.log());
+}
+
+#[tokio::test]
+#[ignore = "needs user namespaces; see .ci/run"]
+async fn a_result_that_the_disk_can_never_hold_fails_alone() {
+    let site = Site::new(Store::Sqlite);
+    let server = serve_on_a_small_disk(&site, &[]);
+    let client = server.client();
+    let small_tasks = async {
+        loop {
+            assert_eq!(state(&client.run("1").await), "COMPLETED");
+            tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+        }
+    };
+    let task = tokio::select! {
+        task = client.run("30000000") => task,
+        () = small_tasks => unreachable!(),
+    };
+    assert_eq!(ending(&task), ("FAILED", "limit"));
+    assert!(
+        text(&task["status"]["message"]).contains("no room"),
+        "{task}"
+    );
+}
+
+#[tokio::test]
+#[ignore = "takes 30 s; see .ci/run"]
+async fn a_waiting_call_ends_when_the_store_stays_away() {
+    let site = Site::new(Store::Sqlite);
+    let server = serve(&site, Launch::new(), &[]);
+    let client = server.client();
+    let id = running(&client, say("wait")).await;
+    let mut stream = client.subscribe(&id).await.unwrap();
+    stream.next().await;
+    let other_program = rusqlite::Connection::open(site.sqlite_file().unwrap()).unwrap();
+    other_program.execute_batch("BEGIN IMMEDIATE").unwrap();
+    site.open_gate();
+    let failure = stream.try_next().await.unwrap_err();
+    assert!(failure.message.contains("store"), "{failure:?}");
+    drop(other_program);
+    client.wait_for(&id, "COMPLETED").await;
+}

@@ -146,20 +146,32 @@ impl Error {
         }
     }
 
-    /// For a call that was accepted, and then could not follow its task to the end. Clients and meshes
-    /// retry `UNAVAILABLE` by themselves, which would run the work twice, so that becomes another code.
-    pub fn following(mut self, id: impl fmt::Display) -> Self {
-        if self.kind == ErrorKind::Unavailable {
-            // What follows the cause is advice for a call that was refused.
-            let cause = self.message.split(';').next().unwrap_or_default();
-            self = ErrorKind::Interrupted.error(format!(
-                "{cause}; task {id} is stored, so get it or subscribe to it rather than send its message again"
-            ));
-        }
-        Self {
+    /// For a call that was accepted, and then could not follow its task to the end.
+    pub fn following(self, id: impl fmt::Display) -> Self {
+        let error = Self {
             task: Some((id.to_string(), None)),
             ..self
+        };
+        match error.kind {
+            ErrorKind::Unavailable => error.after_acceptance(),
+            _ => error,
         }
+    }
+
+    /// Clients and meshes retry some codes by themselves, which would run an accepted message twice.
+    /// This turns those into `CALL_INTERRUPTED`, for an error that [follows](Self::following) a task.
+    pub fn after_acceptance(mut self) -> Self {
+        if let (ErrorKind::Unavailable | ErrorKind::Exhausted, Some((id, _))) =
+            (self.kind, &self.task)
+        {
+            // What comes after the cause is advice for another case.
+            let cause = self.message.split(';').next().unwrap_or_default();
+            self.message = format!(
+                "{cause}; task {id} is stored, so get it or subscribe to it rather than send its message again"
+            );
+            self.kind = ErrorKind::Interrupted;
+        }
+        self
     }
 
     /// Only a call that was refused invites a retry: a send that has its task would run the work twice.
@@ -214,4 +226,22 @@ pub fn chain(error: &(dyn std::error::Error + 'static)) -> String {
         .map(ToString::to_string)
         .collect::<Vec<_>>()
         .join(": ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_accepted_send_never_ends_with_a_code_that_is_retried() {
+        for kind in [ErrorKind::Unavailable, ErrorKind::Exhausted] {
+            let error = kind
+                .error("no room; try again")
+                .following("t1")
+                .after_acceptance();
+            assert_eq!(error.kind.codes().grpc, Code::FailedPrecondition);
+            assert!(error.message.starts_with("no room; task t1 is stored"));
+            assert_eq!(error.retry_delay(), None);
+        }
+    }
 }

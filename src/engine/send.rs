@@ -52,7 +52,7 @@ impl Engine {
         let (mut cursor, mut guard) = self.store_and_run(scope, send).await?;
         let response = cursor.response(view, wait).await;
         guard.disarm();
-        response
+        response.map_err(Error::after_acceptance)
     }
 
     pub async fn send_streaming(
@@ -74,7 +74,8 @@ impl Engine {
             permit,
             guard,
         )
-        .await?;
+        .await
+        .map_err(Error::after_acceptance)?;
         Ok(match waiting {
             Some(waiting) => events
                 .inspect(move |_| {

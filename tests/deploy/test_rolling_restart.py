@@ -1,6 +1,7 @@
 """Two replicas restart in turn under load, behind the shipped configs."""
 
 import json
+import re
 import ssl
 import threading
 import time
@@ -33,8 +34,8 @@ COMPLETED = "TASK_STATE_COMPLETED"
 class Caller:
     """One client, which keeps its connections and repeats no call. Each way to send gives the last state."""
 
-    def __init__(self, address, certificate):
-        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+    def __init__(self, address, certificate, *options):
+        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1), *options]
         if certificate:
             credentials = grpc.ssl_channel_credentials(certificate.read_bytes())
             self.channel = grpc.secure_channel(address, credentials, options)
@@ -176,3 +177,29 @@ def test_nginx_leaves_quiet_calls_alone(tmp_path):
         states = pool.map(lambda way: way(caller, {"message": message("quiet")}), WAYS)
         assert set(states) == {COMPLETED}
         assert caller.json_rpc({"message": message("x") | {"metadata": {"a": "z" * 2**21}}}) == COMPLETED
+
+
+def test_a_grpc_retry_policy_does_not_run_an_accepted_message_twice(tmp_path):
+    policy = {
+        "maxAttempts": 5,
+        "initialBackoff": "1s",
+        "maxBackoff": "1s",
+        "backoffMultiplier": 1,
+        "retryableStatusCodes": ["UNAVAILABLE", "RESOURCE_EXHAUSTED"],
+    }
+    config = json.dumps({"methodConfig": [{"name": [{}], "retryPolicy": policy, "waitForReady": True}]})
+    options = ["--store", "sqlite:tasks.db", "--max-running", "1", "--drain", "0s", "--", "sh", "-c", AGENT]
+    with (
+        Server(tmp_path, *options) as server,
+        Caller(server.address, None, ("grpc.service_config", config)) as caller,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        caller.submit("long")
+        sending = pool.submit(caller.grpc, {"message": message("queued")})
+        eventually("it is queued", lambda: caller.http.get("/tasks").json()["totalSize"] == 2)
+        server.stop()
+        server.start()
+        assert sending.exception().code() == grpc.StatusCode.FAILED_PRECONDITION
+        task_id = re.search(r"task (\S+) is stored", sending.exception().details())[1]
+        assert eventually("it ends", lambda: caller.ending(task_id)) == (COMPLETED, None)
+    assert (tmp_path / "starts").read_text().split().count("queued") == 1

@@ -37,6 +37,8 @@ pub enum ErrorKind {
     InsufficientScope,
     TooLarge,
     Exhausted,
+    /// A reader's place in a log is no longer stored.
+    FellBehind,
     Unavailable,
     /// A call was accepted, and the server cannot follow its task any further.
     Interrupted,
@@ -75,6 +77,7 @@ impl ErrorKind {
             Self::Forbidden =>                ("PERMISSION_DENIED",               PermissionDenied,   -32000, Http::FORBIDDEN),
             Self::TooLarge =>                 ("REQUEST_TOO_LARGE",               ResourceExhausted,  -32000, Http::PAYLOAD_TOO_LARGE),
             Self::Exhausted =>                ("RESOURCE_EXHAUSTED",              ResourceExhausted,  -32000, Http::TOO_MANY_REQUESTS),
+            Self::FellBehind =>               ("RESOURCE_EXHAUSTED",              ResourceExhausted,  -32000, Http::TOO_MANY_REQUESTS),
             Self::Unavailable =>              ("UNAVAILABLE",                     Unavailable,        -32000, Http::SERVICE_UNAVAILABLE),
             Self::Interrupted =>              ("CALL_INTERRUPTED",                FailedPrecondition, -32000, Http::FAILED_DEPENDENCY),
             Self::Internal =>                 ("INTERNAL_ERROR",                  Internal,           -32603, Http::INTERNAL_SERVER_ERROR),

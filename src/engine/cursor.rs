@@ -1,13 +1,15 @@
-//! A reader's place in a task's log. A slow reader holds up no one and loses nothing.
+//! A reader's place in a task's log. A slow reader holds up no one, and never gets a gap.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::{Buf, Bytes};
 
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::store::{Committed, Log, StoredTask};
 use crate::task::TaskId;
-use crate::task::log::{Event, EventKind, UpdateEncoder, damaged, split_event};
+use crate::task::log::{Event, EventKind, UpdateEncoder, damaged, events, split_event};
 use crate::task::snapshot::{self, View};
 use crate::wire::{self, tag};
 
@@ -33,6 +35,8 @@ pub struct Cursor {
     status: EventKind,
     /// No client could see the task when the cursor was made, so a bare message may stand in for it.
     may_be_reply: bool,
+    /// Tells the store which events a stream still needs.
+    needs_from: Option<Arc<AtomicU64>>,
 }
 
 impl Cursor {
@@ -46,6 +50,7 @@ impl Cursor {
             status: task.head.phase.event_kind(),
             may_be_reply: task.head.is_hidden(),
             context_id: task.head.context_id,
+            needs_from: None,
         }
     }
 
@@ -55,6 +60,13 @@ impl Cursor {
             position: committed.follow_from,
             ..Self::at_end(committed.task)
         }
+    }
+
+    /// For a stream, which needs even the events that later ones supersede.
+    pub fn keep_events(&mut self) {
+        let position = Arc::new(AtomicU64::new(self.position));
+        self.log.keep_from(&position);
+        self.needs_from = Some(position);
     }
 
     pub fn update_encoder(&self) -> UpdateEncoder {
@@ -87,8 +99,7 @@ impl Cursor {
         }
         let mut rest = &self.unread[..];
         let event = split_event(&mut rest).ok_or_else(damaged)?;
-        // A message is always followed by a status, so an earlier question no longer stands.
-        if event.kind.is_status() || matches!(event.kind, EventKind::Reply | EventKind::Message) {
+        if sets_status(event.kind) {
             self.status = event.kind;
         }
         let seen = look(event);
@@ -99,6 +110,9 @@ impl Cursor {
     }
 
     async fn read_more(&mut self) -> Result<()> {
+        if let Some(needs_from) = &self.needs_from {
+            needs_from.store(self.position, Relaxed);
+        }
         let segment = self.log.read(self.position).await;
         self.unread = segment.map_err(|error| error.following(self.id))?;
         Ok(())
@@ -106,9 +120,46 @@ impl Cursor {
 
     pub async fn skip(&mut self, until: Until) -> Result<()> {
         while !self.has_reached(until) {
-            self.next(|_| ()).await?;
+            match self.next(|_| ()).await {
+                Err(error) if error.kind == ErrorKind::FellBehind => self.catch_up().await?,
+                result => result?,
+            }
         }
         Ok(())
+    }
+
+    /// Jumps over the events that are gone.
+    async fn catch_up(&mut self) -> Result<()> {
+        let jump = async {
+            let position = self.log.checkpoint().await?;
+            Ok((position, self.log.prefix(position).await?))
+        };
+        let jumped: Result<_> = Box::pin(jump).await;
+        match jumped {
+            Ok((position, log)) => {
+                let kinds = log.iter().flat_map(|segment| events(segment));
+                let statuses = kinds
+                    .map(|event| event.kind)
+                    .filter(|kind| sets_status(*kind));
+                self.status = statuses.last().unwrap_or(self.status);
+                self.position = position;
+                self.unread.clear();
+                Ok(())
+            }
+            // There is a newer checkpoint already, and the next read leads here again.
+            Err(error) if error.kind == ErrorKind::FellBehind => Ok(()),
+            Err(error) => Err(error.following(self.id)),
+        }
+    }
+
+    /// Like [`task`](Self::task), but moves the cursor on if its place is no longer stored.
+    pub async fn current_task(&mut self) -> Result<Bytes> {
+        loop {
+            match self.task().await {
+                Err(error) if error.kind == ErrorKind::FellBehind => self.catch_up().await?,
+                task => return task,
+            }
+        }
     }
 
     /// The encoded `Task` as of the cursor.
@@ -133,7 +184,7 @@ impl Cursor {
         if let Some(until) = wait {
             self.skip(until).await?;
         }
-        let task = self.task().await?;
+        let task = self.current_task().await?;
         Ok(wire::wrap(tag::RESPONSE_TASK, &view.select(&task)))
     }
 
@@ -145,7 +196,14 @@ impl Cursor {
             self.position = 0;
         }
         loop {
-            match self.peek(|event| event.kind).await? {
+            let kind = match self.peek(|event| event.kind).await {
+                // Only a task that clients can see writes that much.
+                Err(error) if error.kind == ErrorKind::FellBehind && !is_answered => {
+                    return Ok(None);
+                }
+                kind => kind?,
+            };
+            match kind {
                 EventKind::Reply => {
                     let reply = self.next(|event| wire::wrap(tag::RESPONSE_MESSAGE, &[event.body]));
                     return Ok(Some(reply.await?));
@@ -155,4 +213,9 @@ impl Cursor {
             }
         }
     }
+}
+
+/// A message is always followed by a status, so an earlier question no longer stands.
+fn sets_status(kind: EventKind) -> bool {
+    kind.is_status() || matches!(kind, EventKind::Reply | EventKind::Message)
 }

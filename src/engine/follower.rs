@@ -36,6 +36,7 @@ pub async fn follow(
     permit: QuotaPermit,
     mut guard: DisconnectGuard,
 ) -> Result<Events> {
+    cursor.keep_events();
     let first = cursor.response(view, None).await;
     // An error ends the stream from the server's side, which is no disconnect.
     let first = first.inspect_err(|_| guard.disarm())?;

@@ -54,7 +54,7 @@ impl Engine {
                 "be canceled",
             ));
         }
-        cursor.task().await
+        cursor.current_task().await
     }
 
     pub async fn subscribe(

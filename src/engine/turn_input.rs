@@ -10,7 +10,7 @@ use crate::error::{ErrorKind, Result};
 use crate::pb::{ListTasksRequest, Message};
 use crate::store::{ContextKey, Store};
 use crate::task::page::Query;
-use crate::task::{Owner, RequestDetails, TaskId, log};
+use crate::task::{Owner, RequestDetails, TaskId, checkpoint, log};
 use crate::wire::{self, tag};
 
 pub async fn load(
@@ -19,7 +19,7 @@ pub async fn load(
     max_reference_bytes: u64,
 ) -> Result<TurnInput> {
     let log = turn.log.prefix(turn.log_len).await?;
-    let (message, details) = read_message(segment_from(&log, turn.input_at))?;
+    let (message, details) = read_message(checkpoint::from_message(&log, turn.input_at))?;
     let owner = &turn.key.owner;
     let references = references(
         store,
@@ -113,18 +113,6 @@ pub fn read_message(segment: &[u8]) -> Result<(Message, RequestDetails)> {
         .next()
         .and_then(|event| RequestDetails::decode(event.body).ok());
     message.zip(details).ok_or_else(log::damaged)
-}
-
-/// The rest of the segment that holds `position`.
-fn segment_from(log: &[Bytes], position: u64) -> &[u8] {
-    let mut offset = position as usize;
-    for segment in log {
-        if offset < segment.len() {
-            return &segment[offset..];
-        }
-        offset -= segment.len();
-    }
-    &[]
 }
 
 /// Those of the tasks that exist and are the owner's, encoded.

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::traces;
 use super::writer::{TaskWriter, log_failure};
 use crate::clock;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::metrics::Posted;
 use crate::push::WebhookSender;
 use crate::quota::{Quota, QuotaPermit};
@@ -18,6 +18,7 @@ use crate::store::{Log, StoredTask, random_id};
 use crate::task::backlog::{JOINED_BYTES, join_chunks};
 use crate::task::log::{Event, EventKind, UpdateEncoder, split_event};
 use crate::task::{Command, Delivery, RequestDetails, TaskKey, Webhook, WebhookBody, snapshot};
+use crate::wire::{self, tag};
 
 /// How many tasks may have deliveries under way at once.
 const MAX_TASKS: usize = 1024;
@@ -112,10 +113,43 @@ impl WebhookDispatcher {
         }
     }
 
-    /// Posts one event after another, until the webhook has caught up or has failed.
+    /// A webhook whose next events are gone gets the whole task in their place, so it misses no content.
     async fn deliver(&self, task: &ClaimedTask, mut webhook: Webhook) -> Result<()> {
-        let mut encoder = UpdateEncoder::new(task.key.id, &task.context_id);
         let parent = traces::parent_of_webhooks(&*task.log, task.input_at).await;
+        loop {
+            match self.post_events(task, &parent, &mut webhook).await {
+                Err(error) if error.kind == ErrorKind::FellBehind => {}
+                result => return result,
+            }
+            let position = task.log.checkpoint().await?;
+            let log = match task.log.prefix(position).await {
+                Err(error) if error.kind == ErrorKind::FellBehind => continue,
+                result => result?,
+            };
+            let mut body = snapshot::fold(task.key.id, &task.context_id, &log, true);
+            if webhook.body == WebhookBody::Update {
+                body = wire::wrap(tag::RESPONSE_TASK, &[&body]);
+            }
+            let result = if self.post(&task.key, &parent, &webhook, &body).await {
+                Delivery::Reached(position)
+            } else {
+                Delivery::Failed
+            };
+            match self.record(task, &webhook, result).await? {
+                Some((next, _)) => webhook = next,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    /// Posts one event after another, until the webhook has caught up or has failed.
+    async fn post_events(
+        &self,
+        task: &ClaimedTask,
+        parent: &RequestDetails,
+        webhook: &mut Webhook,
+    ) -> Result<()> {
+        let mut encoder = UpdateEncoder::new(task.key.id, &task.context_id);
         let lags_from = Instant::now() + LAG;
         let (mut waiting, mut log_len) = (Bytes::new(), task.log_len);
         loop {
@@ -139,13 +173,13 @@ impl WebhookDispatcher {
             let mut result = Delivery::Reached(position(rest));
             waiting = waiting.slice_ref(rest);
             for update in updates {
-                if !self.post(&task.key, &parent, &webhook, &update).await {
+                if !self.post(&task.key, parent, webhook, &update).await {
                     result = Delivery::Failed;
                     break;
                 }
             }
-            match self.record(task, &webhook, result).await? {
-                Some(now) => (webhook, log_len) = now,
+            match self.record(task, webhook, result).await? {
+                Some(now) => (*webhook, log_len) = now,
                 None => return Ok(()),
             }
         }

@@ -13,6 +13,7 @@ mod sql;
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use bytes::Bytes;
 use tonic::async_trait;
@@ -112,13 +113,23 @@ pub trait Store: overview::Overview + Send + Sync {
 }
 
 /// One task's events. Positions are byte offsets, and segments hold whole events.
+///
+/// The start of a log may give way to a [`checkpoint`](crate::task::checkpoint). A position within it
+/// then gets an error of the kind `FellBehind`.
 #[async_trait]
 pub trait Log: Send + Sync {
     /// The next events from `position` on, waiting if there are none yet.
     async fn read(&self, position: u64) -> Result<Bytes>;
 
-    /// All events before `position`.
+    /// All events before `position`, perhaps without those that later ones among them supersede.
     async fn prefix(&self, position: u64) -> Result<Vec<Bytes>>;
+
+    /// Where the newest checkpoint ends, or 0. A reader that fell behind can go on from there.
+    async fn checkpoint(&self) -> Result<u64>;
+
+    /// Asks the store to keep the events from a reader's position on, for as long as that lives and
+    /// is less than `--max-task-bytes` behind.
+    fn keep_from(&self, position: &Arc<AtomicU64>);
 
     /// The encoded `Task` that the whole log folds to, if it is finished and the store has that at hand.
     fn final_task(&self) -> Option<Bytes>;

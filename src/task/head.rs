@@ -3,7 +3,7 @@
 use super::log::EventKind;
 use super::{Micros, Place, Reason, TaskId, Webhook};
 use crate::pb::TaskState;
-use crate::storage::{ArtifactProgress, Retries};
+use crate::storage::{ArtifactProgress, Retries, Turnover};
 
 /// The part of a task that the rules read. Its messages and artifacts are in its log, so a head
 /// stays small however much the task holds.
@@ -15,6 +15,8 @@ pub struct Head {
     pub status_at: Micros,
     /// The log's length in bytes. A position in the log is a byte offset.
     pub log_len: u64,
+    /// How much of that has been superseded.
+    pub turnover: Turnover,
     /// The position of the newest client message, which is what a turn works on.
     pub input_at: u64,
     /// When the task is canceled if it has not ended. It is cleared once that has been decided.
@@ -158,6 +160,7 @@ impl Head {
             phase,
             status_at: 0,
             log_len: 0,
+            turnover: Turnover::default(),
             input_at: 0,
             deadline: None,
             artifacts: Vec::new(),
@@ -169,6 +172,11 @@ impl Head {
 
     pub fn state(&self) -> TaskState {
         self.phase.state()
+    }
+
+    /// How many bytes the task holds: its log, without what has been superseded.
+    pub fn size(&self) -> u64 {
+        self.log_len.saturating_sub(self.turnover.superseded)
     }
 
     pub fn is_finished(&self) -> bool {

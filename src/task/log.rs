@@ -33,6 +33,8 @@ pub enum EventKind {
     Reply = 10,
     /// A `TaskArtifactUpdateEvent` whose first part continues the joined chunk before it.
     JoinedChunk = 11,
+    /// Only in a [`checkpoint`](super::checkpoint): the position of the next event, as 8 bytes, low one first.
+    Position = 12,
 }
 
 impl EventKind {
@@ -60,6 +62,13 @@ pub struct Event<'a> {
 /// The error for bytes that are not a run of events.
 pub fn damaged() -> Error {
     ErrorKind::Internal.error("the task's log is damaged")
+}
+
+/// The error for a reader whose next events have been superseded and dropped.
+pub fn fell_behind() -> Error {
+    ErrorKind::FellBehind.error(
+        "this stream fell so far behind that its next updates are gone; subscribe again, or read the task with GetTask",
+    )
 }
 
 /// Takes the first event off `log`.

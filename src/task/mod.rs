@@ -7,6 +7,7 @@
 mod artifacts;
 pub mod backlog;
 pub mod check;
+pub mod checkpoint;
 mod command;
 mod context;
 mod head;

@@ -97,7 +97,7 @@ impl Transition {
                 last,
                 replaces,
             } => self.record_artifact(EventKind::JoinedChunk, artifact, !replaces, *last),
-            Output::Memo(json) => self.record(EventKind::Memo, json),
+            Output::Memo(json) => self.record_memo(json),
             Output::ContextMemo(json) if json.len() > MAX_MEMO_BYTES => {
                 let explanation = "The context's memo passed 1 MiB; keep more than that in a file (--context-dir).";
                 self.fault(Reason::Limit, explanation.into());
@@ -131,13 +131,40 @@ impl Transition {
             Output::ContextMemo(_) => false,
             _ => size > 0,
         };
-        if counts && !self.fits(size) {
+        if counts && !self.fits(size.saturating_sub(self.superseded_by(output) as usize)) {
             let limit = self.rules.max_task_bytes;
             self.fault(
                 Reason::Limit,
                 format!("The task passed {limit} bytes (--max-task-bytes); the rest was cut."),
             );
         }
+    }
+
+    /// How many of the task's bytes `output` would take the place of.
+    fn superseded_by(&self, output: &Output) -> u64 {
+        let (artifact, replaces) = match output {
+            Output::Working(_) => return self.head.turnover.note,
+            Output::Memo(_) => return self.head.turnover.memo,
+            Output::Artifact(artifact) => (artifact, true),
+            Output::Chunk { artifact, .. } => (artifact, false),
+            Output::JoinedChunk {
+                artifact, replaces, ..
+            } => (artifact, *replaces),
+            _ => return 0,
+        };
+        let mut artifacts = self.head.artifacts.iter();
+        let known = artifacts.rfind(|known| known.id == artifact.artifact_id);
+        known
+            .filter(|known| replaces || known.stale)
+            .map_or(0, |known| known.bytes)
+    }
+
+    fn record_memo(&mut self, json: &[u8]) {
+        let start = self.position();
+        self.record(EventKind::Memo, json);
+        let memo = self.position() - start;
+        let turnover = &mut self.head.turnover;
+        turnover.superseded += std::mem::replace(&mut turnover.memo, memo);
     }
 
     /// Drops all further content, and fails the task unless its ending is already decided.
@@ -198,25 +225,30 @@ impl Transition {
         last: bool,
     ) {
         let artifacts = &mut self.head.artifacts;
-        let mut append = false;
-        if let Some(known) = artifacts
-            .iter_mut()
-            .rfind(|known| known.id == artifact.artifact_id)
-        {
-            known.finished = last;
-            append = appends && !known.stale;
-            known.stale = false;
-        } else if artifacts.len() < MAX_ARTIFACTS {
+        let known = artifacts
+            .iter()
+            .rposition(|known| known.id == artifact.artifact_id);
+        if known.is_none() {
+            if artifacts.len() >= MAX_ARTIFACTS {
+                let explanation = format!(
+                    "The task passed {MAX_ARTIFACTS} artifacts; put the rest in an archive."
+                );
+                return self.fault(Reason::Limit, explanation);
+            }
             artifacts.push(ArtifactProgress {
                 id: artifact.artifact_id.clone(),
-                finished: last,
-                stale: false,
+                ..ArtifactProgress::default()
             });
-        } else {
-            let explanation =
-                format!("The task passed {MAX_ARTIFACTS} artifacts; put the rest in an archive.");
-            return self.fault(Reason::Limit, explanation);
         }
+        let index = known.unwrap_or(artifacts.len() - 1);
+        let progress = &mut artifacts[index];
+        let append = appends && known.is_some() && !progress.stale;
+        progress.finished = last;
+        progress.stale = false;
+        if !append {
+            self.head.turnover.superseded += std::mem::take(&mut progress.bytes);
+        }
+        let start = self.segment.len();
 
         // This is a `TaskArtifactUpdateEvent`, written field by field so that the artifact is not cloned.
         let artifact_len = artifact.encoded_len();
@@ -227,6 +259,7 @@ impl Transition {
         wire::put_message(&mut self.segment, tag::UPDATE_BODY, artifact, artifact_len);
         wire::put_flag(&mut self.segment, tag::UPDATE_APPEND, append);
         wire::put_flag(&mut self.segment, tag::UPDATE_LAST_CHUNK, last);
+        progress.bytes += (self.segment.len() - start) as u64;
     }
 
     fn end_turn(&mut self, ending: &Ending, abandon_at: Option<Micros>) {

@@ -82,6 +82,7 @@ pub fn fold(id: TaskId, context_id: &str, log: &[Bytes], with_artifacts: bool) -
             | EventKind::JoinedChunk
             | EventKind::RequestDetails
             | EventKind::Memo
+            | EventKind::Position
             | EventKind::Reply => {}
         }
     }

@@ -416,6 +416,8 @@ impl Transition {
     pub fn record_status(&mut self, message: Option<Message>) {
         // A task's statuses stay in order even if the clock steps back.
         let at = self.now.max(self.head.status_at + 1);
+        let kind = self.head.phase.event_kind();
+        let is_note = kind == EventKind::Active && message.is_some();
         let status = TaskStatus {
             state: self.head.state().into(),
             message: message.map(|message| self.as_agent_message(message)),
@@ -428,13 +430,13 @@ impl Transition {
             status: Some(status),
             ..TaskStatusUpdateEvent::default()
         };
-        log::put_header(
-            &mut self.segment,
-            self.head.phase.event_kind(),
-            update.encoded_len(),
-        );
+        let start = self.position();
+        log::put_header(&mut self.segment, kind, update.encoded_len());
         update.encode_raw(&mut self.segment);
         self.head.status_at = at;
+        let note = if is_note { self.position() - start } else { 0 };
+        let turnover = &mut self.head.turnover;
+        turnover.superseded += std::mem::replace(&mut turnover.note, note);
     }
 
     /// Fills in the role and the ids. The position makes the message's id unique without a random number.
@@ -460,7 +462,10 @@ impl Transition {
 
     /// Whether the task stays within its size limit with this many more bytes.
     pub fn fits(&self, bytes: usize) -> bool {
-        self.position() + bytes as u64 <= self.rules.max_task_bytes
+        let size = self
+            .position()
+            .saturating_sub(self.head.turnover.superseded);
+        size + bytes as u64 <= self.rules.max_task_bytes
     }
 
     /// When a lease runs out that is taken or renewed now.

@@ -51,6 +51,15 @@ impl Receiver {
         request
     }
 
+    pub fn events(&self) -> Vec<Value> {
+        let inbox = self.inbox.lock();
+        inbox
+            .events
+            .iter()
+            .map(|(_, event)| event.clone())
+            .collect()
+    }
+
     pub async fn has_refused(&self) {
         eventually("a webhook is tried", async || {
             (self.inbox.lock().refused > 0).then_some(())

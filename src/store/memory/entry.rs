@@ -121,7 +121,7 @@ impl Entry {
         let mut bytes = TASK_OVERHEAD + archived.task.len() as u64 + archived.timeline.heap_bytes();
         bytes += RECEIPT_OVERHEAD * self.receipts.len() as u64;
         if let Some(live) = &self.live {
-            bytes += live.head.log_len;
+            bytes += live.head.size();
             for webhook in &live.head.webhooks {
                 bytes += WEBHOOK_OVERHEAD + webhook.config.encoded_len() as u64;
             }

@@ -1,6 +1,8 @@
 //! One task's log in memory. Its readers keep it alive after the table has let go of it.
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
@@ -10,10 +12,36 @@ use tonic::async_trait;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::Log;
+use crate::task::checkpoint::{self, KEPT_BYTES};
+use crate::task::log::fell_behind;
 use crate::task::{Head, TaskId, snapshot};
 
-/// Each segment with the position where it starts.
-type Segments = Vec<(u64, Bytes)>;
+#[derive(Default)]
+struct Segments {
+    /// Stands in for the events before `start`.
+    checkpoint: Bytes,
+    start: u64,
+    /// Each with the position where it starts.
+    later: Vec<(u64, Bytes)>,
+    /// The positions of the streams, some of which may have ended.
+    readers: Vec<Weak<AtomicU64>>,
+}
+
+impl Segments {
+    fn before(&self, position: u64) -> Vec<Bytes> {
+        let later = self.later.iter().take_while(|(start, _)| *start < position);
+        let later =
+            later.map(|(start, bytes)| bytes.slice(..bytes.len().min((position - start) as usize)));
+        let checkpoint = (self.start > 0).then(|| self.checkpoint.clone());
+        checkpoint.into_iter().chain(later).collect()
+    }
+
+    /// The index of the segment that holds `position`.
+    fn index_of(&self, position: u64) -> usize {
+        self.later
+            .partition_point(|(start, bytes)| start + bytes.len() as u64 <= position)
+    }
+}
 
 /// Appended to only under the table's lock, and read without it.
 pub struct MemoryLog {
@@ -28,7 +56,7 @@ impl MemoryLog {
     pub fn new(final_task: Option<Bytes>) -> Arc<Self> {
         let final_task = final_task.map(OnceLock::from).unwrap_or_default();
         Arc::new(Self {
-            segments: Mutex::new(Some(Vec::new())),
+            segments: Mutex::new(Some(Segments::default())),
             final_task,
             grown: Notify::new(),
         })
@@ -36,7 +64,7 @@ impl MemoryLog {
 
     pub fn append(&self, position: u64, segment: Bytes) {
         if let Some(segments) = &mut *self.segments.lock() {
-            segments.push((position, segment));
+            segments.later.push((position, segment));
         }
     }
 
@@ -57,28 +85,79 @@ impl MemoryLog {
         self.final_task.get_or_init(fold).clone()
     }
 
-    /// See [`Log::prefix`].
+    /// Like [`Log::prefix`], but a position within the checkpoint gives the whole checkpoint.
     pub fn before(&self, position: u64) -> Result<Vec<Bytes>> {
         let segments = self.segments.lock();
-        let segments = segments
-            .as_ref()
-            .ok_or_else(dropped)?
-            .iter()
-            .take_while(|(start, _)| *start < position);
-        Ok(segments
-            .map(|(start, bytes)| bytes.slice(..bytes.len().min((position - start) as usize)))
-            .collect())
+        Ok(segments.as_ref().ok_or_else(dropped)?.before(position))
+    }
+
+    /// The first events, which start with the first message.
+    pub fn opening(&self) -> Option<Bytes> {
+        let segments = self.segments.lock();
+        match segments.as_ref()? {
+            Segments {
+                start: 0, later, ..
+            } => Some(later.first()?.1.clone()),
+            segments => Some(segments.checkpoint.clone()),
+        }
+    }
+
+    /// How many bytes this keeps in memory.
+    pub fn stored_bytes(&self, log_len: u64) -> u64 {
+        let segments = self.segments.lock();
+        let stored = |segments: &Segments| {
+            segments.checkpoint.len() as u64 + log_len.saturating_sub(segments.start)
+        };
+        segments.as_ref().map_or(0, stored)
+    }
+
+    /// Drops what is superseded and that no reader needs, after a write that appended at `old_len`.
+    /// No one is waited for who is more than `max_lag` behind.
+    pub fn compact(&self, head: &Head, old_len: u64, max_lag: u64) {
+        let (old_start, cut, events) = {
+            let segments = self.segments.lock();
+            let Some(segments) = &*segments else { return };
+            let streams = segments.readers.iter().filter_map(Weak::upgrade);
+            let streams = streams.map(|position| position.load(Relaxed));
+            let webhooks = head.webhooks.iter().map(|webhook| webhook.cursor);
+            let needed_from = streams
+                .chain(webhooks)
+                .filter(|position| position.saturating_add(max_lag) >= old_len)
+                .fold(old_len.saturating_sub(KEPT_BYTES), u64::min);
+            match segments.later.get(segments.index_of(needed_from)) {
+                Some(&(cut, _)) if cut > segments.start => {
+                    (segments.start, cut, segments.before(cut))
+                }
+                _ => return,
+            }
+        };
+        // This takes long, so readers and writers go on meanwhile.
+        let checkpoint = checkpoint::compact(&events);
+        if let Some(segments) = &mut *self.segments.lock()
+            && segments.start == old_start
+        {
+            let dropped = segments.index_of(cut);
+            segments.later.drain(..dropped);
+            segments.checkpoint = checkpoint;
+            segments.start = cut;
+        }
+    }
+
+    /// What `look` finds, unless `position` is no longer stored.
+    fn look_at<T>(&self, position: u64, look: impl FnOnce(&Segments) -> T) -> Result<T> {
+        match &*self.segments.lock() {
+            None => Err(dropped()),
+            Some(segments) if position < segments.start => Err(fell_behind()),
+            Some(segments) => Ok(look(segments)),
+        }
     }
 
     /// The rest of the segment that holds `position`, if the log has reached it.
-    pub fn at(&self, position: u64) -> Result<Option<Bytes>> {
-        let segments = self.segments.lock();
-        let segments = segments.as_ref().ok_or_else(dropped)?;
-        let index =
-            segments.partition_point(|(start, bytes)| start + bytes.len() as u64 <= position);
-        Ok(segments
-            .get(index)
-            .map(|(start, bytes)| bytes.slice((position - start) as usize..)))
+    fn at(&self, position: u64) -> Result<Option<Bytes>> {
+        self.look_at(position, |segments| {
+            let (start, bytes) = segments.later.get(segments.index_of(position))?;
+            Some(bytes.slice((position - start) as usize..))
+        })
     }
 }
 
@@ -101,7 +180,20 @@ impl Log for MemoryLog {
     }
 
     async fn prefix(&self, position: u64) -> Result<Vec<Bytes>> {
-        self.before(position)
+        self.look_at(position, |segments| segments.before(position))
+    }
+
+    async fn checkpoint(&self) -> Result<u64> {
+        self.look_at(u64::MAX, |segments| segments.start)
+    }
+
+    fn keep_from(&self, position: &Arc<AtomicU64>) {
+        if let Some(Segments { readers, .. }) = &mut *self.segments.lock() {
+            if readers.len() == readers.capacity() {
+                readers.retain(|reader| reader.strong_count() > 0);
+            }
+            readers.push(Arc::downgrade(position));
+        }
     }
 
     fn final_task(&self) -> Option<Bytes> {

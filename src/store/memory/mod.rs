@@ -27,6 +27,8 @@ use crate::task::{Micros, Owner, TaskKey};
 pub struct MemoryStore {
     table: Mutex<Table>,
     signals: Arc<Signals>,
+    /// How far a reader may fall behind: `--max-task-bytes`.
+    max_lag: u64,
 }
 
 impl MemoryStore {
@@ -34,6 +36,7 @@ impl MemoryStore {
         Self {
             table: Mutex::new(Table::new(limits, signals.purged_contexts.clone())),
             signals,
+            max_lag: limits.max_task_bytes,
         }
     }
 }
@@ -43,8 +46,11 @@ impl Store for MemoryStore {
     async fn write(&self, write: &Arc<Write>) -> Result<Committed> {
         let applied = self.table.lock().apply(write, clock::now())?;
         if let Some(log) = &applied.grown_log {
+            let head = &applied.committed.task.head;
+            if let Some(old_len) = applied.checkpoint_due_at {
+                log.compact(head, old_len, self.max_lag);
+            }
             if applied.committed.ended_by.is_some() {
-                let head = &applied.committed.task.head;
                 let task = log.fold_final_task(write.key.id, head);
                 let timeline = FinishedTimeline::of(&log.before(head.log_len).unwrap_or_default());
                 self.table.lock().archive(&write.key, task, timeline);

@@ -42,7 +42,7 @@ impl MemoryStore {
         };
         let title = match source {
             Source::Archived(task) => outline::title_in_task(&task),
-            Source::Live { log, .. } => outline::title_in_log(&log.at(0).ok()??),
+            Source::Live { log, .. } => outline::title_in_log(&log.opening()?),
         };
         Some(Summary {
             owner: key.owner.clone(),

@@ -75,6 +75,8 @@ pub struct Applied {
     pub committed: Committed,
     /// Set if events were appended to it.
     pub grown_log: Option<Arc<MemoryLog>>,
+    /// The log's length before the write, if that has made a checkpoint due.
+    pub checkpoint_due_at: Option<u64>,
     pub wakeups: Vec<Wakeup>,
 }
 
@@ -131,6 +133,7 @@ impl Table {
             return Ok(Applied {
                 committed,
                 grown_log: None,
+                checkpoint_due_at: None,
                 wakeups: Vec::new(),
             });
         }
@@ -157,6 +160,9 @@ impl Table {
             None => MemoryLog::new(None),
         };
         let mut wakeups = Wakeup::for_change(&write.key, before, &change.head);
+        let checkpoint_due_at = before
+            .filter(|old| task::checkpoint::is_due(old, &change.head))
+            .map(|old| old.log_len);
         let mut grown_log = None;
         if !change.segment.is_empty() {
             log.append(before.map_or(0, |head| head.log_len), change.segment);
@@ -185,6 +191,7 @@ impl Table {
         Ok(Applied {
             committed,
             grown_log,
+            checkpoint_due_at,
             wakeups,
         })
     }
@@ -335,7 +342,7 @@ impl Table {
         });
         // Webhooks still read the log, and so does the retry of a message that got a bare reply.
         if head.webhooks.is_empty() && !is_reply {
-            self.detached_logs.add(log, head.log_len);
+            self.detached_logs.add(log, log.stored_bytes(head.log_len));
             entry.live = None;
         }
         let bytes = entry.retained_bytes() as i64;
@@ -481,11 +488,11 @@ impl Usage {
     fn update(&mut self, before: Option<&Head>, after: &Head) {
         if let Some(head) = before.filter(|head| !head.is_finished()) {
             self.tasks -= 1;
-            self.bytes -= head.log_len;
+            self.bytes -= head.size();
         }
         if !after.is_finished() {
             self.tasks += 1;
-            self.bytes += after.log_len;
+            self.bytes += after.size();
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The database as the SQL store's parts use it: with its health, and the hints of each commit.
 
+use std::collections::HashMap;
+use std::ops::Range;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -7,7 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout};
 
 use super::broadcast::{self, Hint};
@@ -19,7 +21,7 @@ use super::health::{Health, PATIENCE};
 use super::row::Row;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Limits, Signals, random_id};
-use crate::task::Micros;
+use crate::task::{Micros, TaskId};
 
 /// The longest that one replica may ask the others to wait.
 pub const MAX_GIVE_WAY: Duration = Duration::from_millis(500);
@@ -38,6 +40,9 @@ pub struct Backend {
     pub signals: Arc<Signals>,
     pub health: Health,
     pub feeds: Feeds,
+    /// The logs that need a checkpoint, each with the positions of the write that made it due.
+    pub due_checkpoints: Mutex<HashMap<TaskId, Range<u64>>>,
+    pub checkpoint_due: Notify,
     /// A permit for each shared connection. Reads queue here, where waiting is no sign of an outage.
     connections: Semaphore,
     large_reads: Semaphore,
@@ -83,6 +88,8 @@ impl Backend {
             health: Health::new(signals.clone()),
             signals,
             feeds: Feeds::default(),
+            due_checkpoints: Mutex::default(),
+            checkpoint_due: Notify::new(),
             connections: Semaphore::new(SHARED_CONNECTIONS),
             large_reads: Semaphore::new(LARGE_READS),
             replica_id: replica_id.map(AtomicU64::new),

@@ -18,6 +18,7 @@ use crate::store::limits::Usage;
 use crate::store::receipt::{Digest, Receipts};
 use crate::store::signals::Wakeup;
 use crate::store::{Committed, Receipt, StoredTask, Write};
+use crate::task::checkpoint;
 use crate::task::log::events;
 use crate::task::{self, Change, Command, EndedBy, Head, Micros, Reason, Rules, TaskId, TaskKey};
 
@@ -55,6 +56,7 @@ pub struct Append {
     pub events: Bytes,
     /// With them.
     pub log_len: u64,
+    pub needs_checkpoint: bool,
 }
 
 /// One read that the batch needs before it can apply its writes.
@@ -363,6 +365,8 @@ impl<'a> Batch<'a> {
                     id,
                     events,
                     log_len,
+                    needs_checkpoint: before
+                        .is_some_and(|old| checkpoint::is_due(old, &draft.head)),
                 });
             }
         }

@@ -7,7 +7,8 @@ use bytes::Bytes;
 
 use super::backend::Backend;
 use super::counters;
-use super::database::{Statement, statement};
+use super::database::Statement;
+use super::log::select_events;
 use super::row::{self, Row, Value};
 use crate::error::Result;
 use crate::store::listed_states;
@@ -16,7 +17,6 @@ use crate::task::{Micros, Owner, snapshot};
 
 /// How much of the tasks' logs is read at once.
 const READ_BYTES: u64 = 4 << 20;
-const SELECT_LOG: &str = "SELECT events FROM segments WHERE task_id = $1 AND end_at <= $2 AND only_artifacts <= $3 ORDER BY end_at";
 
 /// A task that the query has found.
 struct Match {
@@ -56,14 +56,7 @@ pub async fn list(backend: &Backend, owner: &Owner, query: &Query) -> Result<Byt
     let mut unread = &matches[..matches.len().min(query.size)];
     while !unread.is_empty() && !page.is_full() {
         let (group, later) = unread.split_at(group_len(unread));
-        let select = |task: &Match| {
-            statement!(
-                SELECT_LOG,
-                task.position.id,
-                task.log_len as i64,
-                i64::from(with_artifacts)
-            )
-        };
+        let select = |task: &Match| select_events(task.position.id, task.log_len, with_artifacts);
         let bytes = group.iter().map(|task| task.log_len).sum();
         let logs = backend
             .read_sized(bytes, group.iter().map(select).collect())

@@ -1,6 +1,7 @@
 //! A task's log in the database.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,6 +16,8 @@ use super::row::{self, Row};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::Log;
 use crate::task::TaskId;
+use crate::task::checkpoint::KEPT_BYTES;
+use crate::task::log::{damaged, fell_behind};
 
 /// Covers lost hints between replicas.
 const SLOW_POLL: Duration = Duration::from_secs(5);
@@ -26,7 +29,34 @@ const SEGMENTS_BETWEEN: &str = "
     SELECT log_len, end_at, events, (SELECT min(end_at) FROM segments WHERE task_id = $1 AND end_at > $3) AS next_end
     FROM tasks LEFT JOIN segments ON task_id = id AND end_at > $2 AND end_at <= $3
     WHERE id = $1 ORDER BY end_at";
-const SEGMENTS_BEFORE: &str = "SELECT end_at, events FROM segments WHERE task_id = $1 AND end_at - length(events) < $2 ORDER BY end_at";
+/// The checkpoint if it ends by a position, and the segments from there up to that position.
+const SEGMENTS_BEFORE: &str = "
+    SELECT end_at, events, CAST(0 AS BIGINT) AS start_at FROM checkpoints WHERE task_id = $1 AND end_at <= $2
+    UNION ALL
+    SELECT end_at, events, end_at - length(events) FROM segments WHERE task_id = $1 AND end_at - length(events) < $2
+        AND end_at > coalesce((SELECT end_at FROM checkpoints WHERE task_id = $1 AND end_at <= $2), 0)
+    ORDER BY end_at";
+/// The checkpoint and the segments from there up to a position. Those that hold only artifacts may be left out.
+const NEWEST_EVENTS: &str = "
+    SELECT end_at, events FROM checkpoints WHERE task_id = $1
+    UNION ALL
+    SELECT end_at, events FROM segments WHERE task_id = $1 AND end_at <= $2 AND only_artifacts <= $3
+        AND end_at > coalesce((SELECT end_at FROM checkpoints WHERE task_id = $1), 0)
+    ORDER BY end_at";
+/// The same for a log that is too short to have lost a segment.
+const ALL_EVENTS: &str = "SELECT events FROM segments WHERE task_id = $1 AND end_at <= $2 AND only_artifacts <= $3 ORDER BY end_at";
+const CHECKPOINT: &str =
+    "SELECT end_at FROM tasks LEFT JOIN checkpoints ON task_id = id WHERE id = $1";
+
+/// Selects the column `events` of a log that is at least `log_len` long, for a fold.
+pub fn select_events(id: TaskId, log_len: u64, with_artifacts: bool) -> Statement {
+    let sql = if log_len > KEPT_BYTES {
+        NEWEST_EVENTS
+    } else {
+        ALL_EVENTS
+    };
+    statement!(sql, id, log_len as i64, i64::from(with_artifacts))
+}
 
 /// Reads from the task's [`Feed`] where it can, and otherwise together with the task's other readers.
 #[derive(Clone)]
@@ -85,22 +115,37 @@ impl SqlLog {
                     };
                     self.feed.tail.lock().keep(&events, end);
                     // The first segment may start before the position.
-                    let skipped = events.len().saturating_sub((end - position) as usize);
+                    let Some(skipped) = events.len().checked_sub((end - position) as usize) else {
+                        return Err(self.missing(position).await?);
+                    };
                     return Ok(vec![events.slice(skipped..)]);
                 }
                 // The next segment is a large one.
                 (None, Some(next_end)) => limit = next_end,
                 (None, None) if last.get::<u64>("log_len")? > position => {
-                    return Err(crate::task::log::damaged());
+                    return Err(damaged());
                 }
                 (None, None) => return Ok(Vec::new()),
             }
         }
     }
 
+    /// Why events at or before `position` are not there.
+    async fn missing(&self, position: u64) -> Result<Error> {
+        let is_behind = self.checkpoint().await? > position;
+        Ok(if is_behind { fell_behind() } else { damaged() })
+    }
+
     async fn fetch_before(self, position: u64) -> Result<Vec<Bytes>> {
         let select = || statement!(SEGMENTS_BEFORE, self.feed.id, position as i64);
-        let rows = self.query(position, select).await?;
+        let rows = match self.query(position, select).await {
+            // The task may still be there, with only later segments.
+            Err(error) if error.kind == ErrorKind::TaskNotFound => Vec::new(),
+            rows => rows?,
+        };
+        if rows.is_empty() || row::scalar::<u64>(&rows, "start_at")? > 0 {
+            return Err(self.missing(position).await?);
+        }
         let mut segments = Vec::with_capacity(rows.len());
         for row in rows {
             let events: Bytes = row.get("events")?;
@@ -154,6 +199,15 @@ impl Log for SqlLog {
         let fetch = self.clone().fetch_before(position);
         self.feed.share(Wanted::Before(position), fetch).await
     }
+
+    async fn checkpoint(&self) -> Result<u64> {
+        let select = || statement!(CHECKPOINT, self.feed.id);
+        let end: Option<u64> = row::scalar(&self.query(0, select).await?, "end_at")?;
+        Ok(end.unwrap_or_default())
+    }
+
+    /// That much is kept for every reader.
+    fn keep_from(&self, _: &Arc<AtomicU64>) {}
 
     fn final_task(&self) -> Option<Bytes> {
         None

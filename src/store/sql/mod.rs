@@ -3,6 +3,7 @@
 mod backend;
 mod batch;
 mod broadcast;
+mod checkpoints;
 mod contexts;
 mod counters;
 mod database;
@@ -46,7 +47,7 @@ use super::memory::log::MemoryLog;
 use super::{Committed, ContextKey, LISTED_STATES, Store, StoredTask, TaskCounts, Write};
 use crate::error::{Error, ErrorKind, Result};
 use crate::task::page::Query;
-use crate::task::{Command, Micros, Owner, SECOND, TaskKey, snapshot};
+use crate::task::{Command, Micros, Owner, SECOND, TaskKey, checkpoint, snapshot};
 
 /// The metrics go without their counts of tasks rather than wait longer than this.
 const COUNT_TIMEOUT: Duration = Duration::from_millis(500);
@@ -64,6 +65,7 @@ impl SqlStore {
         let (writes, requests) = mpsc::channel(lanes::MAX_WAITING);
         let mut jobs = JoinSet::new();
         jobs.spawn(lanes::run(backend.clone(), requests));
+        jobs.spawn(checkpoints::run(backend.clone()));
         jobs.spawn(backend.clone().recover());
         Self {
             backend,
@@ -98,7 +100,9 @@ impl Store for SqlStore {
     async fn write(&self, write: &Arc<Write>) -> Result<Committed> {
         let mut committed = self.submit(write).await?;
         let task = &mut committed.task;
-        if task.id == write.key.id || !task.head.is_finished() {
+        // A copy of a log that has a checkpoint would have other positions.
+        let is_whole = !checkpoint::may_exist(&task.head);
+        if task.id == write.key.id || !task.head.is_finished() || !is_whole {
             return Ok(committed);
         }
         // A duplicate has found a finished task, which any replica may purge at any moment.
@@ -127,12 +131,17 @@ impl Store for SqlStore {
     }
 
     async fn task(&self, key: &TaskKey) -> Result<Bytes> {
-        let StoredTask { id, head, log } = self.head(key).await?;
-        if head.is_hidden() {
-            return Err(Error::task_not_found(id));
+        loop {
+            let StoredTask { id, head, log } = self.head(key).await?;
+            if head.is_hidden() {
+                return Err(Error::task_not_found(id));
+            }
+            match log.prefix(head.log_len).await {
+                // A newer checkpoint has come in between.
+                Err(error) if error.kind == ErrorKind::FellBehind => {}
+                log => return Ok(snapshot::fold(id, &head.context_id, &log?, true)),
+            }
         }
-        let log = log.prefix(head.log_len).await?;
-        Ok(snapshot::fold(id, &head.context_id, &log, true))
     }
 
     async fn list(&self, owner: &Owner, query: &Query) -> Result<Bytes> {

@@ -12,6 +12,7 @@ use tonic::async_trait;
 
 use super::database::{Statement, statement};
 use super::listing::Params;
+use super::log::select_events;
 use super::row::{self, Row};
 use super::{SqlStore, purge};
 use crate::error::{Error, Result};
@@ -20,9 +21,6 @@ use crate::store::overview::{Overview, Owners, Summary};
 use crate::task::outline::{self, OPENING_BYTES, Step};
 use crate::task::page::{Position, Query};
 use crate::task::{Owner, TaskId, TaskKey};
-
-const SELECT_STATUSES: &str =
-    "SELECT events FROM segments WHERE task_id = $1 AND only_artifacts = 0 ORDER BY end_at";
 
 #[async_trait]
 impl Overview for SqlStore {
@@ -65,7 +63,7 @@ impl Overview for SqlStore {
     async fn outline(&self, key: &TaskKey) -> Result<(Summary, Vec<Step>)> {
         let rows = self.backend.query(select_summary(key)).await?;
         let row = rows.first().ok_or_else(|| Error::task_not_found(key.id))?;
-        let statuses = statement!(SELECT_STATUSES, key.id);
+        let statuses = select_events(key.id, i64::MAX as u64, false);
         let segments = self.backend.query(statuses).await?;
         let timeline = outline::timeline(&row::column(&segments, "events")?);
         Ok((summary(row)?, timeline))
@@ -149,7 +147,8 @@ fn select_start(run: &Row, query: &Query) -> Result<Statement> {
 fn select_summary(key: &TaskKey) -> Statement {
     let sql = format!(
         "SELECT id, agent, caller, state, status_at, context_id, replica,
-             (SELECT substr(events, 1, {OPENING_BYTES}) FROM segments WHERE task_id = $1 ORDER BY end_at LIMIT 1) AS opening
+             coalesce((SELECT substr(events, 1, {OPENING_BYTES}) FROM checkpoints WHERE task_id = $1),
+                 (SELECT substr(events, 1, {OPENING_BYTES}) FROM segments WHERE task_id = $1 ORDER BY end_at LIMIT 1)) AS opening
          FROM tasks WHERE id = $1 AND agent = $2 AND caller = $3 AND state <> 0"
     );
     statement!(sql, key.id, &key.owner.agent, &key.owner.caller)

@@ -68,6 +68,11 @@ pub async fn commit(
                     tail.keep(&append.events, append.log_len);
                     tail.confirm(append.log_len, started);
                 });
+                if append.needs_checkpoint {
+                    let appended = append.log_len - append.events.len() as u64..append.log_len;
+                    backend.due_checkpoints.lock().insert(append.id, appended);
+                    backend.checkpoint_due.notify_one();
+                }
             }
             backend.deliver(&hints);
             return Ok(results);

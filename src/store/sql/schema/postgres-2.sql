@@ -26,3 +26,11 @@ CREATE INDEX tasks_queued ON tasks (agent, caller, queued_at, id) WHERE queued_a
 
 -- Compressing a large result takes seconds, and the other large writes would wait for it.
 ALTER TABLE segments ALTER COLUMN events SET STORAGE EXTERNAL;
+
+-- A log up to `end_at`, without its superseded events. Older segments may be gone.
+CREATE TABLE checkpoints (
+    task_id BYTEA PRIMARY KEY REFERENCES tasks ON DELETE CASCADE,
+    end_at  BIGINT NOT NULL,
+    events  BYTEA NOT NULL
+);
+ALTER TABLE checkpoints ALTER COLUMN events SET STORAGE EXTERNAL;

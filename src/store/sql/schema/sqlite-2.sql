@@ -19,3 +19,10 @@ CREATE TABLE contexts (
 -- Callers take turns in the queue.
 DROP INDEX tasks_queued;
 CREATE INDEX tasks_queued ON tasks (agent, caller, queued_at, id) WHERE queued_at IS NOT NULL;
+
+-- A log up to `end_at`, without its superseded events. Older segments may be gone.
+CREATE TABLE checkpoints (
+    task_id BLOB PRIMARY KEY REFERENCES tasks ON DELETE CASCADE,
+    end_at  BIGINT NOT NULL,
+    events  BLOB NOT NULL
+);

@@ -1,0 +1,218 @@
+//! Keeps a task's costs in step with what it holds, and not with its age.
+//!
+//! A later event can supersede an earlier one: a progress note, a memo, or the updates of an artifact
+//! that is replaced. A checkpoint is a log's start without those. It folds to the same task, so a store
+//! can put it in that start's place. Positions never change.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+
+use super::Head;
+use super::log::{self, Event, EventKind, split_event};
+use crate::wire::{self, tag};
+
+/// A checkpoint is not worth making for fewer superseded bytes than this.
+const MIN_GAIN: u64 = 128 << 10;
+/// A store keeps at least this much of the log from before the write that made a checkpoint due. That
+/// covers the readers that are about to start, and the turn that has yet to read a client's answer.
+pub const KEPT_BYTES: u64 = 256 << 10;
+
+/// True each time that about as much has been superseded as the task holds. So a byte is copied only a
+/// few times, however long the task lives.
+pub fn is_due(before: &Head, after: &Head) -> bool {
+    let step = after.size().max(MIN_GAIN).next_power_of_two();
+    before.turnover.superseded / step != after.turnover.superseded / step
+}
+
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub fn may_exist(head: &Head) -> bool {
+    head.turnover.superseded >= MIN_GAIN
+}
+
+/// The checkpoint for `log`, which may itself start with one.
+pub fn compact(log: &[Bytes]) -> Bytes {
+    // A superseded event leaves an empty slice.
+    let mut kept: Vec<(u64, &[u8])> = Vec::new();
+    let (mut note, mut memo) = (None, None);
+    let mut artifacts: HashMap<&[u8], Vec<usize>> = HashMap::new();
+    let end = walk(log, |position, event, encoded| {
+        let index = kept.len();
+        kept.push((position, encoded));
+        let body = || wire::field(event.body, tag::UPDATE_BODY).unwrap_or_default();
+        let superseded = match event.kind {
+            EventKind::Memo => memo.replace(index),
+            EventKind::Active if wire::field(body(), tag::STATUS_MESSAGE).is_some() => {
+                note.replace(index)
+            }
+            kind if kind.is_status() => note.take(),
+            kind if kind.is_artifact() => {
+                let id = wire::field(body(), tag::ARTIFACT_ID).unwrap_or_default();
+                let updates = artifacts.entry(id).or_default();
+                if updates.is_empty() || wire::number(event.body, tag::UPDATE_APPEND) != 0 {
+                    updates.push(index);
+                    return;
+                }
+                for older in updates.drain(1..) {
+                    kept[older].1 = &[];
+                }
+                // The replacement moves to the first update's place, which orders the artifacts.
+                kept[updates[0]].1 = encoded;
+                Some(index)
+            }
+            _ => None,
+        };
+        if let Some(index) = superseded {
+            kept[index].1 = &[];
+        }
+    });
+
+    let mut checkpoint =
+        Vec::with_capacity(kept.iter().map(|(_, event)| event.len()).sum::<usize>() + 256);
+    for (position, event) in kept {
+        if position > 0 && event.first() == Some(&(EventKind::Message as u8)) {
+            put_position(&mut checkpoint, position);
+        }
+        checkpoint.extend_from_slice(event);
+    }
+    put_position(&mut checkpoint, end);
+    checkpoint.into()
+}
+
+/// The events from the client's message at `position` on, up to the end of their segment.
+pub fn from_message(log: &[Bytes], position: u64) -> &[u8] {
+    let mut next = 0;
+    for segment in log {
+        let mut rest = &segment[..];
+        loop {
+            let (from_here, at) = (rest, next);
+            match step(&mut rest, &mut next) {
+                Some(event) if event.kind == EventKind::Message && at == position => {
+                    return from_here;
+                }
+                Some(_) => {}
+                None => break,
+            }
+        }
+    }
+    &[]
+}
+
+/// Shows `look` each event with its position and its encoding, and returns where the log ends. Within
+/// a checkpoint, only the positions of messages are right.
+fn walk<'a>(log: &'a [Bytes], mut look: impl FnMut(u64, Event<'a>, &'a [u8])) -> u64 {
+    let mut next = 0;
+    for segment in log {
+        let mut rest = &segment[..];
+        loop {
+            let (from_here, at) = (rest, next);
+            match step(&mut rest, &mut next) {
+                Some(event) if event.kind == EventKind::Position => {}
+                Some(event) => look(at, event, &from_here[..from_here.len() - rest.len()]),
+                None => break,
+            }
+        }
+    }
+    next
+}
+
+/// Takes an event off `rest`, and moves `position` on to that of the next.
+fn step<'a>(rest: &mut &'a [u8], position: &mut u64) -> Option<Event<'a>> {
+    let len = rest.len();
+    let event = split_event(rest)?;
+    *position = match event.kind {
+        EventKind::Position => u64::from_le_bytes(event.body.try_into().ok()?),
+        _ => position.saturating_add((len - rest.len()) as u64),
+    };
+    Some(event)
+}
+
+fn put_position(checkpoint: &mut Vec<u8>, position: u64) {
+    log::put_header(checkpoint, EventKind::Position, size_of::<u64>());
+    checkpoint.extend_from_slice(&position.to_le_bytes());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pb::Artifact;
+    use crate::task::{
+        ClientMessage, Command, Ending, Output, Report, Rules, TaskId, apply, snapshot,
+    };
+
+    fn random_command(random: &mut fastrand::Rng, head: Option<&Head>, number: u64) -> Command {
+        if head.is_none_or(|head| head.turn().is_none()) {
+            return Command::Send(Box::new(ClientMessage {
+                creates_task: head.is_none(),
+                message: vec![10, 1, b'a' + (number % 26) as u8].into(),
+                lease: Some(1),
+                ..ClientMessage::default()
+            }));
+        }
+        let mut output = || {
+            let text = number.to_string().repeat(random.usize(1..30));
+            let artifact = Artifact::new(&random.u8(..3).to_string(), text.as_str());
+            let (last, replaces) = (random.bool(), random.u8(..4) == 0);
+            match random.u8(..14) {
+                0..3 => Output::Working(Some(text.as_str().into())),
+                3..5 => Output::Artifact(artifact),
+                5..8 => Output::Chunk { artifact, last },
+                8..11 => Output::JoinedChunk {
+                    artifact,
+                    last,
+                    replaces,
+                },
+                11..13 => Output::Memo(text.into()),
+                _ => Output::End(Ending::input_required("and?")),
+            }
+        };
+        Command::Report(Report {
+            lease: 1,
+            number,
+            outputs: vec![output(), output()],
+            input_timeout: None,
+        })
+    }
+
+    #[test]
+    fn a_checkpoint_stands_in_for_the_log_and_is_as_large_as_the_head_says() {
+        let id = TaskId::nil();
+        let rules = Rules {
+            max_task_bytes: u64::MAX / 2,
+            lease: None,
+            place: None,
+        };
+        let of_kind = |log: &[Bytes], kind| -> Vec<Vec<u8>> {
+            let events = log.iter().flat_map(|segment| log::events(segment));
+            let wanted = events.filter(|event| event.kind == kind);
+            wanted.map(|event| event.body.to_vec()).collect()
+        };
+        for seed in 0..60 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut head, mut whole, mut short) = (None, Vec::new(), Vec::new());
+            for number in 1..60 {
+                let command = random_command(&mut random, head.as_ref(), number);
+                let change = apply(id, head.as_ref(), &command, rules, 1).unwrap();
+                let head = head.insert(change.head);
+                whole.push(change.segment.clone());
+                short.push(change.segment);
+                if random.u8(..5) == 0 {
+                    short = vec![compact(&short)];
+                    let markers = of_kind(&short, EventKind::Position).len() * 10;
+                    assert_eq!(
+                        (short[0].len() - markers) as u64,
+                        head.size(),
+                        "seed {seed}"
+                    );
+                }
+                let [expected, actual] = [&whole, &short].map(|log| {
+                    let input = log::events(from_message(log, head.input_at)).next();
+                    let memo = of_kind(log, EventKind::Memo).pop();
+                    (snapshot::fold(id, "", log, true), input.unwrap().body, memo)
+                });
+                assert_eq!(actual, expected, "seed {seed}");
+            }
+            assert!(head.unwrap().turnover.superseded > 0);
+        }
+    }
+}

@@ -110,26 +110,13 @@ async fn slow_reads_are_no_outage_and_hold_up_no_small_task() {
 
 /// Serves from a file system of 24 MiB that only the server sees.
 fn serve_on_a_small_disk(site: &Site, options: &[&str]) -> Server {
-    let mut launch = Launch::new();
-    let plain = &launch.command;
     let mut unshare = Command::new("unshare");
     let mount = "mount -t tmpfs -o size=24m disk \"$0\" && exec \"$@\"";
     unshare
         .args(["--map-root-user", "--mount", "sh", "-c", mount])
         .arg(site.sqlite_file().unwrap().parent().unwrap())
-        .arg(plain.get_program())
-        .args(plain.get_args());
-    for (name, value) in plain.get_envs() {
-        match value {
-            Some(value) => unshare.env(name, value),
-            None => unshare.env_remove(name),
-        };
-    }
-    let folder = plain.get_current_dir().unwrap();
-    let log = std::fs::File::create(folder.join("server.log")).unwrap();
-    unshare.current_dir(folder).stderr(log);
-    launch.command = unshare;
-    serve(site, launch, options)
+        .arg(a2ad().get_program());
+    serve(site, launch_as(unshare), options)
 }
 
 #[tokio::test]

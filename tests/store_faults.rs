@@ -82,25 +82,13 @@ async fn sqlite_locked() {
 #[tokio::test]
 async fn sqlite_full() {
     use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
-    let (site, mut launch) = (Site::new(Store::Sqlite), Launch::new());
+    let site = Site::new(Store::Sqlite);
     // With the signal ignored, a write past the limit just fails.
     let mut shell = Command::new("sh");
     shell
         .args(["-c", "trap '' XFSZ; exec \"$@\"", "sh"])
-        .arg(launch.command.get_program());
-    shell
-        .args(launch.command.get_args())
-        .current_dir(launch.command.get_current_dir().unwrap());
-    for (name, value) in launch.command.get_envs() {
-        match value {
-            Some(value) => shell.env(name, value),
-            None => shell.env_remove(name),
-        };
-    }
-    let log = launch.command.get_current_dir().unwrap().join("server.log");
-    shell.stderr(std::fs::File::create(log).unwrap());
-    launch.command = shell;
-    let server = site.serve_with(launch, &[]);
+        .arg(a2ad().get_program());
+    let server = site.serve_with(launch_as(shell), &[]);
     let (pid, room) = (
         Pid::from_raw(server.pid() as i32),
         getrlimit(Resource::Fsize),

@@ -26,6 +26,14 @@ case $turn in
   while [ -d "$SITE" ] && [ ! -e "$SITE/open" ]; do sleep 0.02; done
   echo '{"type":"status","state":"input_required","text":"What next?"}'
   ;;
+*'"text":"end as '*)
+  state=${turn##*end as }
+  echo '{"type":"status","state":"'"${state%%\"*}"'","text":"As you wish."}'
+  ;;
+*'"text":"redraft"'*)
+  seq -f '{"type":"artifact","id":"draft","text":"%01000.0f"}' 270
+  echo '{"type":"status","state":"input_required","text":"Good?","contextMemo":"drafted"}'
+  ;;
 *)
   count=$(($(wc -l <"$SITE/$A2A_TASK_ID.turns")))
   echo '{"type":"artifact","id":"notes-'$count'","text":"noted"}'

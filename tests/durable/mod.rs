@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports, unused_macros)]
 
 mod cluster;
+mod fixtures;
 mod load;
 mod receiver;
 mod relay;
@@ -14,6 +15,7 @@ use rustix::process::{Pid, Signal, test_kill_process};
 use tempfile::TempDir;
 
 pub use self::cluster::Cluster;
+pub use self::fixtures::{FOR_EVER, dump, fixture, hex_port};
 pub use self::load::{Load, setting};
 pub use self::receiver::Receiver;
 pub use self::relay::Relay;
@@ -186,6 +188,23 @@ impl Site {
         );
         String::from_utf8(output.stderr).unwrap()
     }
+}
+
+/// A launch whose program is `command`, which gets the usual arguments after its own.
+pub fn launch_as(mut command: Command) -> Launch {
+    let mut launch = Launch::new();
+    command.args(launch.command.get_args());
+    for (name, value) in launch.command.get_envs() {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+    let folder = launch.command.get_current_dir().unwrap();
+    let log = fs::File::create(folder.join("server.log")).unwrap();
+    command.current_dir(folder).stderr(log);
+    launch.command = command;
+    launch
 }
 
 pub fn output_of(command: &mut Command) -> String {

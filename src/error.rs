@@ -22,6 +22,8 @@ pub enum ErrorKind {
     PushNotSupported,
     UnsupportedOperation,
     ContentTypeNotSupported,
+    /// Only A2A 0.3 uses this, where 1.0 has `UnsupportedOperation`.
+    NoExtendedCard,
     ExtensionSupportRequired,
     VersionNotSupported,
     InvalidParams,
@@ -63,6 +65,7 @@ impl ErrorKind {
             Self::PushNotSupported =>         ("PUSH_NOTIFICATION_NOT_SUPPORTED", FailedPrecondition, -32003, Http::BAD_REQUEST),
             Self::UnsupportedOperation =>     ("UNSUPPORTED_OPERATION",           FailedPrecondition, -32004, Http::BAD_REQUEST),
             Self::ContentTypeNotSupported =>  ("CONTENT_TYPE_NOT_SUPPORTED",      InvalidArgument,    -32005, Http::BAD_REQUEST),
+            Self::NoExtendedCard =>           ("EXTENDED_AGENT_CARD_NOT_CONFIGURED", FailedPrecondition, -32007, Http::BAD_REQUEST),
             Self::ExtensionSupportRequired => ("EXTENSION_SUPPORT_REQUIRED",      FailedPrecondition, -32008, Http::BAD_REQUEST),
             Self::VersionNotSupported =>      ("VERSION_NOT_SUPPORTED",           FailedPrecondition, -32009, Http::BAD_REQUEST),
             Self::InvalidParams =>            ("INVALID_PARAMS",                  InvalidArgument,    -32602, Http::BAD_REQUEST),

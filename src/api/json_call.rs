@@ -7,6 +7,7 @@ use bytes::Bytes;
 use http::header::{CONTENT_TYPE, ORIGIN};
 use http::request::Parts;
 use hyper::body::Incoming;
+use serde_json::Value;
 
 use super::body::{BudgetShare, Framing, SMALL_BYTES};
 use super::dispatch::{Answer, Authenticated};
@@ -15,14 +16,16 @@ use super::{Api, headers, reply};
 use crate::engine::{Events, Method, Operation};
 use crate::error::{ErrorKind, Result};
 use crate::json::{self, Schema, ValueCount};
-use crate::offload;
-use crate::pb::TaskState;
+use crate::pb::{GetExtendedAgentCardRequest, SendMessageRequest, TaskState};
 use crate::task::page;
+use crate::{offload, v03};
 
 /// An [`Answer`], for a binding to print.
 pub enum JsonAnswer {
     /// An encoded response.
     One(Schema, Bytes),
+    /// A response that is already JSON.
+    Small(Value),
     Stream(Events),
 }
 
@@ -73,6 +76,9 @@ impl Api {
         method: Method,
         params: Params,
     ) -> Result<JsonAnswer> {
+        if method == Method::GetExtendedAgentCard {
+            return self.extended_card(request, &params, false);
+        }
         let len = params.text.len();
         let answer = pin!(async {
             let operation = read_operation(method, params)?;
@@ -83,12 +89,25 @@ impl Api {
             Answer::Stream(events) => JsonAnswer::Stream(events),
         })
     }
+
+    pub(super) fn extended_card(
+        &self,
+        request: &Authenticated,
+        params: &Params,
+        may_speak_0_3: bool,
+    ) -> Result<JsonAnswer> {
+        let GetExtendedAgentCardRequest { tenant } = params.read()?;
+        let card = self
+            .dispatcher
+            .extended_card_json(request, &tenant, may_speak_0_3)?;
+        Ok(JsonAnswer::Small(card))
+    }
 }
 
 fn read_operation(method: Method, params: Params) -> Result<Operation> {
     Ok(match method {
-        Method::SendMessage => Operation::SendMessage(params.read()?),
-        Method::SendStreamingMessage => Operation::SendStreamingMessage(params.read()?),
+        Method::SendMessage => Operation::SendMessage(read_send(&params)?),
+        Method::SendStreamingMessage => Operation::SendStreamingMessage(read_send(&params)?),
         Method::GetTask => Operation::GetTask(params.read()?),
         Method::ListTasks => {
             check_state_filter(&params)?;
@@ -110,6 +129,16 @@ fn read_operation(method: Method, params: Params) -> Result<Operation> {
         }
         Method::GetExtendedAgentCard => Operation::GetExtendedAgentCard(params.read()?),
     })
+}
+
+fn read_send(params: &Params) -> Result<SendMessageRequest> {
+    let mut send: SendMessageRequest = params.read()?;
+    if let Some(config) = &mut send.configuration
+        && let Some(given) = params.member("configuration")
+    {
+        v03::request::honour_configuration(config, &given)?;
+    }
+    Ok(send)
 }
 
 /// ProtoJSON skips an unknown enum name as it does an unknown field, which here would list every task.

@@ -10,6 +10,7 @@ use super::dispatch::Binding;
 use super::json_call::{JsonAnswer, code_of};
 use super::params::{self, Params};
 use super::reply::{self, Reply, Response};
+use super::v03::{self, OldCall};
 use super::{Api, Peer};
 use crate::engine::Method;
 use crate::error::{Error, ErrorKind, Result, excerpt};
@@ -24,6 +25,8 @@ const SERVER_ERROR: i32 = -32000;
 struct Envelope {
     id: Value,
     method: Option<Method>,
+    /// Set if the method was named as in A2A 0.3.
+    old: Option<OldCall>,
 }
 
 impl Api {
@@ -41,33 +44,41 @@ impl Api {
             let len = text.as_ref().map_or(0, Bytes::len);
             let (method, mut params) = offload::run(len, || envelope.read_from(text))?;
             params.set_tenant(tenant);
-            self.json_call(&request, method, params).await
+            match &mut envelope.old {
+                Some(call) => Box::pin(self.old_call(request, call, params)).await,
+                None => self.json_call(&request, method, params).await,
+            }
         };
         let answer = answer.await;
-        let Envelope { id, method } = envelope;
+        let Envelope { id, method, old } = envelope;
         self.dispatcher
             .count(Binding::JsonRpc, method, code_of(&answer));
 
         let reply = Reply::to(&head.headers);
         let opening = opening(&id);
+        let put = move |document: &mut Document, schema, encoded| match old {
+            Some(call) => call.put_result(document, &encoded),
+            None => document.message(schema, encoded),
+        };
         let response = answer.and_then(|answer| match answer {
+            JsonAnswer::Small(result) => {
+                Ok(reply.json(&json!({"jsonrpc": "2.0", "id": id, "result": result})))
+            }
             JsonAnswer::One(schema, encoded) => {
                 let mut document = Document::default();
                 put_result(&mut document, &opening, |document| {
-                    document.message(schema, encoded)
+                    put(document, schema, encoded)
                 })?;
                 self.outgoing.json(reply, document)
             }
             JsonAnswer::Stream(events) => {
                 let (id, schema) = (id.clone(), json::schema("StreamResponse"));
                 let put_event = move |document: &mut Document, event| {
-                    put_result(document, &opening, |document| {
-                        document.message(schema, event)
-                    })
+                    put_result(document, &opening, |document| put(document, schema, event))
                 };
                 Ok(self
                     .outgoing
-                    .event_stream(events, put_event, move |error| failure(&id, error)))
+                    .event_stream(events, put_event, move |error| failure(&id, old, error)))
             }
         });
         response.unwrap_or_else(|error| {
@@ -79,7 +90,7 @@ impl Api {
             } else {
                 StatusCode::OK
             };
-            reply.failure(status, &error, &failure(&id, &error))
+            reply.failure(status, &error, &failure(&id, old, &error))
         })
     }
 }
@@ -110,7 +121,8 @@ impl Envelope {
         let Some(Value::String(name)) = member("method")? else {
             return invalid("`method` must be a string, such as \"SendMessage\"");
         };
-        self.method = Method::from_name(&name);
+        self.old = OldCall::named(&name);
+        self.method = Method::from_name(&name).or(self.old.map(|call| call.method));
         let mut params = Params::default();
         match raw("params") {
             Some(object @ [b'{', ..]) => params.text = text.slice_ref(object),
@@ -124,9 +136,10 @@ impl Envelope {
 fn unknown_method(name: &str) -> Error {
     let methods: Vec<_> = Method::ALL.iter().map(|method| method.name()).collect();
     ErrorKind::MethodNotFound.error(format!(
-        "there is no method {:?}; A2A 1.0 has {}",
+        "there is no method {:?}; A2A 1.0 has {}; 0.3 has {}",
         excerpt(name),
-        methods.join(", ")
+        methods.join(", "),
+        v03::METHODS.map(|(name, _)| name).join(", ")
     ))
 }
 
@@ -149,8 +162,13 @@ fn put_result(
     Ok(())
 }
 
-fn failure(id: &Value, error: &Error) -> Value {
+fn failure(id: &Value, old: Option<OldCall>, error: &Error) -> Value {
     let code = error.kind.codes().json_rpc;
-    let error = json!({"code": code, "message": error.message, "data": reply::details(error)});
+    let mut data = reply::details(error);
+    if old.is_some() {
+        // Typed clients of 0.3 expect an object here, so they get the `ErrorInfo` alone.
+        data = data.get(0).cloned().unwrap_or_default();
+    }
+    let error = json!({"code": code, "message": error.message, "data": data});
     json!({"jsonrpc": "2.0", "id": id, "error": error})
 }

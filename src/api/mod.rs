@@ -24,6 +24,7 @@ mod peer;
 mod reply;
 mod rest;
 pub mod signer;
+mod v03;
 
 use std::sync::Arc;
 
@@ -170,6 +171,10 @@ impl Api {
             "/.well-known/agent-card-adk.json" if is_read => {
                 let chunks = Chunks::Repeated;
                 self.public_card(peer, head, Endpoint { tenant, chunks })
+            }
+            // The Go client takes a URL that has a path for that of the card.
+            "/" if is_read && endpoint != Endpoint::default() => {
+                self.public_card(peer, head, endpoint)
             }
             "/metrics" if is_read => health::metrics(&self.dispatcher, peer, head).await,
             "/" if head.method == Method::POST => Ok(self.json_rpc(peer, head, body, tenant).await),

@@ -74,6 +74,7 @@ impl Api {
                 document.message(schema, encoded)?;
                 self.outgoing.json(Reply::to(&head.headers), document)
             }
+            JsonAnswer::Small(json) => Ok(Reply::to(&head.headers).json(&json)),
             JsonAnswer::Stream(events) => {
                 let schema = json::schema("StreamResponse");
                 let put_event =

@@ -7,7 +7,6 @@ use super::printer::Printer;
 use super::schema::Schema;
 use super::text;
 use crate::error::Result;
-use crate::offload;
 
 /// A document prints what it is given at once, up to about this size.
 const EAGER_BYTES: usize = 128 << 10;
@@ -21,8 +20,6 @@ pub struct Document {
     deferred_bytes: usize,
     /// Everything else.
     text: Vec<u8>,
-    /// What [`print_with`](Self::print_with) has printed from. It carries the room in the budget for responses.
-    _sources: Vec<Bytes>,
 }
 
 struct Deferred {
@@ -56,20 +53,6 @@ impl Document {
         }
         self.text.reserve(encoded.len() + encoded.len() / 4 + 256);
         let printed = Printer::new(schema, &encoded).print(&mut self.text, usize::MAX);
-        printed.inspect_err(|_| self.text.truncate(at))
-    }
-
-    /// Appends what `print` makes of `encoded`, all at once. After an error the document is as it was.
-    pub fn print_with(
-        &mut self,
-        encoded: Bytes,
-        print: impl FnOnce(&[u8], &mut Vec<u8>) -> Result<()>,
-    ) -> Result<()> {
-        let at = self.text.len();
-        let printed = offload::run(encoded.len(), || print(&encoded, &mut self.text));
-        if self.size() > EAGER_BYTES {
-            self._sources.push(encoded);
-        }
         printed.inspect_err(|_| self.text.truncate(at))
     }
 

@@ -20,7 +20,7 @@ use self::printer::Printer;
 use self::reader::ReadError;
 pub use self::reader::UnknownFields;
 pub use self::schema::{Schema, descriptor, response_schema, schema};
-pub use self::text::{LineReader, escape_line_breaks, mend, print, print_str};
+pub use self::text::{LineReader, escape_line_breaks, mend, print};
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::{offload, pb};
 

@@ -142,15 +142,18 @@ impl WebhookSender for Pusher {
             .as_ref()
             .map_err(|error| PostError::Transport(chain(error)))?;
         let request = client.post(self.url(config)?).headers(headers(config)?);
-        let mut text = Vec::new();
-        let content_type = match body {
-            WebhookBody::Update => {
-                json::print(&json::from_encoded("StreamResponse", event)?, &mut text);
-                "application/a2a+json"
-            }
+        let (content_type, text) = match body {
+            WebhookBody::Update => (
+                "application/a2a+json",
+                json::to_text("StreamResponse", event)?,
+            ),
             WebhookBody::Task => {
-                v03::print::task(event, &mut text)?;
-                "application/json"
+                let mut document = json::Document::default();
+                v03::print::task(&event.to_vec().into(), &mut document)?;
+                (
+                    "application/json",
+                    crate::offload::run(event.len(), || document.into_vec())?,
+                )
             }
         };
         match request

@@ -1,17 +1,13 @@
-//! Prints encoded 1.0 messages as 0.3's JSON. It walks the bytes, so a large task costs only its text.
+//! Prints encoded 1.0 messages as 0.3's JSON. It walks the bytes, and builds no tree of a large task.
 
 use std::borrow::Cow;
 
-use base64::Engine as _;
-use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
 
+use super::WRAPPED_DATA;
 use crate::error::Result;
-use crate::json;
+use crate::json::{self, Document, Schema};
 use crate::wire::{self, tag};
-
-/// The key in a part's metadata that says its data is wrapped as `{"value": ...}`. The official SDKs
-/// carry data that is no object this way.
-pub const WRAPPED_DATA: &str = "data_part_compat";
 
 /// How one field is printed.
 #[derive(Clone, Copy)]
@@ -122,8 +118,8 @@ const PART_MEDIA_TYPE: u32 = 7;
 const VALUE_STRUCT: u32 = 5;
 
 /// Appends an encoded `Task`.
-pub fn task(encoded: &[u8], out: &mut Vec<u8>) -> Result<()> {
-    Printer::new(out).object(&TASK, encoded)
+pub fn task(encoded: &Bytes, out: &mut Document) -> Result<()> {
+    Printer::new(encoded, out).object(&TASK, encoded)
 }
 
 /// What 0.3 says about a response, beside its content.
@@ -137,7 +133,7 @@ pub struct Framing {
 }
 
 /// Appends the content of an encoded `SendMessageResponse` or `StreamResponse`.
-pub fn response(encoded: &[u8], framing: Framing, out: &mut Vec<u8>) -> Result<()> {
+pub fn response(encoded: &Bytes, framing: Framing, out: &mut Document) -> Result<()> {
     let (number, content) = wire::fields(encoded).next().unwrap_or_default();
     let (key, layout) = match number {
         tag::RESPONSE_TASK => ("task", &TASK),
@@ -145,7 +141,7 @@ pub fn response(encoded: &[u8], framing: Framing, out: &mut Vec<u8>) -> Result<(
         tag::RESPONSE_STATUS_UPDATE => ("statusUpdate", &STATUS_UPDATE),
         _ => ("artifactUpdate", &ARTIFACT_UPDATE),
     };
-    let mut printer = Printer::new(out);
+    let mut printer = Printer::new(encoded, out);
     printer.open(layout, content)?;
     if number == tag::RESPONSE_STATUS_UPDATE {
         printer.key("final");
@@ -156,35 +152,41 @@ pub fn response(encoded: &[u8], framing: Framing, out: &mut Vec<u8>) -> Result<(
         printer.tags_parts = false;
         printer.object(layout, content)?;
     }
-    printer.out.push(b'}');
+    printer.out.raw("}");
     Ok(())
 }
 
 struct Printer<'a> {
-    out: &'a mut Vec<u8>,
+    /// The whole message. What is printed later is kept as a slice of it.
+    source: &'a Bytes,
+    out: &'a mut Document,
+    /// Whether the open object has no member yet.
+    is_empty: bool,
     /// Whether parts get 0.3's form, and not 1.0's.
     tags_parts: bool,
 }
 
 impl<'a> Printer<'a> {
-    fn new(out: &'a mut Vec<u8>) -> Self {
+    fn new(source: &'a Bytes, out: &'a mut Document) -> Self {
         Self {
+            source,
             out,
+            is_empty: true,
             tags_parts: true,
         }
     }
 
     fn object(&mut self, layout: &Layout, encoded: &[u8]) -> Result<()> {
         self.open(layout, encoded)?;
-        self.out.push(b'}');
+        self.out.raw("}");
         Ok(())
     }
 
     /// Prints an object without its closing brace.
     fn open(&mut self, layout: &Layout, encoded: &[u8]) -> Result<()> {
-        self.out.push(b'{');
+        self.begin();
         if let Some(kind) = layout.kind {
-            self.text_field("kind", kind.as_bytes());
+            self.kind(kind);
         }
         for &(number, name, shape) in layout.fields {
             let is_required = matches!(shape, Shape::Flag | Shape::Named(_) | Shape::Parts);
@@ -199,28 +201,28 @@ impl<'a> Printer<'a> {
     fn value(&mut self, shape: Shape, holder: &[u8], number: u32) -> Result<()> {
         let items = occurrences(holder, number);
         match shape {
-            Shape::Text => self.text(items.last().unwrap_or_default()),
+            Shape::Text => self.text(items.last().unwrap_or_default())?,
             Shape::Flag => self.flag(wire::number(holder, number) != 0),
             Shape::Named(names) => {
                 let name = names.get(wire::number(holder, number) as usize);
-                self.text(name.unwrap_or(&names[0]).as_bytes());
+                self.word(name.unwrap_or(&names[0]));
             }
             Shape::Same(name) => self.same(name, &merged(holder, number))?,
             Shape::Object(layout) => self.object(layout, &merged(holder, number))?,
             Shape::Texts | Shape::Objects(_) | Shape::Parts => {
-                self.out.push(b'[');
+                self.out.raw("[");
                 for (index, item) in items.enumerate() {
                     if index > 0 {
-                        self.out.push(b',');
+                        self.out.raw(",");
                     }
                     match shape {
                         Shape::Objects(layout) => self.object(layout, item)?,
                         Shape::Parts if self.tags_parts => self.part(item)?,
                         Shape::Parts => self.same("Part", item)?,
-                        _ => self.text(item),
+                        _ => self.text(item)?,
                     }
                 }
-                self.out.push(b']');
+                self.out.raw("]");
             }
         }
         Ok(())
@@ -232,79 +234,105 @@ impl<'a> Printer<'a> {
             .last()
             .unwrap_or((PART_TEXT, b""));
         let mut metadata = merged(part, PART_METADATA);
-        self.out.push(b'{');
+        self.begin();
         match number {
             PART_RAW | PART_URL => {
-                self.text_field("kind", b"file");
+                self.kind("file");
                 self.key("file");
-                self.file(part, number, content);
+                self.file(part, number, content)?;
             }
             PART_DATA if wire::field(content, VALUE_STRUCT).is_some() => {
-                self.text_field("kind", b"data");
+                self.kind("data");
                 self.key("data");
                 self.same("google.protobuf.Value", content)?;
             }
             PART_DATA => {
-                self.text_field("kind", b"data");
+                self.kind("data");
                 self.key("data");
-                self.out.extend_from_slice(br#"{"value":"#);
+                self.out.raw(r#"{"value":"#);
                 self.same("google.protobuf.Value", content)?;
-                self.out.push(b'}');
+                self.out.raw("}");
                 metadata.to_mut().extend(wrapped_data_mark());
             }
             _ => {
-                self.text_field("kind", b"text");
-                self.text_field("text", content);
+                self.kind("text");
+                self.text_field("text", content)?;
             }
         }
         if !metadata.is_empty() {
             self.key("metadata");
             self.same("google.protobuf.Struct", &metadata)?;
         }
-        self.out.push(b'}');
+        self.out.raw("}");
         Ok(())
     }
 
-    fn file(&mut self, part: &[u8], number: u32, content: &[u8]) {
-        self.out.push(b'{');
+    fn file(&mut self, part: &[u8], number: u32, content: &[u8]) -> Result<()> {
+        self.begin();
         if number == PART_RAW {
-            self.text_field("bytes", BASE64_STANDARD.encode(content).as_bytes());
+            self.key("bytes");
+            self.out.message(Schema::Bytes, self.keep(content))?;
         } else {
-            self.text_field("uri", content);
+            self.text_field("uri", content)?;
         }
         for (number, name) in [(PART_FILENAME, "name"), (PART_MEDIA_TYPE, "mimeType")] {
             if let Some(text) = wire::field(part, number) {
-                self.text_field(name, text);
+                self.text_field(name, text)?;
             }
         }
-        self.out.push(b'}');
+        self.out.raw("}");
+        Ok(())
+    }
+
+    fn begin(&mut self) {
+        self.out.raw("{");
+        self.is_empty = true;
     }
 
     fn key(&mut self, name: &str) {
-        if self.out.last() != Some(&b'{') {
-            self.out.push(b',');
+        if !std::mem::take(&mut self.is_empty) {
+            self.out.raw(",");
         }
-        self.text(name.as_bytes());
-        self.out.push(b':');
+        self.word(name);
+        self.out.raw(":");
     }
 
-    fn text_field(&mut self, name: &str, text: &[u8]) {
+    fn kind(&mut self, kind: &str) {
+        self.key("kind");
+        self.word(kind);
+    }
+
+    /// A string of our own, which needs no escapes.
+    fn word(&mut self, word: &str) {
+        for piece in ["\"", word, "\""] {
+            self.out.raw(piece);
+        }
+    }
+
+    fn text_field(&mut self, name: &str, text: &[u8]) -> Result<()> {
         self.key(name);
-        self.text(text);
+        self.text(text)
     }
 
-    fn text(&mut self, text: &[u8]) {
-        json::print(&String::from_utf8_lossy(text).into(), self.out);
+    fn text(&mut self, text: &[u8]) -> Result<()> {
+        self.out.message(Schema::String, self.keep(text))
     }
 
     fn flag(&mut self, is_set: bool) {
-        let text = if is_set { "true" } else { "false" };
-        self.out.extend_from_slice(text.as_bytes());
+        self.out.raw(if is_set { "true" } else { "false" });
     }
 
     fn same(&mut self, name: &str, encoded: &[u8]) -> Result<()> {
-        json::print(&json::from_encoded(name, encoded)?, self.out);
-        Ok(())
+        self.out.message(json::schema(name), self.keep(encoded))
+    }
+
+    /// Only what had to be merged is not in the source, and is copied.
+    fn keep(&self, content: &[u8]) -> Bytes {
+        if self.source.as_ptr_range().contains(&content.as_ptr()) {
+            self.source.slice_ref(content)
+        } else {
+            Bytes::copy_from_slice(content)
+        }
     }
 }
 

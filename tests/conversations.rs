@@ -321,6 +321,32 @@ async fn a_context_stays_on_its_worker_and_a_serial_one_waits_for_it() {
 }
 
 #[tokio::test]
+#[ignore = "needs PostgreSQL; see .ci/run"]
+async fn a_serial_context_keeps_its_worker_across_replicas_for_as_long_as_that_lives() {
+    let mut fleet = Fleet::start(Store::Postgres, &["--workers", "1", "--serial-contexts"]);
+    let [here, there] = fleet.clients();
+    let report = |context| fleet.request(context, "chunk pid $$; status completed");
+    let worker = |task: Result<Value, Failure>| text(artifact(&task.unwrap(), "pid"));
+    let home = worker(here.send(report("a")).await);
+    assert_ne!(worker(there.send(report("b")).await), home);
+    for task in join_all([&there, &here, &there].map(|client| client.send(report("a")))).await {
+        assert_eq!(worker(task), home);
+    }
+
+    // The home's only slot is taken for longer than an offer lasts.
+    let held = here
+        .submit(fleet.request("c", "sleep 2; status completed"))
+        .await
+        .unwrap();
+    assert_eq!(worker(there.send(report("a")).await), home);
+    assert_eq!(state(&here.get(&held).await.unwrap()), "COMPLETED");
+
+    let request = report("a");
+    fleet.shells.remove(0);
+    assert_ne!(worker(there.send(request).await), home);
+}
+
+#[tokio::test]
 async fn a_worker_with_an_open_question_is_not_idle() {
     let shell = Shell::workers(&["--workers", "2", "--worker-idle", "50ms"]);
     let asked = shell

@@ -49,6 +49,11 @@ impl AgentKind {
         }
     }
 
+    /// Whether its processes outlive a turn, so that a context should come back to them.
+    pub fn has_workers(&self) -> bool {
+        matches!(self, Self::Workers(..))
+    }
+
     /// How long after the grace period the agent's future is dropped.
     pub fn cleanup_time(&self) -> Duration {
         match self {

@@ -1,13 +1,17 @@
 //! Gives each agent's slots to tasks. The store is the queue, so any replica can take any task.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use futures_util::{StreamExt, stream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, broadcast};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::runner::TurnRunner;
@@ -16,7 +20,7 @@ use super::writer::{RETRY_PAUSE, TaskWriter, log_failure, retry_while_unavailabl
 use super::{RegisteredAgent, Registry};
 use crate::error::Result;
 use crate::store::{Signals, Write};
-use crate::task::{Command, Owner, TaskKey};
+use crate::task::{Command, OFFER_TIME, Owner, TaskId, TaskKey};
 
 const MAX_STARTS_AT_ONCE: usize = 64;
 
@@ -70,6 +74,10 @@ impl Scheduler {
             self.signals.backlog(name).hint();
         }
         jobs.spawn(self.clone().serve_queue(agent.clone(), anyone));
+        if agent.settings.serial_contexts && agent.settings.kind.has_workers() {
+            let offers = self.signals.offers.subscribe();
+            jobs.spawn(self.clone().serve_offers(agent.clone(), offers));
+        }
         Ok(())
     }
 
@@ -113,6 +121,48 @@ impl Scheduler {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
         }
+    }
+
+    /// Takes the tasks of contexts whose home this server is. Only twice as many wait as there
+    /// are slots, so that the queue gets its share. The other offers run out.
+    async fn serve_offers(
+        self: Arc<Self>,
+        agent: Arc<RegisteredAgent>,
+        offers: broadcast::Receiver<TaskId>,
+    ) {
+        let most = agent.settings.max_running * 2;
+        let offers = stream::unfold(offers, async |mut offers| {
+            Some((offers.recv().await.ok(), offers))
+        });
+        let take = async |id: Option<TaskId>| {
+            if let Some(id) = id
+                && let Err(error) = self.take_offer(&agent, id).await
+            {
+                log_failure("take a task that was offered", &error);
+            }
+        };
+        offers.for_each_concurrent(most, take).await;
+    }
+
+    async fn take_offer(&self, agent: &Arc<RegisteredAgent>, id: TaskId) -> Result<()> {
+        let key = self.writer.store.owner_of(id).await?.key(id);
+        if key.owner.agent != agent.settings.name {
+            return Ok(());
+        }
+        let mut slot = pin!(self.slots[&key.owner.agent].clone().acquire_owned());
+        let pause = Duration::from_micros(OFFER_TIME.unsigned_abs()) / 3;
+        while !self.closed.load(SeqCst) {
+            if let Ok(permit) = timeout(pause, &mut slot).await {
+                let Some(_admitted) = self.admit() else { break };
+                let permit = permit.expect("the semaphore is never closed");
+                return self.start_task(agent, key, permit).await;
+            }
+            let held = self.writer.apply(&key, Command::HoldOffer).await?;
+            if held.task.head.offer.is_none() {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Waits for one slot, and takes any others that are free with it.

@@ -9,12 +9,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, broadcast, watch};
 
-use super::ContextKey;
+use super::{ContextKey, random_id};
 use crate::clock;
-use crate::task::{Head, Micros, TaskKey};
+use crate::task::{Head, Micros, TaskId, TaskKey};
 
-/// How many purged contexts may wait to be heard of.
-const MAX_PURGED_CONTEXTS: usize = 4096;
+/// How many purged contexts may wait to be heard of, and how many offers.
+const MAX_UNHEARD: usize = 4096;
 
 /// Says which part of the engine has something new to look at. Replicas exchange these as JSON.
 #[derive(Clone, Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub enum Wakeup {
     Queued(String),
     /// Something is due at this time.
     Due(Micros),
+    /// This server is offered this task.
+    Offer(u64, TaskId),
 }
 
 impl Wakeup {
@@ -39,6 +41,11 @@ impl Wakeup {
         }
         if after.queued_since().is_some() && before.and_then(Head::queued_since).is_none() {
             wakeups.push(Self::Queued(key.owner.agent.to_string()));
+        }
+        if let Some(offer) = after.offer
+            && before.is_none_or(|head| head.offer.is_none())
+        {
+            wakeups.push(Self::Offer(offer.server, key.id));
         }
         if let Some(due) = after.due_at()
             && before.and_then(Head::due_at).is_none_or(|old| due < old)
@@ -62,6 +69,10 @@ pub struct Signals {
     pub healthy: watch::Sender<bool>,
     /// The contexts whose last task this server may just have purged. A slow listener misses some.
     pub purged_contexts: broadcast::Sender<ContextKey>,
+    /// Names this server as a context's home, for as long as it runs.
+    pub server: u64,
+    /// The tasks that are offered to this server. An offer that is missed runs out.
+    pub offers: broadcast::Sender<TaskId>,
 }
 
 impl Signals {
@@ -72,7 +83,9 @@ impl Signals {
             alarm: AtomicI64::new(0),
             alarm_moved: Notify::new(),
             healthy: watch::Sender::new(true),
-            purged_contexts: broadcast::Sender::new(MAX_PURGED_CONTEXTS),
+            purged_contexts: broadcast::Sender::new(MAX_UNHEARD),
+            server: random_id(),
+            offers: broadcast::Sender::new(MAX_UNHEARD),
         }
     }
 
@@ -90,6 +103,12 @@ impl Signals {
                 }
             }
             Wakeup::Due(time) => self.set_alarm(*time),
+            Wakeup::Offer(server, task) => {
+                if *server == self.server {
+                    // No one listens until the engine has started.
+                    let _ = self.offers.send(*task);
+                }
+            }
         }
     }
 

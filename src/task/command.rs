@@ -27,7 +27,12 @@ pub enum Command {
     /// Queues a blocked task, because those that it supersedes have ended.
     Unblock,
     /// Lets a task of a serial context run, because those before it have had their turns.
-    Advance,
+    Advance {
+        /// See [`Line::home`](super::Line::home).
+        home: Option<u64>,
+    },
+    /// Keeps a task for the server that it is offered to, which has no slot free yet.
+    HoldOffer,
     /// Gives up the turn and the webhook deliveries of a server that is known to be gone.
     Orphan,
     AddWebhook(Box<TaskPushNotificationConfig>, WebhookBody),
@@ -73,6 +78,8 @@ pub struct ClientMessage {
     pub supersedes: Vec<TaskId>,
     /// Whether the turn waits in its context's [`Line`](super::Line).
     pub is_serial: bool,
+    /// See [`Head::prefers_home`].
+    pub prefers_home: bool,
     /// Whether the context gets a folder.
     pub has_folder: bool,
     /// How often the turn may run again after its server is lost.

@@ -17,6 +17,8 @@ pub struct ContextChange {
     pub has_folder: bool,
     /// Set if the [`Line`] must be looked at: whether the task now belongs in it.
     pub in_line: Option<bool>,
+    /// The line's new [`home`](Line::home).
+    pub home: Option<u64>,
 }
 
 /// The tasks of a serial context that have a turn or want one, in the order of their messages.
@@ -24,11 +26,15 @@ pub struct ContextChange {
 /// Only the first may run. Whenever a [`ContextChange`] touches a line, the store updates it and
 /// applies [`next_command`](Self::next_command) to its first task, all in the same commit.
 #[derive(Clone, Default, PartialEq)]
-pub struct Line(pub Vec<TaskId>);
+pub struct Line {
+    pub tasks: Vec<TaskId>,
+    /// The replica whose worker had the context's last turn.
+    pub home: Option<u64>,
+}
 
 impl ContextChange {
     pub fn is_empty(&self) -> bool {
-        self.memo.is_none() && !self.has_folder && self.in_line.is_none()
+        self.memo.is_none() && !self.has_folder && self.in_line.is_none() && self.home.is_none()
     }
 }
 
@@ -49,7 +55,7 @@ impl Line {
         if self.first().is_none_or(|first| first == id) {
             return Ok(Place::First);
         }
-        if self.0.len() >= MAX_LINE {
+        if self.tasks.len() >= MAX_LINE {
             return Err(ErrorKind::Exhausted.error(format!(
                 "{MAX_LINE} tasks wait for their turn in this context; try again when some have ended, or cancel some"
             )));
@@ -58,22 +64,22 @@ impl Line {
     }
 
     pub fn first(&self) -> Option<TaskId> {
-        self.0.first().copied()
+        self.tasks.first().copied()
     }
 
     pub fn update(&mut self, id: TaskId, in_line: bool) {
         if !in_line {
-            self.0.retain(|other| *other != id);
-        } else if !self.0.contains(&id) {
-            self.0.push(id);
+            self.tasks.retain(|other| *other != id);
+        } else if !self.tasks.contains(&id) {
+            self.tasks.push(id);
         }
     }
 
     /// What the first task, whose head is `first`, must be told so that the line moves on.
     pub fn next_command(&self, first: &Head) -> Option<Command> {
         if first.place == Some(Place::Behind) {
-            Some(Command::Advance)
-        } else if self.0.len() > 1 && only_waits(first) {
+            Some(Command::Advance { home: self.home })
+        } else if self.tasks.len() > 1 && only_waits(first) {
             // The client has sent something else, and may never answer.
             Some(Command::Stop(Reason::Superseded))
         } else {

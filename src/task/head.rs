@@ -3,7 +3,7 @@
 use super::log::EventKind;
 use super::{Micros, Place, Reason, TaskId, Webhook};
 use crate::pb::TaskState;
-use crate::storage::{ArtifactProgress, Retries, Turnover};
+use crate::storage::{ArtifactProgress, Offer, Retries, Turnover};
 
 /// The part of a task that the rules read. Its messages and artifacts are in its log, so a head
 /// stays small however much the task holds.
@@ -26,6 +26,10 @@ pub struct Head {
     pub webhooks: Vec<Webhook>,
     /// Set while the task has a turn in a serial context, or wants one.
     pub place: Option<Place>,
+    /// Whether its turn should run on the replica that ran the context's last.
+    pub prefers_home: bool,
+    /// Set while the task is queued for that replica alone.
+    pub offer: Option<Offer>,
     /// Set while the turn may run again. Taking the lock clears it.
     pub retries: Option<Retries>,
 }
@@ -166,6 +170,8 @@ impl Head {
             artifacts: Vec::new(),
             webhooks: Vec::new(),
             place: None,
+            prefers_home: false,
+            offer: None,
             retries: None,
         }
     }
@@ -192,10 +198,14 @@ impl Head {
         }
     }
 
-    /// Set if nothing but a free slot keeps the task from starting.
+    /// Set if nothing but a free slot keeps the task from starting, on any server.
     pub fn queued_since(&self) -> Option<Micros> {
         match self.phase {
-            Phase::Queued { since, .. } if self.place != Some(Place::Behind) => Some(since),
+            Phase::Queued { since, .. }
+                if self.place != Some(Place::Behind) && self.offer.is_none() =>
+            {
+                Some(since)
+            }
             _ => None,
         }
     }
@@ -243,6 +253,7 @@ impl Head {
             Phase::Blocked { check_at, .. } => Some(*check_at),
             Phase::Running(turn) => turn.lease_until,
             Phase::BackingOff { until } => Some(*until),
+            Phase::Queued { .. } => self.offer.map(|offer| offer.until),
             _ => None,
         };
         let abandon_at = self

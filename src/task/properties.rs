@@ -13,6 +13,8 @@ const RULES: Rules = Rules {
     max_task_bytes: 3000,
     lease: Some(10 * SECOND),
     place: None,
+    home: None,
+    server: 1,
 };
 const SEEDS: u64 = 2000;
 const STEPS: usize = 60;
@@ -62,6 +64,7 @@ fn random_send(rng: &mut Rng, creates_task: bool) -> Command {
         lease: rng.bool().then(|| rng.u64(..)),
         may_reply: rng.bool(),
         retries: rng.u32(..3),
+        prefers_home: rng.bool(),
         timeout: rng.bool().then(|| rng.i64(SECOND..20 * SECOND)),
         supersedes: if creates_task && rng.u8(..8) == 0 {
             vec![TaskId::max()]
@@ -86,7 +89,11 @@ fn random_command(rng: &mut Rng, head: &Head, leases: &[u64], number: u64) -> Co
             webhook_lease: rng.bool().then_some(1),
         },
         15 => Command::Unblock,
-        19 => Command::Advance,
+        19 => Command::Advance {
+            home: rng.bool().then(|| rng.u64(1..3)),
+        },
+        20 if rng.bool() => Command::HoldOffer,
+        20 => Command::Orphan,
         16 if rng.bool() => Command::Orphan,
         16 => Command::RemoveWebhook { id: hook().id },
         17 => Command::AddWebhook(Box::new(hook()), Default::default()),
@@ -129,7 +136,15 @@ pub(super) fn every_step(check: impl Fn(&Step<'_>) -> bool) {
     for seed in 0..SEEDS {
         let (mut rng, mut now) = (Rng::with_seed(seed), SECOND);
         let place = [None, None, Some(Place::First), Some(Place::Behind)][rng.usize(..4)];
-        let (rules, mut was_locked) = (Rules { place, ..RULES }, false);
+        let home = place.map(|_| rng.u64(1..3));
+        let (rules, mut was_locked) = (
+            Rules {
+                place,
+                home,
+                ..RULES
+            },
+            false,
+        );
         let first = apply(
             TaskId::nil(),
             None,

@@ -112,3 +112,30 @@ fn a_task_behind_others_in_its_context_never_runs() {
         is_behind && matches!(step.command, Command::Start { .. })
     });
 }
+
+#[test]
+fn an_offer_keeps_a_task_from_other_servers_until_it_runs_out() {
+    every_step(|step| {
+        let Some(offer) = step.before.offer else {
+            return false;
+        };
+        match step.command {
+            // These lives are all on server 1.
+            Command::Start { .. } => {
+                assert_eq!(
+                    step.after.turn().is_some(),
+                    offer.server == 1,
+                    "seed {}",
+                    step.seed
+                );
+                true
+            }
+            Command::Tick { .. } if !step.after.is_finished() => {
+                let is_queued = step.after.queued_since().is_some();
+                assert_eq!(is_queued, offer.until <= step.now, "seed {}", step.seed);
+                is_queued
+            }
+            _ => false,
+        }
+    });
+}

@@ -29,6 +29,10 @@ pub struct Rules {
     pub lease: Option<Micros>,
     /// For a message to a serial context: the place that the context's line gives its task.
     pub place: Option<Place>,
+    /// For the same message: the line's [`home`](super::Line::home).
+    pub home: Option<u64>,
+    /// The id of the server that applies the command.
+    pub server: u64,
 }
 
 /// What a command does to a task. The store must keep all of it or none.
@@ -91,7 +95,8 @@ pub fn apply(
         Command::Stop(reason) => transition.stop(*reason),
         Command::Tick { webhook_lease } => transition.tick(*webhook_lease),
         Command::Unblock => transition.unblock(),
-        Command::Advance => transition.head.place = transition.head.place.and(Some(Place::First)),
+        Command::Advance { home } => transition.advance(*home),
+        Command::HoldOffer => transition.hold_offer(),
         Command::Orphan => {
             transition.lose_turn();
             transition.release_webhooks();
@@ -144,6 +149,7 @@ impl Transition {
         if let Phase::Waiting(_) | Phase::Finished(_) = self.head.phase {
             // The turn is over for good.
             self.head.place = None;
+            self.head.offer = None;
             self.head.retries = None;
         }
         self.context.in_line = line_change(before, &self.head);
@@ -196,13 +202,18 @@ impl Transition {
         self.record_message(message);
         if self.head.turn().is_none() {
             self.head.place = self.rules.place;
+            self.head.prefers_home = message.prefers_home;
             self.context.has_folder = message.has_folder;
             self.allow_retries(message.retries);
         }
         self.record_status(None);
         self.follow_from = Some(self.position());
 
-        if let Some(lease) = message.lease {
+        let home = self.rules.home.filter(|_| message.prefers_home);
+        self.offer_to(home);
+        if let Some(lease) = message.lease
+            && home.is_none_or(|home| home == self.rules.server)
+        {
             let activity = if is_new && message.may_reply {
                 Activity::Hidden
             } else {
@@ -244,9 +255,13 @@ impl Transition {
 
     /// Does nothing unless the task is queued: another server may have started it first.
     fn start_turn(&mut self, lease: u64, activity: Activity) {
+        self.head
+            .offer
+            .take_if(|offer| offer.server == self.rules.server);
         if self.head.queued_since().is_none() {
             return;
         }
+        self.context.home = self.head.prefers_home.then_some(self.rules.server);
         let resumed = self.head.state() == TaskState::Working;
         self.head.phase = Phase::Running(RunningTurn {
             lease,
@@ -261,6 +276,13 @@ impl Transition {
         // A resumed task has shown as `WORKING` since its answer came.
         if activity == Activity::Working && !resumed {
             self.record_status(None);
+        }
+    }
+
+    fn advance(&mut self, home: Option<u64>) {
+        if self.head.place == Some(Place::Behind) {
+            self.head.place = Some(Place::First);
+            self.offer_to(home);
         }
     }
 
@@ -334,6 +356,7 @@ impl Transition {
         if has_passed(self.head.turn().and_then(|turn| turn.lease_until)) {
             self.lose_turn();
         }
+        self.head.offer.take_if(|offer| offer.until <= now);
         if has_passed(self.head.deadline) {
             self.head.deadline = None;
             self.stop(Reason::Deadline);

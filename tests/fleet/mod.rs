@@ -36,7 +36,7 @@ macro_rules! on_every_store {
 pub(crate) use on_every_store;
 
 pub struct Fleet {
-    shells: Vec<Shell>,
+    pub shells: Vec<Shell>,
     /// What the scripts know as `$SITE`.
     site: TempDir,
     _database: Database,
@@ -58,10 +58,12 @@ impl Fleet {
             let launch = Launch::new()
                 .env("A2AD_STORE", &database.url)
                 .env("SITE", path);
-            Shell::jsonl(
-                launch.env("A2AD_TOKENS", &format!("{path}/tokens")),
-                &options,
-            )
+            let launch = launch.env("A2AD_TOKENS", &format!("{path}/tokens"));
+            if options.contains(&"--workers") {
+                Shell::workers_on(launch, &options)
+            } else {
+                Shell::jsonl(launch, &options)
+            }
         };
         let replicas = if store == Store::Postgres { 2 } else { 1 };
         Self {

@@ -50,7 +50,11 @@ impl Shell {
     }
 
     pub fn workers(options: &[&str]) -> Self {
-        Self::start(Launch::new(), "jsonl", options, WORKER)
+        Self::workers_on(Launch::new(), options)
+    }
+
+    pub fn workers_on(launch: Launch, options: &[&str]) -> Self {
+        Self::start(launch, "jsonl", options, WORKER)
     }
 
     fn start(launch: Launch, mode: &str, options: &[&str], main: &str) -> Self {

@@ -144,6 +144,8 @@ impl Table {
             max_task_bytes: self.limits.max_task_bytes,
             lease: None,
             place: self.place_for(write, before)?,
+            home: None,
+            server: 0,
         };
         let change = task::apply(*id, before, &write.command, rules, now)?;
         if before.is_none() {

@@ -225,6 +225,8 @@ impl<'a> Batch<'a> {
         let rules = Rules {
             max_task_bytes: limits.max_task_bytes,
             lease: self.backend.lease(),
+            home: line.as_ref().and_then(|line| line.home),
+            server: self.backend.signals.server,
             place: line.map(|line| line.place_for(key.id)).transpose()?,
         };
         let mut change = task::apply(key.id, before, command, rules, now)?;

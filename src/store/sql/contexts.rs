@@ -6,12 +6,13 @@ use bytes::Bytes;
 
 use super::backend::Backend;
 use super::database::{Statement, statement};
+use super::row::Row;
 use crate::error::Result;
 use crate::store::ContextKey;
 use crate::task::{ContextChange, Line, Owner, TaskId, TaskKey};
 
 const SELECT_MEMO: &str = "SELECT memo FROM contexts WHERE digest = $1";
-const SELECT_LINE: &str = "SELECT line, revision FROM contexts WHERE digest = $1";
+const SELECT_LINE: &str = "SELECT line, home, revision FROM contexts WHERE digest = $1";
 const ADD: &str = "INSERT INTO contexts (digest) VALUES ($1) ON CONFLICT (digest) DO NOTHING";
 /// The last write wins, so a memo needs no read and loses no race.
 const SET_MEMO: &str = "
@@ -20,6 +21,7 @@ const SET_MEMO: &str = "
 const SET_LINE: &str = "
     INSERT INTO contexts (digest, line, revision) VALUES ($1, $2, $3) ON CONFLICT (digest) DO UPDATE
     SET line = excluded.line, revision = CASE WHEN contexts.revision + 1 = excluded.revision THEN excluded.revision END";
+const SET_HOME: &str = "UPDATE contexts SET home = $2 WHERE digest = $1";
 /// The test of `line` sees a task that another replica adds while this waits for the row.
 const FORGET: &str = "
     DELETE FROM contexts WHERE digest = $1 AND length(line) = 0 AND NOT EXISTS
@@ -61,6 +63,9 @@ struct Draft {
     owner: Owner,
     memo: Option<Bytes>,
     has_folder: bool,
+    home: Option<u64>,
+    /// A message of the group may join the line.
+    wants_line: bool,
     /// The line and the revision that it was read at, once it has been read.
     line: Option<(Line, i64)>,
     /// The tasks that have joined the line, left it or changed in it since then, or before.
@@ -85,6 +90,8 @@ impl ContextChanges {
             owner: owner.clone(),
             memo: None,
             has_folder: false,
+            home: None,
+            wants_line: false,
             line: None,
             moves: Vec::new(),
         })
@@ -92,15 +99,13 @@ impl ContextChanges {
 
     /// Makes [`read_lines`](Self::read_lines) read this context's, because a message may join it.
     pub fn want_line(&mut self, owner: &Owner, context_id: &str) {
-        self.draft(owner, context_id);
+        self.draft(owner, context_id).wants_line = true;
     }
 
     /// Reads the lines that are wanted or have moves, unless they have been read.
     pub async fn read_lines(&mut self, backend: &Backend) -> Result<()> {
-        let is_needed = |draft: &Draft| {
-            let is_wanted = draft.memo.is_none() && !draft.has_folder;
-            draft.line.is_none() && (is_wanted || !draft.moves.is_empty())
-        };
+        let is_needed =
+            |draft: &Draft| draft.line.is_none() && (draft.wants_line || !draft.moves.is_empty());
         let unread: Vec<_> = self
             .0
             .iter_mut()
@@ -112,10 +117,7 @@ impl ContextChanges {
             .await?;
         for ((_, draft), rows) in unread.into_iter().zip(results) {
             draft.line = Some(match rows.first() {
-                Some(row) => (
-                    decode_line(&row.get::<Bytes>("line")?),
-                    row.get("revision")?,
-                ),
+                Some(row) => (read_line(row)?, row.get("revision")?),
                 None => (Line::default(), 0),
             });
         }
@@ -134,6 +136,7 @@ impl ContextChanges {
         let draft = self.draft(&task.owner, context_id);
         draft.memo = change.memo.or(draft.memo.take());
         draft.has_folder |= change.has_folder;
+        draft.home = change.home.or(draft.home);
         draft
             .moves
             .extend(change.in_line.map(|in_line| (task.id, in_line)));
@@ -170,6 +173,9 @@ impl ContextChanges {
             } else if draft.has_folder {
                 statements.push(statement!(ADD, digest()));
             }
+            if let Some(home) = draft.home {
+                statements.push(statement!(SET_HOME, digest(), home.cast_signed()));
+            }
             if let Some(memo) = draft.memo {
                 statements.push(statement!(SET_MEMO, digest(), memo.to_vec()));
             }
@@ -179,10 +185,14 @@ impl ContextChanges {
 }
 
 fn encode_line(line: &Line) -> Vec<u8> {
-    line.0.iter().flat_map(|id| id.into_bytes()).collect()
+    line.tasks.iter().flat_map(|id| id.into_bytes()).collect()
 }
 
-fn decode_line(bytes: &[u8]) -> Line {
+fn read_line(row: &Row) -> Result<Line> {
+    let bytes: Bytes = row.get("line")?;
     let (ids, _) = bytes.as_chunks();
-    Line(ids.iter().copied().map(TaskId::from_bytes).collect())
+    Ok(Line {
+        tasks: ids.iter().copied().map(TaskId::from_bytes).collect(),
+        home: row.get::<Option<i64>>("home")?.map(i64::cast_unsigned),
+    })
 }

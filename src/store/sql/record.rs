@@ -122,6 +122,8 @@ fn encode(head: &Head) -> Vec<u8> {
         backoff_until: None,
         place: head.place.map(Into::into),
         retries: head.retries,
+        prefers_home: head.prefers_home,
+        offer: head.offer,
         turn: head.turn().map(encode_turn),
         deadline: head.deadline,
         abandon_at: head
@@ -184,6 +186,8 @@ fn decode(bytes: Bytes) -> Option<Head> {
         phase: decode_phase(&stored)?,
         place: stored.place.map(|_| stored.place()),
         retries: stored.retries,
+        prefers_home: stored.prefers_home,
+        offer: stored.offer,
         context_id: stored.context_id,
         status_at: stored.status_at,
         log_len: stored.log_len,

@@ -17,6 +17,7 @@ CREATE TABLE contexts (
     digest   BYTEA PRIMARY KEY,
     revision BIGINT NOT NULL DEFAULT 0, -- a stale write of `line` sets this to NULL, and so fails
     line     BYTEA NOT NULL DEFAULT '', -- the ids of the tasks that have a turn or want one, in order
+    home     BIGINT, -- the replica whose worker had the last turn
     memo     BYTEA NOT NULL DEFAULT ''
 );
 

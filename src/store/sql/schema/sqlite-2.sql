@@ -13,6 +13,7 @@ CREATE TABLE contexts (
     digest   BLOB PRIMARY KEY,
     revision BIGINT NOT NULL DEFAULT 0, -- a stale write of `line` sets this to NULL, and so fails
     line     BLOB NOT NULL DEFAULT x'', -- the ids of the tasks that have a turn or want one, in order
+    home     BIGINT, -- the replica whose worker had the last turn
     memo     BLOB NOT NULL DEFAULT x''
 );
 

@@ -277,7 +277,7 @@ async fn a_webhook_that_never_answers_is_given_up_on_and_holds_up_no_other() {
             .writer
             .metrics
             .render(crate::metrics::Format::Prometheus)
-            .contains("result=\"given_up\"} 1")
+            .contains("result=\"given_up\",agent=\"fake\"} 1")
     );
     assert!(parts.writer.store.timers(1).await.unwrap().is_empty());
 }

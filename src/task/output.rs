@@ -55,9 +55,13 @@ impl Output {
     /// About how many bytes this adds to the task.
     pub fn size(&self) -> usize {
         match self {
-            Self::Working(message)
-            | Self::Waiting(_, message)
-            | Self::End(Ending { message, .. }) => message.as_ref().map_or(0, Message::encoded_len),
+            Self::Working(message) | Self::Waiting(_, message) => {
+                message.as_ref().map_or(0, Message::encoded_len)
+            }
+            Self::End(Ending { message, memos, .. }) => {
+                let memos: usize = memos.iter().map(Self::size).sum();
+                memos + message.as_ref().map_or(0, Message::encoded_len)
+            }
             Self::Artifact(artifact)
             | Self::Chunk { artifact, .. }
             | Self::JoinedChunk { artifact, .. } => artifact.encoded_len(),

@@ -81,6 +81,8 @@ fn random_command(rng: &mut Rng, head: &Head, leases: &[u64], number: u64) -> Co
         ..Default::default()
     };
     match rng.u8(..40) {
+        // Few steps find a task between two attempts.
+        30.. if matches!(head.phase, Phase::BackingOff { .. }) => Command::Cancel,
         0..5 => random_send(rng, false),
         5..10 => Command::Start { lease: rng.u64(..) },
         10 => Command::Cancel,

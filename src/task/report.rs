@@ -128,7 +128,6 @@ impl Transition {
             }) => false,
             // A status takes room even with no message.
             Output::Waiting(..) => true,
-            Output::ContextMemo(_) => false,
             _ => size > 0,
         };
         if counts && !self.fits(size.saturating_sub(self.superseded_by(output) as usize)) {

@@ -92,7 +92,8 @@ async fn write_fixture(store: Store, name: &str, program: &str, version: u32) {
     }
     if version >= 2 {
         was["drafted"] = client.run("redraft").await;
-        let is_written = async || (site.count("checkpoints WHERE end_at > 262144") == 1).then_some(());
+        let is_written =
+            async || (site.count("checkpoints WHERE end_at > 262144") == 1).then_some(());
         eventually("it has a checkpoint", is_written).await;
         // A longer task would lose these too, and the fixture stays small.
         site.execute("DELETE FROM segments WHERE end_at <= (SELECT end_at FROM checkpoints WHERE task_id = segments.task_id)");

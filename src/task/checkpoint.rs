@@ -181,6 +181,8 @@ mod tests {
             max_task_bytes: u64::MAX / 2,
             lease: None,
             place: None,
+            home: None,
+            server: 0,
         };
         let of_kind = |log: &[Bytes], kind| -> Vec<Vec<u8>> {
             let events = log.iter().flat_map(|segment| log::events(segment));

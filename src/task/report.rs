@@ -144,6 +144,13 @@ impl Transition {
         let (artifact, replaces) = match output {
             Output::Working(_) => return self.head.turnover.note,
             Output::Memo(_) => return self.head.turnover.memo,
+            Output::End(ending) => {
+                return ending
+                    .memos
+                    .iter()
+                    .map(|memo| self.superseded_by(memo))
+                    .sum();
+            }
             Output::Artifact(artifact) => (artifact, true),
             Output::Chunk { artifact, .. } => (artifact, false),
             Output::JoinedChunk {

@@ -10,14 +10,15 @@ use common::*;
 use durable::*;
 use futures_util::future::join_all;
 
-/// `wait` holds its turn until a file appears, `tick` counts once it has, and a number is the size of a file to leave.
+/// `wait` holds its turn until a file appears, `tick` and `numbers` count once it has, and a number is the size of a file to leave.
 const AGENT: &str = r#"
 read -r order
 case $order in
-wait | tick)
+wait | tick | numbers)
   printf 'so far'
   while [ -d "$SITE" ] && [ ! -e "$SITE/open" ]; do sleep 0.1; done
-  [ "$order" = wait ] || for n in $(seq 40); do printf ' %s' "$n" && sleep 0.02; done
+  [ "$order" != numbers ] || seq 400000 >"$A2A_OUTPUT_DIR/numbers.txt"
+  [ "$order" != tick ] || for n in $(seq 40); do printf ' %s' "$n" && sleep 0.02; done
   ;;
 *) head -c "$order" /dev/urandom >"$A2A_OUTPUT_DIR/result.bin" ;;
 esac
@@ -59,6 +60,32 @@ async fn large_results_cost_no_turn_its_lease(store: Store) {
     assert_eq!(site.count(&format!("tasks WHERE log_len > {size}")), 12);
     assert_eq!(count_in(&client, "WORKING").await, 5);
     assert_eq!(count_in(&client, "FAILED").await, 0);
+}
+
+/// Pieces of an earlier try lie where those of the result will go.
+#[tokio::test]
+async fn sqlite_stores_a_large_result_in_pieces_and_gives_it_back_whole() {
+    let site = Site::new(Store::Sqlite);
+    let server = serve(&site, Launch::new(), &[]);
+    let client = server.client();
+    let id = running(&client, say("numbers")).await;
+    site.execute("INSERT INTO pieces SELECT id, log_len + 1000, x'00' FROM tasks");
+    let stream = client.subscribe(&id).await.unwrap();
+    site.open_gate();
+    let events = stream.rest().await;
+    let task = client.get(&id).await.unwrap();
+    let page = client
+        .call("ListTasks", json!({"includeArtifacts": true}))
+        .await;
+    assert!(page.unwrap()["tasks"][0] == task);
+
+    let expected: String = (1..=400_000).map(|n| format!("{n}\n")).collect();
+    let streamed = events
+        .iter()
+        .map(|event| &event["artifactUpdate"]["artifact"]);
+    assert!(streamed.map(text).any(|text| text == expected));
+    assert!(text(&task["artifacts"][1]) == expected);
+    assert_eq!(site.count("pieces"), 3);
 }
 
 async fn a_crowd_of_subscribers_all_get_every_chunk(store: Store) {

@@ -11,6 +11,7 @@ use super::contexts::ContextChanges;
 use super::counters::{self, CounterChanges};
 use super::database::{Statement, statement};
 use super::log::SqlLog;
+use super::pieces::PIECE_BYTES;
 use super::record::{self, COLUMNS, TaskRecord};
 use super::row::Row;
 use crate::error::{Error, Result};
@@ -22,8 +23,7 @@ use crate::task::checkpoint;
 use crate::task::log::events;
 use crate::task::{self, Change, Command, EndedBy, Head, Micros, Reason, Rules, TaskId, TaskKey};
 
-const APPEND: &str =
-    "INSERT INTO segments (task_id, end_at, only_artifacts, events) VALUES ($1, $2, $3, $4)";
+const APPEND: &str = "INSERT INTO segments (task_id, end_at, only_artifacts, events, pieces_from) VALUES ($1, $2, $3, $4, $5)";
 const EXPIRE_RECEIPT: &str = "DELETE FROM receipts WHERE digest = $1 AND until <= $2";
 const ADD_RECEIPT: &str =
     "INSERT INTO receipts (digest, task_id, fingerprint, until) VALUES ($1, $2, $3, $4)";
@@ -56,6 +56,8 @@ pub struct Append {
     pub events: Bytes,
     /// With them.
     pub log_len: u64,
+    /// The events are not among the statements, and must be written as [pieces](super::pieces) first.
+    pub is_in_pieces: bool,
     pub needs_checkpoint: bool,
 }
 
@@ -349,12 +351,20 @@ impl<'a> Batch<'a> {
                 let (id, log_len) = (key.id, draft.head.log_len);
                 let only_artifacts = events(&draft.appended).all(|event| event.kind.is_artifact());
                 let events = Bytes::from(draft.appended);
+                // Pieces need their task's row, which a new task does not have yet.
+                let is_in_pieces =
+                    events.len() > PIECE_BYTES && before.is_some() && !self.backend.has_replicas();
+                let (inline, pieces_from) = match before.filter(|_| is_in_pieces) {
+                    Some(old) => (Bytes::new(), Some(old.log_len as i64)),
+                    None => (events.clone(), None),
+                };
                 let insert = statement!(
                     APPEND,
                     id,
                     log_len as i64,
                     i64::from(only_artifacts),
-                    events.clone()
+                    inline,
+                    pieces_from
                 );
                 if before.is_some() {
                     hints.push(Hint::LogGrew(id, log_len));
@@ -367,6 +377,7 @@ impl<'a> Batch<'a> {
                     id,
                     events,
                     log_len,
+                    is_in_pieces,
                     needs_checkpoint: before
                         .is_some_and(|old| checkpoint::is_due(old, &draft.head)),
                 });

@@ -14,6 +14,9 @@ const REPLACE: &str = "
     INSERT INTO checkpoints (task_id, end_at, events) VALUES ($1, $2, $3)
     ON CONFLICT (task_id) DO UPDATE SET end_at = excluded.end_at, events = excluded.events
     WHERE checkpoints.end_at < excluded.end_at";
+/// A segment's pieces go with it, and no sooner.
+const TRIM_PIECES: &str = "
+    DELETE FROM pieces WHERE task_id = $1 AND end_at <= (SELECT max(end_at) FROM segments WHERE task_id = $1 AND end_at <= $2)";
 const TRIM: &str = "DELETE FROM segments WHERE task_id = $1 AND end_at <= $2";
 
 pub async fn run(backend: Arc<Backend>) {
@@ -43,8 +46,12 @@ async fn write(backend: &Arc<Backend>, id: TaskId, old_len: u64, log_len: u64) -
     }
     // Readers on other replicas are not known here, so there is a fixed window for all of them.
     let kept = backend.limits.max_task_bytes.max(KEPT_BYTES);
-    let trim = statement!(TRIM, id, old_len.saturating_sub(kept) as i64);
-    let replace = statement!(REPLACE, id, log_len as i64, events);
-    backend.commit(vec![replace, trim]).await?;
+    let cut = old_len.saturating_sub(kept) as i64;
+    let statements = vec![
+        statement!(REPLACE, id, log_len as i64, events),
+        statement!(TRIM_PIECES, id, cut),
+        statement!(TRIM, id, cut),
+    ];
+    backend.commit(statements).await?;
     Ok(())
 }

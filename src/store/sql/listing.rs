@@ -9,8 +9,9 @@ use super::backend::Backend;
 use super::counters;
 use super::database::Statement;
 use super::log::select_events;
+use super::pieces;
 use super::row::{self, Row, Value};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::store::listed_states;
 use crate::task::page::{Page, Position, Query};
 use crate::task::{Micros, Owner, snapshot};
@@ -64,7 +65,10 @@ pub async fn list(backend: &Backend, owner: &Owner, query: &Query) -> Result<Byt
         for (task, segments) in group.iter().zip(logs) {
             // A task with no log has just been purged.
             if !segments.is_empty() && !page.is_full() {
-                let log = row::column(&segments, "events")?;
+                let log = match pieces::events(backend, task.position.id, &segments).await {
+                    Err(error) if error.kind == ErrorKind::TaskNotFound => continue,
+                    log => log?,
+                };
                 page.push(
                     task.position,
                     snapshot::fold(task.position.id, &task.context_id, &log, with_artifacts),

@@ -12,6 +12,7 @@ use super::backend::{Backend, unavailable};
 use super::database::{LARGE_BYTES, Statement, statement};
 use super::feed::{Feed, Wanted};
 use super::health::PATIENCE;
+use super::pieces;
 use super::row::{self, Row};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::Log;
@@ -26,29 +27,30 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// The segments that end between two positions, and where the first one after them ends. If there
 /// are none, a task that exists gives one row.
 const SEGMENTS_BETWEEN: &str = "
-    SELECT log_len, end_at, events, (SELECT min(end_at) FROM segments WHERE task_id = $1 AND end_at > $3) AS next_end
+    SELECT log_len, end_at, events, pieces_from, (SELECT min(end_at) FROM segments WHERE task_id = $1 AND end_at > $3) AS next_end
     FROM tasks LEFT JOIN segments ON task_id = id AND end_at > $2 AND end_at <= $3
     WHERE id = $1 ORDER BY end_at";
 /// The checkpoint if it ends by a position, and the segments from there up to that position.
 const SEGMENTS_BEFORE: &str = "
-    SELECT end_at, events, CAST(0 AS BIGINT) AS start_at FROM checkpoints WHERE task_id = $1 AND end_at <= $2
+    SELECT end_at, events, NULL AS pieces_from, CAST(0 AS BIGINT) AS start_at FROM checkpoints WHERE task_id = $1 AND end_at <= $2
     UNION ALL
-    SELECT end_at, events, end_at - length(events) FROM segments WHERE task_id = $1 AND end_at - length(events) < $2
+    SELECT end_at, events, pieces_from, coalesce(pieces_from, end_at - length(events)) FROM segments
+    WHERE task_id = $1 AND coalesce(pieces_from, end_at - length(events)) < $2
         AND end_at > coalesce((SELECT end_at FROM checkpoints WHERE task_id = $1 AND end_at <= $2), 0)
     ORDER BY end_at";
 /// The checkpoint and the segments from there up to a position. Those that hold only artifacts may be left out.
 const NEWEST_EVENTS: &str = "
-    SELECT end_at, events FROM checkpoints WHERE task_id = $1
+    SELECT end_at, events, NULL AS pieces_from FROM checkpoints WHERE task_id = $1
     UNION ALL
-    SELECT end_at, events FROM segments WHERE task_id = $1 AND end_at <= $2 AND only_artifacts <= $3
+    SELECT end_at, events, pieces_from FROM segments WHERE task_id = $1 AND end_at <= $2 AND only_artifacts <= $3
         AND end_at > coalesce((SELECT end_at FROM checkpoints WHERE task_id = $1), 0)
     ORDER BY end_at";
 /// The same for a log that is too short to have lost a segment.
-const ALL_EVENTS: &str = "SELECT events FROM segments WHERE task_id = $1 AND end_at <= $2 AND only_artifacts <= $3 ORDER BY end_at";
+const ALL_EVENTS: &str = "SELECT end_at, events, pieces_from FROM segments WHERE task_id = $1 AND end_at <= $2 AND only_artifacts <= $3 ORDER BY end_at";
 const CHECKPOINT: &str =
     "SELECT end_at FROM tasks LEFT JOIN checkpoints ON task_id = id WHERE id = $1";
 
-/// Selects the column `events` of a log that is at least `log_len` long, for a fold.
+/// Selects the segments of a log that is at least `log_len` long, for [`pieces::events`] and a fold.
 pub fn select_events(id: TaskId, log_len: u64, with_artifacts: bool) -> Statement {
     let sql = if log_len > KEPT_BYTES {
         NEWEST_EVENTS
@@ -109,7 +111,7 @@ impl SqlLog {
             self.feed.tail.lock().confirm(last.get("log_len")?, started);
             match (last.get::<Option<u64>>("end_at")?, last.get("next_end")?) {
                 (Some(end), _) => {
-                    let events = match row::column::<Bytes>(&rows, "events")?.as_slice() {
+                    let events = match self.events(&rows, position).await?.as_slice() {
                         [only] => only.clone(),
                         several => several.concat().into(),
                     };
@@ -130,6 +132,16 @@ impl SqlLog {
         }
     }
 
+    /// The events of the segments that a reader at `position` has selected.
+    async fn events(&self, segments: &[Row], position: u64) -> Result<Vec<Bytes>> {
+        match pieces::events(&self.backend, self.feed.id, segments).await {
+            Err(error) if error.kind == ErrorKind::TaskNotFound => {
+                Err(self.missing(position).await?)
+            }
+            events => events,
+        }
+    }
+
     /// Why events at or before `position` are not there.
     async fn missing(&self, position: u64) -> Result<Error> {
         let is_behind = self.checkpoint().await? > position;
@@ -147,8 +159,7 @@ impl SqlLog {
             return Err(self.missing(position).await?);
         }
         let mut segments = Vec::with_capacity(rows.len());
-        for row in rows {
-            let events: Bytes = row.get("events")?;
+        for (row, events) in rows.iter().zip(self.events(&rows, position).await?) {
             let excess = row.get::<u64>("end_at")?.saturating_sub(position);
             segments.push(events.slice(..events.len().saturating_sub(excess as usize)));
         }

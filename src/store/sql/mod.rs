@@ -13,6 +13,7 @@ mod lanes;
 mod listing;
 mod log;
 mod overview;
+mod pieces;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod purge;

@@ -14,7 +14,7 @@ use super::database::{Statement, statement};
 use super::listing::Params;
 use super::log::select_events;
 use super::row::{self, Row};
-use super::{SqlStore, purge};
+use super::{SqlStore, pieces, purge};
 use crate::error::{Error, Result};
 use crate::pb::TaskState;
 use crate::store::overview::{Overview, Owners, Summary};
@@ -65,7 +65,7 @@ impl Overview for SqlStore {
         let row = rows.first().ok_or_else(|| Error::task_not_found(key.id))?;
         let statuses = select_events(key.id, i64::MAX as u64, false);
         let segments = self.backend.query(statuses).await?;
-        let timeline = outline::timeline(&row::column(&segments, "events")?);
+        let timeline = outline::timeline(&pieces::events(&self.backend, key.id, &segments).await?);
         Ok((summary(row)?, timeline))
     }
 

@@ -7,9 +7,10 @@ use prost::Message as _;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::backend::{Backend, Commit, MAX_GIVE_WAY, unavailable};
-use super::batch::Batch;
+use super::batch::{Append, Batch};
 use super::broadcast::Hint;
-use super::database::room_for;
+use super::database::{Statement, room_for};
+use super::pieces;
 use crate::clock;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Committed, Write};
@@ -62,7 +63,7 @@ pub async fn commit(
         batch.move_lines(clock::now()).await?;
         let (mut statements, hints, appends) = batch.finish();
         statements.extend(backend.broadcast(&hints));
-        if statements.is_empty() || backend.commit_batch(statements).await? == Commit::Done {
+        if statements.is_empty() || store(backend, statements, &appends).await? == Commit::Done {
             for append in appends {
                 backend.feeds.update(append.id, |tail| {
                     tail.keep(&append.events, append.log_len);
@@ -88,6 +89,20 @@ pub async fn commit(
     let cause = format!("a write lost {MAX_TRIES} races in a row");
     backend.health.mark_down(&cause);
     Err(unavailable())
+}
+
+async fn store(
+    backend: &Backend,
+    statements: Vec<Statement>,
+    appends: &[Append],
+) -> Result<Commit> {
+    for append in appends.iter().filter(|append| append.is_in_pieces) {
+        let written = pieces::write(backend, append.id, &append.events, append.log_len).await?;
+        if written == Commit::LostRace {
+            return Ok(written);
+        }
+    }
+    backend.commit_batch(statements).await
 }
 
 /// For each write, whether the disk has room for it. One without content always may go on, so that

@@ -35,3 +35,12 @@ CREATE TABLE checkpoints (
     events  BYTEA NOT NULL
 );
 ALTER TABLE checkpoints ALTER COLUMN events SET STORAGE EXTERNAL;
+
+-- Where this is set, the segment starts there, and its events are in `pieces`. Only SQLite has a use for it.
+ALTER TABLE segments ADD COLUMN pieces_from BIGINT;
+CREATE TABLE pieces (
+    task_id BYTEA NOT NULL REFERENCES tasks ON DELETE CASCADE,
+    end_at  BIGINT NOT NULL,
+    events  BYTEA NOT NULL,
+    PRIMARY KEY (task_id, end_at)
+);

@@ -27,3 +27,12 @@ CREATE TABLE checkpoints (
     end_at  BIGINT NOT NULL,
     events  BLOB NOT NULL
 );
+
+-- Where this is set, the segment starts there, and its events are in `pieces`.
+ALTER TABLE segments ADD COLUMN pieces_from BIGINT;
+CREATE TABLE pieces (
+    task_id BLOB NOT NULL REFERENCES tasks ON DELETE CASCADE,
+    end_at  BIGINT NOT NULL,
+    events  BLOB NOT NULL,
+    PRIMARY KEY (task_id, end_at)
+);

@@ -5,6 +5,7 @@ mod mock_http;
 mod probes;
 mod auth {
     mod jwt;
+    mod operators;
     mod ownership;
 }
 
@@ -13,6 +14,8 @@ use probes::*;
 
 const TOKENS: &str = "# Two callers.\nann:ann-secret\nbob:bob-secret\n";
 const AS_ANN: (&str, &str) = ("authorization", "Bearer ann-secret");
+const AS_OLGA: (&str, &str) = ("authorization", "Bearer olga-secret");
+const ALL: (&str, &str) = ("a2ad-all", "true");
 
 on_every_setup!(
     only_a_known_bearer_token_gets_in,
@@ -22,6 +25,12 @@ on_every_setup!(
 
 fn with_tokens(launch: Launch) -> Launch {
     launch.file("tokens", TOKENS).env("A2AD_TOKENS", "tokens")
+}
+
+fn with_operator(launch: Launch) -> Launch {
+    with_tokens(launch)
+        .file("tokens", format!("{TOKENS}olga:olga-secret\n"))
+        .env("A2AD_OPERATORS", "olga")
 }
 
 fn ann_and_bob(server: &Server) -> (Client, Client) {

@@ -2,10 +2,13 @@
 
 use crate::common::*;
 use crate::mock_http::Mock;
-use crate::{ann_and_bob, with_tokens};
+use crate::probes::{JSON, fetch};
+use crate::{ALL, AS_ANN, AS_OLGA, ann_and_bob, with_operator, with_tokens};
 
 on_every_setup!(
     every_rpc_as_the_owner_another_caller_and_no_one,
+    every_rpc_as_an_operator,
+    every_route_as_the_owner_a_stranger_an_operator_and_no_one,
     references_dedupe_and_supersede_stay_with_the_caller,
     one_caller_cannot_take_every_task_or_stream,
 );
@@ -123,6 +126,87 @@ async fn every_rpc_as_the_owner_another_caller_and_no_one(setup: Setup) {
             error,
             "{method}"
         );
+    }
+}
+
+async fn every_rpc_as_an_operator(setup: Setup) {
+    let server = with_operator(Launch::on(setup)).start(&[]);
+    let ((ann, bob), hook) = (ann_and_bob(&server), Mock::ok().await);
+    let olga = server.client().with_token("olga-secret");
+    let for_all = |client: &Client| client.clone().with_header(ALL.0, ALL.1);
+    let stages = [
+        ("hold", "WORKING"),
+        ("ask", "INPUT_REQUIRED"),
+        ("echo", "COMPLETED"),
+    ];
+    for (stage, (words, wanted)) in stages.into_iter().enumerate() {
+        let task = ann.submit(say(words)).await.unwrap();
+        ann.wait_for(&task, wanted).await;
+        for (method, request, errors) in calls_on(&task, &hook.url) {
+            let as_operator = match method {
+                "GetTask" | "SubscribeToTask" | "CancelTask" => errors[stage],
+                _ => "PERMISSION_DENIED",
+            };
+            for (client, error) in [
+                (for_all(&server.client()), "UNAUTHENTICATED"),
+                (for_all(&bob), "PERMISSION_DENIED"),
+                (olga.clone(), "TASK_NOT_FOUND"),
+                (for_all(&olga), as_operator),
+            ] {
+                let answer = client.call(method, request.clone()).await;
+                assert_eq!(
+                    answer.err().unwrap_or_default().reason,
+                    error,
+                    "{method} on {wanted}"
+                );
+            }
+        }
+    }
+    let own = olga.call("ListTasks", json!({})).await.unwrap();
+    assert_eq!(own["tasks"][0], Value::Null);
+}
+
+async fn every_route_as_the_owner_a_stranger_an_operator_and_no_one(setup: Setup) {
+    let server = with_operator(Launch::on(setup)).start(&[]);
+    let task = ann_and_bob(&server).0.run("echo private").await;
+    let as_bob = ("authorization", "Bearer bob-secret");
+    let callers: [&[_]; 7] = [
+        &[],
+        &[ALL],
+        &[as_bob],
+        &[as_bob, ALL],
+        &[AS_ANN],
+        &[AS_OLGA],
+        &[AS_OLGA, ALL],
+    ];
+    // Only an answer of `SHOWN` may hold the task's text.
+    const SHOWN: u16 = 1200;
+    #[rustfmt::skip]
+    let routes = [
+        //                                      no one    stranger  owner  operator
+        ("GET /@a2ad/session",                 [401, 401, 200, 200, 200,   200,   200]),
+        ("GET /@a2ad/tasks",                   [401, 401, 200, 403, SHOWN, 200,   SHOWN]),
+        ("GET /@a2ad/tasks?caller=ann",        [401, 401, 403, 403, 403,   SHOWN, SHOWN]),
+        ("GET /@a2ad/tasks/ID",                [401, 401, 404, 403, SHOWN, 404,   SHOWN]),
+        ("POST /@a2ad/erase",                  [401, 401, 403, 403, 403,   200,   200]),
+    ];
+    for (route, statuses) in routes {
+        let body = if route.starts_with("POST") {
+            r#"{"caller":"ann"}"#
+        } else {
+            ""
+        };
+        for (headers, status) in callers.into_iter().zip(statuses) {
+            let headers = [headers, &[JSON]].concat();
+            let ask = async |id| fetch(&server, &route.replace("ID", id), &headers, body).await;
+            let (page, case) = (ask(id(&task)).await, format!("{route} with {headers:?}"));
+            assert_eq!(page.status, status % 1000, "{case}");
+            assert_eq!(page.text.contains("private"), status == SHOWN, "{case}");
+            if page.status != 200 {
+                let unknown = ask(UNKNOWN).await.text;
+                assert_eq!(page.text.replace(id(&task), UNKNOWN), unknown, "{case}");
+            }
+        }
     }
 }
 

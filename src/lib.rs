@@ -18,6 +18,7 @@ mod server;
 
 mod api;
 
+mod console;
 mod engine;
 
 mod agent;

@@ -58,6 +58,7 @@ pub struct Api {
     outgoing: Outgoing,
     grpc: grpc::Services,
     cors: Option<Cors>,
+    has_console: bool,
     pub health: HealthReporter,
     pub drain: Drain,
 }
@@ -66,6 +67,7 @@ pub struct Api {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ApiSettings {
     pub cors_origins: Vec<HeaderValue>,
+    pub console: bool,
     pub strict_version: bool,
     pub max_request_bytes: usize,
     pub max_buffered_bytes: usize,
@@ -94,6 +96,7 @@ impl Api {
             },
             grpc: grpc::Services::new(dispatcher.clone(), &health, settings.max_request_bytes),
             cors: Cors::new(&settings.cors_origins),
+            has_console: settings.console,
             drain: Drain::default(),
             dispatcher,
             health,
@@ -159,6 +162,11 @@ impl Api {
         }
         require_tls(peer)?;
         self.keep_out_web_pages(peer, head)?;
+        if self.has_console
+            && let Some(response) = crate::console::respond(head)
+        {
+            return Ok(response);
+        }
         if let Some(path) = head.uri.path().strip_prefix(overview::PREFIX) {
             return self.overview(peer, head, body, path).await;
         }

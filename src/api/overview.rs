@@ -101,7 +101,10 @@ impl Api {
 
     async fn outline(&self, call: &Call, id: &str) -> Result<Value> {
         let outline = self.dispatcher.engine.outline(call, id).await?;
-        let step = |step: &outline::Step| json!({"state": step.state.as_str_name(), "timestamp": time(step.at)});
+        let step = |step: &outline::Step| {
+            let state = step.state.as_str_name();
+            json!({"state": state, "timestamp": time(step.at), "attempt": step.attempt})
+        };
         let mut answer = row(call, &outline.summary);
         answer["timeline"] = outline.timeline.iter().map(step).collect();
         if let Some(stderr) = outline.stderr {

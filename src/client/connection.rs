@@ -147,7 +147,8 @@ impl Connection {
         let mut request = request.body(Body::new(Full::new(body))).map_err(broken)?;
         request.headers_mut().extend(self.headers.clone());
         let response = self.channel.clone().oneshot(request).await;
-        let (head, body) = response.map_err(broken)?.into_parts();
+        // A server that speaks only gRPC resets the stream.
+        let (head, body) = response.map_err(|_| not_a2ad())?.into_parts();
         let body = body.collect().await?.to_bytes();
         if head.status.is_success() {
             return Ok(body);

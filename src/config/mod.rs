@@ -147,6 +147,7 @@ fn server_settings(resolver: &mut Resolver<'_>) -> Settings {
         operators: security::operators(resolver),
     };
     let api = ApiSettings {
+        console: resolver.switch(Key::Console),
         strict_version: resolver.switch(Key::StrictVersion),
         cors_origins: resolver.list(Key::CorsOrigin, security::origin),
         max_request_bytes: resolver.size(Key::MaxRequestBytes) as usize,

@@ -134,6 +134,7 @@ options! {
     Server CardKeyId("card-key-id", One("KID"), "", "That key's id; by default its JWK thumbprint"),
     Server PushAllow("push-allow", List("HOST_OR_CIDR"), "", "Where webhooks may go; by default any public address"),
     Server StrictVersion("strict-version", Switch, "false", "Refuse calls with no a2a-version header"),
+    Server Console("console", One("on|off"), "on", "The console, a web page at /"),
     Server LogFormat("log-format", One("FORMAT"), "text", "text or json"),
     Agent Command("command", Shape::Command, "", "The program to serve, and its arguments; by default the demo agent"),
     Agent Name("name", One("NAME"), "", "The name in the card; by default from the command"),

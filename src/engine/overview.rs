@@ -45,11 +45,11 @@ impl Engine {
         ))
     }
 
-    /// The agents that the call may use or, as an operator's, look into.
+    /// The agents that the call may use.
     pub fn agents_for(&self, call: &Call) -> impl Iterator<Item = &Arc<RegisteredAgent>> {
         self.agents.iter().filter(|agent| {
             let access = &agent.settings.access;
-            call.all_callers || access.check(&call.caller, &call.scopes).is_ok()
+            access.check(&call.caller, &call.scopes).is_ok()
         })
     }
 

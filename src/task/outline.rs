@@ -3,8 +3,10 @@
 use prost::Message as _;
 
 use super::log::{EventKind, events};
+use super::retry::ATTEMPT_KEY;
 use super::{Micros, SECOND, TaskId};
-use crate::pb::{TaskState, Timestamp};
+use crate::pb::value::Kind;
+use crate::pb::{Struct, TaskState, Timestamp};
 use crate::wire::{self, tag};
 
 /// A timeline keeps this many of its newest steps.
@@ -16,20 +18,41 @@ pub const OPENING_BYTES: i64 = 4096;
 const MESSAGE_PARTS: u32 = 5;
 const PART_TEXT: u32 = 1;
 
-/// A task's entry into a state.
+/// A task's entry into a state, or into another attempt.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Step {
     pub state: TaskState,
     pub at: Micros,
+    /// From 1, and more only under `--retries`. Each turn counts anew.
+    pub attempt: u32,
 }
 
-/// A `TaskStatus` without its message, which may be large.
+/// A `TaskStatus` without its message's parts, which may be large.
 #[derive(prost::Message)]
 struct BareStatus {
     #[prost(enumeration = "TaskState", tag = "1")]
     state: i32,
+    #[prost(message, optional, tag = "2")]
+    message: Option<BareMessage>,
     #[prost(message, optional, tag = "3")]
     timestamp: Option<Timestamp>,
+}
+
+#[derive(prost::Message)]
+struct BareMessage {
+    #[prost(message, optional, tag = "6")]
+    metadata: Option<Struct>,
+}
+
+impl BareStatus {
+    /// The attempt that this status announces, if it does.
+    fn attempt(&self) -> Option<u32> {
+        let metadata = self.message.as_ref()?.metadata.as_ref()?;
+        match metadata.fields.get(ATTEMPT_KEY)?.kind {
+            Some(Kind::NumberValue(number)) => Some(number as u32),
+            _ => None,
+        }
+    }
 }
 
 /// When the task was made, which its id tells to the millisecond.
@@ -45,10 +68,15 @@ pub fn timeline(log: &[bytes::Bytes]) -> Vec<Step> {
     for event in all_events.filter(|event| event.kind.is_status()) {
         let status = wire::field(event.body, tag::UPDATE_BODY).unwrap_or_default();
         let status = BareStatus::decode(status).unwrap_or_default();
-        if steps.last().is_none_or(|last| last.state != status.state()) {
+        let (state, last) = (status.state(), steps.last());
+        let so_far = last.filter(|last| !last.state.is_interrupted());
+        let attempt = status.attempt().or(so_far.map(|last| last.attempt));
+        let attempt = attempt.unwrap_or(1);
+        if last.is_none_or(|last| (last.state, last.attempt) != (state, attempt)) {
             let time = status.timestamp.unwrap_or_default();
             steps.push(Step {
-                state: status.state(),
+                state,
+                attempt,
                 at: time.seconds * SECOND + Micros::from(time.nanos / 1000),
             });
         }
@@ -79,16 +107,20 @@ impl FinishedTimeline {
         size_of_val(&*self.0) as u64
     }
 
-    pub fn steps(&self, id: TaskId, ending: Step) -> Vec<Step> {
+    pub fn steps(&self, id: TaskId, ending: TaskState, ended_at: Micros) -> Vec<Step> {
         if !self.0.is_empty() {
             return self.0.to_vec();
         }
-        let at = created_at(id).min(ending.at);
-        let at_once = |state| Step { state, at };
+        let began_at = created_at(id).min(ended_at);
+        let step = |state, at| Step {
+            state,
+            at,
+            attempt: 1,
+        };
         vec![
-            at_once(TaskState::Submitted),
-            at_once(TaskState::Working),
-            ending,
+            step(TaskState::Submitted, began_at),
+            step(TaskState::Working, began_at),
+            step(ending, ended_at),
         ]
     }
 }

@@ -61,11 +61,8 @@ impl MemoryStore {
         let table = self.table.lock();
         let entry = table.entry(&key.owner, key.id)?;
         if let Some(archived) = &entry.archived {
-            let ending = Step {
-                state: archived.state,
-                at: archived.status_at,
-            };
-            return Some(archived.timeline.steps(key.id, ending));
+            let timeline = &archived.timeline;
+            return Some(timeline.steps(key.id, archived.state, archived.status_at));
         }
         let live = entry.live.as_deref()?;
         let (log, log_len) = (live.log.clone(), live.head.log_len);

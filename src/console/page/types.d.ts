@@ -1,0 +1,97 @@
+// The JSON that the server sends, as far as the page reads it. Only the type checker uses this file.
+
+interface Part {
+  text?: string;
+  raw?: string;
+  url?: string;
+  data?: unknown;
+  filename?: string;
+  mediaType?: string;
+}
+
+interface Message {
+  messageId?: string;
+  role?: string;
+  taskId?: string;
+  contextId?: string;
+  referenceTaskIds?: string[];
+  parts?: Part[];
+  metadata?: Record<string, unknown>;
+}
+
+interface Artifact {
+  artifactId: string;
+  name?: string;
+  description?: string;
+  parts?: Part[];
+  metadata?: Record<string, unknown>;
+}
+
+interface Status {
+  state: string;
+  timestamp: string;
+  message?: Message;
+}
+
+interface Task {
+  id: string;
+  contextId: string;
+  status: Status;
+  artifacts?: Artifact[];
+  history?: Message[];
+}
+
+interface StreamResponse {
+  task?: Task;
+  message?: Message;
+  statusUpdate?: { status: Status };
+  artifactUpdate?: { artifact: Artifact; append?: boolean };
+}
+
+interface Summary {
+  id: string;
+  contextId: string;
+  status: Status;
+  createdAt: string;
+  agent: string;
+  caller: string;
+  title: string;
+  replica?: string;
+}
+
+interface Listing {
+  tasks: Summary[];
+  nextPageToken: string;
+  totalSize: number;
+}
+
+interface Outline extends Summary {
+  timeline: { state: string; timestamp: string; attempt: number }[];
+  stderr?: string;
+}
+
+interface Skill {
+  name: string;
+  description: string;
+  tags?: string[];
+  examples?: string[];
+}
+
+interface Agent {
+  name: string;
+  card: { name: string; description: string; version: string; skills?: Skill[] };
+}
+
+interface Session {
+  version: string;
+  caller: string;
+  operator: boolean;
+  agents: Agent[];
+}
+
+/** One of the choices in a request for approval. */
+interface Choice {
+  optionId: string;
+  name: string;
+  kind?: string;
+}

@@ -1,0 +1,255 @@
+import assert from "node:assert/strict";
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+
+import { Server, lists, press, reaches, say, screenshot, sees, signIn } from "./harness.js";
+
+async function download(page, name) {
+  const [file] = await Promise.all([page.waitForEvent("download"), press(page, name)]);
+  return readFileSync(await file.path());
+}
+
+const steps = (page) => page.locator(".timeline li").evaluateAll((items) => items.map((item) => item.firstChild.data));
+
+test("only a browser gets the page, under a strict policy, and it can be turned off", async (t) => {
+  const server = await Server.start(t);
+  const get = (path, accept) => fetch(`http://${server.address}${path}`, { headers: { accept } });
+  const policy = (await get("/", "text/html")).headers.get("content-security-policy");
+  assert.match(policy, /^default-src 'none'; script-src 'self';/);
+  assert.doesNotMatch(policy, /unsafe/);
+  assert.equal((await get("/", "application/json")).status, 404);
+  assert.equal((await get("/@console/types.d.ts", "*/*")).status, 404);
+  await server.stop();
+  await server.start("--console", "off");
+  for (const path of ["/", "/@console/main.js"]) assert.equal((await get(path, "text/html")).status, 404);
+});
+
+test("a conversation: a question, a reload, a cancel and a next task", async (t) => {
+  const page = await (await Server.start(t)).open(t);
+  await sees(page, ".agent", "Builds, tests and deploys a release.");
+  await sees(page, ".skills", "Asks before it deploys.");
+  await screenshot(page, "agents");
+  await say(page, "reply no task");
+  await sees(page, ".from-agent", "no task");
+
+  await say(page, "ask");
+  await reaches(page, "Needs input");
+  await page.getByRole("textbox", { name: "Message" }).fill("chunks 100000 20");
+  await page.reload();
+  await sees(page, ".from-agent", "What next?");
+  await press(page, "Send");
+  await sees(page, ".artifact", /\n3 \.\.\./);
+  await sees(page, ".from-user", "chunks 100000 20");
+  await press(page, "Cancel task");
+  await sees(page, ".ending", "reason: client");
+  for (const when of ["as it streamed", "after a reload"]) {
+    await sees(page, ".partial", "Partial");
+    await sees(page, ".timeline", "Canceled");
+    assert.deepEqual(await steps(page), ["Queued", "Working", "Needs input", "Working", "Canceled"], when);
+    await screenshot(page, "canceled");
+    await page.reload();
+  }
+
+  await reaches(page, "Canceled");
+  const context = await page.locator(".facts a").textContent();
+  await say(page, "echo again");
+  await reaches(page, "Completed");
+  await sees(page, ".earlier a", "ask");
+  assert.equal(await page.locator(".facts a").textContent(), context);
+  await lists(page, ["echo again", "ask"]);
+});
+
+test("files go in, and images, JSON and downloads come back", async (t) => {
+  const server = await Server.start(t);
+  const first = await server.send("release", "Copy nothing", { parts: [{ text: "Copy" }, { raw: "AA==" }] });
+  const page = await server.open(t, `task=${first.id}`);
+  await reaches(page, "Completed");
+  const buffer = await page.screenshot({ clip: { x: 0, y: 0, width: 300, height: 120 } });
+  await page.locator("input[type=file]").setInputFiles({ name: "shot.png", mimeType: "image/png", buffer });
+  await say(page, "Copy this");
+  await sees(page, ".artifact .data", '"references": 1');
+  const width = await page.locator(".artifact img").evaluate((image) => image.decode().then(() => image.naturalWidth));
+  assert.equal(width, 300);
+  assert.deepEqual(await download(page, "Download copy"), buffer);
+  await screenshot(page, "files");
+});
+
+test("markup stays text, wherever an agent or a client puts it", async (t) => {
+  const markup = `markup <img src=x onerror=alert(1)><script>alert(2)</script><b id="bold">`;
+  const server = await Server.start(t);
+  const task = await server.send("release", markup, { contextId: "<b>context</b>" });
+  const page = await server.open(t, `task=${task.id}`);
+  for (const place of ["h1", "#tasks", ".from-user", ".from-agent", ".artifact h3", ".description", ".artifact .text", ".file", ".choices"]) {
+    await sees(page, place, markup);
+  }
+  await sees(page, ".facts", "<b>context</b>");
+  await sees(page, ".file", "javascript:alert(1)");
+  assert.equal(await page.locator("#app :is(b, img, script, svg, a[href^=javascript])").count(), 0);
+  await screenshot(page, "markup");
+});
+
+test("a task of 100,000 chunks streams into a page that stays small", async (t) => {
+  const server = await Server.start(t);
+  const page = await server.open(t, "to=release");
+  await say(page, "Flood");
+  // The page has subscribed before the first chunk, so it gets them one by one.
+  await sees(page, ".progress", "Ready");
+  writeFileSync(join(server.folder, "go"), "");
+  for (const when of ["as it streamed", "after a reload"]) {
+    await reaches(page, "Completed");
+    await sees(page, ".artifact .text", "99999 ...");
+    const html = await page.content();
+    assert.ok(html.length < 100_000, `the page has ${html.length} characters ${when}`);
+    const lines = (await download(page, "Download all of it")).toString().trimEnd().split("\n");
+    assert.equal(lines.length, 100_000);
+    assert.ok(lines.every((line, index) => line.startsWith(`${index} `)));
+    await screenshot(page, "chunks");
+    await page.reload();
+  }
+});
+
+test("the list is live, and its filters and page outlast a reload", async (t) => {
+  const server = await Server.start(t);
+  const page = await server.open(t);
+  await sees(page, "#tasks-note", "No tasks yet.");
+  await server.send("demo", "fail", { contextId: "red" });
+  await server.send("release", "Release", { contextId: "red" });
+  await lists(page, ["Release", "fail"]);
+  for (let number = 0; number < 24; number++) await server.send("demo", `echo ${number}`);
+  await sees(page, "#range", "1–25 of 26");
+  await press(page, "Older ›");
+  await lists(page, ["fail"]);
+  await page.reload();
+  await sees(page, "#range", "26–26 of 26");
+
+  await page.getByLabel("Filter by context").fill("red");
+  await page.keyboard.press("Enter");
+  await lists(page, ["Release", "fail"]);
+  await page.getByLabel("Filter by agent").selectOption("release");
+  await lists(page, ["Release"]);
+  await page.getByLabel("Filter by state").selectOption("Failed");
+  await sees(page, "#tasks-note", "No task matches.");
+  await page.getByLabel("Filter by agent").selectOption("All agents");
+  await page.reload();
+  await lists(page, ["fail"]);
+});
+
+test("an approval is allowed and denied by keyboard alone", async (t) => {
+  const server = await Server.start(t);
+  const page = await server.open(t);
+  const tabTo = async (name) => {
+    const label = () => document.activeElement.ariaLabel ?? document.activeElement.textContent;
+    for (let presses = 0; !(await page.evaluate(label)).startsWith(name); presses++) {
+      assert.ok(presses < 80, `Tab never reaches ${name}`);
+      await page.keyboard.press("Tab");
+    }
+  };
+  await server.send("release", "Release a");
+  await server.send("release", "Release b");
+  await lists(page, ["Release b", "Release a"]);
+  for (const [title, choice, answer] of [["Release a", "Allow once", "once"], ["Release b", "Deny", "reject"]]) {
+    await tabTo(title);
+    await page.keyboard.press("Enter");
+    await reaches(page, "Needs input");
+    await sees(page, ".choices", choice);
+    await tabTo(choice);
+    await page.keyboard.press("Enter");
+    await sees(page, ".artifact", `the answer was ${answer}`);
+    await reaches(page, "Completed");
+  }
+  await tabTo("New task");
+  await page.keyboard.press("Enter");
+  await sees(page, "h1", "New task");
+  await page.keyboard.type("echo typed\n");
+  await sees(page, ".artifact", "typed");
+});
+
+test("it says when the connection is lost, and then shows the next attempt", async (t) => {
+  const options = ["--store", "sqlite:tasks.db"];
+  const server = await Server.start(t, ...options);
+  const task = await server.send("release", "Migrate", { wait: false });
+  const page = await server.open(t, `task=${task.id}`);
+  await sees(page, ".progress", "Migrating the orders table");
+  await server.stop();
+  await sees(page, "#offline", "The connection is lost");
+  await screenshot(page, "offline");
+  await server.start(...options);
+  await page.locator("#offline").waitFor({ state: "hidden" });
+  await sees(page, ".artifact", "attempt 2 has begun");
+  await sees(page, ".timeline", "Attempt 2");
+  assert.deepEqual(await steps(page), ["Queued", "Attempt 1", "Attempt 2"]);
+});
+
+test("with authentication, a caller sees its own tasks and an operator everyone's", async (t) => {
+  const server = await Server.start(t, "--tokens", "tokens", "--operators", "olga");
+  const others = await server.send("demo", "echo from bob", { token: "bob-secret" });
+  await server.send("release", "Migrate for ann", { token: "ann-secret", wait: false });
+  const page = await server.open(t, `task=${others.id}`);
+  await signIn(page, "wrong");
+  await sees(page, "#sign-in-problem", "not known here");
+  await screenshot(page, "sign-in");
+  await signIn(page, "ann-secret");
+  await lists(page, ["Migrate for ann"]);
+  await sees(page, "#pane", "there is no task");
+  assert.equal(await page.getByLabel("Everyone’s tasks").isVisible(), false);
+
+  await press(page, "Sign out");
+  await signIn(page, "olga-secret");
+  await sees(page, "#tasks-note", "No tasks yet.");
+  await page.getByLabel("Everyone’s tasks").check();
+  await lists(page, ["Migrate for ann", "echo from bob"]);
+  await sees(page, "#tasks .who", new RegExp(`ann · release · .*:${server.process.pid}`));
+  await page.getByRole("link", { name: "Migrate for ann" }).click();
+  await sees(page, ".read-only", "Only ann can write");
+  // STDERR
+  await screenshot(page, "operator");
+  await press(page, "Cancel task");
+  await reaches(page, "Canceled");
+
+  await page.getByLabel("Filter by caller").fill("ann");
+  await page.keyboard.press("Enter");
+  await press(page, "Erase…");
+  await screenshot(page, "erase");
+  await press(page, "Keep them");
+  await press(page, "Erase…");
+  await press(page, "Erase them");
+  await sees(page, "#erased", "Erased 1 of the tasks of ann.");
+  await page.getByLabel("Filter by caller").fill("");
+  await page.keyboard.press("Enter");
+  await lists(page, ["echo from bob"]);
+});
+
+test("light and dark, on a laptop and a phone, nothing overflows", async (t) => {
+  const server = await Server.start(t);
+  await server.send("demo", "echo Hello from the command line");
+  await server.send("demo", "fail the nightly import");
+  await server.send("demo", "echo three quarterly figures");
+  await server.send("release", "Migrate the orders table", { wait: false });
+  await server.send("release", "Release 2.4.0 to production");
+  const backgrounds = new Set();
+  for (const colorScheme of ["light", "dark"]) {
+    for (const [device, viewport] of Object.entries({ laptop: { width: 1280, height: 760 }, phone: { width: 375, height: 740 } })) {
+      const page = await server.open(t, "", { colorScheme, viewport });
+      const look = async (name) => {
+        await screenshot(page, `${device}-${colorScheme}-${name}`);
+        const sticksOut = (elements) => elements.filter((one) => one.getBoundingClientRect().right > innerWidth).map((one) => one.outerHTML);
+        assert.deepEqual(await page.locator("body *").evaluateAll(sticksOut), []);
+      };
+      await sees(page, "#tasks", "Release 2.4.0");
+      await look("list");
+      await page.getByRole("link", { name: "Release 2.4.0" }).click();
+      await sees(page, ".choices", "Deny");
+      await look("task");
+      backgrounds.add(await page.evaluate(() => getComputedStyle(document.body).backgroundColor));
+      if (device === "laptop") continue;
+      await press(page, "Details");
+      await sees(page, ".timeline", "Needs input");
+      await page.getByLabel("Back to the tasks").click();
+      await page.getByRole("link", { name: "New task" }).click();
+      await sees(page, ".agent", "Builds");
+      await look("agents");
+    }
+  }
+  assert.equal(backgrounds.size, 2);
+});

@@ -9,10 +9,13 @@ import pytest
 from harness import HERE, output, serve
 
 EXAMPLES = HERE.parents[1] / "examples/clients"
+TARGET = HERE.parents[1] / "target"
+JAVA = EXAMPLES / "java/target"
 GENERATED: dict[str, list[str | Path]] = {
     "python": [sys.executable, EXAMPLES / "python/client.py"],
     "node": ["node", EXAMPLES / "node/client.js"],
-    "go": [EXAMPLES / "go/generated/client"],
+    "go": [TARGET / "ci-tools/generated-go"],
+    "java": ["java", "-cp", f"{JAVA}/classes:{JAVA}/dependency/*", "Client"],
 }
 OFFICIAL: dict[str, list[str | Path]] = {
     "python": [sys.executable, HERE / "official_client.py"],
@@ -37,6 +40,14 @@ OFFICIAL_SCENARIO = [
     "subscribe: UNSUPPORTED_OPERATION TASK_STATE_CANCELED",
     "its stream ended: TASK_STATE_CANCELED",
 ]
+# These call over gRPC alone. There the Rust SDK drops an error's metadata, which has the task's state.
+OFFICIAL_GRPC = {
+    "go": (TARGET / "ci-tools/official-go", OFFICIAL_SCENARIO),
+    "rust": (
+        TARGET / "ci-tools/rust/debug/official-client",
+        [re.sub(r"(CANCELABLE|OPERATION) TASK_STATE_CANCELED", r"\1", line) for line in OFFICIAL_SCENARIO],
+    ),
+}
 TASKS = {
     ("chunks 3",): "TASK_STATE_COMPLETED",
     ("ask", "What next?", "echo hello"): "TASK_STATE_COMPLETED",
@@ -89,3 +100,36 @@ def test_official_client_follows_the_tenant_in_a_card(client: str, binding: str,
         assert transcript(*OFFICIAL[client], f"{url}/second/", *BINDINGS[binding]) == OFFICIAL_SCENARIO
         assert bindings_used(url) == {binding}
         assert (tasks(f"{url}/first"), tasks(f"{url}/second")) == ({}, TASKS)
+
+
+@pytest.mark.parametrize("client", OFFICIAL_GRPC)
+def test_official_grpc_client(client: str) -> None:
+    program, scenario = OFFICIAL_GRPC[client]
+    with serve("--strict-version") as address:
+        url = f"http://{address}"
+        assert transcript(program, url) == scenario
+        assert bindings_used(url) == {"grpc"}
+        assert tasks(url) == TASKS
+
+
+@pytest.mark.parametrize("client", OFFICIAL_GRPC)
+def test_official_grpc_client_follows_the_tenant_in_a_card(client: str, tmp_path: Path) -> None:
+    program, scenario = OFFICIAL_GRPC[client]
+    config = tmp_path / "agents.toml"
+    config.write_text('[agents.first]\ncommand = ["false"]\n\n[agents.second]\n')
+    with serve("--config", config) as address:
+        url = f"http://{address}"
+        # a2a-go takes a URL with a path for the card's own.
+        path = "/second/.well-known/agent-card.json" if client == "go" else "/second/"
+        assert transcript(program, url + path) == scenario
+        assert bindings_used(url) == {"grpc"}
+        assert (tasks(f"{url}/first"), tasks(f"{url}/second")) == ({}, TASKS)
+
+
+def test_official_java_client_of_version_0_3() -> None:
+    built = HERE / "java/target"
+    program = ["java", "-cp", f"{built}/classes:{built}/dependency/*", "OfficialClient"]
+    with serve() as address:
+        url = f"http://{address}"
+        assert transcript(*program, url) == [*SCENARIO[:-1], "cancel again: -32002", OFFICIAL_SCENARIO[-1]]
+        assert tasks(url) == TASKS

@@ -1,5 +1,7 @@
-// Streams, resumes and cancels tasks of the demo agent. Usage: go run main.go HOST:PORT
+// Streams, resumes and cancels tasks of the demo agent. Usage: go generate && go run . HOST:PORT
 package main
+
+//go:generate ./generate
 
 import (
 	"context"
@@ -12,10 +14,11 @@ import (
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	a2a "lf/a2a/v1"
+	a2a "example.com/client/generated"
 )
 
 func must[T any](value T, err error) T {
@@ -26,10 +29,8 @@ func must[T any](value T, err error) T {
 }
 
 func say(text, taskID string) *a2a.SendMessageRequest {
-	id := make([]byte, 16)
-	must(rand.Read(id))
 	return &a2a.SendMessageRequest{Message: &a2a.Message{
-		MessageId: fmt.Sprintf("%x", id),
+		MessageId: rand.Text(),
 		TaskId:    taskID,
 		Role:      a2a.Role_ROLE_USER,
 		Parts:     []*a2a.Part{{Content: &a2a.Part_Text{Text: text}}},
@@ -46,7 +47,7 @@ func errorInfo(err error) (*errdetails.ErrorInfo, error) {
 }
 
 func main() {
-	connection := must(grpc.Dial(os.Args[1], grpc.WithInsecure()))
+	connection := must(grpc.NewClient(os.Args[1], grpc.WithTransportCredentials(insecure.NewCredentials())))
 	defer connection.Close()
 	agent := a2a.NewA2AServiceClient(connection)
 	ctx := metadata.AppendToOutgoingContext(context.Background(), "a2a-version", "1.0")

@@ -1,0 +1,32 @@
+//! How the binary runs itself again.
+
+use std::sync::OnceLock;
+
+use rustix::process::{Resource, getrlimit};
+
+/// This stays the running version, even when an upgrade has replaced the file.
+pub const OWN_BINARY: &str = "/proc/self/exe";
+/// The helpers' names leave out "a2ad", so that killing the server by name spares those who clean up after it.
+pub const KEEPER: &str = "agent-keeper";
+pub const SANDBOX: &str = "agent-sandbox";
+
+/// Set if helpers can be run, to the soft limit on open files that the binary started with.
+static FIRST_FILE_LIMIT: OnceLock<u64> = OnceLock::new();
+
+/// Notes that this process is the `a2ad` binary.
+pub fn make_available() {
+    // The /proc of another PID namespace would make a keeper signal the wrong processes.
+    let own_id = std::process::id().to_string();
+    if std::fs::read_link("/proc/self").is_ok_and(|id| id.as_os_str() == own_id.as_str()) {
+        FIRST_FILE_LIMIT.get_or_init(|| getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
+    }
+}
+
+pub fn is_available() -> bool {
+    FIRST_FILE_LIMIT.get().is_some()
+}
+
+/// Agents get this limit back: `select` breaks on a high descriptor, and some programs close every possible one.
+pub fn first_file_limit() -> Option<u64> {
+    FIRST_FILE_LIMIT.get().copied()
+}

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::StderrTail;
 use crate::pb::Message;
 use crate::task::{Output, Reason, check};
 
@@ -38,6 +39,8 @@ struct State {
     lock_answer: Option<bool>,
     /// A client's message that it has not read yet.
     inbox: Option<Message>,
+    /// Of the process that works on the turn.
+    stderr: Option<StderrTail>,
 }
 
 impl State {
@@ -109,6 +112,10 @@ impl TurnChannel {
         .await
     }
 
+    pub(super) fn show_stderr(&self, tail: StderrTail) {
+        self.state.lock().stderr = Some(tail);
+    }
+
     pub(super) fn clear_inbox(&self) {
         self.state.lock().inbox = None;
     }
@@ -126,7 +133,7 @@ impl TurnChannel {
         self.wait_for(|state| state.stop).await
     }
 
-    pub(super) fn is_stopped(&self) -> bool {
+    pub fn is_stopped(&self) -> bool {
         self.state.lock().stop.is_some()
     }
 
@@ -154,6 +161,13 @@ impl TurnChannel {
         let result = change(&mut self.state.lock());
         self.to_agent.notify_waiters();
         result
+    }
+
+    /// The end of what the agent's process has written to stderr so far. A worker's is about other
+    /// callers' tasks too, so this is for operators only.
+    pub fn stderr_tail(&self) -> String {
+        let tail = self.state.lock().stderr.clone();
+        tail.map(|tail| tail.text()).unwrap_or_default()
     }
 
     pub fn take_outputs(&self) -> Vec<Output> {

@@ -54,6 +54,24 @@ impl AgentKind {
         matches!(self, Self::Workers(..))
     }
 
+    pub fn program_mut(&mut self) -> Option<&mut Program> {
+        match self {
+            Self::Demo | Self::Rust => None,
+            Self::Text(program) | Self::PerTurn(program) | Self::Workers(program, _) => {
+                Some(program)
+            }
+        }
+    }
+
+    /// How many processes the agent has at most.
+    pub fn max_processes(&self, max_running: usize) -> usize {
+        match self {
+            Self::Demo | Self::Rust => 0,
+            Self::Text(_) | Self::PerTurn(_) => max_running,
+            Self::Workers(_, size) => size.workers,
+        }
+    }
+
     /// How long after the grace period the agent's future is dropped.
     pub fn cleanup_time(&self) -> Duration {
         match self {

@@ -4,6 +4,7 @@ mod channel;
 mod demo;
 mod kind;
 pub mod process;
+mod stderr;
 mod turn;
 
 use futures_util::future::BoxFuture;
@@ -11,6 +12,7 @@ use futures_util::future::BoxFuture;
 pub use self::channel::TurnChannel;
 use self::demo::Demo;
 pub use self::kind::AgentKind;
+pub use self::stderr::{StderrTail, plain_text};
 pub use self::turn::{ContextInput, Turn, TurnInput};
 use crate::task::Ending;
 

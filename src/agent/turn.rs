@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use prost::Message as _;
 
-use super::TurnChannel;
+use super::{StderrTail, TurnChannel};
 use crate::pb::{Artifact, Message, Struct, Task, TaskState};
 use crate::task::log::{EventKind, events};
 use crate::task::{Ending, Output, Reason, RequestDetails, TaskId, snapshot};
@@ -223,6 +223,11 @@ impl Turn {
 
     pub(super) async fn stopped(&self) -> Reason {
         self.channel.stopped().await
+    }
+
+    /// Lets operators read the stderr of the process that works on this turn.
+    pub(super) fn show_stderr(&self, tail: StderrTail) {
+        self.channel.show_stderr(tail);
     }
 
     pub(super) fn is_stopped(&self) -> bool {

@@ -84,7 +84,9 @@ fn argument(spec: &Spec) -> Arg {
             .default_missing_value("true")
             .value_name("BOOL"),
         Shape::One(value) => flag.value_name(value).allow_negative_numbers(true),
-        Shape::List(value) => flag.value_name(value).action(ArgAction::Append),
+        Shape::List(value) | Shape::Pairs(value) => {
+            flag.value_name(value).action(ArgAction::Append)
+        }
         Shape::Command => argument.value_name("COMMAND").num_args(1..).last(true),
     }
 }

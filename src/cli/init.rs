@@ -20,6 +20,8 @@ pub async fn supervise() -> Result<ExitCode, Failure> {
 }
 
 async fn run() -> std::io::Result<ExitCode> {
+    // It has the same environment as the server.
+    crate::agent::process::os::hide_from_agents();
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut child_exited = signal(SignalKind::child())?;

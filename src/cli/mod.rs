@@ -2,6 +2,7 @@
 
 mod arguments;
 mod health;
+mod host;
 mod init;
 mod logging;
 mod otlp;
@@ -10,6 +11,7 @@ mod signals;
 use std::io::Write;
 use std::process::ExitCode;
 
+use crate::agent::process::os;
 use crate::config::sources::{self, Faults};
 use crate::config::{self, Config};
 use crate::server::Server;
@@ -39,6 +41,9 @@ impl Failure {
 
 /// Runs the command line.
 pub fn main() -> ExitCode {
+    if let Some(code) = os::run_helper() {
+        return code;
+    }
     let matches = arguments::parse();
     let Some((subcommand, matches)) = matches.subcommand() else {
         return BAD_SETTINGS.into();
@@ -109,7 +114,7 @@ fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Fail
     result
 }
 
-async fn serve(config: Config) -> Result<(), Failure> {
+async fn serve(mut config: Config) -> Result<(), Failure> {
     let shutdown = signals::shutdown()
         .map_err(|error| Failure::Other(format!("cannot handle signals: {error}")))?;
     let exporter = otlp::Exporter::start().map_err(|error| {
@@ -117,6 +122,7 @@ async fn serve(config: Config) -> Result<(), Failure> {
             "cannot export spans as the OTEL_* variables ask: {error}"
         ))
     })?;
+    host::prepare(&mut config.settings);
     let server = Server::bind(config.settings, Vec::new())
         .await
         .map_err(Failure::other)?;

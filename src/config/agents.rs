@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use super::isolation::Secrets;
 use super::options::Key;
 use super::resolver::Resolver;
 use super::sources::{ConfigFile, Faults, Layer};
@@ -26,6 +27,7 @@ pub struct RustAgent {
 /// What the server's own options decide for all of its agents.
 pub struct ServerContext<'a> {
     pub limits: Limits,
+    pub secrets: Secrets,
     pub auth: &'a AuthSettings,
     /// True even if the credentials could not be read, so that one fault does not cause others.
     pub is_authenticated: bool,
@@ -130,10 +132,10 @@ fn read(
 ) -> AgentSettings {
     let cancel_grace = resolver.duration(Key::CancelGrace);
     let mut may_reply = resolver.switch(Key::MayReply);
-    let kind = if is_rust {
+    let mut kind = if is_rust {
         AgentKind::Rust
     } else if resolver.is_given(Key::Command) {
-        program::read(resolver, server.limits)
+        program::read(resolver, server.limits, &server.secrets)
     } else {
         if !server.has_a_command {
             program::refuse_options(resolver);
@@ -170,6 +172,13 @@ fn read(
             "only authenticated callers may see it; add --tokens, --jwks or --tls-client-ca",
         );
     }
+    let context_dir = context_dir(resolver);
+    if let Some(program) = kind.program_mut() {
+        program.agent = name.as_str().into();
+    }
+    if let Some(root) = &context_dir {
+        program::guard_context_folders(resolver, &mut kind, root);
+    }
     let max_running = kind
         .default_max_running()
         .unwrap_or(server.limits.max_tasks);
@@ -192,7 +201,7 @@ fn read(
         retries: resolver.count(Key::Retries, 0) as u32,
         serial_contexts: resolver.switch(Key::SerialContexts),
         context_history: context_history(resolver),
-        context_dir: context_dir(resolver),
+        context_dir,
     }
 }
 

@@ -5,6 +5,8 @@ mod builder;
 mod card_claims;
 mod card_file;
 mod cards;
+mod interpreter;
+mod isolation;
 pub mod options;
 mod program;
 mod resolver;
@@ -54,11 +56,13 @@ pub fn load(
         .any(|key| resolver.is_given(key));
     let is_local = settings.listen.ip().to_canonical().is_loopback();
     let is_exposed = !(is_authenticated || allows_anonymous || is_local);
+    let secrets = isolation::Secrets::read(&resolver, &settings.store);
     let mut report = resolver.report();
     let mut warnings = resolver.warnings;
 
     let server = ServerContext {
         limits: settings.limits,
+        secrets,
         auth: &settings.auth,
         is_authenticated,
         exposed_on: is_exposed.then_some(settings.listen),

@@ -1,6 +1,6 @@
 //! Every option, once. Each is a flag, a variable and a key in the file.
 
-use Shape::{List, One, Switch};
+use Shape::{List, One, Pairs, Switch};
 
 /// Whether an option is set once, or may differ between agents.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,6 +18,8 @@ pub enum Shape {
     One(&'static str),
     /// May be repeated, or separated by commas.
     List(&'static str),
+    /// May be repeated, and is a table in the file. A variable has one pair, or a JSON array of them.
+    Pairs(&'static str),
     /// Follows `--` on the command line, and is a JSON array in a variable.
     Command,
 }
@@ -145,6 +147,12 @@ options! {
     Agent RequireScope("require-scope", List("SCOPES"), "", "A caller needs a JWT with all of these scopes"),
     Agent Mode("mode", One("MODE"), "text", "text or jsonl"),
     Agent OkExit("ok-exit", List("CODES"), "0", "Exit codes that mean COMPLETED"),
+    Agent FinalNewline("final-newline", Switch, "false", "End stdin with a newline, in text mode"),
+    Agent Env("env", Pairs("KEY=VALUE"), "", "A variable for the command; KEY alone passes on the server's"),
+    Agent Sandbox("sandbox", Switch, "false", "Keep the command from the server, other tasks and all but the system's files"),
+    Agent AllowRead("allow-read", List("PATH"), "", "What else a sandboxed command may read and run"),
+    Agent AllowWrite("allow-write", List("PATH"), "", "What else a sandboxed command may change"),
+    Agent MemoryLimit("memory-limit", One("SIZE"), "", "What each of the command's processes may allocate"),
     Agent Workers("workers", One("N"), "0", "Long-lived processes, in jsonl mode; 0 starts one per turn"),
     Agent WorkerConcurrency("worker-concurrency", One("M"), "1", "Turns that one worker takes at once"),
     Agent WorkerIdle("worker-idle", One("DURATION"), "10m", "When an idle worker stops"),

@@ -1,7 +1,10 @@
 //! The options of an agent that is another program.
 
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use super::interpreter::{self, BadScript};
+use super::isolation::{self, Secrets};
 use super::options::Key;
 use super::resolver::Resolver;
 use crate::agent::AgentKind;
@@ -12,6 +15,12 @@ use crate::store::Limits;
 const PROGRAM_OPTIONS: &[Key] = &[
     Key::Mode,
     Key::OkExit,
+    Key::FinalNewline,
+    Key::Env,
+    Key::Sandbox,
+    Key::AllowRead,
+    Key::AllowWrite,
+    Key::MemoryLimit,
     Key::Workers,
     Key::WorkerConcurrency,
     Key::WorkerIdle,
@@ -37,10 +46,12 @@ enum NotRunnable {
     NotSplit(String),
     #[error("cannot find the program {0:?}; check its name and the PATH")]
     NotFound(String),
+    #[error("cannot run {0:?}: {1}")]
+    Script(String, BadScript),
 }
 
-pub fn read(resolver: &mut Resolver<'_>, limits: Limits) -> AgentKind {
-    let program = read_program(resolver, limits);
+pub fn read(resolver: &mut Resolver<'_>, limits: Limits, secrets: &Secrets) -> AgentKind {
+    let program = read_program(resolver, limits, secrets);
     let size = PoolSize {
         workers: resolver.count(Key::Workers, 0),
         concurrency: resolver.count(Key::WorkerConcurrency, 1),
@@ -54,6 +65,9 @@ pub fn read(resolver: &mut Resolver<'_>, limits: Limits) -> AgentKind {
         if is_on && mode != Mode::Jsonl {
             resolver.fault(key, "this needs --mode jsonl");
         }
+    }
+    if program.final_newline && mode != Mode::Text {
+        resolver.fault(Key::FinalNewline, "this is for --mode text only");
     }
     if size.concurrency > 1 && size.workers == 0 {
         resolver.fault(Key::WorkerConcurrency, "this needs --workers as well");
@@ -77,18 +91,55 @@ pub fn refuse_options(resolver: &mut Resolver<'_>) {
     }
 }
 
-fn read_program(resolver: &mut Resolver<'_>, limits: Limits) -> Program {
+/// Sees to it that a sandboxed agent reaches no more of `--context-dir` than it has to.
+pub fn guard_context_folders(resolver: &mut Resolver<'_>, kind: &mut AgentKind, root: &Path) {
+    match kind {
+        // A worker serves any context, and a sandbox cannot be widened later.
+        AgentKind::Workers(program, _) => program.confinement.writable.push(root.to_owned()),
+        _ => {
+            if let Some(program) = kind.program_mut()
+                && program.confinement.is_sandboxed
+            {
+                let what = "the other contexts' folders";
+                isolation::refuse_if_reachable(resolver, &program.confinement, root, what);
+            }
+        }
+    }
+}
+
+fn read_program(resolver: &mut Resolver<'_>, limits: Limits, secrets: &Secrets) -> Program {
     let mut words = resolver.items(Key::Command).into_iter();
+    let name = words.next().unwrap_or_default();
+    let args: Vec<OsString> = words.map(Into::into).collect();
     let directory = resolver.folder_of(Key::Command);
-    let path = find_program(words.next().unwrap_or_default(), directory.as_deref());
+    let here = match &directory {
+        Some(directory) => directory.clone(),
+        None => std::env::current_dir().unwrap_or_default(),
+    };
+    let variables = isolation::variables(resolver, secrets);
+    let search_path = variables.get(OsStr::new("PATH")).map(OsString::as_os_str);
+    let found = find_program(name.clone(), &here, search_path).and_then(|path| {
+        match interpreter::find(&path, &here, search_path) {
+            Ok(interpreter) => Ok((path, interpreter)),
+            Err(cause) => Err(NotRunnable::Script(name, cause)),
+        }
+    });
+    let (path, interpreter) = resolver.or_fault(Key::Command, found).unwrap_or_default();
+    let mut own_files: Vec<PathBuf> = args.iter().map(|arg| here.join(arg)).collect();
+    own_files.extend(interpreter.into_iter().chain([path.clone()]));
+    own_files.retain(|path| path.is_file());
     let exit_code = |text: &str| {
         text.parse::<u8>()
             .map(i32::from)
             .map_err(|_| "use exit codes such as 0,1")
     };
     Program {
-        path: resolver.or_fault(Key::Command, path).unwrap_or_default(),
-        args: words.map(Into::into).collect(),
+        agent: Default::default(),
+        path,
+        args,
+        variables,
+        confinement: isolation::confinement(resolver, secrets, own_files),
+        final_newline: resolver.switch(Key::FinalNewline),
         directory,
         ok_exit: resolver.list(Key::OkExit, exit_code),
         may_reply: resolver.switch(Key::MayReply),
@@ -97,12 +148,12 @@ fn read_program(resolver: &mut Resolver<'_>, limits: Limits) -> Program {
     }
 }
 
-fn find_program(name: String, directory: Option<&Path>) -> Result<PathBuf, NotRunnable> {
-    let here = match directory {
-        Some(directory) => directory.to_owned(),
-        None => std::env::current_dir().unwrap_or_default(),
-    };
-    if let Ok(path) = which::which_in(&name, std::env::var_os("PATH"), &here) {
+fn find_program(
+    name: String,
+    here: &Path,
+    search_path: Option<&OsStr>,
+) -> Result<PathBuf, NotRunnable> {
+    if let Ok(path) = which::which_in(&name, search_path, here) {
         return Ok(path);
     }
     let is_here = here.join(&name).is_file();

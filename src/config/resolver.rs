@@ -38,8 +38,14 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn given(&self, key: Key) -> Option<&'a Setting> {
+    pub fn given(&self, key: Key) -> Option<&'a Setting> {
         self.layers.iter().find_map(|layer| layer.get(&key))
+    }
+
+    /// The setting of each layer that has one, the strongest first.
+    pub fn all_given(&self, key: Key) -> Vec<&'a Setting> {
+        let layers = self.layers.iter();
+        layers.filter_map(|layer| layer.get(&key)).collect()
     }
 
     pub fn is_given(&self, key: Key) -> bool {

@@ -47,6 +47,11 @@ pub fn set_from_text(
 ) {
     let items = match spec.shape {
         Shape::Command => serde_json::from_str(text).ok(),
+        Shape::Pairs(_) => {
+            let earlier = layer.get(&spec.key).map(|setting| setting.items.clone());
+            let added = serde_json::from_str(text).unwrap_or_else(|_| vec![text.to_owned()]);
+            Some([earlier.unwrap_or_default(), added].concat())
+        }
         _ => Some(vec![text.to_owned()]),
     };
     if let Some(items) = items {

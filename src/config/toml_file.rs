@@ -122,9 +122,15 @@ impl FileReader<'_> {
             );
         }
         let items = match (spec.shape, value.get_ref()) {
-            (Shape::List(_) | Shape::Command, DeValue::Array(items)) => {
+            (Shape::List(_) | Shape::Pairs(_) | Shape::Command, DeValue::Array(items)) => {
                 items.iter().map(|one| scalar(one.get_ref())).collect()
             }
+            (Shape::Pairs(_), DeValue::Table(pairs)) => pairs
+                .iter()
+                .map(|(name, value)| {
+                    Some(format!("{}={}", name.get_ref(), scalar(value.get_ref())?))
+                })
+                .collect(),
             (Shape::Command, _) => None,
             (_, value) => scalar(value).map(|text| vec![text]),
         };
@@ -144,6 +150,9 @@ impl FileReader<'_> {
                 key,
                 "write the command as an array, such as [\"wc\", \"-w\"]",
             ),
+            (None, Shape::Pairs(_)) => {
+                self.fault(key, "write a table of strings, such as { KEY = \"value\" }")
+            }
             (None, _) => self.fault(key, "give one string, number or boolean"),
         }
     }

@@ -160,6 +160,7 @@ impl Engine {
     /// From now on, no turn starts on this server.
     pub fn refuse_new_work(&self) {
         self.scheduler.close();
+        self.runner.draining.cancel();
     }
 
     /// Whether other servers may share the store.

@@ -2,9 +2,11 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -18,6 +20,9 @@ use crate::error::{ErrorKind, Result};
 use crate::store::{ContextKey, Signals};
 use crate::task::{Ending, Output, Reason};
 
+/// How much later than its agents the server may hear of a SIGTERM that was sent to all of them.
+const SIGNAL_DELAY: Duration = Duration::from_millis(500);
+
 /// Gives every turn an ending, whatever its agent does. Only a store that refuses the task's row keeps it from being stored.
 pub struct TurnRunner {
     writer: Arc<TaskWriter>,
@@ -27,6 +32,8 @@ pub struct TurnRunner {
     max_reference_bytes: u64,
     /// Counts the turns that run or are about to.
     turns: TaskTracker,
+    /// Is cancelled when the drain begins.
+    pub draining: CancellationToken,
     /// Set when the drain time is over: the latest that any turn may run.
     stop_by: OnceLock<Instant>,
 }
@@ -43,6 +50,7 @@ impl TurnRunner {
             signals,
             max_reference_bytes,
             turns: TaskTracker::new(),
+            draining: CancellationToken::new(),
             stop_by: OnceLock::new(),
         })
     }
@@ -125,11 +133,22 @@ impl TurnRunner {
                 Some(Ending::fault(Reason::Crash, Reason::Crash.explanation()))
             });
         match ending {
-            Some(ending) if !channel.has_expired() => ending,
+            Some(ending) if !channel.has_expired() && !self.is_shutdown(&ending, turn).await => {
+                ending
+            }
             // Past the grace, the reason to stop is already stored and wins over this one, unless a
             // lock kept a shutdown waiting.
             _ => Ending::fault(Reason::Shutdown, Reason::Shutdown.explanation()),
         }
+    }
+
+    /// Whether the agent died of the SIGTERM that also stops the server, as systemd sends it by default.
+    async fn is_shutdown(&self, ending: &Ending, turn: &StartedTurn) -> bool {
+        ending.by_sigterm
+            && !turn.slot.channel.is_stopped()
+            && Box::pin(timeout(SIGNAL_DELAY, self.draining.cancelled()))
+                .await
+                .is_ok()
     }
 
     async fn load_input(&self, agent: &RegisteredAgent, turn: &StartedTurn) -> Result<TurnInput> {

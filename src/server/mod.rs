@@ -84,6 +84,7 @@ impl Server {
         }
         let auth = Auth::new(settings.auth.clone())?;
 
+        let _ = tokio::task::spawn_blocking(crate::agent::process::remove_stale_folders).await;
         let mut rust_agents = rust_agents.into_iter();
         let agents = Registry::new(settings.agents.into_iter().map(|settings| RegisteredAgent {
             implementation: settings.kind.build(&mut rust_agents),

@@ -77,6 +77,8 @@ impl Output {
 pub struct Ending {
     pub(crate) kind: EndingKind,
     pub(crate) message: Option<Message>,
+    /// The agent's process died of a SIGTERM that may not have been the server's.
+    pub(crate) by_sigterm: bool,
     /// Memos that are stored if this ending is, and not otherwise.
     pub(crate) memos: Vec<Output>,
 }
@@ -129,6 +131,7 @@ impl Ending {
         Self {
             kind: EndingKind::Reply,
             message: Some(message.into()),
+            by_sigterm: false,
             memos: Vec::new(),
         }
     }
@@ -150,6 +153,7 @@ impl Ending {
         Self {
             kind: EndingKind::Chosen(state),
             message: None,
+            by_sigterm: false,
             memos: Vec::new(),
         }
     }
@@ -158,6 +162,7 @@ impl Ending {
         Self {
             kind: EndingKind::Fault(reason),
             message: Some(Message::from(explanation.into())),
+            by_sigterm: false,
             memos: Vec::new(),
         }
     }

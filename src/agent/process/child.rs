@@ -1,45 +1,39 @@
-//! A child process in a process group of its own. Whoever owns it ends the whole group.
+//! A child process and those that it starts. Whoever owns it ends them.
 
-use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitStatus, Stdio};
-use std::sync::LazyLock;
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use rustix::process::Signal;
-use tokio::process::Command;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::Program;
-use super::os::{ProcessGroup, Spawned};
+use super::os::{ProcessGroup, Reach, Spawned};
 use super::pipes::{OutputPipe, Stdin};
-use crate::agent::Turn;
+use crate::agent::StderrTail;
 use crate::task::{Ending, Reason};
 
 /// `EX_NOPERM` in sysexits.h.
 const REJECTED_EXIT: i32 = 77;
 /// How long pipes may stay open after their process has exited: a child of its own may hold them.
 pub const PIPE_LINGER: Duration = Duration::from_millis(100);
+/// As shells, Java and others report a death by signal.
+const SIGNAL_EXIT_BASE: i32 = 128;
 
-/// The server's own settings, which may hold secrets.
-static HIDDEN_VARIABLES: LazyLock<Vec<OsString>> = LazyLock::new(|| {
-    std::env::vars_os()
-        .map(|(name, _)| name)
-        .filter(|name| name.as_encoded_bytes().starts_with(b"A2AD_"))
-        .collect()
-});
-
-/// A running agent process. Dropping it kills its group.
+/// A running agent process. Dropping it kills it.
 pub struct Child {
     group: Box<dyn ProcessGroup>,
+    /// What a kill ends: the whole tree, unless the owner says otherwise.
+    pub reach: Reach,
     /// Is cancelled once the group is gone. Its number may then be reused, so it gets no more signals.
     killed: CancellationToken,
     /// Are cancelled when stdout and stderr have ended.
     closed: [CancellationToken; 2],
-    /// Logs stderr, and gives its tail.
-    stderr: JoinHandle<String>,
+    stderr_tail: StderrTail,
+    /// Logs stderr, and keeps its tail.
+    stderr_reader: JoinHandle<()>,
 }
 
 /// How a process ended.
@@ -49,35 +43,6 @@ pub struct Exit {
 }
 
 impl Program {
-    /// With no `pre_exec` and a resolved path, std uses `posix_spawn`, whose cost does not grow with the table.
-    pub(super) fn command(&self) -> Command {
-        let mut command = Command::new(&self.path);
-        command.args(&self.args).process_group(0);
-        command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-        for name in HIDDEN_VARIABLES.iter() {
-            command.env_remove(name);
-        }
-        if let Some(directory) = &self.directory {
-            command.current_dir(directory);
-        }
-        command
-    }
-
-    pub(super) fn command_for(&self, turn: &Turn) -> Command {
-        let mut command = self.command();
-        command.env("A2A_TASK_ID", &turn.message().task_id);
-        command.env("A2A_CONTEXT_ID", &turn.message().context_id);
-        command.env("A2A_CALLER", turn.caller());
-        command.env("A2A_ATTEMPT", turn.attempt().to_string());
-        command.envs(turn.context_dir().map(|path| ("A2A_CONTEXT_DIR", path)));
-        command.envs(turn.traceparent().map(|value| ("TRACEPARENT", value)));
-        command.envs(turn.tracestate().map(|value| ("TRACESTATE", value)));
-        command
-    }
-
     /// What an exit with no final status means.
     pub(super) fn ending_for(&self, exit: &Exit) -> Ending {
         match (exit.code(), exit.stderr_tail.as_str()) {
@@ -106,7 +71,16 @@ impl Exit {
                 ),
                 _ => (Reason::Crash, Reason::Crash.explanation().to_owned()),
             };
-        self.explain(reason, &explanation)
+        Ending {
+            by_sigterm: self.is_by_sigterm(),
+            ..self.explain(reason, &explanation)
+        }
+    }
+
+    fn is_by_sigterm(&self) -> bool {
+        let sigterm = Signal::TERM.as_raw();
+        self.status.and_then(|status| status.signal()) == Some(sigterm)
+            || self.code() == Some(SIGNAL_EXIT_BASE + sigterm)
     }
 
     /// A failure that ends with the tail of stderr.
@@ -146,13 +120,16 @@ impl Child {
         let stdout = OutputPipe::new(stdout, &killed, &closed[0]);
         let stderr = OutputPipe::new(stderr, &killed, &closed[1]);
         let id = group.id();
-        let stderr = tokio::spawn(stderr.tail(move |line| log(id, line)));
+        let stderr_tail = StderrTail::default();
+        let read_stderr = stderr.read_stderr(stderr_tail.clone(), move |line| log(id, line));
         (
             Self {
                 group,
+                reach: Reach::Tree,
                 killed,
                 closed,
-                stderr,
+                stderr_tail,
+                stderr_reader: tokio::spawn(read_stderr),
             },
             stdin,
             stdout,
@@ -161,6 +138,10 @@ impl Child {
 
     pub fn id(&self) -> i32 {
         self.group.id()
+    }
+
+    pub fn stderr_tail(&self) -> StderrTail {
+        self.stderr_tail.clone()
     }
 
     /// Is cancelled once nothing in the group runs any more.
@@ -181,7 +162,7 @@ impl Child {
     /// Sends SIGTERM, and waits for the group to stop. A shell dies at once, while its children may still be
     /// writing their partial result; they show by holding stdout or stderr.
     pub async fn terminate(&mut self) {
-        self.group.signal(Signal::TERM);
+        self.group.terminate();
         self.exited().await;
         self.pipes_closed().await;
     }
@@ -192,20 +173,15 @@ impl Child {
         }
     }
 
-    /// Kills what is left of the group, and waits until it is gone.
+    /// Kills what is left within [`reach`](Self::reach), and waits until it is gone.
     pub async fn kill(mut self) -> Exit {
-        let had_members = self.group.signal(Signal::KILL);
-        let status = self.group.wait().await;
-        // Init reaps the others, and may never do so. They run no more code either way.
-        let give_up = Instant::now() + PIPE_LINGER;
-        while had_members && self.group.has_members() && Instant::now() < give_up {
-            sleep(Duration::from_millis(2)).await;
-        }
-
+        self.group.kill(self.reach);
+        self.group.gone().await;
         self.killed.cancel();
+        let _ = (&mut self.stderr_reader).await;
         Exit {
-            status,
-            stderr_tail: (&mut self.stderr).await.unwrap_or_default(),
+            status: self.group.wait().await,
+            stderr_tail: self.stderr_tail.text(),
         }
     }
 }
@@ -213,7 +189,7 @@ impl Child {
 impl Drop for Child {
     fn drop(&mut self) {
         if !self.killed.is_cancelled() {
-            self.group.signal(Signal::KILL);
+            self.group.kill(self.reach);
         }
         self.killed.cancel();
     }

@@ -3,11 +3,16 @@
 mod affinity;
 mod child;
 mod conversation;
-mod files;
+mod folder;
+mod input;
 mod lines;
-mod os;
+mod media_types;
+pub mod os;
+mod output_files;
 mod per_turn;
+mod pieces;
 mod pipes;
+mod program;
 mod protocol;
 mod text;
 mod worker;
@@ -15,28 +20,11 @@ mod workers;
 #[cfg(test)]
 mod workers_tests;
 
-use std::ffi::OsString;
-use std::path::PathBuf;
-use std::time::Duration;
-
+pub use self::folder::remove_stale_folders;
 pub use self::per_turn::PerTurn;
+pub use self::program::Program;
 pub use self::text::Text;
 pub use self::workers::{PoolSize, Workers};
 
 /// The id of the artifact that holds stdout in `text` mode.
 const STDOUT_ARTIFACT: &str = "output";
-
-/// A command to run, with no shell in between.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Program {
-    /// Resolved at start-up.
-    pub path: PathBuf,
-    pub args: Vec<OsString>,
-    /// `None` keeps the server's.
-    pub directory: Option<PathBuf>,
-    /// The exit codes that mean `COMPLETED`.
-    pub ok_exit: Vec<i32>,
-    pub may_reply: bool,
-    pub cancel_grace: Duration,
-    pub max_task_bytes: usize,
-}

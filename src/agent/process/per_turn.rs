@@ -1,16 +1,19 @@
 //! `jsonl` mode with one process per turn.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::Program;
 use super::child::{Child, spawn_failure};
 use super::conversation::{ConversationEnd, LINES_AHEAD, converse};
 use super::lines::Lines;
+use super::os::{self, Reach};
 use super::protocol::{self, AgentLine};
-use super::{Program, os};
 use crate::agent::{Agent, Turn};
 use crate::task::{Ending, EndingKind};
 
@@ -22,15 +25,16 @@ pub struct PerTurn(pub Program);
 
 impl Agent for PerTurn {
     async fn run(&self, turn: Turn) -> Ending {
-        let id = turn.message().task_id.clone();
-        let log = move |_, line: &str| tracing::info!(task = %id, stderr = line);
+        let log = self.0.stderr_logger(&turn);
         let (mut child, stdin, mut stdout) = match os::spawn(self.0.command_for(&turn)) {
             Ok(spawned) => Child::new(spawned, log),
             Err(error) => return spawn_failure(&error),
         };
+        turn.show_stderr(child.stderr_tail());
         let (to_agent, lines_out) = mpsc::unbounded_channel();
         let (lines_in, mut from_agent) = mpsc::channel(LINES_AHEAD);
         let (killed, kill_now) = (child.killed(), CancellationToken::new());
+        let has_chosen_ending = AtomicBool::new(false);
 
         let life = async {
             let halfway = async {
@@ -43,15 +47,19 @@ impl Agent for PerTurn {
                     () = halfway => child.terminate().await,
                 }
             };
-            tokio::select! {
-                () = stops => {}
-                () = turn.expired() => {}
-                () = kill_now.cancelled() => {}
+            let is_own_doing = tokio::select! {
+                () = stops => !kill_now.is_cancelled(),
+                () = turn.expired() => has_chosen_ending.load(Relaxed),
+                () = kill_now.cancelled() => false,
+            };
+            if is_own_doing && !turn.is_stopped() {
+                child.reach = Reach::Group;
             }
             child.kill().await
         };
         let talk = async {
             let outcome = converse(&self.0, &turn, &to_agent, &mut from_agent).await;
+            has_chosen_ending.store(matches!(outcome, ConversationEnd::Ended(_)), Relaxed);
             // This closes stdin, and lets the reader drop whatever else the process says.
             drop((to_agent, from_agent));
             match &outcome {

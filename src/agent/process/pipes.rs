@@ -5,8 +5,9 @@ use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::os::ReadEnd;
+use crate::agent::{StderrTail, plain_text};
 
-const STDERR_TAIL_BYTES: usize = 4096;
+const STDERR_READ_BYTES: usize = 4096;
 /// A longer line of stderr is logged in pieces.
 const MAX_LOG_LINE_BYTES: usize = 16 << 10;
 
@@ -84,18 +85,14 @@ impl OutputPipe {
             .is_ok_and(|count| count > 0)
     }
 
-    /// Passes each line to `log`, and gives the end of what was written.
-    pub async fn tail(mut self, log: impl Fn(&str)) -> String {
-        let log_lines = |bytes: &[u8]| {
-            String::from_utf8_lossy(bytes)
-                .lines()
-                .filter(|line| !line.is_empty())
-                .for_each(&log)
-        };
-        let (mut tail, mut unlogged) = (Vec::new(), Vec::with_capacity(STDERR_TAIL_BYTES));
+    /// Passes each line to `log`, and all that is written to `tail`.
+    pub async fn read_stderr(mut self, tail: StderrTail, log: impl Fn(&str)) {
+        let mut unlogged = Vec::with_capacity(STDERR_READ_BYTES);
         let mut is_open = true;
         while is_open {
+            let known = unlogged.len();
             is_open = self.read(&mut unlogged).await;
+            tail.push(&unlogged[known..]);
             let whole_lines = unlogged
                 .iter()
                 .rposition(|byte| *byte == b'\n')
@@ -106,13 +103,11 @@ impl OutputPipe {
             } else {
                 unlogged.len()
             };
-            log_lines(&unlogged[..end]);
-            tail.extend(unlogged.drain(..end));
-            tail.drain(..tail.len().saturating_sub(STDERR_TAIL_BYTES));
+            let text = plain_text(&unlogged[..end]);
+            for line in text.lines().filter(|line| !line.is_empty()) {
+                log(line);
+            }
+            unlogged.drain(..end);
         }
-        String::from_utf8_lossy(&tail)
-            .trim_start_matches(char::REPLACEMENT_CHARACTER)
-            .trim_end()
-            .to_owned()
     }
 }

@@ -13,6 +13,7 @@ use super::conversation::{LINES_AHEAD, ToAgent};
 use super::lines::Lines;
 use super::pipes::OutputPipe;
 use super::protocol::{self, AgentLine, LineError};
+use crate::agent::StderrTail;
 use crate::error::excerpt;
 use crate::task::{Ending, Reason};
 
@@ -21,6 +22,7 @@ pub struct Worker {
     pub pid: i32,
     pub to_agent: ToAgent,
     pub killed: CancellationToken,
+    pub stderr_tail: StderrTail,
     /// It failed to answer a cancel, and is killed once it has no turn.
     pub condemned: CancellationToken,
     /// Its last turn has left.
@@ -35,6 +37,8 @@ pub struct Worker {
 struct Turns {
     by_task: HashMap<String, mpsc::Sender<AgentLine>>,
     last_left: Instant,
+    /// The task of the turn that left last.
+    last_task: String,
 }
 
 impl Worker {
@@ -43,12 +47,14 @@ impl Worker {
             pid: child.id(),
             to_agent,
             killed: child.killed(),
+            stderr_tail: child.stderr_tail(),
             condemned: CancellationToken::new(),
             vacated: Notify::new(),
             door: tokio::sync::Mutex::default(),
             turns: Mutex::new(Turns {
                 by_task: HashMap::new(),
                 last_left: Instant::now(),
+                last_task: String::new(),
             }),
             failure: OnceLock::new(),
         }
@@ -74,6 +80,7 @@ impl Worker {
     pub fn leave(&self, task_id: &str) {
         let mut turns = self.turns.lock();
         turns.by_task.remove(task_id);
+        task_id.clone_into(&mut turns.last_task);
         if turns.by_task.is_empty() {
             turns.last_left = Instant::now();
             self.vacated.notify_one();
@@ -127,6 +134,19 @@ impl Worker {
                 }
             }
         }
+    }
+
+    /// The task that a line of stderr is about: the only one, or the one that it mentions. A turn's last words may
+    /// be read just after its ending, so an idle worker's lines go to its last task.
+    pub fn task_of_stderr(&self, line: &str) -> Option<String> {
+        let turns = self.turns.lock();
+        let mut tasks = turns.by_task.keys();
+        match tasks.len() {
+            0 => Some(&turns.last_task).filter(|id| !id.is_empty()),
+            1 => tasks.next(),
+            _ => tasks.find(|id| line.contains(*id)),
+        }
+        .cloned()
     }
 
     /// A line with no readable `taskId` belongs to the turn that it mentions, or to the only one there is.

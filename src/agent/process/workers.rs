@@ -1,6 +1,6 @@
 //! `jsonl` mode with a pool of long-lived processes that serve turn after turn.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -12,7 +12,7 @@ use super::Program;
 use super::affinity::Affinity;
 use super::child::{self, Child, PIPE_LINGER};
 use super::conversation::{ConversationEnd, converse};
-use super::os::{self, Spawned};
+use super::os::{self, Reach, Spawned};
 use super::pipes::OutputPipe;
 use super::protocol::{self, AgentLine};
 use super::worker::Worker;
@@ -56,6 +56,8 @@ struct PoolState {
     affinity: Affinity,
     /// The last pause after a worker died. A turn that ends well sets it back to zero.
     backoff: Duration,
+    /// How many pauses there have been.
+    backoffs: u64,
     no_start_before: Option<Instant>,
 }
 
@@ -117,6 +119,7 @@ impl Agent for Workers {
             },
         };
         let worker = assignment.worker.clone();
+        turn.show_stderr(worker.stderr_tail.clone());
         match converse(
             &pool.program,
             &turn,
@@ -240,22 +243,34 @@ impl Pool {
     }
 
     fn start(self: &Arc<Self>, state: &mut PoolState) -> std::io::Result<Arc<Worker>> {
-        let log = |pid, line: &str| tracing::info!(worker = pid, stderr = line);
+        let agent = &*self.program.agent;
         let spawned = match (self.spawner)() {
             Ok(spawned) => spawned,
             Err(error) => {
-                tracing::warn!(%error, "a worker could not be started");
+                tracing::warn!(%agent, %error, "a worker could not be started");
                 state.back_off();
                 return Err(error);
             }
         };
-        let (child, stdin, stdout) = Child::new(spawned, log);
         let (to_agent, lines_out) = mpsc::unbounded_channel();
+        let speaker = Arc::new(OnceLock::<Weak<Worker>>::new());
+        let (name, its_worker) = (self.program.agent.clone(), speaker.clone());
+        let log = move |pid, line: &str| {
+            let worker = its_worker.get().and_then(Weak::upgrade);
+            let task = worker.and_then(|worker| worker.task_of_stderr(line));
+            let task = task.map(tracing::field::display);
+            tracing::info!(agent = %name, task, worker = pid, stderr = line);
+        };
+        let (mut child, stdin, stdout) = Child::new(spawned, log);
+        // Its daemons may come from turns that ended well.
+        child.reach = Reach::Group;
         let worker = Arc::new(Worker::new(&child, to_agent));
-        tracing::info!(worker = worker.pid, "worker started");
+        speaker.get_or_init(|| Arc::downgrade(&worker));
+        tracing::info!(%agent, worker = worker.pid, "worker started");
         state.workers.push(worker.clone());
         tokio::spawn(self.clone().supervise(
             worker.clone(),
+            state.backoffs,
             child,
             stdin.write_lines(lines_out),
             stdout,
@@ -266,6 +281,7 @@ impl Pool {
     async fn supervise(
         self: Arc<Self>,
         worker: Arc<Worker>,
+        backoffs_at_start: u64,
         mut child: Child,
         write: impl Future<Output = ()>,
         stdout: OutputPipe,
@@ -280,7 +296,13 @@ impl Pool {
                 () = self.no_longer_wanted(&worker) => false,
                 () = self.closed.cancelled() => false,
             };
-            self.dismiss(&worker, died);
+            if died {
+                self.state.lock().note_death(backoffs_at_start);
+            }
+            self.dismiss(&worker);
+            if worker.condemned.is_cancelled() {
+                child.reach = Reach::Tree;
+            }
             // Its stdin is closed now, which asks it to exit.
             let patience = match (died, worker.condemned.is_cancelled()) {
                 (true, _) => PIPE_LINGER,
@@ -298,7 +320,7 @@ impl Pool {
         };
         let ((exit, lived_on), ()) = tokio::join!(life, read);
         let status = exit.status.map(|status| status.to_string());
-        tracing::info!(worker = worker.pid, status, "worker stopped");
+        tracing::info!(agent = %self.program.agent, worker = worker.pid, status, "worker stopped");
         worker.hang_up(match exit.code() {
             None if lived_on => exit.explain(Reason::Protocol, BROKEN_PIPE),
             _ => exit.failure(),
@@ -327,18 +349,23 @@ impl Pool {
     }
 
     /// Gives `worker` no more turns, and makes room for another.
-    fn dismiss(&self, worker: &Arc<Worker>, died: bool) {
+    fn dismiss(&self, worker: &Arc<Worker>) {
         let mut state = self.state.lock();
         state.workers.retain(|other| !Arc::ptr_eq(other, worker));
-        if died {
-            state.back_off();
-        }
         self.changed.notify_waiters();
     }
 }
 
 impl PoolState {
+    /// Workers that die together count as one: only the death of one that started after the last pause makes the next longer.
+    fn note_death(&mut self, backoffs_at_start: u64) {
+        if backoffs_at_start == self.backoffs {
+            self.back_off();
+        }
+    }
+
     fn back_off(&mut self) {
+        self.backoffs += 1;
         self.backoff = (self.backoff * 2).clamp(FIRST_BACKOFF, LONGEST_BACKOFF);
         self.no_start_before = Some(Instant::now() + self.backoff);
     }
@@ -364,7 +391,7 @@ impl Assignment<'_> {
             task = self.task_id,
             "a worker did not answer a cancel, and is replaced"
         );
-        self.pool.dismiss(&worker, false);
+        self.pool.dismiss(&worker);
         worker.condemned.cancel();
         drop(self);
         if worker.load() == 0 {

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream, duplex};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::os::{ProcessGroup, ReadEnd, Spawned};
+use super::os::{ProcessGroup, Reach, ReadEnd, Spawned};
 use super::{PoolSize, Program, Workers};
 use crate::agent::{Agent, Turn, TurnChannel, TurnInput};
 use crate::pb::{Message, TaskState};
@@ -36,13 +35,12 @@ impl ProcessGroup for FakeGroup {
         Some(ExitStatus::from_raw(1 << 8))
     }
 
-    fn signal(&mut self, _: Signal) -> bool {
+    fn terminate(&mut self) {
         self.0.cancel();
-        false
     }
 
-    fn has_members(&self) -> bool {
-        !self.0.is_cancelled()
+    fn kill(&mut self, _: Reach) {
+        self.0.cancel();
     }
 }
 
@@ -78,6 +76,10 @@ struct FakePool {
 
 impl FakePool {
     fn new() -> Self {
+        Self::of(1)
+    }
+
+    fn of(workers: usize) -> Self {
         let (processes, started) = (Arc::new(Mutex::new(Vec::new())), Instant::now());
         let journal = processes.clone();
         let spawn = move || {
@@ -106,7 +108,7 @@ impl FakePool {
             ..Program::default()
         };
         let size = PoolSize {
-            workers: 1,
+            workers,
             concurrency: 1,
             idle: IDLE,
         };
@@ -188,4 +190,13 @@ async fn a_worker_that_ignores_a_cancel_is_killed_when_the_grace_is_over() {
     assert_eq!(ending, EndingKind::Chosen(TaskState::Canceled));
     assert_eq!((started.elapsed().as_secs(), pool.exits()), (6, vec![true]));
     assert_eq!(pool.run("work", Arc::default()).await, COMPLETED);
+}
+
+#[tokio::test(start_paused = true)]
+async fn workers_that_die_together_cost_one_step_of_the_backoff() {
+    let pool = FakePool::of(8);
+    futures_util::future::join_all((0..8).map(|_| pool.run("die", Arc::default()))).await;
+    assert_eq!(pool.run("work", Arc::default()).await, COMPLETED);
+    let starts: Vec<_> = pool.processes.lock().iter().map(|(at, _)| *at).collect();
+    assert_eq!(starts, [0, 0, 0, 0, 0, 0, 0, 0, 100]);
 }

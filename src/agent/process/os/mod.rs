@@ -1,0 +1,86 @@
+//! Starts and ends processes.
+//!
+//! On Linux, the `a2ad` binary starts every agent through a keeper, which is a small copy of itself. Other
+//! systems have no use for one, and a program that links this crate cannot be run again as one. There, the
+//! server starts the agent itself, and reaches only its process group.
+
+mod command;
+mod direct;
+mod group;
+#[cfg(target_os = "linux")]
+mod linux;
+
+use std::io;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+pub use self::command::{Command, Confinement};
+pub use self::group::{ProcessGroup, Reach, ReadEnd, Spawned};
+
+/// Why `--sandbox` or `--memory-limit` cannot be had.
+#[derive(Debug, thiserror::Error)]
+pub enum Unsupported {
+    #[error("this needs the a2ad binary, on Linux with /proc mounted")]
+    NoKeeper,
+    #[error(
+        "this kernel cannot confine an agent; use Linux 6.12 or later, with Landlock on and not blocked by seccomp"
+    )]
+    NoLandlock,
+}
+
+/// Starts `command` with three pipes, in a process group of its own.
+pub fn spawn(command: Command) -> io::Result<Spawned> {
+    #[cfg(target_os = "linux")]
+    if linux::has_helpers() {
+        return linux::spawn(command);
+    }
+    direct::spawn(&command)
+}
+
+/// The binary calls this first. If it was started as one of its own helpers, that runs, and this gives the exit code.
+pub fn run_helper() -> Option<std::process::ExitCode> {
+    #[cfg(target_os = "linux")]
+    return linux::run_helper();
+    #[cfg(not(target_os = "linux"))]
+    None
+}
+
+pub fn check_memory_limit() -> Result<(), Unsupported> {
+    #[cfg(target_os = "linux")]
+    if linux::has_helpers() {
+        return Ok(());
+    }
+    Err(Unsupported::NoKeeper)
+}
+
+pub fn check_sandbox() -> Result<(), Unsupported> {
+    check_memory_limit()?;
+    #[cfg(target_os = "linux")]
+    if linux::has_landlock() {
+        return Ok(());
+    }
+    Err(Unsupported::NoLandlock)
+}
+
+/// Keeps other processes of the same user from reading this one's environment and memory.
+pub fn hide_from_agents() {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+        if let Err(error) = set_dumpable_behavior(DumpableBehavior::NotDumpable) {
+            tracing::warn!(%error, "agents can read the server's environment");
+        }
+    }
+}
+
+/// Raises the soft limit on open files to the hard one, and gives the limit that then holds.
+pub fn raise_file_limit() -> u64 {
+    let hard = getrlimit(Resource::Nofile).maximum;
+    let raised = Rlimit {
+        current: hard,
+        maximum: hard,
+    };
+    // If the system refuses, the old limit is the answer.
+    let _ = setrlimit(Resource::Nofile, raised);
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}

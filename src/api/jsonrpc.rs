@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::dispatch::Binding;
 use super::json_call::{JsonAnswer, code_of};
-use super::params::{self, Params};
+use super::params::Params;
 use super::reply::{self, Reply, Response};
 use super::v03::{self, OldCall};
 use super::{Api, Peer};
@@ -104,7 +104,7 @@ impl Envelope {
                 ErrorKind::MalformedJson.error("the body is empty; send a JSON-RPC request")
             );
         };
-        let Some(request) = params::members(&text)? else {
+        let Some(request) = json::members(&text)? else {
             return invalid("a request must be one JSON object; batches are not supported");
         };
         let raw = |name| request.get(name).map(|member| member.get().as_bytes());

@@ -1,9 +1,6 @@
 //! The parameters of a JSON call, which stay text until their type is known.
 
-use std::collections::BTreeMap;
-
 use bytes::Bytes;
-use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::error::Result;
@@ -48,23 +45,7 @@ impl Params {
     /// One member of the body or the query, as the client gave it.
     pub fn member(&self, name: &str) -> Option<Value> {
         let in_text =
-            || json::parse_as(members(&self.text).ok()??.get(name)?.get().as_bytes()).ok();
+            || json::parse_as(json::members(&self.text).ok()??.get(name)?.get().as_bytes()).ok();
         in_text().or_else(|| self.query.get(name).cloned())
     }
-}
-
-/// The members of a JSON object, each still as text. `None` for JSON that is no object.
-pub fn members(text: &[u8]) -> Result<Option<BTreeMap<String, &RawValue>>> {
-    if is_object(text)? {
-        return json::parse_as(text).map(Some);
-    }
-    Ok(None)
-}
-
-/// Looks only at the start of an object. Anything else must be valid JSON.
-pub fn is_object(text: &[u8]) -> Result<bool> {
-    if text.trim_ascii_start().starts_with(b"{") {
-        return Ok(true);
-    }
-    json::parse_as::<&RawValue>(text).map(|_| false)
 }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::dispatch::Binding;
 use super::json_call::{JsonAnswer, code_of};
-use super::params::{self, Params};
+use super::params::Params;
 use super::reply::{self, Reply, Response};
 use super::{Api, Peer};
 use crate::engine::Method;
@@ -53,7 +53,7 @@ impl Api {
                 Default::default()
             };
             if let Some(text) = &text
-                && !params::is_object(text)?
+                && !json::is_object(text)?
             {
                 return Err(Error::invalid("body", "must be a JSON object"));
             }

@@ -5,14 +5,21 @@
 
 mod count;
 mod document;
+#[cfg(any(test, fuzzing))]
+pub mod oracle;
 mod printer;
 mod reader;
 mod schema;
+#[cfg(test)]
+mod tests;
 mod text;
+
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 pub use self::count::ValueCount;
 pub use self::document::Document;
@@ -20,7 +27,7 @@ use self::printer::Printer;
 use self::reader::ReadError;
 pub use self::reader::UnknownFields;
 pub use self::schema::{Schema, descriptor, response_schema, schema};
-pub use self::text::{LineReader, escape_line_breaks, mend, print};
+pub use self::text::{LineReader, escape_line_breaks, mend, print, print_str};
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::{offload, pb};
 
@@ -50,6 +57,22 @@ pub fn parse(text: &[u8]) -> Result<Value> {
 /// Parses JSON text as it is.
 pub fn parse_as<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<T> {
     serde_json::from_slice(text).map_err(malformed)
+}
+
+/// The members of a JSON object, each still as text. `None` for JSON that is no object.
+pub fn members(text: &[u8]) -> Result<Option<BTreeMap<String, &RawValue>>> {
+    if is_object(text)? {
+        return parse_as(text).map(Some);
+    }
+    Ok(None)
+}
+
+/// Looks only at the start of an object. Anything else must be valid JSON.
+pub fn is_object(text: &[u8]) -> Result<bool> {
+    if text.trim_ascii_start().starts_with(b"{") {
+        return Ok(true);
+    }
+    parse_as::<&RawValue>(text).map(|_| false)
 }
 
 fn malformed(error: serde_json::Error) -> Error {

@@ -3,7 +3,8 @@
 use tokio::sync::mpsc;
 
 use super::Program;
-use super::protocol::{self, AgentLine, LineError};
+use super::protocol::{AgentLine, LineError};
+use super::server_lines;
 use crate::agent::Turn;
 use crate::task::{Ending, EndingKind, Output, Reason};
 
@@ -40,7 +41,7 @@ pub async fn converse(
     let say = |line| {
         let _ = to.send(line);
     };
-    match protocol::turn_line(turn) {
+    match server_lines::turn_line(turn) {
         Ok(line) => say(line),
         Err(error) => {
             return ConversationEnd::Ended(Ending::fault(Reason::Protocol, error.message));
@@ -49,9 +50,9 @@ pub async fn converse(
 
     let tell = async {
         while let Some(message) = turn.next_message().await {
-            say(protocol::message_line(&message));
+            say(server_lines::message_line(&message));
         }
-        say(protocol::cancel_line(id, turn.stopped().await));
+        say(server_lines::cancel_line(id, turn.stopped().await));
         std::future::pending().await
     };
     let listen = async {
@@ -94,7 +95,7 @@ pub async fn converse(
                     // A memo must not tell of a step that was refused.
                     if turn.lock().await {
                         turn.send_all(memos.to_vec()).await;
-                        say(protocol::locked_line(id));
+                        say(server_lines::locked_line(id));
                     }
                 }
                 _ => turn.send_all(outputs).await,

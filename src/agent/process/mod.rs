@@ -14,6 +14,7 @@ mod pieces;
 mod pipes;
 mod program;
 mod protocol;
+mod server_lines;
 mod text;
 mod worker;
 mod workers;
@@ -28,3 +29,9 @@ pub use self::workers::{PoolSize, Workers};
 
 /// The id of the artifact that holds stdout in `text` mode.
 const STDOUT_ARTIFACT: &str = "output";
+
+#[cfg(fuzzing)]
+pub mod fuzzing {
+    pub use super::lines::Line;
+    pub use super::protocol::parse;
+}

@@ -1,76 +1,17 @@
-//! The lines of `jsonl` mode, as pure functions.
+//! The lines that a `jsonl` agent writes, as pure functions.
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer};
-use serde_json::{Map, Value, json};
+use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::lines::Line;
-use crate::agent::Turn;
 use crate::error::{Error, Result, excerpt};
 use crate::json::{self, UnknownFields};
+use crate::offload;
 use crate::pb::{Artifact, Message, TaskState};
 use crate::task::{Ending, Output, Reason, check};
-
-pub fn turn_line(turn: &Turn) -> Result<Vec<u8>> {
-    let message = turn.message();
-    let references = turn
-        .encoded_references()
-        .iter()
-        .map(|task| json::from_encoded("Task", task));
-    let metadata = turn
-        .metadata()
-        .map(|metadata| json::from_message("google.protobuf.Struct", metadata));
-    let mut line = json!({
-        "type": "turn",
-        "taskId": message.task_id,
-        "contextId": message.context_id,
-        "caller": turn.caller(),
-        "acceptedOutputModes": turn.accepted_output_modes(),
-        "extensions": turn.extensions(),
-        "text": message.text(),
-    });
-    line["message"] = json::from_message("Message", message)?;
-    line["task"] = json::from_encoded("Task", &turn.encoded_task())?;
-    line["references"] = references.collect::<Result<_>>()?;
-    line["metadata"] = metadata.transpose()?.unwrap_or_else(|| json!({}));
-    line["memo"] = turn.memo().unwrap_or_default();
-    line["attempt"] = turn.attempt().into();
-    line["contextMemo"] = turn.context_memo().unwrap_or_default();
-    let context_tasks = turn.context().tasks.iter();
-    line["contextTasks"] = context_tasks
-        .map(|task| json::from_encoded("Task", task))
-        .collect::<Result<_>>()?;
-    if let Some(folder) = turn.context_dir() {
-        line["contextDir"] = folder.to_string_lossy().into();
-    }
-    if let Some(traceparent) = turn.traceparent() {
-        line["traceparent"] = traceparent.into();
-    }
-    if let Some(tracestate) = turn.tracestate() {
-        line["tracestate"] = tracestate.into();
-    }
-    Ok(to_line(&line))
-}
-
-pub fn cancel_line(task_id: &str, reason: Reason) -> Vec<u8> {
-    to_line(&json!({"type": "cancel", "taskId": task_id, "reason": reason.name()}))
-}
-
-pub fn locked_line(task_id: &str) -> Vec<u8> {
-    to_line(&json!({"type": "locked", "taskId": task_id}))
-}
-
-pub fn message_line(message: &Message) -> Vec<u8> {
-    let whole = json::from_message("Message", message).unwrap_or_default();
-    to_line(
-        &json!({"type": "message", "taskId": message.task_id, "text": message.text(), "message": whole}),
-    )
-}
-
-fn to_line(json: &Value) -> Vec<u8> {
-    let mut line = json::to_vec(json);
-    line.push(b'\n');
-    line
-}
 
 /// A line from the agent.
 pub struct AgentLine {
@@ -134,28 +75,59 @@ pub fn parse(line: Line) -> AgentLine {
             }
         }
         Line::Whole(text) => {
-            let json = json::parse(&text).map_err(|error| {
-                LineError::protocol(format!(
-                    "{error}; stdout is for JSON lines, stderr for logs"
-                ))
-            });
-            let task_id = json
-                .as_ref()
-                .ok()
-                .and_then(|json| Some(json.get("taskId")?.as_str()?.to_owned()));
+            let mut task_id = None;
+            let outputs = offload::run(text.len(), || read_line(&text, &mut task_id));
             AgentLine {
                 task_id,
-                outputs: json.and_then(read_outputs),
+                outputs,
                 text,
             }
         }
     }
 }
 
+/// Sets `task_id` as soon as it is known, because even a bad line belongs to a task.
+fn read_line(text: &[u8], task_id: &mut Option<String>) -> Result<Vec<Output>, LineError> {
+    let not_json = |error: Error| {
+        LineError::protocol(format!(
+            "{error}; stdout is for JSON lines, stderr for logs"
+        ))
+    };
+    json::check_size(text).map_err(not_json)?;
+    let text = json::mend(text);
+    let Some(mut members) = json::members(&text).map_err(not_json)? else {
+        return Err("it is not a JSON object; stdout is for JSON lines, stderr for logs".into());
+    };
+    *task_id = members
+        .get("taskId")
+        .and_then(|id| json::parse_as(id.get().as_bytes()).ok());
+
+    // These may be large, so they go from text straight to messages.
+    let data = members.remove("data");
+    let mut unless_null = |key| members.remove(key).filter(|member| member.get() != "null");
+    let (parts, metadata) = (unless_null("parts"), unless_null("metadata"));
+    let rest = parse_members(members).map_err(not_json)?;
+    let fields: Fields<'_> = serde_path_to_error::deserialize(rest)
+        .map_err(|error| LineError::protocol(excerpt(&error.to_string())))?;
+    read_outputs(Fields {
+        data,
+        parts,
+        metadata,
+        ..fields
+    })
+}
+
+fn parse_members(members: BTreeMap<String, &RawValue>) -> Result<Value> {
+    let parse = |(key, member): (String, &RawValue)| {
+        Ok((key, json::parse_as::<Value>(member.get().as_bytes())?))
+    };
+    members.into_iter().map(parse).collect()
+}
+
 /// Unknown keys are refused, because a misspelt one would lose content in silence.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct Fields {
+struct Fields<'a> {
     r#type: Type,
     #[serde(rename = "taskId")]
     _task_id: Option<String>,
@@ -166,10 +138,13 @@ struct Fields {
     name: Option<String>,
     description: Option<String>,
     text: Option<String>,
-    #[serde(default, deserialize_with = "even_null")]
-    data: Option<Value>,
-    parts: Option<Vec<Value>>,
-    metadata: Option<Map<String, Value>>,
+    // `read_line` fills in these three. They are named here so that an error lists them among the keys.
+    #[serde(default, deserialize_with = "taken_out")]
+    data: Option<&'a RawValue>,
+    #[serde(default, deserialize_with = "taken_out")]
+    parts: Option<&'a RawValue>,
+    #[serde(default, deserialize_with = "taken_out")]
+    metadata: Option<&'a RawValue>,
     extensions: Option<Vec<String>>,
     #[serde(default, deserialize_with = "even_null")]
     memo: Option<Value>,
@@ -202,16 +177,15 @@ enum State {
     Canceled,
 }
 
+fn taken_out<'de, 'a, D: Deserializer<'de>>(_: D) -> Result<Option<&'a RawValue>, D::Error> {
+    Ok(None)
+}
+
 fn even_null<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Value>, D::Error> {
     Value::deserialize(source).map(Some)
 }
 
-fn read_outputs(json: Value) -> Result<Vec<Output>, LineError> {
-    if !json.is_object() {
-        return Err("it is not a JSON object; stdout is for JSON lines, stderr for logs".into());
-    }
-    let mut fields: Fields = serde_path_to_error::deserialize(json)
-        .map_err(|error| LineError::protocol(excerpt(&error.to_string())))?;
+fn read_outputs(mut fields: Fields<'_>) -> Result<Vec<Output>, LineError> {
     let as_text = |memo: Value| memo.to_string().into_bytes();
     let memo = fields.memo.take().map(as_text).map(Output::Memo);
     let context_memo = fields
@@ -264,7 +238,7 @@ fn read_outputs(json: Value) -> Result<Vec<Output>, LineError> {
     })
 }
 
-impl Fields {
+impl Fields<'_> {
     /// Reading a field takes it, so this is one that the line's type has no use for.
     fn left_over(&self) -> Option<&'static str> {
         let keys = [
@@ -354,20 +328,23 @@ impl Fields {
 
     /// `text`, `data` and `parts`, in that order, with `metadata` and `extensions`.
     fn content(&mut self) -> Result<Message, LineError> {
-        let mut message = Message::default();
-        if self.data.is_some() || self.parts.is_some() || self.metadata.is_some() {
-            let data = self
-                .data
-                .take()
-                .map(|data| Value::from_iter([("data", data)]));
-            let parts: Value = data
-                .into_iter()
-                .chain(self.parts.take().unwrap_or_default())
-                .collect();
-            let json =
-                Value::from_iter([("parts", parts), ("metadata", self.metadata.take().into())]);
-            message = json::to_message("Message", json, UnknownFields::Refuse)?;
+        let mut encoded = Vec::new();
+        for (opening, member, closing) in [
+            (r#"{"parts":[{"data":"#, self.data.take(), "}]}"),
+            (r#"{"parts":"#, self.parts.take(), "}"),
+            (r#"{"metadata":"#, self.metadata.take(), "}"),
+        ] {
+            if let Some(member) = member {
+                let text = [opening, member.get(), closing].concat();
+                json::read_into(
+                    "Message",
+                    text.as_bytes(),
+                    UnknownFields::Refuse,
+                    &mut encoded,
+                )?;
+            }
         }
+        let mut message: Message = json::decode("Message", &encoded)?;
         if let Some(text) = self.text.take() {
             message.parts.insert(0, text.into());
         }

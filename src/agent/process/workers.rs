@@ -14,7 +14,8 @@ use super::child::{self, Child, PIPE_LINGER};
 use super::conversation::{ConversationEnd, converse};
 use super::os::{self, Reach, Spawned};
 use super::pipes::OutputPipe;
-use super::protocol::{self, AgentLine};
+use super::protocol::AgentLine;
+use super::server_lines;
 use super::worker::Worker;
 use crate::agent::{Agent, Turn};
 use crate::task::{Ending, Output, Reason};
@@ -139,9 +140,10 @@ impl Agent for Workers {
             }
             ConversationEnd::BadLine(ending) => {
                 turn.end_early(ending.clone());
-                let _ = worker
-                    .to_agent
-                    .send(protocol::cancel_line(assignment.task_id, Reason::Protocol));
+                let _ = worker.to_agent.send(server_lines::cancel_line(
+                    assignment.task_id,
+                    Reason::Protocol,
+                ));
                 if timeout(pool.program.cancel_grace, assignment.skip_to_the_end())
                     .await
                     .is_err()

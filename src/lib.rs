@@ -9,6 +9,9 @@
 #![warn(missing_docs)]
 
 // Each module uses only those below it.
+#[cfg(fuzzing)]
+pub mod fuzzing;
+
 mod cli;
 
 mod client;
@@ -26,6 +29,8 @@ mod push;
 mod store;
 
 mod task;
+
+mod budget;
 
 mod clock;
 mod metrics;

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::Notify;
 
 pub struct Quota {
     max: usize,
     by_caller: Mutex<HashMap<Arc<str>, usize>>,
     /// Changed only under the lock.
     taken: Gauge,
+    freed: Notify,
 }
 
 /// Part of a quota, given back when it is dropped.
@@ -26,6 +28,7 @@ impl Quota {
             max,
             by_caller: Mutex::default(),
             taken,
+            freed: Notify::new(),
         })
     }
 
@@ -51,20 +54,40 @@ impl Quota {
             amount,
         })
     }
+
+    /// Tries `attempt` now, and again whenever some of the quota is given back.
+    pub async fn wait_for<T>(&self, mut attempt: impl FnMut() -> Option<T>) -> T {
+        loop {
+            let freed = self.freed.notified();
+            if let Some(taken) = attempt() {
+                return taken;
+            }
+            freed.await;
+        }
+    }
 }
 
 impl QuotaPermit {
     pub fn amount(&self) -> usize {
         self.amount
     }
+
+    /// Gives back all but `amount`.
+    pub fn shrink_to(&mut self, amount: usize) {
+        let spare = self.amount.saturating_sub(amount);
+        self.amount -= spare;
+        let mut by_caller = self.quota.by_caller.lock();
+        if let Some(left @ 1..) = by_caller.remove(&self.caller).map(|own| own - spare) {
+            by_caller.insert(self.caller.clone(), left);
+        }
+        self.quota.taken.dec_by(spare as i64);
+        drop(by_caller);
+        self.quota.freed.notify_waiters();
+    }
 }
 
 impl Drop for QuotaPermit {
     fn drop(&mut self) {
-        let mut by_caller = self.quota.by_caller.lock();
-        if let Some(left @ 1..) = by_caller.remove(&self.caller).map(|own| own - self.amount) {
-            by_caller.insert(self.caller.clone(), left);
-        }
-        self.quota.taken.dec_by(self.amount as i64);
+        self.shrink_to(0);
     }
 }

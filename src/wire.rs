@@ -17,11 +17,18 @@ pub mod tag {
     pub const STATUS_MESSAGE: u32 = 2;
     pub const MESSAGE_CONTEXT_ID: u32 = 2;
     pub const MESSAGE_TASK_ID: u32 = 3;
+    pub const MESSAGE_REFERENCES: u32 = 8;
     pub const ARTIFACT_ID: u32 = 1;
+    pub const ARTIFACT_NAME: u32 = 2;
     pub const ARTIFACT_PARTS: u32 = 4;
     pub const ARTIFACT_METADATA: u32 = 5;
     pub const PART_TEXT: u32 = 1;
     pub const PART_RAW: u32 = 2;
+    pub const PART_URL: u32 = 3;
+    pub const PART_DATA: u32 = 4;
+    pub const PART_METADATA: u32 = 5;
+    pub const PART_FILENAME: u32 = 6;
+    pub const PART_MEDIA_TYPE: u32 = 7;
     // The two kinds of update share their numbers, and so do the two kinds of response.
     pub const UPDATE_TASK_ID: u32 = 1;
     pub const UPDATE_CONTEXT_ID: u32 = 2;
@@ -34,6 +41,8 @@ pub mod tag {
     pub const RESPONSE_ARTIFACT_UPDATE: u32 = 4;
     pub const PAGE_TASKS: u32 = 1;
     pub const PAGE_NEXT_TOKEN: u32 = 2;
+    // This is from `storage.proto`.
+    pub const DETAILS_METADATA: u32 = 1;
     // These are from `struct.proto`, and from the entry of any map.
     pub const VALUE_NULL: u32 = 1;
     pub const VALUE_NUMBER: u32 = 2;
@@ -122,6 +131,29 @@ pub fn number(mut message: &[u8], wanted: u32) -> u64 {
             value = decode_varint(&mut field).unwrap_or_default();
         }
     }
+}
+
+/// `message` with new content for those of the fields `wanted` that `edit` changes. `None` if it changes none.
+pub fn replace(
+    message: &[u8],
+    wanted: u32,
+    mut edit: impl FnMut(&[u8]) -> Option<Vec<u8>>,
+) -> Option<Vec<u8>> {
+    let (mut out, mut copied, mut rest) = (Vec::new(), 0, message);
+    loop {
+        let start = message.len() - rest.len();
+        let Some((tag, content)) = split_field(&mut rest) else {
+            break;
+        };
+        if tag == wanted
+            && let Some(content) = edit(content)
+        {
+            out.extend_from_slice(&message[copied..start]);
+            put(&mut out, tag, &content);
+            copied = message.len() - rest.len();
+        }
+    }
+    (copied > 0).then(|| [&out, &message[copied..]].concat())
 }
 
 /// How many bytes a field takes whose content has `content_len`.

@@ -129,7 +129,7 @@ impl TurnChannel {
         .await
     }
 
-    pub(super) async fn stopped(&self) -> Reason {
+    pub async fn stopped(&self) -> Reason {
         self.wait_for(|state| state.stop).await
     }
 

@@ -72,6 +72,11 @@ impl AgentKind {
         }
     }
 
+    /// Whether its turns can see the tasks that their messages reference. Otherwise those are not loaded.
+    pub fn reads_references(&self) -> bool {
+        matches!(self, Self::Rust | Self::PerTurn(_) | Self::Workers(..))
+    }
+
     /// How long after the grace period the agent's future is dropped.
     pub fn cleanup_time(&self) -> Duration {
         match self {

@@ -131,6 +131,12 @@ impl Publisher {
         Ok(json)
     }
 
+    /// Where a client that asked at `address` reaches the agent called `name`.
+    pub fn agent_url(&self, name: &str, address: &str) -> Result<String> {
+        let endpoint = self.reader(name, address).endpoint;
+        Ok(endpoint.url(self.server_url(address)?.as_str()))
+    }
+
     fn server_url(&self, address: &str) -> Result<Url> {
         let scheme = if self.tls { "https" } else { "http" };
         let own = || Url::parse(&format!("{scheme}://{address}")).ok();

@@ -19,6 +19,7 @@ use super::{headers, reply};
 use crate::engine::{Call, Engine, Events, Method, Operation, Scope};
 use crate::error::{ErrorKind, Result, excerpt};
 use crate::spans::{self, Span, SpanKind};
+use crate::task::download::Links;
 
 /// A way to carry A2A over the network.
 #[derive(Clone, Copy)]
@@ -52,6 +53,7 @@ pub struct Dispatcher {
     pub auth: Auth,
     pub publisher: Publisher,
     pub strict_version: bool,
+    pub inline_bytes: Option<usize>,
 }
 
 impl Dispatcher {
@@ -126,11 +128,23 @@ impl Dispatcher {
     }
 
     async fn run(&self, request: &Authenticated, operation: Operation) -> Result<Answer> {
-        let scope = &if request.call.all_callers {
+        let mut scope = if request.call.all_callers {
             Box::pin(self.operator_scope(&request.call, &operation)).await?
         } else {
             self.scope(&request.call, operation.tenant())?
         };
+        // An operator gets no links, because fetching one as it stands would give 404.
+        if let Some(inline_bytes) = self.inline_bytes.filter(|_| !request.call.all_callers) {
+            let address = card::address(request.authority.as_ref(), request.local);
+            let agent_url = self
+                .publisher
+                .agent_url(&scope.agent.settings.name, &address)?;
+            scope.links = Some(Links {
+                agent_url,
+                inline_bytes,
+            });
+        }
+        let scope = &scope;
         request.activate_extensions(scope);
         let engine = &self.engine;
         // The rare operations are boxed, so that they do not add to the size of every call's future.

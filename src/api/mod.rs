@@ -9,6 +9,7 @@ pub mod codec;
 mod cors;
 mod deadline;
 mod dispatch;
+mod download;
 mod endpoint;
 mod extensions;
 mod grpc;
@@ -69,6 +70,7 @@ pub struct ApiSettings {
     pub cors_origins: Vec<HeaderValue>,
     pub console: bool,
     pub strict_version: bool,
+    pub inline_bytes: Option<usize>,
     pub max_request_bytes: usize,
     pub max_buffered_bytes: usize,
     pub write_timeout: std::time::Duration,
@@ -86,6 +88,7 @@ impl Api {
             auth,
             publisher,
             strict_version: settings.strict_version,
+            inline_bytes: settings.inline_bytes,
         });
         let health = HealthReporter::new();
         Arc::new(Self {
@@ -186,6 +189,9 @@ impl Api {
             }
             "/metrics" if is_read => health::metrics(&self.dispatcher, peer, head).await,
             "/" if head.method == Method::POST => Ok(self.json_rpc(peer, head, body, tenant).await),
+            _ if is_read && let Some(ids) = download::route(path) => {
+                Box::pin(self.download(peer, head, tenant, ids)).await
+            }
             _ => self.rest(peer, head, body, tenant, path).await,
         }
     }

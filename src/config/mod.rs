@@ -7,6 +7,7 @@ mod card_file;
 mod cards;
 mod interpreter;
 mod isolation;
+mod memory;
 pub mod options;
 mod program;
 mod resolver;
@@ -128,23 +129,27 @@ fn server_settings(resolver: &mut Resolver<'_>) -> Settings {
         .value(Key::Listen, socket_address)
         .unwrap_or(([127, 0, 0, 1], 0).into());
     let max_tasks = resolver.count(Key::MaxTasks, 1);
+    let memory = memory::bounds(resolver, memory::container_limit());
     let limits = Limits {
         max_tasks,
         max_tasks_per_caller: resolver.count_or(Key::MaxTasksPerCaller, 1, max_tasks.div_ceil(2)),
-        max_task_bytes: resolver.size(Key::MaxTaskBytes),
-        max_unfinished_bytes: resolver.size(Key::MaxUnfinishedBytes),
-        retain_bytes: resolver.size(Key::RetainBytes),
+        max_task_bytes: memory.max_task_bytes,
+        max_unfinished_bytes: memory.max_unfinished_bytes,
+        retain_bytes: memory.retain_bytes,
         lease: lease(resolver),
     };
     let connections = ConnectionLimits {
         max_connections: resolver.count(Key::MaxConnections, 1),
         max_streams: resolver.count(Key::MaxStreams, 1),
+        write_timeout: write_timeout(resolver),
         silence_timeout: resolver.duration(Key::SilenceTimeout),
         idle_timeout: resolver.duration(Key::IdleTimeout),
     };
     let policy = Policy {
         retain: clock::micros(resolver.duration(Key::Retain)),
         max_task_bytes: limits.max_task_bytes,
+        max_sending_bytes: memory.max_sending_bytes as usize,
+        max_input_bytes: memory.max_input_bytes as usize,
         max_streams: connections.max_streams,
         drain: resolver.duration(Key::Drain),
         push_allow: Guard(resolver.list(Key::PushAllow, str::parse)),
@@ -154,9 +159,12 @@ fn server_settings(resolver: &mut Resolver<'_>) -> Settings {
         console: resolver.switch(Key::Console),
         strict_version: resolver.switch(Key::StrictVersion),
         cors_origins: resolver.list(Key::CorsOrigin, security::origin),
-        max_request_bytes: resolver.size(Key::MaxRequestBytes) as usize,
-        write_timeout: resolver.duration(Key::WriteTimeout),
-        max_buffered_bytes: resolver.size(Key::MaxBufferedBytes) as usize,
+        max_request_bytes: memory.max_request_bytes as usize,
+        inline_bytes: resolver
+            .is_given(Key::InlineBytes)
+            .then(|| resolver.size(Key::InlineBytes) as usize),
+        write_timeout: connections.write_timeout,
+        max_buffered_bytes: memory.max_buffered_bytes as usize,
     };
     let store = store(resolver);
     let auth = security::auth(resolver);
@@ -186,6 +194,11 @@ fn lease(resolver: &mut Resolver<'_>) -> Micros {
         );
     }
     lease
+}
+
+fn write_timeout(resolver: &mut Resolver<'_>) -> std::time::Duration {
+    let timeout = resolver.optional_duration(Key::WriteTimeout);
+    timeout.unwrap_or(std::time::Duration::MAX)
 }
 
 fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {

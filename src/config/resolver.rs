@@ -100,6 +100,12 @@ impl<'a> Resolver<'a> {
             .insert(key, format!("{name} = {}  # {origin}\n", value.into()));
     }
 
+    /// Shows a default that is not the usual one, and `why`.
+    pub fn show_default(&mut self, key: Key, value: String, why: &str) {
+        let line = format!("{} = {value:?}  # {why}\n", key.name());
+        self.in_force.insert(key, line);
+    }
+
     /// The options that have been read, in the form of the TOML file.
     pub fn report(&self) -> String {
         self.in_force.values().cloned().collect()

@@ -6,7 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::{Buf, Bytes};
 
+use super::recipient::Recipient;
 use crate::error::{ErrorKind, Result};
+use crate::offload;
+use crate::storage::ArtifactProgress;
 use crate::store::{Committed, Log, StoredTask};
 use crate::task::TaskId;
 use crate::task::log::{Event, EventKind, UpdateEncoder, damaged, events, split_event};
@@ -37,6 +40,20 @@ pub struct Cursor {
     may_be_reply: bool,
     /// Tells the store which events a stream still needs.
     needs_from: Option<Arc<AtomicU64>>,
+    /// The task's artifacts when the cursor was made.
+    artifacts: Vec<ArtifactProgress>,
+    /// How much of the log was superseded by then, and so need not be loaded.
+    superseded: u64,
+}
+
+/// What a task is sent as.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Task,
+    /// In a `SendMessageResponse`.
+    Response,
+    /// The same, with chunks perhaps to follow. So an unfinished artifact is never replaced by a link.
+    Snapshot,
 }
 
 impl Cursor {
@@ -51,6 +68,8 @@ impl Cursor {
             may_be_reply: task.head.is_hidden(),
             context_id: task.head.context_id,
             needs_from: None,
+            artifacts: task.head.artifacts,
+            superseded: task.head.turnover.superseded,
         }
     }
 
@@ -83,7 +102,7 @@ impl Cursor {
     }
 
     /// Waits for the next event, and shows it to `look` without moving past it.
-    async fn peek<T>(&mut self, look: impl FnOnce(Event<'_>) -> T) -> Result<T> {
+    pub async fn peek<T>(&mut self, look: impl FnOnce(Event<'_>) -> T) -> Result<T> {
         if self.unread.is_empty() {
             self.read_more().await?;
         }
@@ -113,6 +132,8 @@ impl Cursor {
         if let Some(needs_from) = &self.needs_from {
             needs_from.store(self.position, Relaxed);
         }
+        // Even an empty slice keeps its segment alive.
+        self.unread = Bytes::new();
         let segment = self.log.read(self.position).await;
         self.unread = segment.map_err(|error| error.following(self.id))?;
         Ok(())
@@ -153,9 +174,18 @@ impl Cursor {
     }
 
     /// Like [`task`](Self::task), but moves the cursor on if its place is no longer stored.
-    pub async fn current_task(&mut self) -> Result<Bytes> {
+    pub async fn current_task(&mut self, view: View, recipient: &Recipient) -> Result<Bytes> {
+        self.render_current(view, Form::Task, recipient).await
+    }
+
+    async fn render_current(
+        &mut self,
+        view: View,
+        form: Form,
+        recipient: &Recipient,
+    ) -> Result<Bytes> {
         loop {
-            match self.task().await {
+            match self.render(view, form, recipient).await {
                 Err(error) if error.kind == ErrorKind::FellBehind => self.catch_up().await?,
                 task => return task,
             }
@@ -163,19 +193,65 @@ impl Cursor {
     }
 
     /// The encoded `Task` as of the cursor.
-    pub async fn task(&self) -> Result<Bytes> {
+    pub async fn task(&self, view: View, recipient: &Recipient) -> Result<Bytes> {
+        self.render(view, Form::Task, recipient).await
+    }
+
+    /// Every task that is sent is made here, after it has got its room in the budget.
+    async fn render(&self, view: View, form: Form, recipient: &Recipient) -> Result<Bytes> {
+        let shape = |task: Bytes| {
+            let is_open = |id: &[u8]| {
+                let mut open = self.artifacts.iter().filter(|artifact| !artifact.finished);
+                form == Form::Snapshot && open.any(|artifact| artifact.id.as_bytes() == id)
+            };
+            let links = recipient.links.as_ref();
+            let linked = links.and_then(|links| links.in_task(&task, is_open));
+            let task = linked.map_or(task, Bytes::from);
+            match form {
+                Form::Task => view.trim(task),
+                Form::Response | Form::Snapshot => {
+                    wire::wrap(tag::RESPONSE_TASK, &view.select(&task))
+                }
+            }
+        };
         if self.status == EventKind::Final
             && let Some(task) = self.log.final_task()
         {
-            return Ok(task);
+            let needs_no_copy =
+                form == Form::Task && recipient.links.is_none() && view.select(&task)[1].is_empty();
+            if needs_no_copy {
+                return Ok(shape(recipient.share(task).await?));
+            }
+            let room = recipient.room(task.len()).await?;
+            return Ok(room.attach(offload::run(task.len(), || shape(task))));
         }
+        // First the log and the task are in memory together, and then the task and the response.
+        let len = recipient
+            .max_task_bytes
+            .min(self.position.saturating_sub(self.superseded) as usize);
+        let room = recipient.room(2 * len).await?;
         let log = self.log.prefix(self.position).await;
-        let log = log.map_err(|error| error.following(self.id))?;
-        Ok(snapshot::fold(self.id, &self.context_id, &log, true))
+        let log = log.map_err(|error| {
+            if recipient.may_refuse {
+                error
+            } else {
+                error.following(self.id)
+            }
+        })?;
+        Ok(room.attach(offload::run(len, || {
+            let task = snapshot::fold(self.id, &self.context_id, &log, true);
+            drop(log);
+            shape(task)
+        })))
     }
 
     /// An encoded `SendMessageResponse`, which is also a `StreamResponse`.
-    pub async fn response(&mut self, view: View, wait: Option<Until>) -> Result<Bytes> {
+    pub async fn response(
+        &mut self,
+        view: View,
+        wait: Option<Until>,
+        recipient: &Recipient,
+    ) -> Result<Bytes> {
         if self.may_be_reply
             && let Some(reply) = self.bare_reply().await?
         {
@@ -184,8 +260,12 @@ impl Cursor {
         if let Some(until) = wait {
             self.skip(until).await?;
         }
-        let task = self.current_task().await?;
-        Ok(wire::wrap(tag::RESPONSE_TASK, &view.select(&task)))
+        let form = if wait.is_some() {
+            Form::Response
+        } else {
+            Form::Snapshot
+        };
+        self.render_current(view, form, recipient).await
     }
 
     /// Waits until it is known whether the agent answers with a bare message, and gives that message.

@@ -6,6 +6,7 @@ use futures_util::stream::{self, BoxStream};
 
 use super::cursor::{Cursor, Until};
 use super::disconnect::DisconnectGuard;
+use super::recipient::Recipient;
 use super::whole_artifacts::{Chunks, WholeArtifacts};
 use crate::error::Result;
 use crate::quota::QuotaPermit;
@@ -22,6 +23,7 @@ struct Follower {
     until: Until,
     /// Set unless the stream sends chunks just as they were written.
     whole: Option<WholeArtifacts>,
+    recipient: Recipient,
     guard: DisconnectGuard,
     /// The stream's place under `--max-streams`.
     _permit: QuotaPermit,
@@ -33,19 +35,22 @@ pub async fn follow(
     view: View,
     until: Until,
     chunks: Chunks,
+    mut recipient: Recipient,
     permit: QuotaPermit,
     mut guard: DisconnectGuard,
 ) -> Result<Events> {
     cursor.keep_events();
-    let first = cursor.response(view, None).await;
+    let first = cursor.response(view, None, &recipient).await;
     // An error ends the stream from the server's side, which is no disconnect.
     let first = first.inspect_err(|_| guard.disarm())?;
+    recipient.may_refuse = false;
     let encoder = cursor.update_encoder();
     let mut follower = Box::new(Follower {
         cursor,
         encoder,
         until,
         whole: WholeArtifacts::new(chunks),
+        recipient,
         guard,
         _permit: permit,
     });
@@ -62,23 +67,34 @@ pub async fn follow(
 
 impl Follower {
     async fn next_update(&mut self) -> Result<Option<Bytes>> {
-        if let Some(update) = self.whole.as_mut().and_then(WholeArtifacts::pop) {
-            return Ok(Some(update));
-        }
-        while !self.cursor.has_reached(self.until) {
-            let update = match &mut self.whole {
-                None => self.cursor.next(|event| self.encoder.encode(event)).await?,
-                Some(whole) => {
-                    Box::pin(whole.advance(&mut self.cursor, &mut self.encoder)).await?;
-                    whole.pop()
-                }
-            };
+        loop {
+            if let Some(update) = self.whole.as_mut().and_then(WholeArtifacts::pop) {
+                let room = self.recipient.room(update.len()).await?;
+                return Ok(Some(room.attach(self.linked(update))));
+            }
+            if self.cursor.has_reached(self.until) {
+                return Ok(None);
+            }
+            if let Some(whole) = &mut self.whole {
+                Box::pin(whole.advance(&mut self.cursor, &mut self.encoder, &self.recipient))
+                    .await?;
+                self.disarm_at_the_end();
+                continue;
+            }
+            let len = self.cursor.peek(UpdateEncoder::sent_len).await?;
+            let room = self.recipient.room(len).await?;
+            let update = self.cursor.next(|event| self.encoder.encode(event)).await?;
             self.disarm_at_the_end();
-            if update.is_some() {
-                return Ok(update);
+            if let Some(update) = update {
+                return Ok(Some(room.attach(self.linked(update))));
             }
         }
-        Ok(None)
+    }
+
+    fn linked(&self, update: Bytes) -> Bytes {
+        let links = self.recipient.links.as_ref();
+        let linked = links.and_then(|links| links.in_update(&update));
+        linked.map_or(update, Bytes::from)
     }
 
     /// A client that leaves after the last event has not disconnected.

@@ -9,11 +9,13 @@ mod access;
 mod context_folders;
 mod cursor;
 mod disconnect;
+mod download;
 mod follower;
 mod lifecycle_options;
 mod operation;
 mod overview;
 mod pump;
+mod recipient;
 mod registry;
 mod runner;
 mod scheduler;
@@ -50,6 +52,7 @@ use self::timers::Timers;
 use self::webhooks::WebhookDispatcher;
 pub use self::whole_artifacts::Chunks;
 use self::writer::TaskWriter;
+use crate::budget::Budget;
 use crate::clock::{self, SECOND};
 use crate::error::Result;
 use crate::metrics::{Format, Metrics};
@@ -67,6 +70,8 @@ const LAST_WEBHOOKS: Duration = Duration::from_secs(1);
 pub struct Policy {
     pub retain: Micros,
     pub max_task_bytes: u64,
+    pub max_sending_bytes: usize,
+    pub max_input_bytes: usize,
     pub max_streams: usize,
     pub drain: Duration,
     pub push_allow: Guard,
@@ -89,6 +94,8 @@ pub struct Engine {
     pusher: Arc<Pusher>,
     /// Counts the open streams.
     streams: Arc<Quota>,
+    /// Counts the large responses that are under way.
+    sending: Arc<Budget>,
     /// With replicas, the sends that wait for a task, which another server may be running.
     senders: TaskTracker,
 }
@@ -108,11 +115,17 @@ impl Engine {
                 .get_or_create_owned(&[("agent", agent.settings.name.clone())]);
         }
         let writer = TaskWriter::new(store.clone(), metrics.clone());
-        let runner = TurnRunner::new(writer.clone(), signals.clone(), policy.max_task_bytes);
+        let runner = TurnRunner::new(
+            writer.clone(),
+            signals.clone(),
+            Budget::new(policy.max_input_bytes),
+            policy.max_task_bytes,
+        );
         let pusher = Arc::new(Pusher::new(policy.push_allow.clone()));
         Arc::new(Self {
             scheduler: Scheduler::new(writer.clone(), signals.clone(), runner.clone(), &agents),
             webhooks: WebhookDispatcher::new(writer.clone(), pusher.clone()),
+            sending: Arc::new(Budget::new(policy.max_sending_bytes)),
             streams: Quota::new(policy.max_streams, metrics.open_streams.clone()),
             senders: TaskTracker::new(),
             agents,

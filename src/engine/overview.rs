@@ -73,7 +73,12 @@ impl Engine {
         // A task can outlive its agent's place in the settings. Reading and canceling need no agent.
         let agent = self.agents.find(&owner.agent);
         let agent = agent.or_else(|_| self.agents.find(""))?;
-        Ok(Scope { call, agent, owner })
+        Ok(Scope {
+            call,
+            agent,
+            owner,
+            links: None,
+        })
     }
 
     /// Like `ListTasks`, but an empty tenant means every agent. An operator may pick one `caller`.

@@ -16,6 +16,7 @@ use super::slot::StartedTurn;
 use super::writer::{TaskWriter, retry_while_unavailable};
 use super::{RegisteredAgent, traces, turn_input};
 use crate::agent::{Turn, TurnInput};
+use crate::budget::{Budget, Room};
 use crate::error::{ErrorKind, Result};
 use crate::store::{ContextKey, Signals};
 use crate::task::{Ending, Output, Reason};
@@ -28,6 +29,8 @@ pub struct TurnRunner {
     writer: Arc<TaskWriter>,
     signals: Arc<Signals>,
     pub folders: Arc<ContextFolders>,
+    /// Counts what the running turns have loaded.
+    inputs: Budget,
     /// The most that a turn's referenced tasks may hold together, and likewise its context's history.
     max_reference_bytes: u64,
     /// Counts the turns that run or are about to.
@@ -42,12 +45,14 @@ impl TurnRunner {
     pub fn new(
         writer: Arc<TaskWriter>,
         signals: Arc<Signals>,
+        inputs: Budget,
         max_reference_bytes: u64,
     ) -> Arc<Self> {
         Arc::new(Self {
             folders: ContextFolders::new(writer.store.clone()),
             writer,
             signals,
+            inputs,
             max_reference_bytes,
             turns: TaskTracker::new(),
             draining: CancellationToken::new(),
@@ -151,12 +156,15 @@ impl TurnRunner {
                 .is_ok()
     }
 
-    async fn load_input(&self, agent: &RegisteredAgent, turn: &StartedTurn) -> Result<TurnInput> {
+    async fn load_input(
+        &self,
+        agent: &RegisteredAgent,
+        turn: &StartedTurn,
+    ) -> Result<(TurnInput, Room)> {
         let (store, max_bytes) = (&*self.writer.store, self.max_reference_bytes);
-        let mut input = turn_input::load(store, turn, max_bytes).await?;
+        let (mut input, room) =
+            turn_input::load(store, &agent.settings, turn, &self.inputs, max_bytes).await?;
         let context_id = &input.message.context_id;
-        input.context =
-            turn_input::load_context(store, &agent.settings, turn, context_id, max_bytes).await?;
         if let Some(root) = &agent.settings.context_dir {
             let folder = self
                 .folders
@@ -166,12 +174,18 @@ impl TurnRunner {
                     .error(format!("its context's folder could not be made: {error}"))
             })?);
         }
-        Ok(input)
+        Ok((input, room))
     }
 
     async fn call_agent(&self, agent: &RegisteredAgent, turn: &StartedTurn) -> Ending {
-        match retry_while_unavailable(|| self.load_input(agent, turn)).await {
-            Ok(mut input) => {
+        let loaded = tokio::select! {
+            biased;
+            loaded = retry_while_unavailable(|| self.load_input(agent, turn)) => loaded,
+            // It may be waiting for room.
+            _ = turn.slot.channel.stopped() => return Ending::canceled(),
+        };
+        match loaded {
+            Ok((mut input, _room)) => {
                 let mut span = traces::turn(&turn.key, &mut input);
                 let turn = Turn::new(input, turn.slot.channel.clone());
                 let ending = agent.implementation.run(turn).await;

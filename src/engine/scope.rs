@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 
 use super::{Chunks, RegisteredAgent};
 use crate::error::{Error, ErrorKind, Result};
+use crate::task::download::Links;
 use crate::task::{Owner, TaskId, TaskKey, WebhookBody};
 
 /// What the headers of a request say, whatever its binding.
@@ -52,6 +53,8 @@ pub struct Scope<'a> {
     pub call: &'a Call,
     pub agent: &'a Arc<RegisteredAgent>,
     pub(super) owner: Owner,
+    /// With `--inline-bytes`, what stands in for large artifacts in the call's responses.
+    pub links: Option<Links>,
 }
 
 impl<'a> Scope<'a> {
@@ -67,7 +70,12 @@ impl<'a> Scope<'a> {
             agent: agent.settings.name.clone(),
             caller: call.caller.clone(),
         };
-        Ok(Self { call, agent, owner })
+        Ok(Self {
+            call,
+            agent,
+            owner,
+            links: None,
+        })
     }
 
     /// `field` is where in the request `id` came from.

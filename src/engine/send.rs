@@ -50,7 +50,7 @@ impl Engine {
             send.cancel_on_disconnect = false;
         }
         let (mut cursor, mut guard) = self.store_and_run(scope, send).await?;
-        let response = cursor.response(view, wait).await;
+        let response = cursor.response(view, wait, &self.recipient(scope)).await;
         guard.disarm();
         response.map_err(Error::after_acceptance)
     }
@@ -71,6 +71,7 @@ impl Engine {
             view,
             Until::TurnEnds,
             scope.call.chunks,
+            self.recipient(scope),
             permit,
             guard,
         )

@@ -5,25 +5,71 @@ use bytes::Bytes;
 use super::cursor::{Cursor, Until};
 use super::disconnect::DisconnectGuard;
 use super::follower::{Events, follow};
+use super::recipient::Recipient;
 use super::{Engine, Scope};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::pb::{
     CancelTaskRequest, GetTaskRequest, ListTasksRequest, SubscribeToTaskRequest, TaskState,
 };
 use crate::quota::QuotaPermit;
 use crate::task::page::Query;
 use crate::task::snapshot::View;
-use crate::task::{Command, check, finished_error};
+use crate::task::{Command, TaskKey, check, finished_error};
 
 impl Engine {
     pub async fn get_task(&self, scope: &Scope<'_>, request: GetTaskRequest) -> Result<Bytes> {
         let view = check::view("historyLength", request.history_length)?;
-        let task = self.store.task(&scope.key("id", &request.id)?).await?;
-        Ok(view.trim(task))
+        self.read_task(&scope.key("id", &request.id)?, view, &self.reader(scope))
+            .await
+    }
+
+    pub(super) async fn read_task(
+        &self,
+        key: &TaskKey,
+        view: View,
+        recipient: &Recipient,
+    ) -> Result<Bytes> {
+        let task = self.store.head(key).await?;
+        if task.head.is_hidden() {
+            return Err(Error::task_not_found(key.id));
+        }
+        Cursor::at_end(task).current_task(view, recipient).await
     }
 
     pub async fn list_tasks(&self, scope: &Scope<'_>, request: ListTasksRequest) -> Result<Bytes> {
-        self.store.list(&scope.owner, &Query::new(request)?).await
+        let query = Query::new(request)?;
+        let read_page = async || {
+            let page = self.store.list(&scope.owner, &query).await?;
+            let linked = scope.links.as_ref().and_then(|links| links.in_page(&page));
+            Ok::<_, Error>(linked.map_or(page, Bytes::from))
+        };
+        // A page's size is known only once it is made. One that finds no room is not kept while it waits.
+        let page = read_page().await?;
+        let len = page.len();
+        if let Some(room) = self.sending.try_room(&scope.call.caller, len) {
+            return Ok(room.attach(page));
+        }
+        drop(page);
+        let room = self.reader(scope).room(3 * len).await?;
+        Ok(room.attach(read_page().await?))
+    }
+
+    /// The recipient of a call that changes nothing.
+    pub(super) fn reader(&self, scope: &Scope<'_>) -> Recipient {
+        Recipient {
+            may_refuse: true,
+            ..self.recipient(scope)
+        }
+    }
+
+    pub(super) fn recipient(&self, scope: &Scope<'_>) -> Recipient {
+        Recipient {
+            budget: self.sending.clone(),
+            caller: scope.call.caller.clone(),
+            links: scope.links.clone(),
+            may_refuse: false,
+            max_task_bytes: self.policy.max_task_bytes as usize,
+        }
     }
 
     /// Stores the decision, then waits for the task to end.
@@ -54,7 +100,9 @@ impl Engine {
                 "be canceled",
             ));
         }
-        cursor.current_task().await
+        cursor
+            .current_task(View::WHOLE, &self.recipient(scope))
+            .await
     }
 
     pub async fn subscribe(
@@ -78,6 +126,7 @@ impl Engine {
             View::WHOLE,
             Until::TaskEnds,
             scope.call.chunks,
+            self.reader(scope),
             permit,
             DisconnectGuard::default(),
         )

@@ -10,11 +10,14 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::cursor::{Cursor, Until};
+use super::recipient::Recipient;
 use super::*;
 use crate::agent::{Agent, AgentKind, Turn};
+use crate::budget::Budget;
 use crate::pb::{Artifact, Message, Task, TaskPushNotificationConfig, TaskState};
 use crate::push::{PostError, WebhookSender};
 use crate::store::{self, Limits, Location};
+use crate::task::snapshot::View;
 use crate::task::{ClientMessage, Ending, Owner, SECOND, TaskId, TaskKey, WebhookBody};
 
 const GRACE: Duration = Duration::from_secs(5);
@@ -126,7 +129,7 @@ impl Parts {
             .await
             .unwrap();
         let writer = TaskWriter::new(store, Arc::new(Metrics::new()));
-        let runner = TurnRunner::new(writer.clone(), signals.clone(), bytes);
+        let runner = TurnRunner::new(writer.clone(), signals.clone(), Budget::new(1 << 20), bytes);
         let scheduler = Scheduler::new(writer.clone(), signals.clone(), runner.clone(), &agents);
         let webhooks = WebhookDispatcher::new(writer.clone(), Arc::new(journal.clone()));
 
@@ -165,7 +168,14 @@ impl Parts {
     async fn ending(&self, key: &TaskKey) -> (TaskState, u64) {
         let mut cursor = Cursor::at_end(self.writer.store.head(key).await.unwrap());
         cursor.skip(Until::TaskEnds).await.unwrap();
-        let task = Task::decode(cursor.task().await.unwrap()).unwrap();
+        let recipient = Recipient {
+            budget: Arc::new(Budget::new(1 << 20)),
+            caller: key.owner.caller.clone(),
+            links: None,
+            may_refuse: false,
+            max_task_bytes: 1 << 20,
+        };
+        let task = Task::decode(cursor.task(View::WHOLE, &recipient).await.unwrap()).unwrap();
         assert_eq!(task.artifacts[0].parts, ["so far".into()]);
         (
             task.status.unwrap().state(),

@@ -5,8 +5,10 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 
 use super::cursor::Cursor;
+use super::recipient::Recipient;
 use crate::error::Result;
 use crate::task::log::{Event, EventKind, UpdateEncoder};
+use crate::task::snapshot::View;
 use crate::wire::{self, tag};
 
 /// How a stream sends an artifact that its agent writes in chunks.
@@ -49,6 +51,7 @@ impl WholeArtifacts {
         &mut self,
         cursor: &mut Cursor,
         encoder: &mut UpdateEncoder,
+        recipient: &Recipient,
     ) -> Result<()> {
         let read = cursor.next(|event| {
             let (closed, is_sent) = self.note(event);
@@ -56,7 +59,7 @@ impl WholeArtifacts {
         });
         let (closed, update) = read.await?;
         if !closed.is_empty() {
-            let task = cursor.task().await?;
+            let task = cursor.task(View::WHOLE, recipient).await?;
             for (number, artifact) in wire::fields(&task) {
                 if number == tag::TASK_ARTIFACTS && closed.contains(&id_of(artifact)) {
                     self.ready.extend(closing_update(artifact, encoder));

@@ -17,6 +17,7 @@ use tokio_util::task::TaskTracker;
 
 use super::connection::Connection;
 use super::tls;
+use super::write_timeout::WriteTimeout;
 use crate::api::{Api, Peer};
 use crate::engine::Client;
 
@@ -34,6 +35,7 @@ pub struct ConnectionLimits {
     pub max_connections: usize,
     pub max_streams: usize,
     pub silence_timeout: Duration,
+    pub write_timeout: Duration,
     pub idle_timeout: Duration,
 }
 
@@ -173,9 +175,10 @@ impl Listener {
             certificate_name: None,
             health_only: false,
         };
+        let stream = WriteTimeout::new(stream, self.limits.write_timeout);
         if let Some(acceptor) = &self.tls {
             let mut first = [0];
-            timeout_at(speak_by, stream.peek(&mut first)).await??;
+            timeout_at(speak_by, stream.socket.peek(&mut first)).await??;
             if first == [TLS_HANDSHAKE_BYTE] {
                 let handshake = Box::pin(acceptor.read().accept(stream));
                 let stream = timeout_at(speak_by, handshake).await??;

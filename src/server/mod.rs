@@ -6,6 +6,7 @@ mod listener;
 mod reload;
 mod settings;
 pub mod tls;
+mod write_timeout;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

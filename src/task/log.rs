@@ -90,6 +90,9 @@ pub(super) fn put_header(segment: &mut Vec<u8>, kind: EventKind, body_len: usize
     wire::put_len(segment, body_len);
 }
 
+/// A larger update gets a buffer of its own, so that an idle stream holds little.
+const KEPT_BUFFER_BYTES: usize = 16 << 10;
+
 /// Turns one task's events into encoded `StreamResponse`s.
 pub struct UpdateEncoder {
     /// The task and context ids, encoded as the first fields of an update.
@@ -108,6 +111,12 @@ impl UpdateEncoder {
         }
     }
 
+    /// About how long [`encode`](Self::encode) makes `event`.
+    pub fn sent_len(event: Event<'_>) -> usize {
+        let is_sent = event.kind.is_artifact() || event.kind.is_status();
+        if is_sent { event.body.len() } else { 0 }
+    }
+
     /// `None` for an event that clients are not told about.
     pub fn encode(&mut self, event: Event<'_>) -> Option<Bytes> {
         let tag = match event.kind {
@@ -116,6 +125,9 @@ impl UpdateEncoder {
             _ => return None,
         };
         let len = self.ids.len() + event.body.len();
+        if len > KEPT_BUFFER_BYTES {
+            return Some(wire::wrap(tag, &[&self.ids, event.body]));
+        }
         // This reuses the buffer, once the response before this one has been written out.
         self.buffer.reserve(wire::field_len(tag, len));
         wire::put_header(&mut self.buffer, tag, len);

@@ -10,6 +10,7 @@ pub mod check;
 pub mod checkpoint;
 mod command;
 mod context;
+pub mod download;
 mod head;
 pub mod log;
 mod offer;

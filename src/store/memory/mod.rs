@@ -17,11 +17,11 @@ use tonic::async_trait;
 
 use self::table::Table;
 use super::{Committed, ContextKey, Limits, Signals, Store, StoredTask, TaskCounts, Write};
-use crate::clock;
 use crate::error::{Error, Result};
 use crate::task::outline::FinishedTimeline;
 use crate::task::page::{Page, Query};
 use crate::task::{Micros, Owner, TaskKey};
+use crate::{clock, offload};
 
 /// The lock is held only for short, bounded work, and never across an await.
 pub struct MemoryStore {
@@ -51,7 +51,9 @@ impl Store for MemoryStore {
                 log.compact(head, old_len, self.max_lag);
             }
             if applied.committed.ended_by.is_some() {
-                let task = log.fold_final_task(write.key.id, head);
+                let task = offload::run(head.size() as usize, || {
+                    log.fold_final_task(write.key.id, head)
+                });
                 let timeline = FinishedTimeline::of(&log.before(head.log_len).unwrap_or_default());
                 self.table.lock().archive(&write.key, task, timeline);
             }

@@ -147,7 +147,11 @@ impl Table {
             home: None,
             server: 0,
         };
-        let change = task::apply(*id, before, &write.command, rules, now)?;
+        let refusal = self
+            .limits
+            .refuse_output(self.usage(), before, &write.command);
+        let command = refusal.as_ref().unwrap_or(&write.command);
+        let change = task::apply(*id, before, command, rules, now)?;
         if before.is_none() {
             self.limits.admit_task(self.usage(), self.usage_of(owner))?;
         } else if matches!(write.command, Command::Send(_))

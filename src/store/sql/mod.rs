@@ -47,6 +47,7 @@ pub use self::sqlite::open as open_sqlite;
 use super::memory::log::MemoryLog;
 use super::{Committed, ContextKey, LISTED_STATES, Store, StoredTask, TaskCounts, Write};
 use crate::error::{Error, ErrorKind, Result};
+use crate::offload;
 use crate::task::page::Query;
 use crate::task::{Command, Micros, Owner, SECOND, TaskKey, checkpoint, snapshot};
 
@@ -140,7 +141,11 @@ impl Store for SqlStore {
             match log.prefix(head.log_len).await {
                 // A newer checkpoint has come in between.
                 Err(error) if error.kind == ErrorKind::FellBehind => {}
-                log => return Ok(snapshot::fold(id, &head.context_id, &log?, true)),
+                log => {
+                    let log = log?;
+                    let fold = || snapshot::fold(id, &head.context_id, &log, true);
+                    return Ok(offload::run(head.size() as usize, fold));
+                }
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::acp::{Acp, AcpSettings};
 use super::process::{PerTurn, PoolSize, Program, Text, Workers};
 use super::{AnyAgent, Demo};
 
@@ -21,6 +22,8 @@ pub enum AgentKind {
     PerTurn(Program),
     /// Long-lived processes, which speak JSON lines.
     Workers(Program, PoolSize),
+    /// A process for each context, which speaks the Agent Client Protocol.
+    Acp(Program, AcpSettings),
 }
 
 impl AgentKind {
@@ -37,6 +40,7 @@ impl AgentKind {
             Self::Text(program) => Box::new(Text(program.clone())),
             Self::PerTurn(program) => Box::new(PerTurn(program.clone())),
             Self::Workers(program, size) => Box::new(Workers::new(program.clone(), *size)),
+            Self::Acp(program, settings) => Box::new(Acp::new(program.clone(), *settings)),
         }
     }
 
@@ -46,20 +50,22 @@ impl AgentKind {
             Self::Demo | Self::Rust => None,
             Self::Text(_) | Self::PerTurn(_) => Some(DEFAULT_MAX_PROCESSES),
             Self::Workers(_, size) => Some(size.workers * size.concurrency),
+            Self::Acp(_, settings) => Some(settings.workers),
         }
     }
 
     /// Whether its processes outlive a turn, so that a context should come back to them.
     pub fn has_workers(&self) -> bool {
-        matches!(self, Self::Workers(..))
+        matches!(self, Self::Workers(..) | Self::Acp(..))
     }
 
     pub fn program_mut(&mut self) -> Option<&mut Program> {
         match self {
             Self::Demo | Self::Rust => None,
-            Self::Text(program) | Self::PerTurn(program) | Self::Workers(program, _) => {
-                Some(program)
-            }
+            Self::Text(program)
+            | Self::PerTurn(program)
+            | Self::Workers(program, _)
+            | Self::Acp(program, _) => Some(program),
         }
     }
 
@@ -69,6 +75,7 @@ impl AgentKind {
             Self::Demo | Self::Rust => 0,
             Self::Text(_) | Self::PerTurn(_) => max_running,
             Self::Workers(_, size) => size.workers,
+            Self::Acp(_, settings) => settings.workers,
         }
     }
 
@@ -81,7 +88,7 @@ impl AgentKind {
     pub fn cleanup_time(&self) -> Duration {
         match self {
             Self::Demo | Self::Rust => Duration::ZERO,
-            Self::Text(_) | Self::PerTurn(_) | Self::Workers(..) => PROCESS_CLEANUP,
+            Self::Text(_) | Self::PerTurn(_) | Self::Workers(..) | Self::Acp(..) => PROCESS_CLEANUP,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Agents: the trait, and the kinds that are built on it. Agents never see the store.
 
+pub mod acp;
 mod channel;
 mod demo;
 mod kind;

@@ -234,6 +234,14 @@ impl Turn {
         self.channel.is_stopped()
     }
 
+    /// Resolves when the turn has been stopped, or cut off without a stop.
+    pub(super) async fn over(&self) {
+        tokio::select! {
+            _ = self.stopped() => {}
+            () = self.expired() => {}
+        }
+    }
+
     /// Resolves when the grace period is over.
     pub(super) async fn expired(&self) {
         self.channel.expired().await;

@@ -182,6 +182,12 @@ fn read(
     let max_running = kind
         .default_max_running()
         .unwrap_or(server.limits.max_tasks);
+    // An ACP session takes one prompt at a time.
+    let mut serial_contexts = resolver.switch(Key::SerialContexts);
+    if matches!(kind, AgentKind::Acp(..)) {
+        serial_contexts = true;
+        resolver.show(Key::SerialContexts, "true");
+    }
     AgentSettings {
         name: name.into(),
         kind,
@@ -199,7 +205,7 @@ fn read(
             .map(clock::micros),
         dedupe: resolver.optional_duration(Key::Dedupe).map(clock::micros),
         retries: resolver.count(Key::Retries, 0) as u32,
-        serial_contexts: resolver.switch(Key::SerialContexts),
+        serial_contexts,
         context_history: context_history(resolver),
         context_dir,
     }
@@ -234,7 +240,10 @@ fn describe(resolver: &mut Resolver<'_>, kind: &AgentKind) -> (String, String) {
     match kind {
         AgentKind::Rust => ("agent".to_owned(), "An A2A agent.".to_owned()),
         AgentKind::Demo => ("demo".to_owned(), cards::DEMO_DESCRIPTION.to_owned()),
-        AgentKind::Text(_) | AgentKind::PerTurn(_) | AgentKind::Workers(..) => {
+        AgentKind::Text(_)
+        | AgentKind::PerTurn(_)
+        | AgentKind::Workers(..)
+        | AgentKind::Acp(..) => {
             // The card is public, and the arguments may hold secrets.
             let program = resolver
                 .items(Key::Command)

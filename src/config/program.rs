@@ -8,8 +8,12 @@ use super::isolation::{self, Secrets};
 use super::options::Key;
 use super::resolver::Resolver;
 use crate::agent::AgentKind;
+use crate::agent::acp::{AcpSettings, Approve};
 use crate::agent::process::{PoolSize, Program};
 use crate::store::Limits;
+
+/// Coding agents take about 500 MB each.
+const DEFAULT_ACP_WORKERS: usize = 4;
 
 /// The options that mean nothing without a command.
 const PROGRAM_OPTIONS: &[Key] = &[
@@ -24,6 +28,8 @@ const PROGRAM_OPTIONS: &[Key] = &[
     Key::Workers,
     Key::WorkerConcurrency,
     Key::WorkerIdle,
+    Key::Approve,
+    Key::StartTimeout,
 ];
 
 /// The value of `--mode`.
@@ -31,6 +37,7 @@ const PROGRAM_OPTIONS: &[Key] = &[
 enum Mode {
     Text,
     Jsonl,
+    Acp,
 }
 
 /// Why a command's first word names nothing that can be run.
@@ -52,19 +59,25 @@ enum NotRunnable {
 
 pub fn read(resolver: &mut Resolver<'_>, limits: Limits, secrets: &Secrets) -> AgentKind {
     let program = read_program(resolver, limits, secrets);
+    let modes = [
+        ("text", Mode::Text),
+        ("jsonl", Mode::Jsonl),
+        ("acp", Mode::Acp),
+    ];
+    let mode = resolver.choice(Key::Mode, &modes);
     let size = PoolSize {
-        workers: resolver.count(Key::Workers, 0),
+        workers: match mode {
+            Mode::Acp => resolver.count_or(Key::Workers, 1, DEFAULT_ACP_WORKERS),
+            Mode::Text | Mode::Jsonl => resolver.count_or(Key::Workers, 0, 0),
+        },
         concurrency: resolver.count(Key::WorkerConcurrency, 1),
         idle: resolver.duration(Key::WorkerIdle),
     };
-    let mode = resolver.choice(Key::Mode, &[("text", Mode::Text), ("jsonl", Mode::Jsonl)]);
-    for (key, is_on) in [
-        (Key::Workers, size.workers > 0),
-        (Key::MayReply, program.may_reply),
-    ] {
-        if is_on && mode != Mode::Jsonl {
-            resolver.fault(key, "this needs --mode jsonl");
-        }
+    if size.workers > 0 && mode == Mode::Text {
+        resolver.fault(Key::Workers, "this needs --mode jsonl or acp");
+    }
+    if program.may_reply && mode != Mode::Jsonl {
+        resolver.fault(Key::MayReply, "this needs --mode jsonl");
     }
     if program.final_newline && mode != Mode::Text {
         resolver.fault(Key::FinalNewline, "this is for --mode text only");
@@ -72,10 +85,36 @@ pub fn read(resolver: &mut Resolver<'_>, limits: Limits, secrets: &Secrets) -> A
     if size.concurrency > 1 && size.workers == 0 {
         resolver.fault(Key::WorkerConcurrency, "this needs --workers as well");
     }
+    for key in [Key::Approve, Key::StartTimeout] {
+        if mode != Mode::Acp && resolver.is_given(key) {
+            resolver.fault(key, "this needs --mode acp");
+        }
+    }
     match mode {
         Mode::Text => AgentKind::Text(program),
         Mode::Jsonl if size.workers == 0 => AgentKind::PerTurn(program),
         Mode::Jsonl => AgentKind::Workers(program, size),
+        Mode::Acp => AgentKind::Acp(program, read_acp(resolver, size)),
+    }
+}
+
+fn read_acp(resolver: &mut Resolver<'_>, size: PoolSize) -> AcpSettings {
+    if size.concurrency > 1 {
+        resolver.fault(
+            Key::WorkerConcurrency,
+            "an ACP process serves one context; raise --workers instead",
+        );
+    }
+    let policies = [
+        ("ask", Approve::Ask),
+        ("allow", Approve::Allow),
+        ("deny", Approve::Deny),
+    ];
+    AcpSettings {
+        workers: size.workers,
+        idle: size.idle,
+        start_timeout: resolver.duration(Key::StartTimeout),
+        approve: resolver.choice(Key::Approve, &policies),
     }
 }
 

@@ -21,8 +21,11 @@ mod workers;
 #[cfg(test)]
 mod workers_tests;
 
+pub(super) use self::child::{Child, PIPE_LINGER, spawn_failure};
 pub use self::folder::remove_stale_folders;
+pub(super) use self::lines::{Line, Lines};
 pub use self::per_turn::PerTurn;
+pub(super) use self::pipes::OutputPipe;
 pub use self::program::Program;
 pub use self::text::Text;
 pub use self::workers::{PoolSize, Workers};

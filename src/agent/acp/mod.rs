@@ -1,0 +1,96 @@
+//! `acp` mode: the command speaks the Agent Client Protocol, version 1, and the server is its client.
+//!
+//! A context is a session in a process of its own, and a task is a prompt. No process serves two contexts, so
+//! callers never share one, and ending one harms no other conversation.
+
+mod connection;
+mod content;
+mod permission;
+mod pool;
+mod progress;
+mod prompt;
+mod session;
+
+use std::time::Duration;
+
+pub use self::permission::Approve;
+use self::pool::Pool;
+use self::prompt::Prompt;
+use self::session::Session;
+use super::process::Program;
+use super::{Agent, Turn};
+use crate::task::Ending;
+
+/// The options of `acp` mode.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct AcpSettings {
+    /// The most processes at once, busy or idle.
+    pub workers: usize,
+    pub idle: Duration,
+    /// How long the agent gets for each request that comes before a prompt.
+    pub start_timeout: Duration,
+    pub approve: Approve,
+}
+
+/// Serves an ACP agent. The engine must give it one turn at a time in each context.
+pub struct Acp {
+    program: Program,
+    settings: AcpSettings,
+    pool: Pool,
+}
+
+impl Acp {
+    pub fn new(program: Program, settings: AcpSettings) -> Self {
+        Self {
+            program,
+            settings,
+            pool: Pool::new(settings.workers, settings.idle),
+        }
+    }
+
+    async fn open_session(&self, turn: &Turn) -> Result<Session, Ending> {
+        if let Some(session) = self.pool.take(turn).await {
+            session.connection.show_stderr(turn);
+            return Ok(session);
+        }
+        let place = tokio::select! {
+            biased;
+            () = turn.over() => return Err(Ending::canceled()),
+            place = self.pool.make_room() => place,
+        };
+        Session::start(&self.program, turn, self.settings.start_timeout, place).await
+    }
+}
+
+impl Agent for Acp {
+    async fn run(&self, turn: Turn) -> Ending {
+        let mut session = match self.open_session(&turn).await {
+            Ok(session) => session,
+            Err(ending) => return ending,
+        };
+        session.begin_task(&turn).await;
+        let blocks = match content::to_blocks(turn.message(), session.accepts()) {
+            Ok(blocks) => blocks,
+            Err(refusal) => {
+                self.pool.park(&turn, session);
+                return Ending::rejected(refusal.to_string());
+            }
+        };
+
+        // Half of the grace is for the agent to wind up, and the rest for its process to exit.
+        let patience = self.program.cancel_grace / 2;
+        let prompt = Prompt::new(&turn, &mut session, self.settings.approve);
+        match prompt.run(blocks, patience).await {
+            // An agent's word does not show that its tools have stopped, so its whole process tree ends.
+            _ if turn.is_stopped() => {
+                session.stop().await;
+                Ending::canceled()
+            }
+            Ok(ending) => {
+                self.pool.park(&turn, session);
+                ending
+            }
+            Err(failure) => session.fail(failure).await,
+        }
+    }
+}

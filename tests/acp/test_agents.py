@@ -1,0 +1,160 @@
+"""One story for each real agent. Its steps share a server and a context, because an agent is slow to start."""
+
+import asyncio
+import uuid
+from dataclasses import dataclass, field
+
+import agents
+import grpc
+import pytest
+from a2a import types as a2a
+from a2a.client import ClientConfig, create_client
+from model import mock_model
+
+STORY_SECONDS = 600
+
+
+@dataclass
+class Outcome:
+    """A task after a send, and what the send's stream held."""
+
+    task: a2a.Task
+    chunks: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def state(self):
+        return a2a.TaskState.Name(self.task.status.state).removeprefix("TASK_STATE_")
+
+    @property
+    def parts(self):
+        return [part.text for artifact in self.task.artifacts for part in artifact.parts]
+
+    @property
+    def reason(self):
+        return self.task.status.message.metadata["a2ad.reason"]
+
+
+class Caller:
+    def __init__(self, server):
+        self.server = server
+
+    async def connect(self):
+        config = ClientConfig(
+            supported_protocol_bindings=["GRPC"], grpc_channel_factory=grpc.aio.insecure_channel
+        )
+        self.client = await create_client(self.server.url, config)
+
+    async def get(self, task_id):
+        return Outcome(await self.client.get_task(a2a.GetTaskRequest(id=task_id)))
+
+    async def send(self, text, context="chat", task_id=""):
+        message = a2a.Message(
+            message_id=str(uuid.uuid4()),
+            context_id=context,
+            task_id=task_id,
+            role="ROLE_USER",
+            parts=[a2a.Part(text=text)],
+        )
+        events = [event async for event in self.client.send_message(a2a.SendMessageRequest(message=message))]
+        outcome = await self.get(events[0].task.id)
+        for event in events:
+            outcome.chunks += [part.text for part in event.artifact_update.artifact.parts if part.text]
+            outcome.notes += [part.text for part in event.status_update.status.message.parts if part.text]
+        return outcome
+
+    async def expect(self, text, answer, context="chat"):
+        outcome = await self.send(text, context)
+        assert (outcome.state, outcome.parts) == ("COMPLETED", [answer]), outcome.task
+        assert not any("starts anew" in note for note in outcome.notes)
+        return outcome
+
+    async def ask_to_run(self, command):
+        """The id of a task that waits for permission."""
+        outcome = await self.send(f"[[run {command}]]")
+        assert outcome.state == "INPUT_REQUIRED", outcome.task
+        assert command in outcome.task.status.message.parts[0].text
+        return outcome.task.id
+
+    def folders_with(self, name):
+        return [path.parent for path in (self.server.home / "contexts").rglob(name)]
+
+
+async def contexts_are_apart(caller):
+    outcome = await caller.expect("[[keep lantern]]", "Noted.")
+    assert len(outcome.chunks) > 1 and "".join(outcome.chunks) == "Noted."
+    await caller.expect("[[recall]]", "The word is lantern.")
+    await caller.expect("[[recall]]", "The word is unknown.", context="other")
+
+
+async def an_approval_is_allowed(caller):
+    task_id = await caller.ask_to_run("touch allowed")
+    assert (await caller.send("perhaps", task_id=task_id)).state == "INPUT_REQUIRED"
+    assert not caller.folders_with("allowed")
+    outcome = await caller.send("allow", task_id=task_id)
+    assert (outcome.state, outcome.parts) == ("COMPLETED", ["Done."])
+    assert any(note.startswith("Tool finished") for note in outcome.notes), outcome.notes
+    assert len(caller.folders_with("allowed")) == 1
+
+
+async def an_approval_is_denied(caller):
+    task_id = await caller.ask_to_run("touch denied")
+    assert (await caller.send("deny", task_id=task_id)).state == "COMPLETED"
+    assert not caller.folders_with("denied")
+
+
+async def an_approval_is_abandoned(caller):
+    task_id = await caller.ask_to_run("touch abandoned")
+    await caller.expect("[[recall]]", "The word is lantern.")
+    outcome = await caller.get(task_id)
+    assert (outcome.state, outcome.reason) == ("CANCELED", "superseded")
+    assert not caller.folders_with("abandoned")
+
+
+async def a_cancel_ends_a_shell_tool(caller):
+    task_id = await caller.ask_to_run("setsid -f sleep 601; sleep 602")
+    allowing = asyncio.create_task(caller.send("allow", task_id=task_id))
+    while not {"sleep 601", "sleep 602"} <= set(caller.server.processes("chat")):
+        assert not allowing.done(), allowing.result()
+        await asyncio.sleep(0.05)
+    outcome = Outcome(await caller.client.cancel_task(a2a.CancelTaskRequest(id=task_id)))
+    assert (outcome.state, outcome.reason) == ("CANCELED", "client")
+    assert caller.server.processes("chat") == []
+    assert caller.server.processes("other") != []
+    assert (await allowing).state == "CANCELED"
+
+
+async def the_conversation_outlives_a_restart(caller):
+    await caller.expect("[[keep festival]]", "Noted.", context="other")
+    await caller.client.close()
+    caller.server.stop()
+    while caller.server.processes("other"):
+        await asyncio.sleep(0.05)
+    caller.server.start()
+    await caller.connect()
+    await asyncio.gather(
+        caller.expect("[[recall]]", "The word is lantern."),
+        caller.expect("[[recall]]", "The word is festival.", context="other"),
+    )
+
+
+async def story(server):
+    caller = Caller(server)
+    await caller.connect()
+    await contexts_are_apart(caller)
+    await an_approval_is_allowed(caller)
+    await an_approval_is_denied(caller)
+    await an_approval_is_abandoned(caller)
+    await a_cancel_ends_a_shell_tool(caller)
+    await the_conversation_outlives_a_restart(caller)
+    await caller.client.close()
+
+
+@pytest.mark.parametrize("agent", [agents.opencode, agents.qwen])
+def test_a_conversation(agent, tmp_path):
+    with mock_model() as model_url:
+        server = agents.Server(agent(model_url, tmp_path), tmp_path)
+        try:
+            asyncio.run(asyncio.wait_for(story(server), STORY_SECONDS))
+        finally:
+            server.stop()

@@ -10,6 +10,7 @@ mod shell;
 
 use common::*;
 use fake_acp::{Host, SESSION, say_in};
+use rustix::process::Signal;
 use shell::{all_gone, any_alive, ending, note, partial};
 
 on_every_setup!(a_session_comes_back_after_an_idle_stop);
@@ -199,16 +200,24 @@ async fn a_session_that_cannot_be_restored_starts_anew_and_says_so() {
 async fn a_replica_loads_a_session_that_another_has_gone_on_with() {
     let database = Database::new(Store::Postgres);
     let start = || Host::start(&["--store", &database.url]);
-    let mut replicas = [start(), start()];
-    let (mut stale, prompted) = replicas[0].begin("c").await;
-    replicas[0].complete(&mut stale, &prompted).await;
-    for host in replicas.iter_mut().rev() {
+    let go_on = async |host: &mut Host| {
         let task = host.submit("c", "more").await;
         let mut agent = host.initialized(json!({"loadSession": true})).await;
         agent.serve("session/load", json!({})).await;
         let prompted = agent.prompted(task).await;
         host.complete(&mut agent, &prompted).await;
-    }
+    };
+    let (mut home, mut other) = (start(), start());
+    let (mut stale, prompted) = home.begin("c").await;
+    home.complete(&mut stale, &prompted).await;
+
+    // A context leaves its replica only if that one does not respond.
+    home.server.signal(Signal::STOP);
+    go_on(&mut other).await;
+    home.server.signal(Signal::CONT);
+    drop(other);
+    assert!(any_alive(&stale.pids));
+    go_on(&mut home).await;
     assert!(!any_alive(&stale.pids));
 }
 

@@ -6,6 +6,7 @@
 //! [`Signals`].
 
 mod access;
+mod channels;
 mod context_folders;
 mod cursor;
 mod disconnect;

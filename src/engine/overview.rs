@@ -139,7 +139,9 @@ impl Engine {
     async fn outline_in(&self, scope: &Scope<'_>, id: &str) -> Result<Outline> {
         let key = scope.key("id", id)?;
         let (summary, timeline) = self.store.outline(&key).await?;
-        let stderr = None;
+        let channel = self.runner.channels.get(key.id);
+        let channel = channel.filter(|_| scope.call.all_callers);
+        let stderr = channel.map(|channel| channel.stderr_tail());
         Ok(Outline {
             summary,
             timeline,

@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::channels::Channels;
 use super::context_folders::ContextFolders;
 use super::pump::Pump;
 use super::slot::StartedTurn;
@@ -35,6 +36,7 @@ pub struct TurnRunner {
     max_reference_bytes: u64,
     /// Counts the turns that run or are about to.
     turns: TaskTracker,
+    pub channels: Channels,
     /// Is cancelled when the drain begins.
     pub draining: CancellationToken,
     /// Set when the drain time is over: the latest that any turn may run.
@@ -55,6 +57,7 @@ impl TurnRunner {
             inputs,
             max_reference_bytes,
             turns: TaskTracker::new(),
+            channels: Channels::default(),
             draining: CancellationToken::new(),
             stop_by: OnceLock::new(),
         })
@@ -91,6 +94,7 @@ impl TurnRunner {
     pub async fn run(&self, agent: &RegisteredAgent, mut turn: StartedTurn) {
         let mut permit = turn.slot.permit.take();
         let channel = &turn.slot.channel;
+        self.channels.add(turn.key.id, channel);
         let work = async {
             let started = Instant::now();
             let ending = self.supervise(agent, &turn).await;
@@ -112,6 +116,7 @@ impl TurnRunner {
         let pump = Pump::new(&self.writer, &agent.settings, &turn, &self.stop_by).run();
         // The agent goes first, so that a quick one's outputs and ending are stored together.
         tokio::join!(biased; work, pump);
+        self.channels.remove(turn.key.id, channel);
         drop(permit);
     }
 

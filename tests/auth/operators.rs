@@ -190,6 +190,33 @@ async fn each_act_is_logged_with_who_did_it_to_whom() {
     }
 }
 
+#[tokio::test]
+async fn only_an_operator_sees_stderr() {
+    let agent = ["--", "sh", "-c", "echo a secret >&2; exec sleep 600"];
+    let server = with_operator(Launch::new()).start(&agent);
+    let task = ann_and_bob(&server).0.submit(say("go")).await.unwrap();
+    let path = format!("/@a2ad/tasks/{task}");
+    eventually("the operator sees it", async || {
+        let page = get(&server, &path, &[AS_OLGA, ALL]).await;
+        page.text.contains("a secret").then_some(())
+    })
+    .await;
+    let own = get(&server, &path, &[AS_ANN]).await;
+    assert!(own.status == 200 && !own.text.contains("a secret"));
+}
+
+#[tokio::test]
+async fn the_console_is_told_only_of_agents_that_the_caller_may_use() {
+    let agents = "[agents.open]\n[agents.closed]\nallow-callers = [\"bob\"]";
+    let launch = with_operator(Launch::new()).file("a2ad.toml", agents);
+    let server = launch.start(&["--config", "a2ad.toml"]);
+    for headers in [&[AS_ANN][..], &[AS_ANN, ALL]] {
+        let session = get(&server, "/@a2ad/session", headers).await.json();
+        assert_eq!(session["agents"].as_array().unwrap().len(), 1);
+        assert_eq!(session["agents"][0]["name"], "open");
+    }
+}
+
 #[test]
 fn operators_need_authentication() {
     let output = a2ad()

@@ -202,7 +202,7 @@ test("with authentication, a caller sees its own tasks and an operator everyone'
   await sees(page, "#tasks .who", new RegExp(`ann · release · .*:${server.process.pid}`));
   await page.getByRole("link", { name: "Migrate for ann" }).click();
   await sees(page, ".read-only", "Only ann can write");
-  // STDERR
+  await sees(page, ".stderr", "waiting for the database lock");
   await screenshot(page, "operator");
   await press(page, "Cancel task");
   await reaches(page, "Canceled");

@@ -45,6 +45,7 @@ class Block {
   tail = "";
   isCut = false;
   isDrawn = false;
+  draws = 0;
   /** @type {HTMLElement | undefined} */
   element;
 
@@ -92,9 +93,9 @@ class Block {
     if (this.kind === "url") return (this.element = this.drawLink(fetcher(this.tail)));
     this.cut();
     const box = (this.element ??= h("pre", { class: this.kind }));
-    // A long text that has just appeared is read from its start.
-    if (box.isConnected) stickToEnd(box, () => fill(box, this.tail));
-    else fill(box, this.tail);
+    // A long text is shown from its start, until it turns out to be growing.
+    if (++this.draws === 2) box.scrollTop = box.scrollHeight;
+    stickToEnd(box, () => fill(box, this.tail));
     return box;
   }
 

@@ -44,7 +44,9 @@ export class TaskList {
     everyone.addEventListener("change", () => go({ all: everyone.checked ? "yes" : "", caller: "", pages: "", task: "" }));
     find("#filters", HTMLFormElement).addEventListener("submit", (event) => event.preventDefault());
     newer.addEventListener("click", () => go({ pages: pageTokens().slice(0, -1).join(".") }));
-    older.addEventListener("click", () => go({ pages: [...pageTokens(), this.#nextPageToken].join(".") }));
+    older.addEventListener("click", () => {
+      if (this.#nextPageToken) go({ pages: [...pageTokens(), this.#nextPageToken].join(".") });
+    });
     erase.addEventListener("click", () => this.#confirmErasure(here().caller));
     list.addEventListener("keydown", moveFocus);
   }
@@ -60,7 +62,12 @@ export class TaskList {
     everyone.checked = this.isForAll;
     filters.caller.hidden = erase.hidden = !this.isForAll;
     erase.disabled = !place.caller;
-    older.disabled = true;
+    this.#nextPageToken = "";
+    this.update();
+  }
+
+  /** Asks the server now. */
+  update() {
     this.stop();
     this.#polling = new AbortController();
     void this.#poll(this.#polling.signal);
@@ -140,7 +147,7 @@ export class TaskList {
         const { erased } = await call("@a2ad/erase", { body: { caller } });
         fill(outcome, `Erased ${erased} of the tasks of ${caller}.`);
         go({ task: "", pages: "" });
-        this.refresh();
+        this.update();
       } catch (error) {
         fill(outcome, explain(error));
       }

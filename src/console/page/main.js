@@ -46,7 +46,8 @@ function open(session) {
     shown = wanted;
     showing.abort();
     showing = new AbortController();
-    if (task) void showTask(pane, session, task, { all: list.isForAll, signal: showing.signal });
+    const options = { all: list.isForAll, signal: showing.signal, onStateChange: () => list.update() };
+    if (task) void showTask(pane, session, task, options);
     else showAgents(pane, session, to);
   };
   showPlace();

@@ -13,7 +13,7 @@ import { Thread } from "./thread.js";
 const OUTLINE_MILLISECONDS = 2000;
 const EARLIER_TASKS = 5;
 
-/** @typedef {{all: boolean, signal: AbortSignal}} Options */
+/** @typedef {{all: boolean, signal: AbortSignal, onStateChange: () => void}} Options */
 
 export const backLink = () => leadTo(h("a", { class: "back", "aria-label": "Back to the tasks" }, "‹"), { task: "", to: "" });
 
@@ -105,6 +105,7 @@ class TaskView {
     stickToEnd(this.scroller, () => this.thread.draw());
     const { state } = this.thread.status;
     if (state === this.#drawnState) return;
+    if (this.#drawnState) this.options.onStateChange();
     this.#drawnState = state;
     fill(this.#badge, badge(state));
     if (isTerminal(state) && document.activeElement === this.#cancel) this.composer.focus();

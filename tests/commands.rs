@@ -209,6 +209,38 @@ fn watch_follows_a_task_with_and_without_streaming() {
     }
 }
 
+#[cfg(feature = "sqlite")]
+#[test]
+fn watch_outlasts_a_restart_of_the_server() {
+    let database = Database::new(Store::Sqlite);
+    let line = r#"{"type":"chunk","name":"log","text":"once\n"}
+        {"type":"status","state":"input_required","text":"Go on?"}"#;
+    let start = |address| {
+        let launch = Launch::new().env("A2AD_LISTEN", address);
+        launch.start(&[
+            "--store",
+            &database.url,
+            "--mode",
+            "jsonl",
+            "--",
+            "printf",
+            "%s\n",
+            line,
+        ])
+    };
+    let server = start("127.0.0.1:0");
+    let task = run(&server, &["send", "--json", "go"]).json();
+    let mut watch = command(&server, &["watch", id(&task)]).spawn().unwrap();
+    assert_eq!(first_line(&mut watch), "once\n");
+    let address = server.address.clone();
+    drop(server);
+
+    let server = start(&address);
+    assert_eq!(run(&server, &["cancel", id(&task)]).code, 0);
+    let rest = finish(watch);
+    assert_eq!((rest.code, rest.text()), (4, ""), "{rest:?}");
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn in_a_terminal_it_asks_the_agents_questions() {
@@ -332,6 +364,13 @@ fn an_operator_finds_reads_cancels_and_erases() {
         read.text() == "first\n" && read.stderr.contains("caller: ann"),
         "{read:?}"
     );
+    let give_up = std::time::Instant::now() + PATIENCE;
+    while !as_olga(&["get", "--all", task])
+        .stderr
+        .contains("stderr: stuck on a lock")
+    {
+        assert!(std::time::Instant::now() < give_up, "no stderr is shown");
+    }
     assert_eq!(as_olga(&["cancel", "--all", task]).code, 0);
     assert_eq!(finish(ann).code, 4);
     assert_eq!(

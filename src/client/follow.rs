@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 use tonic::{Code, Streaming};
+use tonic_types::StatusExt;
 
 use super::connection::Connection;
 use super::failure::{Failure, Result};
@@ -28,10 +29,17 @@ impl Until {
     }
 }
 
-/// Whether the server has refused a stream and done nothing. Older servers say `UNIMPLEMENTED`.
+/// Whether the server has refused a stream and done nothing. Older servers say `UNIMPLEMENTED`, and
+/// the same codes with another reason may be about a message that was accepted.
 pub fn is_unsupported(failure: &Failure) -> bool {
-    matches!(failure, Failure::Refused(status)
-        if matches!(status.code(), Code::FailedPrecondition | Code::Unimplemented))
+    let Failure::Refused(status) = failure else {
+        return false;
+    };
+    let info = status.get_details_error_info();
+    matches!(
+        status.code(),
+        Code::FailedPrecondition | Code::Unimplemented
+    ) && info.is_none_or(|info| info.reason == "UNSUPPORTED_OPERATION")
 }
 
 /// Whether the connection or the server went away.

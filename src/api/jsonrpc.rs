@@ -1,6 +1,7 @@
 //! JSON-RPC 2.0 (§9).
 
 use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use http::request::Parts;
 use hyper::body::Incoming;
@@ -85,6 +86,11 @@ impl Api {
             let codes = error.kind.codes();
             let has_http_status =
                 codes.json_rpc == SERVER_ERROR || error.kind == ErrorKind::UnsupportedMediaType;
+            if !has_http_status && old.is_some_and(|call| call.expects_events(&head.headers)) {
+                let events = stream::iter([Err(error)]).boxed();
+                let failure = move |error: &Error| failure(&id, old, error);
+                return self.outgoing.event_stream(events, |_, _| Ok(()), failure);
+            }
             let status = if has_http_status {
                 codes.http
             } else {

@@ -4,6 +4,8 @@ use std::pin::Pin;
 
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
+use http::HeaderMap;
+use http::header::ACCEPT;
 use prost::Message as _;
 use serde_json::{Value, json};
 
@@ -53,6 +55,15 @@ impl OldCall {
             method,
             has_envelope: false,
         })
+    }
+
+    /// Whether even a refusal must come as an event. Clients of 0.3 that ask for a stream read nothing else.
+    pub fn expects_events(self, request: &HeaderMap) -> bool {
+        let accepted = headers::text(request, ACCEPT).unwrap_or_default();
+        matches!(
+            self.method,
+            Method::SendStreamingMessage | Method::SubscribeToTask
+        ) && accepted.contains("text/event-stream")
     }
 
     /// Appends the encoded task, response or event that the call was answered with.

@@ -87,6 +87,10 @@ pub fn send(params: &[u8]) -> Result<Send> {
             for (index, text) in parts.into_iter().enumerate() {
                 let path = format!("message.parts[{index}]");
                 let mut part = Object::read(&path, text.get().as_bytes())?;
+                // Early versions called the tag `type`.
+                if !part.0.contains_key("kind") {
+                    part.rename("type", "kind");
+                }
                 is_tagged |= part.0.contains_key("kind");
                 upgrade_part(&mut part, &path)?;
                 upgraded.push(raw(&part.0));

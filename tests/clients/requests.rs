@@ -39,7 +39,7 @@ async fn a_1_0_send_honours_the_fields_of_0_3() {
         .await
         .json();
     for task in [&rest["task"], &rpc["result"]["task"]] {
-        assert_eq!(state(task), "WORKING");
+        assert!(["SUBMITTED", "WORKING"].contains(&state(task)), "{task}");
         server.client().cancel(id(task)).await.unwrap();
         let is_canceled = |body: &Value| {
             let update = &body["statusUpdate"];

@@ -178,6 +178,10 @@ async fn resubscribe_follows_a_task_to_its_cancel() {
             code
         );
     }
+    let accept = ("accept", "text/event-stream");
+    let refusal = post(&server, "/", &[accept], envelope("tasks/resubscribe", task)).await;
+    assert_eq!(refusal.headers["content-type"], accept.1);
+    assert!(refusal.text.contains("data: ") && refusal.text.contains("-32004"));
 }
 
 #[tokio::test]

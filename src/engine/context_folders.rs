@@ -13,6 +13,7 @@ use tokio::task::spawn_blocking;
 
 use super::Registry;
 use super::writer::retry_while_unavailable;
+use crate::agent::process::remove_all;
 use crate::error::{ErrorKind, Result};
 use crate::store::{ContextKey, Store};
 
@@ -96,7 +97,7 @@ impl ContextFolders {
         let doomed = root.join(ContextKey::random().to_string());
         tokio::fs::rename(&path, &doomed).await?;
         drop(removal);
-        tokio::fs::remove_dir_all(doomed).await
+        Ok(spawn_blocking(move || remove_all(&doomed)).await?)
     }
 }
 

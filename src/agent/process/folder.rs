@@ -92,7 +92,7 @@ impl Drop for Folder {
 }
 
 /// Also removes what the agent made read-only.
-fn remove_all(root: &Path) {
+pub fn remove_all(root: &Path) {
     if fs::remove_dir_all(root).is_ok() {
         return;
     }
@@ -108,7 +108,7 @@ fn remove_all(root: &Path) {
     if let Err(error) = fs::remove_dir_all(root)
         && error.kind() != ErrorKind::NotFound
     {
-        tracing::warn!(folder = ?root, %error, "a task's folder could not be removed");
+        tracing::warn!(folder = ?root, %error, "an agent's folder could not be removed");
     }
 }
 

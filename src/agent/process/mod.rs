@@ -22,7 +22,7 @@ mod workers;
 mod workers_tests;
 
 pub(super) use self::child::{Child, PIPE_LINGER, spawn_failure};
-pub use self::folder::remove_stale_folders;
+pub use self::folder::{remove_all, remove_stale_folders};
 pub(super) use self::lines::{Line, Lines};
 pub use self::per_turn::PerTurn;
 pub(super) use self::pipes::OutputPipe;

@@ -272,7 +272,7 @@ impl Fields<'_> {
             }
             (_, true) => {
                 return Err(
-                    "`wait` goes only with the states `input_required` and `auth_required`".into(),
+                    "`wait` goes only with the state `auth_required` or `input_required`".into(),
                 );
             }
             (State::Working, _) => return Ok(Output::Working(message)),

@@ -48,9 +48,9 @@ async fn large_results_cost_no_turn_its_lease(store: Store) {
     for _ in 0..5 {
         running(&client, say("wait")).await;
     }
-    let size = setting("TEST_RESULT_BYTES", 4_000_000).to_string();
+    let size = "4000000";
     for _ in 0..12 {
-        client.submit(say(&size)).await.unwrap();
+        client.submit(say(size)).await.unwrap();
     }
     eventually("the large tasks have ended", async || {
         assert_eq!(state(&client.run("1").await), "COMPLETED");
@@ -211,6 +211,7 @@ async fn a_waiting_call_ends_when_the_store_stays_away() {
     site.open_gate();
     let failure = stream.try_next().await.unwrap_err();
     assert!(failure.message.contains("store"), "{failure:?}");
+    assert_eq!(output(&client.get(&id).await.unwrap()), "so far");
     drop(other_program);
     client.wait_for(&id, "COMPLETED").await;
 }

@@ -93,15 +93,14 @@ async fn outgrow(site: &Site, order: &str) -> Value {
 }
 
 async fn replaced_artifacts_stop_counting(store: Store) {
-    let drafts = setting("TEST_DRAFTS", 100);
+    let drafts = 100;
     let task = outgrow(&Site::new(store), &format!("drafts {drafts}")).await;
     assert_eq!(task["artifacts"][0]["artifactId"], "output");
     assert_eq!(draft_number(&task["artifacts"][1]), Some(drafts));
 }
 
 async fn old_progress_notes_stop_counting(store: Store) {
-    let notes = setting("TEST_NOTES", 10_000);
-    outgrow(&Site::new(store), &format!("notes {notes}")).await;
+    outgrow(&Site::new(store), "notes 10000").await;
 }
 
 /// The drafts that reach a stream which takes nothing until the agent is done, and how it ends.

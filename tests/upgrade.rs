@@ -21,10 +21,14 @@ const AT_REST: [&str; 6] = [
     "auth_required",
 ];
 
-on_both_stores!(every_state_of_version_1);
+on_both_stores!(every_state_of_version_1, every_state_of_version_2);
 
 async fn every_state_of_version_1(store: Store) {
     carries_on(store, 1).await;
+}
+
+async fn every_state_of_version_2(store: Store) {
+    carries_on(store, 2).await;
 }
 
 async fn carries_on(store: Store, version: u32) {

@@ -80,15 +80,16 @@ impl SqlLog {
         let backend = &self.backend;
         let give_up = Instant::now() + PATIENCE;
         loop {
-            if backend.health.is_past_patience() {
-                return Err(unavailable());
-            }
             match backend.read_sized(bytes, vec![statement()]).await {
                 Ok(mut results) => {
                     let rows = results.pop().filter(|rows| !rows.is_empty());
                     return rows.ok_or_else(|| Error::task_not_found(self.feed.id));
                 }
-                Err(error) if Instant::now() >= give_up || backend.feeds.is_closed() => {
+                Err(error)
+                    if Instant::now() >= give_up
+                        || backend.health.is_past_patience()
+                        || backend.feeds.is_closed() =>
+                {
                     return Err(error);
                 }
                 Err(_) => sleep(RETRY_PAUSE).await,
@@ -192,6 +193,9 @@ impl Log for SqlLog {
                 if let Some(events) = pieces.pop() {
                     return Ok(events);
                 }
+            }
+            if self.backend.health.is_past_patience() {
+                return Err(unavailable());
             }
             if was_closed {
                 return Err(ErrorKind::Unavailable.error("the server is shutting down"));

@@ -149,7 +149,8 @@ async fn a_password_comes_from_a_variable_or_a_file_and_reaches_no_agent() {
     let asks = "host all ann 127.0.0.1/32 scram-sha-256\nhost all postgres 127.0.0.1/32 trust\n";
     fs::write(rules.trim(), asks).unwrap();
     admin.execute("CREATE ROLE ann LOGIN SUPERUSER PASSWORD 'hun:ter2'; SELECT pg_reload_conf()");
-    let url = cluster.url().replace("postgres@", "ann@");
+    // SCRAM is slow in a debug build.
+    let url = cluster.url().replace("postgres@", "ann@") + "?connect_timeout=60";
     is_refused(
         &url,
         &[("PGPASSWORD", "wrong")],

@@ -172,6 +172,14 @@ fn files_go_in_and_are_saved_only_inside_the_folder() {
     assert_eq!(fs::read(server.path("out/up")).unwrap(), b"x");
 }
 
+#[test]
+fn an_artifact_that_comes_as_a_link_is_fetched() {
+    let server = Server::start(&["--inline-bytes", "1KiB"]);
+    let text = "long ".repeat(1000);
+    let task = run(&server, &["send", "--json", &text]).json();
+    assert_eq!(run(&server, &["get", id(&task)]).text(), text);
+}
+
 #[tokio::test]
 async fn ctrl_c_cancels_and_keeps_the_partial_answer() {
     let script = "trap 'echo last; exit' TERM; echo first; while sleep 0.05; do :; done";

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use clap::ArgMatches;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use http_body_util::{BodyExt, Full};
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
@@ -104,27 +104,29 @@ impl Connection {
     /// this connection, so no link can lead the credential to another host.
     pub async fn inline(&self, mut task: Task) -> Result<Task> {
         for artifact in &mut task.artifacts {
-            let route = format!("/tasks/{}/artifacts/{}", task.id, artifact.artifact_id);
-            let is_route = |uri: &Uri| {
-                percent_decode_str(uri.path())
-                    .decode_utf8_lossy()
-                    .ends_with(&route)
-            };
-            if let [part] = &mut artifact.parts[..]
-                && let Some(Content::Url(url)) = &part.content
-                && let Some(uri) = url.parse().ok().filter(is_route)
-                && let Some(start) = uri.path().rfind(&format!("/tasks/{}/", task.id))
-            {
-                let agent = if self.tenant.is_empty() { "" } else { "/" };
-                let path = format!("{agent}{}{}", self.tenant, &uri.path()[start..]);
-                let bytes = self.http(Method::GET, &path, Bytes::new()).await?;
-                part.content = Some(match String::from_utf8(bytes.into()) {
-                    Ok(text) => Content::Text(text),
-                    Err(error) => Content::Raw(error.into_bytes()),
-                });
+            for part in &mut artifact.parts {
+                if let Some(Content::Url(url)) = &part.content
+                    && let Some(path) = self.download_path(url, &task.id, &artifact.artifact_id)
+                {
+                    let bytes = self.http(Method::GET, &path, Bytes::new()).await?;
+                    part.content = Some(match String::from_utf8(bytes.into()) {
+                        Ok(text) => Content::Text(text),
+                        Err(error) => Content::Raw(error.into_bytes()),
+                    });
+                }
             }
         }
         Ok(task)
+    }
+
+    /// The path and query to ask this server for, if `url` is the artifact's own download.
+    fn download_path(&self, url: &str, task: &str, artifact: &str) -> Option<String> {
+        let route = format!("/tasks/{task}/artifacts/");
+        let (_, rest) = url.split_once(&route)?;
+        let id = rest.split('?').next()?;
+        let agent = if self.tenant.is_empty() { "" } else { "/" };
+        let is_own = percent_decode_str(id).decode_utf8_lossy() == artifact;
+        is_own.then(|| format!("{agent}{}{route}{rest}", self.tenant))
     }
 
     pub async fn get_json(&self, route: &str) -> Result<Value> {

@@ -75,6 +75,15 @@ test("files go in, and images, JSON and downloads come back", async (t) => {
   await screenshot(page, "files");
 });
 
+test("an artifact that comes as a link is downloaded with the token", async (t) => {
+  const server = await Server.start(t, "--tokens", "tokens", "--inline-bytes", "1KiB");
+  const text = "long ".repeat(1000);
+  const task = await server.send("demo", text, { token: "ann-secret" });
+  const page = await server.open(t, `task=${task.id}`);
+  await signIn(page, "ann-secret");
+  assert.equal((await download(page, "Download it")).toString(), text);
+});
+
 test("markup stays text, wherever an agent or a client puts it", async (t) => {
   const markup = `markup <img src=x onerror=alert(1)><script>alert(2)</script><b id="bold">`;
   const server = await Server.start(t);

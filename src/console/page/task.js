@@ -168,7 +168,7 @@ class TaskView {
    * @param {string} url
    */
   #fetcher(url) {
-    const id = url.match(new RegExp(`/tasks/${this.task.id}/artifacts/([^/?#]+)$`))?.[1];
+    const id = url.match(new RegExp(`/tasks/${this.task.id}/artifacts/([^/?#]+(\\?part=\\d+)?)$`))?.[1];
     return id ? async () => (await request(`${this.path}/artifacts/${id}`, this.options)).blob() : null;
   }
 }

@@ -69,7 +69,9 @@ class Caller:
 
     def json_rpc(self, request):
         call = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": request}
-        return state_in(self.post("/", call).json()["result"])
+        answer = self.post("/", call).json()
+        assert "result" in answer, answer
+        return state_in(answer["result"])
 
     def rest_stream(self, request):
         lines = self.post("/message:stream", request).text.split("\n")

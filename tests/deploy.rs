@@ -232,6 +232,15 @@ async fn a_client_that_half_closes_is_answered() {
     }
 }
 
+/// Watching for a half-close looks ahead in the stream, which must not starve the body's reads.
+#[tokio::test]
+async fn a_large_http1_body_arrives_whole() {
+    let server = Server::start(&["--", "wc", "-c"]);
+    let client = Client::new(Binding::Rest, &server.address);
+    let task = client.run(&"z".repeat(8_000_000)).await;
+    assert_eq!(text(artifact(&task, "output")).trim(), "8000000");
+}
+
 #[tokio::test]
 async fn an_idle_connection_is_closed_after_its_time() {
     let server = Server::start(&["--idle-timeout", "1s", "--silence-timeout", "1s"]);

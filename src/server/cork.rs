@@ -82,7 +82,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for Corked<S> {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
-        ready!(Pin::new(&mut *self.0.stream.lock()).poll_read(context, buffer))?;
+        let mut stream = self.0.stream.lock();
+        let has_looked_ahead = !stream.get_ref().buffer().is_empty();
+        ready!(Pin::new(&mut *stream).poll_read(context, buffer))?;
+        if has_looked_ahead && buffer.remaining() > 0 {
+            // Or each look ahead would hold the next read to its one byte. After an error here, the
+            // next read finds the connection broken too.
+            let _ = Pin::new(&mut *stream).poll_read(context, buffer);
+        }
         if buffer.filled().len() > before {
             *self.0.read_at.lock() = Instant::now();
         }

@@ -176,6 +176,7 @@ fn files_go_in_and_are_saved_only_inside_the_folder() {
 fn an_artifact_that_comes_as_a_link_is_fetched() {
     let server = Server::start(&["--inline-bytes", "1KiB"]);
     let text = "long ".repeat(1000);
+    assert_eq!(run(&server, &["send", &text]).text(), text);
     let task = run(&server, &["send", "--json", &text]).json();
     assert_eq!(run(&server, &["get", id(&task)]).text(), text);
 }

@@ -21,7 +21,7 @@ use tower::ServiceExt;
 use super::arguments::text;
 use super::failure::{Failure, Result};
 use crate::pb::part::Content;
-use crate::pb::{self, CancelTaskRequest, GetTaskRequest, Task};
+use crate::pb::{self, Artifact, CancelTaskRequest, GetTaskRequest, Task};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:50051";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -100,23 +100,28 @@ impl Connection {
         self.inline(self.call("CancelTask", request).await?).await
     }
 
-    /// Fetches the artifacts that a2ad's `--inline-bytes` has replaced with links. They come over
-    /// this connection, so no link can lead the credential to another host.
     pub async fn inline(&self, mut task: Task) -> Result<Task> {
         for artifact in &mut task.artifacts {
-            for part in &mut artifact.parts {
-                if let Some(Content::Url(url)) = &part.content
-                    && let Some(path) = self.download_path(url, &task.id, &artifact.artifact_id)
-                {
-                    let bytes = self.http(Method::GET, &path, Bytes::new()).await?;
-                    part.content = Some(match String::from_utf8(bytes.into()) {
-                        Ok(text) => Content::Text(text),
-                        Err(error) => Content::Raw(error.into_bytes()),
-                    });
-                }
-            }
+            self.inline_artifact(&task.id, artifact).await?;
         }
         Ok(task)
+    }
+
+    /// Fetches the parts that a2ad's `--inline-bytes` has replaced with links. They come over this
+    /// connection, so no link can lead the credential to another host.
+    pub async fn inline_artifact(&self, task: &str, artifact: &mut Artifact) -> Result<()> {
+        for part in &mut artifact.parts {
+            if let Some(Content::Url(url)) = &part.content
+                && let Some(path) = self.download_path(url, task, &artifact.artifact_id)
+            {
+                let bytes = self.http(Method::GET, &path, Bytes::new()).await?;
+                part.content = Some(match String::from_utf8(bytes.into()) {
+                    Ok(text) => Content::Text(text),
+                    Err(error) => Content::Raw(error.into_bytes()),
+                });
+            }
+        }
+        Ok(())
     }
 
     /// The path and query to ask this server for, if `url` is the artifact's own download.

@@ -111,9 +111,16 @@ async fn catch_up(
 
 pub async fn show(
     connection: &Connection,
-    event: StreamResponse,
+    mut event: StreamResponse,
     printer: &mut Printer,
 ) -> Result<()> {
+    if let Some(Payload::ArtifactUpdate(update)) = &mut event.payload
+        && let Some(artifact) = &mut update.artifact
+    {
+        connection
+            .inline_artifact(&update.task_id, artifact)
+            .await?;
+    }
     match event.payload {
         Some(Payload::Task(task)) => printer.snapshot(connection.inline(task).await?),
         _ => printer.event(event),

@@ -119,9 +119,7 @@ def test_official_grpc_client_follows_the_tenant_in_a_card(client: str, tmp_path
     config.write_text('[agents.first]\ncommand = ["false"]\n\n[agents.second]\n')
     with serve("--config", config) as address:
         url = f"http://{address}"
-        # a2a-go takes a URL with a path for the card's own.
-        path = "/second/.well-known/agent-card.json" if client == "go" else "/second/"
-        assert transcript(program, url + path) == scenario
+        assert transcript(program, f"{url}/second/") == scenario
         assert bindings_used(url) == {"grpc"}
         assert (tasks(f"{url}/first"), tasks(f"{url}/second")) == ({}, TASKS)
 
@@ -129,7 +127,8 @@ def test_official_grpc_client_follows_the_tenant_in_a_card(client: str, tmp_path
 def test_official_java_client_of_version_0_3() -> None:
     built = HERE / "java/target"
     program = ["java", "-cp", f"{built}/classes:{built}/dependency/*", "OfficialClient"]
+    refusals = ["cancel again: -32002", "send again: -32004", "subscribe: -32004"]
     with serve() as address:
         url = f"http://{address}"
-        assert transcript(*program, url) == [*SCENARIO[:-1], "cancel again: -32002", OFFICIAL_SCENARIO[-1]]
+        assert transcript(*program, url) == [*SCENARIO[:-1], *refusals, OFFICIAL_SCENARIO[-1]]
         assert tasks(url) == TASKS

@@ -36,6 +36,10 @@ public final class OfficialClient {
       return (ClientEvent) item;
     }
 
+    Throwable error() throws InterruptedException {
+      return (Throwable) items.take();
+    }
+
     /** The task as the SDK has put it together when the turn ends. */
     Task finish(boolean print) throws InterruptedException {
       while (true) {
@@ -73,6 +77,11 @@ public final class OfficialClient {
     return stream;
   }
 
+  private static void printRefusal(String label, Throwable error) {
+    Throwable refusal = error instanceof A2AClientException ? error.getCause() : error;
+    System.out.println(label + ": " + ((JSONRPCError) refusal).getCode());
+  }
+
   public static void main(String[] args) throws Exception {
     Client agent =
         Client.builder(A2A.getAgentCard(args[0]))
@@ -93,8 +102,12 @@ public final class OfficialClient {
     try {
       agent.cancelTask(new TaskIdParams(id), null);
     } catch (A2AClientException error) {
-      System.out.println("cancel again: " + ((JSONRPCError) error.getCause()).getCode());
+      printRefusal("cancel again", error);
     }
+    printRefusal("send again", send(agent, "echo late", id).error());
+    Stream late = new Stream();
+    agent.resubscribe(new TaskIdParams(id), List.of((event, card) -> late.items.add(event)), late::end, null);
+    printRefusal("subscribe", late.error());
     System.out.println("its stream ended: " + state(held.finish(false)));
     agent.close();
   }

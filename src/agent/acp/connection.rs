@@ -8,9 +8,7 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use crate::agent::Turn;
-use crate::agent::process::{
-    Child, Line, Lines, OutputPipe, PIPE_LINGER, Program, os, spawn_failure,
-};
+use crate::agent::process::{Child, Line, Lines, OutputPipe, PIPE_LINGER, Program, os};
 use crate::error::{ErrorKind, excerpt};
 use crate::json;
 use crate::task::{Ending, Reason};
@@ -103,7 +101,7 @@ impl std::fmt::Display for RpcError {
 
 impl Connection {
     /// Starts the program for the context of `turn`.
-    pub fn open(program: &Program, turn: &Turn) -> Result<Self, Ending> {
+    pub fn open(program: &Program, turn: &Turn) -> std::io::Result<Self> {
         let context = turn.message().context_id.clone();
         let mut command = program.command();
         command
@@ -112,7 +110,7 @@ impl Connection {
         if let Some(folder) = turn.context_dir() {
             command.env("A2A_CONTEXT_DIR", folder).allow_write(folder);
         }
-        let spawned = os::spawn(command).map_err(|error| spawn_failure(&error))?;
+        let spawned = os::spawn(command)?;
         let agent = program.agent.clone();
         tracing::info!(%agent, context, worker = spawned.group.id(), "worker started");
         let log = move |worker, line: &str| tracing::info!(%agent, context, worker, stderr = line);

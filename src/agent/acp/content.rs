@@ -96,7 +96,7 @@ pub fn to_part(block: &Value) -> Option<Part> {
     };
     let field = |name: &str| holder[name].as_str();
     let content = match (field(bytes_field), field("text")) {
-        (Some(encoded), _) => Content::Raw(BASE64_STANDARD.decode(encoded).ok()?.into()),
+        (Some(encoded), _) => Content::Raw(BASE64_STANDARD.decode(encoded).ok()?),
         (None, Some(text)) => Content::Text(text.to_owned()),
         (None, None) => Content::Url(field("uri")?.to_owned()),
     };

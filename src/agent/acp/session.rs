@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::connection::{Connection, Failure, RpcError};
 use super::content::Accepts;
 use crate::agent::Turn;
-use crate::agent::process::Program;
+use crate::agent::process::{Program, spawn_failure};
 use crate::task::Ending;
 
 const VERSION: u64 = 1;
@@ -54,7 +54,7 @@ impl Session {
         place: Place,
     ) -> Result<Self, Ending> {
         let mut session = Self {
-            connection: Connection::open(program, turn)?,
+            connection: Connection::open(program, turn).map_err(|error| spawn_failure(&error))?,
             memo: Memo::default(),
             capabilities: Value::Null,
             place,

@@ -176,25 +176,19 @@ async fn sqlite_purges_its_way_out_of_a_disk_that_it_filled() {
 
 #[tokio::test]
 #[ignore = "needs user namespaces; see .ci/run"]
-async fn a_result_that_the_disk_can_never_hold_fails_alone() {
+async fn a_result_that_the_disk_can_never_hold_fails_and_the_store_recovers() {
     let site = Site::new(Store::Sqlite);
-    let server = serve_on_a_small_disk(&site, &[]);
+    let server = serve_on_a_small_disk(&site, &["--retain", "8s"]);
     let client = server.client();
-    let small_tasks = async {
-        loop {
-            assert_eq!(state(&client.run("1").await), "COMPLETED");
-            tokio::time::sleep(std::time::Duration::from_millis(200)).await;
-        }
-    };
-    let task = tokio::select! {
-        task = client.run("30000000") => task,
-        () = small_tasks => unreachable!(),
-    };
+    let task = client.run("30000000").await;
     assert_eq!(ending(&task), ("FAILED", "limit"));
-    assert!(
-        text(&task["status"]["message"]).contains("no room"),
-        "{task}"
-    );
+    let explanation = text(&task["status"]["message"]);
+    assert!(explanation.contains("no room"), "{explanation}");
+    let next = eventually("there is room", async || {
+        client.send(say("1000000")).await.ok()
+    })
+    .await;
+    assert_eq!(state(&next), "COMPLETED");
 }
 
 #[tokio::test]

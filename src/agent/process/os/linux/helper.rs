@@ -9,6 +9,8 @@ pub const OWN_BINARY: &str = "/proc/self/exe";
 /// The helpers' names leave out "a2ad", so that killing the server by name spares those who clean up after it.
 pub const KEEPER: &str = "agent-keeper";
 pub const SANDBOX: &str = "agent-sandbox";
+/// Set to 0, this keeps the allocator from using huge pages, which would triple a keeper's memory.
+pub const HUGE_PAGES_VARIABLE: &str = "MIMALLOC_ALLOW_THP";
 
 /// Set if helpers can be run, to the soft limit on open files that the binary started with.
 static FIRST_FILE_LIMIT: OnceLock<u64> = OnceLock::new();

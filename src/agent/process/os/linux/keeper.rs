@@ -27,7 +27,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
 use super::messages::{Notice, RELEASE, START, Start, TERMINATE};
-use super::tree;
+use super::{helper, tree};
 
 /// How long to wait for a process that SIGKILL does not end: one of another user, or one that is stuck in the kernel.
 const DYING_TIME: Duration = Duration::from_millis(500);
@@ -51,6 +51,10 @@ async fn run(file_limit: Option<u64>) -> io::Result<()> {
     setsid()?;
     set_child_subreaper(Some(getpid()))?;
     rustix::thread::set_name(c"agent-keeper")?;
+    if std::env::var_os(helper::HUGE_PAGES_VARIABLE).is_some() {
+        // The allocator has turned them off for the whole process, and agents would inherit that.
+        let _ = rustix::thread::disable_transparent_huge_pages(false);
+    }
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = file_limit.or(limit.current);
     setrlimit(Resource::Nofile, limit)?;

@@ -65,6 +65,9 @@ pub fn start_keeper() -> io::Result<UnixStream> {
     // An agent can read its keeper's environment, so that has only what the binary may need to load.
     let libraries = std::env::vars_os().filter(|(name, _)| name == "LD_LIBRARY_PATH");
     command.env_clear().envs(libraries);
+    if rustix::thread::transparent_huge_pages_are_disabled() == Ok(false) {
+        command.env(helper::HUGE_PAGES_VARIABLE, "0");
+    }
     command.stdin(OwnedFd::from(theirs));
     command.stdout(Stdio::null()).stderr(Stdio::null());
     // Tokio reaps a child whose handle has been dropped.

@@ -316,3 +316,11 @@ async fn a_full_memory_store_cuts_the_large_task_and_spares_the_small_one() {
     shell.release("go");
     shell.client.wait_for(&small, "COMPLETED").await;
 }
+
+#[tokio::test]
+async fn a_large_body_arrives_over_http1() {
+    let server = Server::start(&[]);
+    let body = " ".repeat(12_000_000) + &say("echo hello").to_string();
+    let page = fetch(&server, "POST /message:send", &[JSON], &body).await;
+    assert_eq!(state(&page.json()), "COMPLETED", "{}", page.text);
+}

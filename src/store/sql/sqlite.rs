@@ -77,11 +77,7 @@ impl Sqlite {
         )?)?;
 
         let lock = create(&path.with_added_extension("lock"))?;
-        match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => return Err(SetupError::InUse),
-            Err(TryLockError::Error(error)) => return Err(error.into()),
-        }
+        take_lock(&lock)?;
 
         let mut writer = connect(&path)?;
         writer.execute_batch(
@@ -137,6 +133,19 @@ impl Sqlite {
             }
         }
     }
+}
+
+/// A server that was just killed may have left a child between fork and exec, which holds its lock for a moment.
+fn take_lock(file: &File) -> Result<(), SetupError> {
+    const TRIES: u32 = 20;
+    for _ in 0..TRIES {
+        match file.try_lock() {
+            Ok(()) => return Ok(()),
+            Err(TryLockError::WouldBlock) => std::thread::sleep(BUSY_TIMEOUT / TRIES),
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+        }
+    }
+    Err(SetupError::InUse)
 }
 
 fn connect(path: &Path) -> rusqlite::Result<Connection> {

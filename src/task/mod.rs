@@ -4,6 +4,7 @@
 //! [`Command`] into the next head and the events to append, and [`snapshot`] folds a log into the
 //! `Task` that clients see.
 
+mod accept;
 mod artifacts;
 pub mod backlog;
 pub mod check;
@@ -12,6 +13,8 @@ mod command;
 mod context;
 pub mod download;
 mod head;
+#[cfg(test)]
+mod lives;
 pub mod log;
 mod offer;
 pub mod outline;

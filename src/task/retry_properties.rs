@@ -1,6 +1,6 @@
 //! What must hold for retries and for serial contexts, after every step of the lives in `properties.rs`.
 
-use super::properties::every_step;
+use super::lives::every_step;
 use super::*;
 use crate::pb::TaskState;
 

@@ -1,5 +1,5 @@
-//! The state machine. `report.rs` has the transitions that an agent's outputs cause, `retry.rs` those
-//! of a turn that runs again, and `webhooks.rs` those of the webhooks.
+//! The state machine. The transitions of a client's message, an agent's outputs, retries, offers and
+//! webhooks each have a file beside this one.
 
 use bytes::Bytes;
 use prost::Message as _;
@@ -8,12 +8,11 @@ use super::artifacts::PARTIAL_KEY;
 use super::context::{ContextChange, line_change};
 use super::log::{self, EventKind};
 use super::{
-    Activity, ClientMessage, Command, Head, Micros, Outcome, Phase, Place, Reason, RunningTurn,
-    SECOND, Stop, TaskId, id_text,
+    Activity, Command, Head, Micros, Outcome, Phase, Place, Reason, RunningTurn, SECOND, Stop,
+    TaskId,
 };
-use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::error::{Error, ErrorKind, Result};
 use crate::pb::{Message, Role, TaskState, TaskStatus, TaskStatusUpdateEvent, Timestamp, Value};
-use crate::wire::{self, tag};
 
 /// The metadata key under which a final status names its [`Reason`].
 pub(super) const REASON_KEY: &str = "a2ad.reason";
@@ -138,7 +137,7 @@ pub(super) struct Transition {
     pub now: Micros,
     /// The events that this transition has recorded.
     pub segment: Vec<u8>,
-    follow_from: Option<u64>,
+    pub follow_from: Option<u64>,
     pub ended_by: Option<EndedBy>,
     pub context: ContextChange,
 }
@@ -162,99 +161,8 @@ impl Transition {
         }
     }
 
-    fn accept(&mut self, message: &ClientMessage, is_new: bool) -> Result<()> {
-        if !is_new {
-            self.check_takes_answer(message)?;
-        }
-        if !self.fits(message.message.len() + message.details.encoded_len()) {
-            let limit = self.rules.max_task_bytes;
-            let error = ErrorKind::TooLarge.error(format!(
-                "the message would take the task past {limit} bytes (--max-task-bytes); send less"
-            ));
-            return Err(if is_new {
-                error
-            } else {
-                error.about_task(self.id, self.head.state())
-            });
-        }
-        if let Some((config, body)) = &message.webhook {
-            self.add_webhook(config, *body)?;
-        }
-        if let Some(timeout) = message.timeout {
-            let deadline = self.now.saturating_add(timeout);
-            self.head.deadline = Some(self.head.deadline.map_or(deadline, |old| old.min(deadline)));
-        }
-
-        if let Some(turn) = self.head.turn_mut() {
-            // The turn was waiting for this message, and goes on.
-            turn.activity = Activity::Working;
-        } else if message.supersedes.is_empty() {
-            self.head.phase = Phase::Queued {
-                since: self.now,
-                resumed: !is_new,
-            };
-        } else {
-            self.head.phase = Phase::Blocked {
-                supersedes: message.supersedes.clone(),
-                check_at: self.now,
-            };
-        }
-        self.record_message(message);
-        if self.head.turn().is_none() {
-            self.head.place = self.rules.place;
-            self.head.prefers_home = message.prefers_home;
-            self.context.has_folder = message.has_folder;
-            self.allow_retries(message.retries);
-        }
-        self.record_status(None);
-        self.follow_from = Some(self.position());
-
-        let home = self.rules.home.filter(|_| message.prefers_home);
-        self.offer_to(home);
-        if let Some(lease) = message.lease
-            && home.is_none_or(|home| home == self.rules.server)
-        {
-            let activity = if is_new && message.may_reply {
-                Activity::Hidden
-            } else {
-                Activity::Working
-            };
-            self.start_turn(lease, activity);
-        }
-        Ok(())
-    }
-
-    fn check_takes_answer(&self, message: &ClientMessage) -> Result<()> {
-        let (id, state) = (self.id, self.head.state());
-        if !message.context_id.is_empty() && message.context_id != self.head.context_id {
-            let context = excerpt(&self.head.context_id);
-            let problem =
-                format!("differs from {context:?}, the context of task {id}; leave it out");
-            return Err(Error::invalid("message.contextId", problem).about_task(id, state));
-        }
-        let busy = match &self.head.phase {
-            Phase::Finished(_) => {
-                return Err(finished_error(
-                    ErrorKind::UnsupportedOperation,
-                    id,
-                    state,
-                    "take another message",
-                ));
-            }
-            Phase::Running(turn) if turn.stop.is_some() => "being stopped",
-            phase if phase.question().is_some() => return Ok(()),
-            _ => state.short_name(),
-        };
-        let message = format!(
-            "task {id} is {busy} and takes no message now; wait until it asks for input or ends"
-        );
-        Err(ErrorKind::UnsupportedOperation
-            .error(message)
-            .about_task(id, state))
-    }
-
     /// Does nothing unless the task is queued: another server may have started it first.
-    fn start_turn(&mut self, lease: u64, activity: Activity) {
+    pub fn start_turn(&mut self, lease: u64, activity: Activity) {
         self.head
             .offer
             .take_if(|offer| offer.server == self.rules.server);
@@ -415,24 +323,6 @@ impl Transition {
         self.head.deadline = None;
         self.ended_by = Some(ended_by);
         self.record_status(message);
-    }
-
-    fn record_message(&mut self, message: &ClientMessage) {
-        self.head.input_at = self.position();
-        let mut ids = Vec::with_capacity(48 + self.head.context_id.len());
-        wire::put(
-            &mut ids,
-            tag::MESSAGE_CONTEXT_ID,
-            self.head.context_id.as_bytes(),
-        );
-        wire::put(&mut ids, tag::MESSAGE_TASK_ID, &id_text(self.id));
-        let len = message.message.len() + ids.len();
-        // The extra room is for the statuses that follow, so that a large message is copied once.
-        self.segment.reserve(len + 64);
-        log::put_header(&mut self.segment, EventKind::Message, len);
-        self.segment.extend_from_slice(&message.message);
-        self.segment.extend_from_slice(&ids);
-        self.record(EventKind::RequestDetails, &message.details.encode_to_vec());
     }
 
     /// Records the status that goes with the task's present phase.

@@ -1,14 +1,15 @@
 //! The task table: what the mutex guards.
 
+mod finished;
+
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use bytes::Bytes;
 use tokio::sync::broadcast;
 
 use super::contexts::Contexts;
-use super::entry::{ArchivedTask, Entry, LiveTask, Source, indexed_state};
+use super::entry::{Entry, LiveTask, Source, indexed_state};
 use super::index::Index;
 use super::log::{DetachedLogs, MemoryLog};
 use super::queue::Queue;
@@ -20,7 +21,6 @@ use crate::store::signals::Wakeup;
 use crate::store::{
     Committed, ContextKey, LISTED_STATES, Limits, Receipt, StoredTask, TaskCounts, Write,
 };
-use crate::task::outline::FinishedTimeline;
 use crate::task::page::{Position, Query};
 use crate::task::{
     self, Command, ContextChange, Head, Line, Micros, Owner, Place, Rules, TaskId, TaskKey,
@@ -28,9 +28,6 @@ use crate::task::{
 
 /// An answer this small is taken even when the table is full, so that waiting tasks can end.
 const SHORT_ANSWER_BYTES: usize = 4 << 10;
-/// The most tasks that one hold of the lock purges by age.
-const PURGE_BATCH: usize = 2000;
-
 /// Every task, and the indexes over them. [`put`](Self::put) keeps the indexes in step with the heads.
 pub struct Table {
     limits: Limits,
@@ -322,123 +319,6 @@ impl Table {
         let entry_bytes = entry.retained_bytes() as i64 - old_bytes as i64;
         owned.rank(owner, entry_bytes + context_bytes, &mut self.retention);
         self.evict();
-    }
-
-    /// Swaps a task that has just ended for its encoded form.
-    pub fn archive(&mut self, key: &TaskKey, task: Bytes, timeline: FinishedTimeline) {
-        let Some(owned) = self.by_owner.get_mut(&key.owner) else {
-            return;
-        };
-        let Some(entry) = owned.tasks.get_mut(&key.id.as_u128()) else {
-            return;
-        };
-        let Some(LiveTask { head, log }) = entry.live.as_deref() else {
-            return;
-        };
-        let is_reply = head.is_hidden();
-        // Without a receipt, nothing can lead to a bare reply again. But a context lasts only as long as a task of it.
-        let is_useless = is_reply
-            && entry.receipts.is_empty()
-            && self.contexts.find(&key.owner, &head.context_id).is_none();
-        entry.archived = indexed_state(head).map(|state| ArchivedTask {
-            task,
-            state,
-            status_at: head.status_at,
-            timeline,
-        });
-        // Webhooks still read the log, and so does the retry of a message that got a bare reply.
-        if head.webhooks.is_empty() && !is_reply {
-            self.detached_logs.add(log, log.stored_bytes(head.log_len));
-            entry.live = None;
-        }
-        let bytes = entry.retained_bytes() as i64;
-        owned.rank(&key.owner, bytes, &mut self.retention);
-        if is_useless {
-            self.remove(&key.owner, key.id);
-        }
-        self.evict();
-    }
-
-    /// Takes from whoever holds most, so that one caller cannot push out the results of the others.
-    fn evict(&mut self) {
-        while self.retention.bytes > self.limits.retain_bytes
-            && let Some(owner) = self.retention.largest()
-            && self.remove_oldest(&owner)
-        {}
-    }
-
-    pub fn purge(&mut self, cutoff: Micros) -> Option<Micros> {
-        for _ in 0..PURGE_BATCH {
-            let (ended_at, owner) = self.retention.oldest()?;
-            if ended_at >= cutoff || !self.remove_oldest(&owner) {
-                break;
-            }
-        }
-        self.retention.oldest().map(|(ended_at, _)| ended_at)
-    }
-
-    /// Removes a batch of `owner`'s finished tasks, and gives their number.
-    pub fn erase_some(&mut self, owner: &Owner) -> usize {
-        (0..PURGE_BATCH)
-            .take_while(|_| self.remove_oldest(owner))
-            .count()
-    }
-
-    /// Removes `owner`'s oldest finished task, and returns whether it could.
-    fn remove_oldest(&mut self, owner: &Owner) -> bool {
-        if let Some(owned) = self.by_owner.get(owner)
-            && let Some(oldest) = owned.index.oldest_finished()
-            // A task that has just ended is archived in a moment, and stays until then.
-            && self.entry(owner, oldest.id).is_some_and(|entry| entry.archived.is_some())
-        {
-            self.remove(owner, oldest.id);
-            return true;
-        }
-        false
-    }
-
-    /// Removes an archived task.
-    fn remove(&mut self, owner: &Owner, id: TaskId) {
-        let Some(owned) = self.by_owner.get_mut(owner) else {
-            return;
-        };
-        let Some(entry) = owned.tasks.remove(&id.as_u128()) else {
-            return;
-        };
-        let mut freed = entry.retained_bytes();
-        if let Some(archived) = &entry.archived {
-            let position = Position {
-                status_at: archived.status_at,
-                id,
-            };
-            let context_id = archived.context_id();
-            owned.index.remove(context_id, archived.state, position);
-            self.by_state[archived.state as usize] -= 1;
-            let has_tasks = || owned.index.has_context(context_id);
-            freed += self.contexts.remove_if_unused(
-                owner,
-                &String::from_utf8_lossy(context_id),
-                has_tasks,
-            );
-        }
-        owned.rank(owner, -(freed as i64), &mut self.retention);
-        if owned.tasks.is_empty() {
-            self.by_owner.remove(owner);
-        }
-        if let Some(due) = entry.live.as_ref().and_then(|live| live.head.due_at()) {
-            tracing::warn!(task = %id, "purged before its webhooks got every event; raise --retain or --retain-bytes");
-            self.timers.remove(&(due, id));
-        }
-        for receipt in &entry.receipts {
-            // An expired receipt may have passed to a newer task.
-            if self
-                .receipts
-                .get(receipt)
-                .is_some_and(|(task, _)| *task == id)
-            {
-                self.receipts.remove(receipt);
-            }
-        }
     }
 
     pub fn source(&self, key: &TaskKey) -> Option<Source> {

@@ -166,7 +166,7 @@ async fn a_draining_replica_queues_messages_for_the_others() {
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_hangup_drains_unless_nohup_has_it_ignored() {
-    let mut server = Server::start(&[]);
+    let mut server = Launch::hearing_hangups().start(&[]);
     let events = server
         .client()
         .subscribe(&server.client().hold().await)

@@ -197,7 +197,7 @@ async fn a_bad_envelope_gets_its_json_rpc_code() {
         ),
         (r#"{"jsonrpc":"2.0","id":1}"#, -32600, json!(1)),
         (
-            r#"{"jsonrpc":"2.0","id":"a","method":"message/send"}"#,
+            r#"{"jsonrpc":"2.0","id":"a","method":"message/shout"}"#,
             -32601,
             json!("a"),
         ),

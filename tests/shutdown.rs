@@ -130,7 +130,7 @@ async fn a_terminal_that_closes_shuts_the_server_down_in_good_order() {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let terminal = openpt(flags).unwrap();
     unlockpt(&terminal).unwrap();
-    let mut launch = Launch::new();
+    let mut launch = Launch::hearing_hangups();
     launch
         .command
         .stderr(ioctl_tiocgptpeer(&terminal, flags).unwrap());

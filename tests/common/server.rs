@@ -59,6 +59,13 @@ impl Launch {
         }
     }
 
+    /// Under `nohup`, the server would inherit an ignored SIGHUP. A signal that has a handler here is reset instead.
+    pub fn hearing_hangups() -> Self {
+        use tokio::signal::unix::{SignalKind, signal};
+        let _handler = signal(SignalKind::hangup()).unwrap();
+        Self::new()
+    }
+
     pub fn env(mut self, name: &str, value: &str) -> Self {
         self.command.env(name, value);
         self

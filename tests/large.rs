@@ -1,9 +1,7 @@
 //! Large results and unusual text: joined chunks, downloads, and the budgets for memory.
 
 mod common;
-#[allow(dead_code)]
 mod probes;
-#[allow(dead_code)]
 mod shell;
 
 use a2ad::pb::stream_response::Payload;

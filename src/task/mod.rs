@@ -38,7 +38,9 @@ pub use self::context::{ContextChange, Line};
 pub use self::head::{Activity, Head, Outcome, Phase, Question, RunningTurn, Stop};
 pub use self::offer::OFFER_TIME;
 pub use self::output::{Ending, EndingKind, Output};
-pub use self::transition::{Change, EndedBy, Rules, apply, finished_error};
+#[cfg(any(test, feature = "sqlite", feature = "postgres"))]
+pub use self::transition::Change;
+pub use self::transition::{EndedBy, Rules, apply, finished_error};
 pub use self::webhooks::{Delivery, Webhook};
 pub use crate::clock::{Micros, SECOND};
 pub use crate::storage::{Place, Reason, RequestDetails, WebhookBody};

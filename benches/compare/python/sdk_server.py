@@ -1,15 +1,21 @@
 """The official Python SDK with its in-memory store. The words are those of peers/src/lib.rs."""
 
 import asyncio
+import os
+import socket
 
 import grpc
+import uvicorn
+import uvloop
 from a2a.helpers.proto_helpers import new_task_from_user_message
 from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.events import EventQueue
 from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
+from a2a.server.routes import create_jsonrpc_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from a2a.types import a2a_pb2_grpc
 from a2a.types.a2a_pb2 import AgentCapabilities, AgentCard, Part
+from starlette.applications import Starlette
 
 
 class Agent(AgentExecutor):
@@ -48,16 +54,27 @@ class Agent(AgentExecutor):
         return [rest]
 
 
-async def main() -> None:
-    card = AgentCard(name="bench", capabilities=AgentCapabilities(streaming=True))
-    handler = GrpcHandler(DefaultRequestHandler(Agent(), InMemoryTaskStore(), card))
+async def serve_grpc(handler: DefaultRequestHandler) -> None:
     server = grpc.aio.server()
-    a2a_pb2_grpc.add_A2AServiceServicer_to_server(handler, server)  # type: ignore[no-untyped-call]
+    a2a_pb2_grpc.add_A2AServiceServicer_to_server(GrpcHandler(handler), server)  # type: ignore[no-untyped-call]
     port = server.add_insecure_port("127.0.0.1:0")
     await server.start()
     print(f"listening on 127.0.0.1:{port}", flush=True)
     await server.wait_for_termination()
 
 
+async def serve_json(handler: DefaultRequestHandler) -> None:
+    app = Starlette(routes=create_jsonrpc_routes(handler, "/"))
+    listener = socket.create_server(("127.0.0.1", 0))
+    print(f"listening on 127.0.0.1:{listener.getsockname()[1]}", flush=True)
+    await uvicorn.Server(uvicorn.Config(app, log_level="error")).serve([listener])
+
+
+async def main() -> None:
+    card = AgentCard(name="bench", capabilities=AgentCapabilities(streaming=True))
+    serve = serve_json if "BENCH_JSON" in os.environ else serve_grpc
+    await serve(DefaultRequestHandler(Agent(), InMemoryTaskStore(), card))
+
+
 if __name__ == "__main__":
-    asyncio.run(main())
+    uvloop.run(main())

@@ -57,28 +57,33 @@ pub fn completed_with(task: &Task, expected: &str) -> Result<()> {
 /// Counts the chunks in `artifacts`, which must be numbered on from `next`, and gives the next number.
 pub fn chunks(artifacts: &[Artifact], mut next: usize) -> Result<usize> {
     for text in texts(artifacts) {
-        // A server may join neighbouring chunks into one part.
-        for chunk in text?.as_bytes().chunks(CHUNK_BYTES) {
-            ensure!(
-                chunk.len() == CHUNK_BYTES,
-                "chunk {next} has {} bytes",
-                chunk.len()
-            );
-            let digits = chunk
-                .iter()
-                .take_while(|byte| byte.is_ascii_digit())
-                .count();
-            let index: usize = str::from_utf8(&chunk[..digits])?
-                .parse()
-                .context("a chunk has no index")?;
-            ensure!(index == next, "chunk {index} came in place of chunk {next}");
-            next += 1;
-        }
+        next = chunks_in(text?, next)?;
     }
     Ok(next)
 }
 
-fn texts(artifacts: &[Artifact]) -> impl Iterator<Item = Result<&str>> {
+/// The same for one part, in which a server may have joined neighbouring chunks.
+pub fn chunks_in(text: &str, mut next: usize) -> Result<usize> {
+    for chunk in text.as_bytes().chunks(CHUNK_BYTES) {
+        ensure!(
+            chunk.len() == CHUNK_BYTES,
+            "chunk {next} has {} bytes",
+            chunk.len()
+        );
+        let digits = chunk
+            .iter()
+            .take_while(|byte| byte.is_ascii_digit())
+            .count();
+        let index: usize = str::from_utf8(&chunk[..digits])?
+            .parse()
+            .context("a chunk has no index")?;
+        ensure!(index == next, "chunk {index} came in place of chunk {next}");
+        next += 1;
+    }
+    Ok(next)
+}
+
+pub fn texts(artifacts: &[Artifact]) -> impl Iterator<Item = Result<&str>> {
     artifacts
         .iter()
         .flat_map(|artifact| &artifact.parts)

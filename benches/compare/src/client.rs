@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use prost::Message as _;
 use tonic::metadata::{AsciiMetadataValue, MetadataValue};
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Code, Request, Status};
+use tonic::{Code, Request, Status, Streaming};
 use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
 };
@@ -83,13 +83,16 @@ impl Client {
     }
 
     pub async fn stream(&self, call: Call) -> Result<Follower> {
-        Follower::start(
-            self.a2a()
-                .send_streaming_message(self.request(call.into()))
-                .await?
-                .into_inner(),
-        )
-        .await
+        Follower::start(self.events(call).await?).await
+    }
+
+    pub async fn events(&self, call: Call) -> Result<Streaming<StreamResponse>> {
+        let request = self.request(call.into());
+        Ok(self
+            .a2a()
+            .send_streaming_message(request)
+            .await?
+            .into_inner())
     }
 
     /// Returns once the snapshot has come, so the subscription is known to be attached.
@@ -178,6 +181,11 @@ pub fn is(error: &anyhow::Error, code: Code) -> bool {
         .is_some_and(|status| status.code() == code)
 }
 
+/// As long as the UUID that a real client would send.
+pub fn message_id() -> String {
+    format!("msg-{:032x}", fastrand::u128(..))
+}
+
 pub fn echo_text(number: usize) -> String {
     format!("{number:016}")
 }
@@ -213,8 +221,7 @@ impl Call {
 impl From<Call> for SendMessageRequest {
     fn from(call: Call) -> Self {
         let message = Message {
-            // As long as the UUID that a real client would send.
-            message_id: format!("msg-{:032x}", fastrand::u128(..)),
+            message_id: message_id(),
             task_id: call.task_id,
             context_id: call.context_id,
             reference_task_ids: call.references,

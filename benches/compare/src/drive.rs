@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use futures_util::stream::{FuturesUnordered, TryStreamExt};
 
-use crate::client::Client;
 use crate::server::Server;
 use crate::table::{Sample, Speed};
 
@@ -15,12 +14,12 @@ use crate::table::{Sample, Speed};
 pub const CONNECTIONS: usize = 8;
 
 /// Runs the operation once for each number, or until `stop` says so, and gives how many ran.
-pub async fn each(
-    clients: &[Client],
+pub async fn each<C>(
+    clients: &[C],
     callers: usize,
     numbers: Range<usize>,
     stop: impl Fn() -> bool,
-    operation: impl AsyncFn(&Client, usize) -> Result<()>,
+    operation: impl AsyncFn(&C, usize) -> Result<()>,
 ) -> Result<usize> {
     let next = Cell::new(numbers.start);
     let caller = async |client| {
@@ -43,12 +42,12 @@ pub fn after(period: Duration) -> impl Fn() -> bool {
 
 /// Repeats an operation for `window`. The sample's value is the server's CPU seconds per operation.
 /// The operation gives the bytes that it received.
-pub async fn measure(
+pub async fn measure<C>(
     server: &Server,
-    clients: &[Client],
+    clients: &[C],
     callers: usize,
     window: Duration,
-    operation: impl AsyncFn(&Client, usize) -> Result<usize>,
+    operation: impl AsyncFn(&C, usize) -> Result<usize>,
 ) -> Result<Sample> {
     let (latencies, bytes) = (RefCell::new(Vec::new()), Cell::new(0));
     let cpu_before = server.cpu().await?;

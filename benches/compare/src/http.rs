@@ -35,6 +35,10 @@ impl JsonRpc {
         let mut request = Request::post("/")
             .header("host", self.addr.to_string())
             .header("content-type", "application/json");
+        // A2A 0.3, whose methods have a slash, has no version header.
+        if !method.contains('/') {
+            request = request.header("a2a-version", "1.0");
+        }
         if let Some(token) = self.token {
             request = request.header("authorization", format!("Bearer {token}"));
         }

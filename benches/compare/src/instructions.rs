@@ -5,40 +5,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
-use clap::{Args, ValueEnum};
+use anyhow::{Context, Result};
+use clap::Args;
 use tempfile::NamedTempFile;
 
 use crate::cases::or_all;
-use crate::client::{Call, Client, echo_text};
-use crate::http::JsonRpc;
-use crate::pb::ListTasksRequest;
 use crate::report;
 use crate::server::{Kind, Server, Threads, Variant, wrapped};
-
-const CHUNKS: usize = 1000;
-const PAGE: usize = 50;
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Work {
-    /// A blocking echo
-    Echo,
-    /// 1,000 chunks on one stream
-    Stream,
-    /// GetTask of a task with 1,000 chunks
-    Get,
-    /// A page of 50 tasks
-    Page,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Protocol {
-    Grpc,
-    /// JSON-RPC, in A2A 1.0
-    Json,
-    /// JSON-RPC, in A2A 0.3
-    Json03,
-}
+use crate::work::{Caller, Protocol, Work};
 
 #[derive(Args)]
 pub struct Options {
@@ -48,74 +22,79 @@ pub struct Options {
     /// The protocols to use [default: all]
     #[arg(long, value_delimiter = ',')]
     protocols: Vec<Protocol>,
+    /// The servers to run. Only those written in Rust give a count that repeats
+    #[arg(long, value_delimiter = ',', default_value = "floor,a2ad")]
+    servers: Vec<Kind>,
     /// Keep the last profile here, for callgrind_annotate
     #[arg(long)]
     profile: Option<PathBuf>,
 }
 
 pub async fn run(options: &Options) -> Result<()> {
-    println!("| Operation | Protocol | Instructions |\n|---|---|---|");
+    let names: Vec<_> = options.servers.iter().map(|kind| kind.name()).collect();
+    report::header(&[&["Instructions"], &names[..]].concat());
     let scratch = NamedTempFile::new()?;
     let profile = options.profile.as_deref().unwrap_or(scratch.path());
     for &work in or_all(&options.cases) {
         for &protocol in or_all(&options.protocols) {
-            // A2A 0.3 cannot list tasks.
-            if (work, protocol) == (Work::Page, Protocol::Json03) {
+            if !work.is_served(protocol, Kind::A2ad) {
                 continue;
             }
-            // The difference between two runs leaves out the start, the warm-up and the exit.
-            let few = if work == Work::Echo { 500 } else { 10 };
-            let short = total(work, protocol, few, profile).await?;
-            let long = total(work, protocol, 4 * few, profile).await?;
-            let each = long.saturating_sub(short) / (3 * few);
-            println!(
-                "| {} | {} | {} |",
-                name(work),
-                name(protocol),
-                report::count(each)
-            );
+            let mut cells = vec![work.label(protocol)];
+            for &kind in &options.servers {
+                cells.push(cell(work, protocol, kind, profile).await?);
+            }
+            report::line(&cells);
         }
     }
     Ok(())
 }
 
-fn name(value: impl ValueEnum) -> String {
-    value
-        .to_possible_value()
-        .unwrap_or_default()
-        .get_name()
-        .to_owned()
+async fn cell(work: Work, protocol: Protocol, kind: Kind, profile: &Path) -> Result<String> {
+    if !work.is_served(protocol, kind) {
+        return Ok(String::new());
+    }
+    // The difference between two runs leaves out the start, the warm-up and the exit.
+    let few = match work {
+        Work::Echo => 500,
+        Work::Stream => 10,
+        Work::Get | Work::Page => 100,
+    };
+    let count = async {
+        let short = total(work, protocol, kind, few, profile).await?;
+        let long = total(work, protocol, kind, 4 * few, profile).await?;
+        Ok(report::count(long.saturating_sub(short) / (3 * few)))
+    };
+    match count.await {
+        Err(_) if Kind::PEERS.contains(&kind) => Ok("fails".into()),
+        result => result,
+    }
 }
 
-/// All the instructions of a server with default settings that does `count` operations, one at a time.
-async fn total(work: Work, protocol: Protocol, count: usize, profile: &Path) -> Result<usize> {
-    let mut command = Variant {
-        kind: Kind::A2ad,
-        threads: Threads::One,
-    }
-    .command(&[])?;
-    command.env_remove("RUST_LOG");
+/// All the instructions of a server that does `count` operations, one at a time.
+async fn total(
+    work: Work,
+    protocol: Protocol,
+    kind: Kind,
+    count: usize,
+    profile: &Path,
+) -> Result<usize> {
+    // Callgrind runs one thread at a time, so a second would only add its spinning.
+    let threads = Threads::One;
+    let command = Variant { kind, threads }.command_for(protocol, work.flood())?;
     let mut callgrind = Command::new("valgrind");
     callgrind.args([
         "--tool=callgrind",
         &format!("--callgrind-out-file={}", profile.display()),
     ]);
-    let server = Server::start(wrapped(callgrind, &command), Some(NamedTempFile::new()?)).await?;
+    let server = Server::start(wrapped(callgrind, &command)).await?;
 
-    let grpc = Client::connect(server.addr).await?;
-    let mut json = JsonRpc::connect(server.addr, None).await?;
-    // A connection that stays silent would be closed.
-    json.call("GetTask", "{}").await?;
-    let large = grpc.send(Call::new(format!("chunks {CHUNKS}"))).await?.id;
-    for number in 0..PAGE {
-        grpc.echo(number).await?;
-    }
+    let caller = Caller::connect(server.addr, protocol).await?;
+    let task = caller.prepare(work).await?;
     for number in 0..count {
-        match protocol {
-            Protocol::Grpc => over_grpc(&grpc, work, number, &large).await?,
-            _ => over_json(&mut json, protocol, work, number, &large).await?,
-        }
+        caller.perform(work, number, &task).await?;
     }
+    drop(caller);
     server.stop().await?;
 
     let profile = fs::read_to_string(profile)?;
@@ -123,80 +102,4 @@ async fn total(work: Work, protocol: Protocol, count: usize, profile: &Path) -> 
         .lines()
         .find_map(|line| line.strip_prefix("summary: "));
     Ok(total.context("callgrind wrote no total")?.trim().parse()?)
-}
-
-async fn over_grpc(client: &Client, work: Work, number: usize, large: &str) -> Result<()> {
-    match work {
-        Work::Echo => {
-            client.echo(number).await?;
-        }
-        Work::Stream => {
-            let stream = client.stream(Call::new(format!("chunks {CHUNKS}"))).await?;
-            stream.complete(CHUNKS).await?;
-        }
-        Work::Get => {
-            let task = client.get(large).await?;
-            ensure!(
-                crate::check::chunks(&task.artifacts, 0)? == CHUNKS,
-                "chunks are missing"
-            );
-        }
-        Work::Page => {
-            let page = client.list(ListTasksRequest::default()).await?;
-            ensure!(page.tasks.len() == PAGE, "the page is not full");
-        }
-    }
-    Ok(())
-}
-
-async fn over_json(
-    client: &mut JsonRpc,
-    protocol: Protocol,
-    work: Work,
-    number: usize,
-    large: &str,
-) -> Result<()> {
-    let is_old = protocol == Protocol::Json03;
-    let send = |text: String| {
-        let (role, kind) = if is_old {
-            ("user", r#""kind":"text","#)
-        } else {
-            ("ROLE_USER", "")
-        };
-        format!(
-            r#"{{"message":{{"messageId":"m{number}","role":"{role}","parts":[{{{kind}"text":"{text}"}}]}}}}"#
-        )
-    };
-    let (methods, params, mark, expected) = match work {
-        Work::Echo => (
-            ["SendMessage", "message/send"],
-            send(format!("echo {}", echo_text(number))),
-            "artifactId",
-            1,
-        ),
-        Work::Stream => (
-            ["SendStreamingMessage", "message/stream"],
-            send(format!("chunks {CHUNKS}")),
-            " ...",
-            CHUNKS,
-        ),
-        Work::Get => (
-            ["GetTask", "tasks/get"],
-            format!(r#"{{"id":"{large}"}}"#),
-            " ...",
-            CHUNKS,
-        ),
-        Work::Page => (
-            ["ListTasks"; 2],
-            "{}".to_owned(),
-            "TASK_STATE_COMPLETED",
-            PAGE,
-        ),
-    };
-    let (_, body) = client.call(methods[usize::from(is_old)], &params).await?;
-    ensure!(
-        body.matches(mark).count() == expected,
-        "the answer is wrong: {body:.200}"
-    );
-    Ok(())
 }

@@ -8,6 +8,7 @@ mod drive;
 mod http;
 mod instructions;
 mod isolation;
+mod json_client;
 mod load;
 mod pb;
 mod procfs;
@@ -15,6 +16,7 @@ mod report;
 mod server;
 mod stores;
 mod table;
+mod work;
 
 use std::process::ExitCode;
 
@@ -47,7 +49,7 @@ enum Command {
     BigRequests(load::big_requests::Options),
     /// A quiet caller beside each kind of heavy one, on each store
     Isolation(isolation::Options),
-    /// Instructions per operation, on gRPC and JSON-RPC; needs valgrind
+    /// Instructions per operation, which repeat where times do not; needs valgrind
     Instructions(instructions::Options),
     /// CPU use with nothing to do
     Idle,

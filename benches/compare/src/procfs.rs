@@ -17,18 +17,18 @@ const REAPED_SYSTEM_TICKS: usize = 14;
 /// The CPU time of all threads of a process and of its descendants. That of live processes is exact
 /// to the nanosecond; that of reaped children comes in clock ticks.
 pub fn cpu(pid: Pid) -> Result<Duration> {
+    let below = descendants(pid).into_iter();
+    let below: Duration = below
+        .filter_map(|child| own_and_reaped_cpu(child).ok())
+        .sum();
+    Ok(own_and_reaped_cpu(pid)? + below)
+}
+
+fn own_and_reaped_cpu(pid: Pid) -> Result<Duration> {
     let ticks = stat(pid, REAPED_USER_TICKS)? + stat(pid, REAPED_SYSTEM_TICKS)?;
     let per_second = sysconf(SysconfVar::CLK_TCK)?.context("no clock tick")?;
     let reaped = Duration::from_secs_f64(ticks as f64 / per_second as f64);
-    let live: Duration = descendants(pid)
-        .into_iter()
-        .filter_map(|child| own_cpu(child).ok())
-        .sum();
-    Ok(own_cpu(pid)? + live + reaped)
-}
-
-fn own_cpu(pid: Pid) -> Result<Duration> {
-    Ok(ClockId::pid_cpu_clock_id(pid)?.now()?.into())
+    Ok(reaped + ClockId::pid_cpu_clock_id(pid)?.now()?.into())
 }
 
 /// Zombies are included.

@@ -73,10 +73,7 @@ fn best_cell(row: &Row, column: Column) -> String {
 }
 
 fn cell(row: &Row, series: &Series) -> String {
-    let values = series
-        .samples
-        .iter()
-        .map(|sample| sample.value / row.unit.size);
+    let values = series.values().map(|value| value / row.unit.size);
     series
         .failure
         .clone()
@@ -91,6 +88,7 @@ fn goal(
         base,
     }: &Target,
 ) -> String {
+    let factor = number(*factor);
     match base {
         Base::Column(name) | Base::Row(_, name) => format!("{subject} ≤ {factor} x {name}"),
         Base::BestPeer => format!("{subject} ≤ {factor} x best peer"),
@@ -98,32 +96,28 @@ fn goal(
     }
 }
 
+/// A target that lies inside the spread of the rounds is a tie.
 fn verdict(table: &Table, row: &Row, target: &Target) -> String {
     let failed = row
         .series
         .iter()
         .any(|series| series.column == target.subject && series.failure.is_some());
-    match (row.best(target.subject), table.base(row, target)) {
-        _ if failed => "**failed**".into(),
-        (Some((_, value)), Some(base)) if base > 0.0 => {
-            let ratio = value / base;
-            let unit = if matches!(target.base, Base::Unit) {
-                row.unit.name
-            } else {
-                "x"
-            };
-            format!(
-                "{} {unit}, {}",
-                number(ratio),
-                if ratio <= target.factor {
-                    "met"
-                } else {
-                    "**missed**"
-                }
-            )
-        }
-        _ => "not measured".into(),
+    if failed {
+        return "**failed**".into();
     }
+    let Some(ratios) = table.ratios(row, target) else {
+        return "not measured".into();
+    };
+    let word = match ratios
+        .iter()
+        .filter(|&&ratio| ratio > target.factor)
+        .count()
+    {
+        0 => "met",
+        over if over == ratios.len() => "**missed**",
+        _ => "tie",
+    };
+    format!("{}, {word}", spread(ratios))
 }
 
 fn spread(mut values: Vec<f64>) -> String {
@@ -158,10 +152,10 @@ pub fn count(count: usize) -> String {
     }
 }
 
-fn header(names: &[&str]) {
+pub fn header(names: &[&str]) {
     println!("| {} |\n|{}", names.join(" | "), "---|".repeat(names.len()));
 }
 
-fn line(cells: &[String]) {
+pub fn line(cells: &[String]) {
     println!("| {} |", cells.join(" | "));
 }

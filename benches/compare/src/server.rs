@@ -16,6 +16,7 @@ use tempfile::NamedTempFile;
 use tokio::time::{sleep, timeout};
 
 use crate::procfs;
+use crate::work::Protocol;
 
 const START_LIMIT: Duration = Duration::from_secs(60);
 const STOP_LIMIT: Duration = Duration::from_secs(60);
@@ -35,20 +36,45 @@ command = ["/bin/sleep", "60"]
 pub enum Kind {
     Floor,
     A2ad,
+    /// The last release of a2ad
+    Release,
     RustSdk,
     ProtocolServer,
+    GoSdk,
+    JsSdk,
     PythonSdk,
 }
 
 impl Kind {
-    pub const PEERS: [Self; 3] = [Self::RustSdk, Self::ProtocolServer, Self::PythonSdk];
+    pub const PEERS: [Self; 5] = [
+        Self::RustSdk,
+        Self::ProtocolServer,
+        Self::GoSdk,
+        Self::JsSdk,
+        Self::PythonSdk,
+    ];
+
+    /// a2ad, and the floor that stands for it, run as they do by default. A peer keeps its best.
+    pub const fn threads(self) -> &'static [Threads] {
+        match self {
+            Self::RustSdk | Self::ProtocolServer | Self::GoSdk => &[Threads::One, Threads::Default],
+            _ => &[Threads::Default],
+        }
+    }
+
+    pub const fn is_a2ad(self) -> bool {
+        matches!(self, Self::A2ad | Self::Release)
+    }
 
     pub const fn name(self) -> &'static str {
         match self {
             Self::Floor => "floor",
             Self::A2ad => "a2ad",
+            Self::Release => "release",
             Self::RustSdk => "Rust SDK",
-            Self::ProtocolServer => "a2a-protocol-server",
+            Self::ProtocolServer => "protocol-server",
+            Self::GoSdk => "Go SDK",
+            Self::JsSdk => "JS SDK",
             Self::PythonSdk => "Python SDK",
         }
     }
@@ -80,6 +106,13 @@ impl Variant {
             Kind::Floor => beside("floor")?,
             Kind::RustSdk => beside("rust-sdk")?,
             Kind::ProtocolServer => beside("protocol-server")?,
+            Kind::GoSdk => beside("go-sdk")?,
+            Kind::JsSdk => {
+                let mut command = Command::new("node");
+                let script = concat!(env!("CARGO_MANIFEST_DIR"), "/js/server.js");
+                command.arg(script).env("NODE_ENV", "production");
+                command
+            }
             Kind::PythonSdk => {
                 let mut command = Command::new(python());
                 // Its tracing wrappers cost time even when nothing collects the spans.
@@ -88,30 +121,39 @@ impl Variant {
                     .env("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false");
                 command
             }
-            Kind::A2ad => {
-                let mut command =
-                    Command::new(env::var_os("BENCH_A2AD").context("BENCH_A2AD is not set")?);
-                command
-                    .args(["serve", "--listen", "127.0.0.1:0"])
-                    .args(a2ad_args);
-                command
-            }
+            Kind::A2ad => a2ad("BENCH_A2AD", a2ad_args)?,
+            Kind::Release => a2ad("BENCH_RELEASE", a2ad_args)?,
         };
         for (name, _) in
             env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("A2AD_"))
         {
             command.env_remove(name);
         }
-        match self.threads {
-            Threads::One => command.env("TOKIO_WORKER_THREADS", "1"),
-            Threads::Default => command.env_remove("TOKIO_WORKER_THREADS"),
-        };
-        command.env("RUST_LOG", "warn");
+        for name in ["TOKIO_WORKER_THREADS", "GOMAXPROCS"] {
+            match self.threads {
+                Threads::One => command.env(name, "1"),
+                Threads::Default => command.env_remove(name),
+            };
+        }
+        command.env_remove("RUST_LOG");
         Ok(command)
     }
 
     pub async fn start(self, a2ad_args: &[&str]) -> Result<Server> {
-        Server::start(self.command(a2ad_args)?, Some(NamedTempFile::new()?)).await
+        Server::start(self.command(a2ad_args)?).await
+    }
+
+    /// A peer serves only one protocol, and a2a-protocol-server must know how many chunks may queue up.
+    pub fn command_for(self, protocol: Protocol, flood: Option<usize>) -> Result<Command> {
+        let mut command = self.command(&[])?;
+        if protocol != Protocol::Grpc {
+            command.env("BENCH_JSON", "1");
+        }
+        if let Some(chunks) = flood {
+            // The status updates need room too.
+            command.env("BENCH_FLOOD_EVENTS", (chunks + 10).to_string());
+        }
+        Ok(command)
     }
 
     /// Starts a2ad with the demo agent and the `text` agents `cat` and `sleep`.
@@ -121,6 +163,16 @@ impl Variant {
         self.start(&[&["--config", &config.path().to_string_lossy()], a2ad_args].concat())
             .await
     }
+}
+
+/// `variable` names the binary.
+fn a2ad(variable: &str, args: &[&str]) -> Result<Command> {
+    let binary = env::var_os(variable).with_context(|| format!("{variable} is not set"))?;
+    let mut command = Command::new(binary);
+    command
+        .args(["serve", "--listen", "127.0.0.1:0"])
+        .args(args);
+    Ok(command)
 }
 
 /// `wrapper`, with `command` as its last arguments and with that command's variables.
@@ -150,20 +202,17 @@ pub struct Server {
     pub addr: SocketAddr,
     pub pid: Pid,
     child: Child,
-    log: Option<NamedTempFile>,
+    log: NamedTempFile,
 }
 
 impl Server {
-    /// Stderr goes to `log`, or else to /dev/null.
-    pub async fn start(mut command: Command, log: Option<NamedTempFile>) -> Result<Self> {
-        let stderr = match &log {
-            Some(log) => log.reopen()?.into(),
-            None => Stdio::null(),
-        };
+    /// Stderr goes to a file.
+    pub async fn start(mut command: Command) -> Result<Self> {
+        let log = NamedTempFile::new()?;
         command
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
-            .stderr(stderr);
+            .stderr(log.reopen()?);
         let mut child = command
             .spawn()
             .with_context(|| format!("starting {:?}", command.get_program()))?;
@@ -224,11 +273,7 @@ impl Server {
     }
 
     fn log_tail(&self) -> String {
-        let log = self
-            .log
-            .as_ref()
-            .and_then(|log| fs::read_to_string(log).ok())
-            .unwrap_or_default();
+        let log = fs::read_to_string(&self.log).unwrap_or_default();
         let lines: Vec<_> = log.lines().collect();
         lines[lines.len().saturating_sub(5)..].join(" ")
     }

@@ -82,6 +82,10 @@ pub const CPU_MS: Unit = Unit {
     name: "CPU ms",
     size: 1e-3,
 };
+pub const WALL_US: Unit = Unit {
+    name: "wall µs",
+    size: 1e-6,
+};
 pub const WALL_MS: Unit = Unit {
     name: "wall ms",
     size: 1e-3,
@@ -121,6 +125,10 @@ impl Target {
         }
     }
 
+    pub fn release(factor: f64) -> Self {
+        Self::a2ad(factor, Base::Column(Kind::Release.name()))
+    }
+
     pub fn floor(factor: f64) -> Self {
         Self::a2ad(factor, Base::Column(Kind::Floor.name()))
     }
@@ -135,9 +143,13 @@ pub struct Series {
 }
 
 impl Series {
+    pub fn values(&self) -> impl Iterator<Item = f64> {
+        self.samples.iter().map(|sample| sample.value)
+    }
+
     /// One failed round spoils the series.
     pub fn median(&self) -> Option<f64> {
-        median(self.samples.iter().map(|sample| sample.value)).filter(|_| self.failure.is_none())
+        median(self.values()).filter(|_| self.failure.is_none())
     }
 }
 
@@ -230,18 +242,35 @@ impl Table {
             .any(|it| (it.column, it.threads) == (column, threads))
     }
 
-    /// What the target's factor multiplies, if that was measured.
-    pub fn base(&self, row: &Row, target: &Target) -> Option<f64> {
-        let best = |row: &Row, column| row.best(column).map(|(_, median)| median);
-        match target.base {
-            Base::Column(column) => best(row, column),
+    /// The subject's result over the base's, for each round. The two ran close together, so the
+    /// machine's drift cancels out. `None` if either was not measured.
+    pub fn ratios(&self, row: &Row, target: &Target) -> Option<Vec<f64>> {
+        let values = row.best(target.subject)?.0.values();
+        let (base, _) = match target.base {
+            Base::Column(column) => row.best(column),
             Base::BestPeer => Kind::PEERS
                 .iter()
-                .filter_map(|peer| best(row, peer.name()))
-                .reduce(f64::min),
-            Base::Row(other, _) => best(&self.rows[other.0], target.subject),
-            Base::Unit => Some(row.unit.size),
-        }
+                .filter_map(|peer| row.best(peer.name()))
+                .min_by(|a, b| a.1.total_cmp(&b.1)),
+            Base::Row(other, _) => self.rows[other.0].best(target.subject),
+            Base::Unit => return Some(values.map(|value| value / row.unit.size).collect()),
+        }?;
+        let pairs = values.zip(base.values());
+        Some(pairs.map(|(value, base)| value / base).collect())
+    }
+
+    /// Fills `row` with the wall time per operation of the samples in `source`.
+    pub fn record_pace(&mut self, row: RowId, source: RowId) {
+        let pace = |sample: &Sample| {
+            let value = 1.0 / sample.speed.as_ref()?.per_second;
+            Some(Sample { value, speed: None })
+        };
+        let series = self.rows[source.0].series.iter().map(|series| Series {
+            samples: series.samples.iter().filter_map(pace).collect(),
+            failure: series.failure.clone(),
+            ..*series
+        });
+        self.rows[row.0].series = series.collect();
     }
 
     /// A peer's failure is a result. Any other means that a2ad or the benchmark is broken.

@@ -65,6 +65,11 @@ fn chunk(index: usize) -> String {
     text
 }
 
+/// Whether to serve JSON-RPC in place of gRPC.
+pub fn serves_json() -> bool {
+    std::env::var_os("BENCH_JSON").is_some()
+}
+
 /// Binds a free loopback port and announces it as a2ad does.
 pub async fn listen() -> std::io::Result<TcpListener> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;

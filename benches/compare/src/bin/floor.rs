@@ -1,17 +1,24 @@
-//! The floor: what tonic alone costs. It decodes each request, builds an answer of the same shape
-//! and size as a2ad's, and keeps nothing.
+//! The floor: what tonic alone costs, on a2ad's transport. It decodes each request, builds an answer
+//! of the same shape and size as a2ad's, and keeps nothing.
 
+#[allow(dead_code)]
+#[path = "../../../../src/server/cork.rs"]
+mod cork;
 #[path = "../pb.rs"]
 mod pb;
 
 use std::fmt::Write;
+use std::pin::pin;
 
 use futures_util::stream::{self, StreamExt};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use hyper_util::service::TowerToHyperService;
 use pb::a2a_service_server::{A2aService, A2aServiceServer};
 use pb::stream_response::Payload;
 use pb::*;
+use tokio::net::TcpListener;
 use tonic::codegen::BoxStream;
-use tonic::transport::{Server, server::TcpIncoming};
 use tonic::{Request, Response, Result, Status};
 
 #[global_allocator]
@@ -21,8 +28,6 @@ const ID: &str = "00000000-0000-4000-8000-000000000000";
 /// With no state, a task's id has to say how many chunks its subscribers get: in the digits from here.
 const COUNT_AT: usize = 24;
 const ARTIFACT: &str = "output";
-/// What the `get` case echoes into the tasks that it reads.
-const STORED_TEXT: &str = "0000000000000000";
 
 struct Floor;
 
@@ -63,15 +68,6 @@ impl A2aService for Floor {
             task(ID.into(), TaskState::Working, message),
             count,
         )))
-    }
-
-    async fn get_task(&self, request: Request<GetTaskRequest>) -> Result<Response<Task>> {
-        let message = canned_message(format!("echo {STORED_TEXT}"));
-        let task = task(request.into_inner().id, TaskState::Completed, message);
-        Ok(Response::new(Task {
-            artifacts: vec![artifact(STORED_TEXT.into())],
-            ..task
-        }))
     }
 
     async fn subscribe_to_task(
@@ -200,9 +196,17 @@ fn parts(text: String) -> Vec<Part> {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let incoming = TcpIncoming::bind("127.0.0.1:0".parse()?)?.with_nodelay(Some(true));
-    println!("listening on {}", incoming.local_addr()?);
-    Ok(Server::builder()
-        .serve_with_incoming(A2aServiceServer::new(Floor), incoming)
-        .await?)
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    println!("listening on {}", listener.local_addr()?);
+    loop {
+        let (socket, _) = listener.accept().await?;
+        socket.set_nodelay(true)?;
+        tokio::spawn(async move {
+            let stream = cork::Corked::new(socket);
+            let service = TowerToHyperService::new(A2aServiceServer::new(Floor));
+            let http = auto::Builder::new(TokioExecutor::new());
+            let connection = pin!(http.serve_connection(TokioIo::new(stream.clone()), service));
+            stream.drive(connection).await
+        });
+    }
 }

@@ -6,12 +6,12 @@ use anyhow::Result;
 use clap::ValueEnum;
 use futures_util::future::{FutureExt, try_join_all};
 
-use super::{CALLERS, Options};
+use super::{CALLERS, OURS, Options};
 use crate::client::{Call, Client};
 use crate::drive::{CONNECTIONS, after, each};
 use crate::procfs;
 use crate::server::{Kind, Server};
-use crate::table::{Base, KB, Sample, Table, Target};
+use crate::table::{KB, Sample, Table, Target};
 
 const PER_CONNECTION: usize = 100;
 
@@ -19,9 +19,9 @@ pub async fn per_task(options: &Options, table: &mut Table) {
     let row = table.add_row(
         "Memory per finished echo task",
         KB,
-        vec![Target::a2ad(0.8, Base::Unit)],
+        vec![Target::release(1.0)],
     );
-    let kinds = [&[Kind::A2ad], &Kind::PEERS[..]].concat();
+    let kinds = [&OURS[..], &Kind::PEERS].concat();
     let window = options.effort.window();
     options
         .take_turns(table, row, &kinds, async |variant| {

@@ -1,8 +1,9 @@
 //! The comparison: a2ad beside the floor and the peers.
 
 mod calls;
-pub mod listing;
+mod delay;
 mod memory;
+mod protocols;
 mod spawn;
 pub mod streams;
 
@@ -12,19 +13,26 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use crate::drive::within;
-use crate::server::{Kind, Threads, Variant};
+use crate::server::{Kind, Variant};
+use crate::stores::Store;
 use crate::table::{RowId, Sample, Table};
+use crate::work::{Protocol, Work};
 
 pub const CALLERS: usize = 64;
+/// For the cases that only a2ad can run.
+const OURS: [Kind; 2] = [Kind::A2ad, Kind::Release];
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Case {
     Echo,
-    EchoLogged,
+    Stream,
     Get,
+    Page,
     Chunks,
     FanOut,
-    List,
+    Sqlite,
+    Postgres,
+    Delay,
     TaskMemory,
     SubscriptionMemory,
     Worker,
@@ -39,9 +47,9 @@ pub struct Options {
     /// The servers to run [default: all]
     #[arg(long, value_delimiter = ',')]
     servers: Vec<Kind>,
-    /// The runtime threads to give the Rust servers [default: both ways]
+    /// The protocols for echo, stream, get and page [default: all]
     #[arg(long, value_delimiter = ',')]
-    threads: Vec<Threads>,
+    protocols: Vec<Protocol>,
     #[command(flatten)]
     effort: Effort,
 }
@@ -69,7 +77,7 @@ impl Effort {
 
     /// When to give up on one round.
     pub fn limit(&self) -> Duration {
-        Duration::from_secs(if self.quick { 5 } else { 15 })
+        Duration::from_secs(if self.quick { 5 } else { 10 })
     }
 
     pub fn scale(&self, count: usize) -> usize {
@@ -92,34 +100,39 @@ impl Options {
         let chosen = kinds
             .iter()
             .filter(|kind| or_all(&self.servers).contains(kind));
-        let ways = |&kind| {
-            let threads = if kind == Kind::PythonSdk {
-                &[Threads::Default]
-            } else {
-                or_all(&self.threads)
-            };
-            threads
+        let ways = |&kind: &Kind| {
+            kind.threads()
                 .iter()
                 .map(move |&threads| Variant { kind, threads })
         };
         chosen.flat_map(ways).collect()
     }
 
-    /// Fills a row. The servers take turns within each round, so that a slow spell of the machine
-    /// falls on all of them. One that has failed is not tried again.
+    /// Fills a row. The servers take turns, so that a slow spell of the machine falls on all of them.
     async fn take_turns(
         &self,
         table: &mut Table,
         row: RowId,
         kinds: &[Kind],
-        round: impl AsyncFn(Variant) -> Result<Sample>,
+        measure: impl AsyncFn(Variant) -> Result<Sample>,
     ) {
         for _ in 0..self.effort.rounds() {
-            for variant in self.variants(kinds) {
-                if !table.has_failed(row, variant.kind.name(), variant.threads) {
-                    let result = within(self.effort.limit(), round(variant)).await;
-                    table.record(row, variant.kind.name(), variant.threads, result);
-                }
+            self.one_round(table, row, kinds, &measure).await;
+        }
+    }
+
+    /// A server that has failed is not tried again.
+    async fn one_round(
+        &self,
+        table: &mut Table,
+        row: RowId,
+        kinds: &[Kind],
+        measure: impl AsyncFn(Variant) -> Result<Sample>,
+    ) {
+        for variant in self.variants(kinds) {
+            if !table.has_failed(row, variant.kind.name(), variant.threads) {
+                let result = within(self.effort.limit(), measure(variant)).await;
+                table.record(row, variant.kind.name(), variant.threads, result);
             }
         }
     }
@@ -135,12 +148,15 @@ pub async fn run(options: &Options) -> Table {
     for case in or_all(&options.cases) {
         let table = &mut table;
         match case {
-            Case::Echo => calls::echo(options, table).await,
-            Case::EchoLogged => calls::echo_logged(options, table).await,
-            Case::Get => calls::get(options, table).await,
+            Case::Echo => protocols::compare(Work::Echo, options, table).await,
+            Case::Stream => protocols::compare(Work::Stream, options, table).await,
+            Case::Get => protocols::compare(Work::Get, options, table).await,
+            Case::Page => protocols::compare(Work::Page, options, table).await,
             Case::Chunks => streams::chunks(options, table).await,
             Case::FanOut => streams::fan_out(options, table).await,
-            Case::List => listing::compare(options, table).await,
+            Case::Sqlite => calls::stored(Store::Sqlite, options, table).await,
+            Case::Postgres => calls::stored(Store::Postgres, options, table).await,
+            Case::Delay => delay::tokens(options, table).await,
             Case::TaskMemory => memory::per_task(options, table).await,
             Case::SubscriptionMemory => memory::per_subscription(options, table).await,
             Case::Worker => calls::worker(options, table).await,

@@ -9,81 +9,55 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use prost::Message;
 
-use super::listing::Contents;
-use super::{CALLERS, Options};
+use super::Options;
 use crate::check;
 use crate::client::{Call, Client, echo_text};
-use crate::drive::{measure, within};
-use crate::report;
-use crate::server::{Kind, Threads, Variant};
-use crate::table::{CPU_US, RowId, Sample, Speed, Table, Target};
+use crate::drive::measure;
+use crate::server::{Kind, Variant};
+use crate::table::{CPU_US, Sample, Speed, Table, Target};
 
 const AT_ONCE: usize = 4;
 
 pub async fn cat(options: &Options, table: &mut Table) {
-    let rows = [0, options.effort.scale(100_000)].map(|size| {
-        let label = format!(
-            "`text` mode `cat` after {} tasks, server and process",
-            report::count(size)
-        );
-        (size, table.add_row(label, CPU_US, vec![Target::floor(1.5)]))
-    });
-    for variant in options.variants(&[Kind::A2ad]) {
-        for (size, row) in rows {
-            if let Err(error) = rounds(options, table, variant, size, row).await {
-                table.record(row, variant.kind.name(), variant.threads, Err(error));
-            }
-        }
+    let plain = table.add_row(
+        "`text` mode `cat`, with the process",
+        CPU_US,
+        vec![Target::floor(1.5)],
+    );
+    let sandboxed = table.add_row("The same with `--sandbox`", CPU_US, vec![]);
+    let window = options.effort.window() * 2;
+    let run_plain = async |variant: Variant| match variant.kind {
+        Kind::Floor => bare(window),
+        _ => served(variant, &["--", "/bin/cat"], window).await,
+    };
+    let run_sandboxed =
+        async |variant| served(variant, &["--sandbox", "--", "/bin/cat"], window).await;
+    for _ in 0..options.effort.rounds() {
+        options
+            .one_round(
+                table,
+                plain,
+                &[Kind::Floor, Kind::A2ad, Kind::Release],
+                run_plain,
+            )
+            .await;
+        options
+            .one_round(table, sandboxed, &[Kind::A2ad], run_sandboxed)
+            .await;
     }
 }
 
-async fn rounds(
-    options: &Options,
-    table: &mut Table,
-    variant: Variant,
-    size: usize,
-    row: RowId,
-) -> Result<()> {
-    let effort = &options.effort;
-    let server = variant.start_mixed(&[]).await?;
-    if size > 0 {
-        Contents::new(false)
-            .grow(&server, CALLERS, size, effort.limit() * 4)
-            .await?;
-    }
+async fn served(variant: Variant, args: &[&str], window: Duration) -> Result<Sample> {
+    let server = variant.start(args).await?;
     let clients = [Client::connect(server.addr).await?];
-    for _ in 0..effort.rounds() {
-        table.record(
-            row,
-            Kind::Floor.name(),
-            Threads::Default,
-            bare(effort.window()),
-        );
-        let tasks = measure(
-            &server,
-            &clients,
-            AT_ONCE,
-            effort.window(),
-            async |client, number| {
-                let text = echo_text(number);
-                let task = client
-                    .send(Call {
-                        tenant: "cat",
-                        ..Call::new(&text)
-                    })
-                    .await?;
-                check::completed_with(&task, &text)?;
-                Ok(task.encoded_len())
-            },
-        );
-        table.record(
-            row,
-            variant.kind.name(),
-            variant.threads,
-            Ok(within(effort.limit(), tasks).await?),
-        );
-    }
-    Ok(())
+    let operation = async |client: &Client, number| {
+        let text = echo_text(number);
+        let task = client.send(Call::new(&text)).await?;
+        check::completed_with(&task, &text)?;
+        Ok(task.encoded_len())
+    };
+    measure(&server, &clients, AT_ONCE, window / 8, operation).await?;
+    measure(&server, &clients, AT_ONCE, window, operation).await
 }
 
 /// Runs `cat` from this process, with nothing else going on in it.
@@ -130,7 +104,7 @@ fn cat_once() -> Result<Duration> {
     Ok(start.elapsed())
 }
 
-/// The CPU seconds of this process and its reaped children, which leaves out the running server.
+/// The CPU seconds of this process and its reaped children.
 fn own_cpu() -> Result<f64> {
     let (own, reaped) = (
         getrusage(UsageWho::RUSAGE_SELF)?,

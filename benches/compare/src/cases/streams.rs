@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::ValueEnum;
 use futures_util::future::try_join_all;
-use tempfile::NamedTempFile;
 
 use super::Options;
 use crate::client::{Call, Client};
@@ -13,6 +12,7 @@ use crate::drive::{CONNECTIONS, measure};
 use crate::report;
 use crate::server::{Kind, Server, Variant};
 use crate::table::{Base, CPU_MS, NOISE, Sample, Table, Target};
+use crate::work::Protocol;
 
 pub const CHUNKS: usize = 10_000;
 const SUBSCRIBERS: usize = 100;
@@ -23,7 +23,7 @@ pub async fn chunks(options: &Options, table: &mut Table) {
     let short = table.add_row(
         "10,000 chunks on one stream",
         CPU_MS,
-        vec![Target::floor(1.5)],
+        vec![Target::floor(1.25)],
     );
     options
         .take_turns(table, short, Kind::value_variants(), async |variant| {
@@ -54,17 +54,18 @@ pub async fn chunks(options: &Options, table: &mut Table) {
         .await;
 }
 
-/// Tells a2a-protocol-server how long a queue it needs for `count` chunks and the status updates.
 async fn start(variant: Variant, count: usize) -> Result<Server> {
-    let mut command = variant.command(&[])?;
-    command.env("BENCH_FLOOD_EVENTS", (count + 10).to_string());
-    Server::start(command, Some(NamedTempFile::new()?)).await
+    Server::start(variant.command_for(Protocol::Grpc, Some(count))?).await
 }
 
 /// One operation is a whole stream of `count` chunks.
 pub async fn one_reader(server: &Server, count: usize, window: Duration) -> Result<Sample> {
     let client = Client::connect(server.addr).await?;
-    client.echo(0).await?;
+    client
+        .stream(Call::new("chunks 10"))
+        .await?
+        .complete(10)
+        .await?;
     measure(server, &[client], 1, window, async |client, _| {
         client
             .stream(Call::new(format!("chunks {count}")))
@@ -99,7 +100,7 @@ pub async fn fan_out(options: &Options, table: &mut Table) {
 /// is part of the cost, since the floor starts sending to each subscriber as it comes.
 async fn flood(kind: Kind, clients: &[Client]) -> Result<usize> {
     let sender = &clients[0];
-    let (id, release) = if kind == Kind::A2ad {
+    let (id, release) = if kind.is_a2ad() {
         let id = sender.ask().await?;
         (
             id.clone(),

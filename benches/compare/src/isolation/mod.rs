@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::TempDir;
 
 use self::heavy::{Heavy, Load};
 use self::quiet::QuietCaller;
@@ -133,7 +133,7 @@ async fn measure(heavy: Heavy, store: Store, percent: usize, options: &Options) 
     if let Some(cap) = &cap {
         command = cap.around(&command);
     }
-    let mut server = Server::start(command, Some(NamedTempFile::new()?)).await?;
+    let mut server = Server::start(command).await?;
 
     let idle_time = if options.outcomes_only {
         Duration::ZERO

@@ -1,5 +1,6 @@
 //! a2ad on each of its stores. These report wall time, since much of it is spent waiting for a disk.
 
+mod listing;
 mod postgres;
 
 use std::time::{Duration, Instant};
@@ -8,7 +9,6 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use tempfile::TempDir;
 
-use crate::cases::listing::{Contents, Filter, sizes};
 use crate::cases::streams::{CHUNKS, one_reader};
 use crate::cases::{Effort, or_all};
 use crate::client::Client;
@@ -17,6 +17,7 @@ use crate::pb::ListTasksRequest;
 use crate::server::{Server, Threads, Variant};
 use crate::table::{Base, NOISE, RowId, Sample, Table, Target, WALL_MS};
 use crate::{check, report};
+use listing::{Contents, Filter, sizes};
 use postgres::Cluster;
 
 /// Many callers at once let a store commit in large groups.
@@ -189,7 +190,7 @@ async fn scale_one(
     let mut filled = Vec::new();
     for stage in stages {
         let database = Database::create(store).await?;
-        let (server, mut contents) = (database.serve().await?, Contents::new(true));
+        let (server, mut contents) = (database.serve().await?, Contents::new());
         contents
             .grow(&server, FILLERS, stage.size, FILL_LIMIT)
             .await?;

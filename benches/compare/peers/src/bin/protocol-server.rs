@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use a2a_protocol_server::{
     AgentExecutor, EventEmitter, EventQueueWriter, GrpcConfig, GrpcDispatcher, HandlerLimits,
-    RequestContext, RequestHandlerBuilder, TaskStoreConfig,
+    JsonRpcDispatcher, RequestContext, RequestHandlerBuilder, TaskStoreConfig, serve_with_addr,
 };
 use a2a_protocol_types::{error::A2aResult, message::Part, task::TaskState};
 use peers::{ARTIFACT, Word};
@@ -54,8 +54,13 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     if let Ok(events) = std::env::var("BENCH_FLOOD_EVENTS") {
         builder = builder.with_event_queue_capacity(events.parse()?);
     }
-    let handler = builder.build()?;
-    let service = GrpcDispatcher::new(Arc::new(handler), GrpcConfig::default()).into_service();
+    let handler = Arc::new(builder.build()?);
+    if peers::serves_json() {
+        let addr = serve_with_addr("127.0.0.1:0", JsonRpcDispatcher::new(handler)).await?;
+        println!("listening on {addr}");
+        return std::future::pending().await;
+    }
+    let service = GrpcDispatcher::new(handler, GrpcConfig::default()).into_service();
     // The dispatcher's own listener leaves TCP_NODELAY off.
     let incoming = TcpIncoming::from(peers::listen().await?).with_nodelay(Some(true));
     Server::builder()

@@ -9,6 +9,7 @@ use a2a::{
 use a2a_grpc::GrpcHandler;
 use a2a_pb::proto::a2a_service_server::A2aServiceServer;
 use a2a_server::{AgentExecutor, DefaultRequestHandler, ExecutorContext, InMemoryTaskStore};
+use axum::serve::ListenerExt;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use peers::{ARTIFACT, Word};
 use tonic::transport::{Server, server::TcpIncoming};
@@ -85,6 +86,12 @@ fn chunk(turn: &ExecutorContext, text: String, index: usize, count: usize) -> St
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let handler = Arc::new(DefaultRequestHandler::new(Agent, InMemoryTaskStore::new()));
+    if peers::serves_json() {
+        let listener = peers::listen().await?.tap_io(|socket| {
+            let _ = socket.set_nodelay(true);
+        });
+        return Ok(axum::serve(listener, a2a_server::jsonrpc::jsonrpc_router(handler)).await?);
+    }
     let incoming = TcpIncoming::from(peers::listen().await?).with_nodelay(Some(true));
     Server::builder()
         .serve_with_incoming(A2aServiceServer::new(GrpcHandler::new(handler)), incoming)

@@ -1,20 +1,20 @@
 //! ListTasks on a large table.
 
 use std::collections::HashSet;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use prost::Message;
 use tokio::time::sleep;
 
-use super::{CALLERS, Effort, Options};
+use crate::cases::Effort;
 use crate::check;
 use crate::client::{Call, Client, echo_text};
-use crate::drive::{CONNECTIONS, TooSlow, after, each, measure, within};
+use crate::drive::{CONNECTIONS, each, measure, within};
 use crate::pb::{ListTasksRequest, ListTasksResponse, TaskState};
 use crate::report;
-use crate::server::{Kind, Server, Variant};
-use crate::table::{Base, CPU_MS, NOISE, RowId, Sample, Table, Target};
+use crate::server::Server;
+use crate::table::Sample;
 
 const PAGE: usize = 50;
 /// The oldest tasks fail, so that a scan from the newest would have to pass all the others.
@@ -64,16 +64,13 @@ pub struct Contents {
     size: usize,
     /// Half of the tasks ended after this.
     halfway: SystemTime,
-    /// Whether there are tasks for the state and context filters to find.
-    varied: bool,
 }
 
 impl Contents {
-    pub fn new(varied: bool) -> Self {
+    pub fn new() -> Self {
         Self {
             size: 0,
             halfway: SystemTime::now(),
-            varied,
         }
     }
 
@@ -86,17 +83,8 @@ impl Contents {
         limit: Duration,
     ) -> Result<()> {
         let clients = Client::connect_many(server.addr, CONNECTIONS).await?;
-        let varied = self.varied;
-        let add = async |client: &Client, number| add(client, number, varied).await;
         let fill = async {
-            // A server that is far too slow shows it early, which saves waiting out the limit.
-            let (start, trial) = (Instant::now(), after(limit / 20));
-            let done = each(&clients, callers, self.size..size / 2, trial, add).await?;
-            let expected = start
-                .elapsed()
-                .mul_f64((size - self.size) as f64 / done.max(1) as f64);
-            ensure!(expected < limit * 2, anyhow!(TooSlow(limit)));
-            each(&clients, callers, self.size + done..size / 2, || false, add).await?;
+            each(&clients, callers, self.size..size / 2, || false, add).await?;
             // The pauses keep the mark clear of both halves, whatever a timestamp's precision.
             sleep(Duration::from_millis(5)).await;
             self.halfway = SystemTime::now();
@@ -159,9 +147,9 @@ impl Contents {
     }
 }
 
-async fn add(client: &Client, number: usize, varied: bool) -> Result<()> {
-    let fails = varied && number < FAILED;
-    let context_id = if fails || (varied && number.is_multiple_of(SHARED_EVERY)) {
+async fn add(client: &Client, number: usize) -> Result<()> {
+    let fails = number < FAILED;
+    let context_id = if fails || number.is_multiple_of(SHARED_EVERY) {
         SHARED_CONTEXT
     } else {
         ""
@@ -227,69 +215,6 @@ fn check_page(request: &ListTasksRequest, page: &ListTasksResponse, total: usize
         );
         if request.status() != TaskState::Unspecified {
             check::in_state(task, request.status())?;
-        }
-    }
-    Ok(())
-}
-
-pub async fn compare(options: &Options, table: &mut Table) {
-    let [small, large] = sizes(&options.effort);
-    let rows = Filter::ALL.map(|filter| {
-        let targets = if filter == Filter::None {
-            vec![Target::a2ad(0.5, Base::BestPeer)]
-        } else {
-            vec![]
-        };
-        let first = table.add_row(filter.label(small), CPU_MS, targets);
-        let flat = Target::a2ad(NOISE, Base::Row(first, "the smaller table"));
-        (
-            filter,
-            [
-                first,
-                table.add_row(filter.label(large), CPU_MS, vec![flat]),
-            ],
-        )
-    });
-    for variant in options.variants(&[&[Kind::A2ad], &Kind::PEERS[..]].concat()) {
-        if let Err(error) = one_server(options, table, variant, &rows).await {
-            table.record(
-                rows[0].1[0],
-                variant.kind.name(),
-                variant.threads,
-                Err(error),
-            );
-        }
-    }
-}
-
-/// Filling takes too long to repeat, so all rounds read one table.
-async fn one_server(
-    options: &Options,
-    table: &mut Table,
-    variant: Variant,
-    rows: &[(Filter, [RowId; 2])],
-) -> Result<()> {
-    let (effort, column) = (&options.effort, variant.kind.name());
-    // A peer is measured only on the smaller table, without a filter.
-    let is_a2ad = variant.kind == Kind::A2ad;
-    let (rows, stages) = if is_a2ad { (rows, 2) } else { (&rows[..1], 1) };
-    let server = variant.start(&["--retain-bytes", "4GiB"]).await?;
-    let mut contents = Contents::new(is_a2ad);
-    for (stage, size) in sizes(effort).into_iter().enumerate().take(stages) {
-        let limit = effort.limit() * if is_a2ad { 20 } else { 4 };
-        if let Err(error) = contents.grow(&server, CALLERS, size, limit).await {
-            table.record(rows[0].1[stage], column, variant.threads, Err(error));
-            break;
-        }
-        for _ in 0..effort.rounds() {
-            for (filter, row) in rows {
-                table.record(
-                    row[stage],
-                    column,
-                    variant.threads,
-                    contents.measure(&server, *filter, effort).await,
-                );
-            }
         }
     }
     Ok(())

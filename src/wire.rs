@@ -66,8 +66,20 @@ pub enum Content<'a> {
 }
 
 /// Takes the first field off `rest`, as its number and content. `None` at the end, or for malformed input.
-#[inline]
+#[inline(always)]
 pub fn split_value<'a>(rest: &mut &'a [u8]) -> Option<(u32, Content<'a>)> {
+    // Most fields are short texts or messages, whose key and length take one byte each.
+    if let [key @ 8..0x80, len @ ..0x80, after @ ..] = *rest
+        && key & 7 == WireType::LengthDelimited as u8
+    {
+        let (content, after) = after.split_at_checked(usize::from(*len))?;
+        *rest = after;
+        return Some((u32::from(key >> 3), Content::Bytes(content)));
+    }
+    split_any_value(rest)
+}
+
+fn split_any_value<'a>(rest: &mut &'a [u8]) -> Option<(u32, Content<'a>)> {
     if rest.is_empty() {
         return None;
     }
@@ -83,6 +95,7 @@ pub fn split_value<'a>(rest: &mut &'a [u8]) -> Option<(u32, Content<'a>)> {
 }
 
 /// Like [`split_value`], but the content of a numeric field is empty.
+#[inline(always)]
 fn split_field<'a>(rest: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
     match split_value(rest)? {
         (tag, Content::Bytes(content)) => Some((tag, content)),
@@ -122,15 +135,14 @@ pub fn field(message: &[u8], wanted: u32) -> Option<&[u8]> {
 /// The value of the enum or boolean field with the number `wanted`, which is 0 if it is absent.
 pub fn number(mut message: &[u8], wanted: u32) -> u64 {
     let mut value = 0;
-    loop {
-        let mut field = message;
-        let Some((tag, _)) = split_field(&mut message) else {
-            return value;
-        };
-        if tag == wanted && decode_key(&mut field).is_ok() {
-            value = decode_varint(&mut field).unwrap_or_default();
+    while let Some((tag, content)) = split_value(&mut message) {
+        if tag == wanted
+            && let Content::Number(number) = content
+        {
+            value = number;
         }
     }
+    value
 }
 
 /// `message` with new content for those of the fields `wanted` that `edit` changes. `None` if it changes none.
@@ -253,6 +265,7 @@ pub fn put_len(out: &mut Vec<u8>, len: usize) {
 }
 
 /// Takes a varint length off `rest`, and then that many bytes.
+#[inline]
 pub fn split_delimited<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     let len = usize::try_from(decode_varint(rest).ok()?).ok()?;
     rest.split_off(..len)

@@ -172,8 +172,14 @@ impl TurnChannel {
 
     pub fn take_outputs(&self) -> Vec<Output> {
         self.update(|state| {
+            // An agent that has filled the queue is likely to fill it again.
+            let expected = if state.has_room() {
+                0
+            } else {
+                state.outputs.len()
+            };
             state.bytes = 0;
-            std::mem::take(&mut state.outputs)
+            std::mem::replace(&mut state.outputs, Vec::with_capacity(expected))
         })
     }
 

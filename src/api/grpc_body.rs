@@ -95,6 +95,12 @@ impl Batch {
     }
 }
 
+impl outgoing::Batch for Batch {
+    fn reserve(&mut self, bytes: usize) {
+        self.copied.reserve(bytes);
+    }
+}
+
 impl Payload for Batch {
     fn size(&self) -> usize {
         self.copied.len() + self.large.len()

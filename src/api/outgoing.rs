@@ -21,6 +21,8 @@ const WHOLE_BYTES: usize = 128 << 10;
 const PIECE_BYTES: usize = 48 << 10;
 /// Events that are ready together share a write, up to this size.
 const BATCH_BYTES: usize = 32 << 10;
+/// A batch that has got this far is likely to fill up, so it does not grow in steps.
+const FLOOD_BYTES: usize = 2 << 10;
 
 /// A response, or a stretch of a stream.
 pub trait Payload: Send + Sync + 'static {
@@ -34,6 +36,17 @@ pub trait Payload: Send + Sync + 'static {
 
     fn is_large(&self) -> bool {
         self.size() > WHOLE_BYTES
+    }
+}
+
+/// A payload that events are added to.
+pub trait Batch: Payload + Default {
+    fn reserve(&mut self, bytes: usize);
+}
+
+impl Batch for Document {
+    fn reserve(&mut self, bytes: usize) {
+        self.reserve(bytes);
     }
 }
 
@@ -101,7 +114,7 @@ impl Outgoing {
 }
 
 /// Gathers the events that are ready into payloads. `put` adds one event, or the error that ends the stream.
-pub fn batches<P: Payload + Default>(
+pub fn batches<P: Batch>(
     events: Events,
     mut put: impl FnMut(&mut P, Result<Bytes>) + Send,
 ) -> impl Stream<Item = P> + Send {
@@ -113,6 +126,9 @@ pub fn batches<P: Payload + Default>(
             match events.poll_next_unpin(context) {
                 Poll::Ready(Some(event)) => {
                     let batch: &mut P = batch.get_or_insert_default();
+                    if size > FLOOD_BYTES {
+                        batch.reserve(BATCH_BYTES + BATCH_BYTES / 8 - size);
+                    }
                     put(batch, event);
                     size = batch.size();
                 }

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::{Buf, Bytes};
 
 use super::recipient::Recipient;
+use crate::budget::SMALL_BYTES;
 use crate::error::{ErrorKind, Result};
 use crate::offload;
 use crate::storage::ArtifactProgress;
@@ -116,8 +117,17 @@ impl Cursor {
         if self.unread.is_empty() {
             self.read_more().await?;
         }
+        self.take_event(usize::MAX, look).ok_or_else(damaged)
+    }
+
+    /// The same without a wait. `None` unless the event has been read, and is too small to need room.
+    pub fn next_small<T>(&mut self, look: impl FnOnce(Event<'_>) -> T) -> Option<T> {
+        self.take_event(SMALL_BYTES, look)
+    }
+
+    fn take_event<T>(&mut self, max_bytes: usize, look: impl FnOnce(Event<'_>) -> T) -> Option<T> {
         let mut rest = &self.unread[..];
-        let event = split_event(&mut rest).ok_or_else(damaged)?;
+        let event = split_event(&mut rest).filter(|event| event.body.len() <= max_bytes)?;
         if sets_status(event.kind) {
             self.status = event.kind;
         }
@@ -125,7 +135,7 @@ impl Cursor {
         let len = self.unread.len() - rest.len();
         self.unread.advance(len);
         self.position += len as u64;
-        Ok(seen)
+        Some(seen)
     }
 
     async fn read_more(&mut self) -> Result<()> {

@@ -1,7 +1,9 @@
 //! A stream of a task's updates.
 
+use std::task::{Poll, ready};
+
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::FutureExt;
 use futures_util::stream::{self, BoxStream};
 
 use super::cursor::{Cursor, Until};
@@ -55,17 +57,50 @@ pub async fn follow(
         _permit: permit,
     });
     follower.disarm_at_the_end();
-    let updates = stream::try_unfold(follower, |mut follower| async {
-        let update = follower.next_update().await;
-        if update.is_err() {
-            follower.guard.disarm();
+    Ok(updates(first, follower))
+}
+
+/// `first`, and then the updates. Most events have been read already, and need no future.
+fn updates(first: Bytes, follower: Box<Follower>) -> Events {
+    let mut first = Some(first);
+    let mut idle = Some(follower);
+    let mut waiting = None;
+    Box::pin(stream::poll_fn(move |context| {
+        if let Some(update) = first.take().or_else(|| idle.as_mut()?.ready_update()) {
+            return Poll::Ready(Some(Ok(update)));
         }
-        Ok(update?.map(|update| (update, follower)))
-    });
-    Ok(stream::iter([Ok(first)]).chain(updates).boxed())
+        if let Some(mut follower) = idle.take() {
+            waiting = Some(Box::pin(
+                async move { (follower.next_update().await, follower) },
+            ));
+        }
+        let Some(wait) = &mut waiting else {
+            return Poll::Ready(None);
+        };
+        let (update, mut follower) = ready!(wait.poll_unpin(context));
+        waiting = None;
+        match update {
+            Ok(Some(_)) => idle = Some(follower),
+            Ok(None) => {}
+            Err(_) => follower.guard.disarm(),
+        }
+        Poll::Ready(update.transpose())
+    }))
 }
 
 impl Follower {
+    /// The next update, if there is nothing to wait for: it has been read, and needs no room.
+    fn ready_update(&mut self) -> Option<Bytes> {
+        while self.whole.is_none() && !self.cursor.has_reached(self.until) {
+            let update = self.cursor.next_small(|event| self.encoder.encode(event))?;
+            self.disarm_at_the_end();
+            if let Some(update) = update {
+                return Some(self.linked(update));
+            }
+        }
+        None
+    }
+
     async fn next_update(&mut self) -> Result<Option<Bytes>> {
         loop {
             if let Some(update) = self.whole.as_mut().and_then(WholeArtifacts::pop) {

@@ -130,7 +130,8 @@ impl Engine {
         let mut context_id = std::mem::take(&mut message.context_id);
         let is_new_context = creates_task && context_id.is_empty();
         if is_new_context {
-            context_id = uuid::Uuid::new_v4().to_string();
+            // Ids that follow the clock land side by side in the stores' indexes.
+            context_id = uuid::Uuid::now_v7().to_string();
         }
         let message = Box::new(ClientMessage {
             creates_task,
@@ -203,7 +204,8 @@ impl Engine {
         let (writer, runner) = (self.writer.clone(), self.runner.clone());
         let (agent, traceparent) = (scope.agent.clone(), scope.call.traceparent.clone());
         let (answer, answered) = oneshot::channel();
-        tokio::spawn(async move {
+        // Boxed, because spawning copies a future several times.
+        tokio::spawn(Box::pin(async move {
             let _admitted = admitted;
             let mut turn = None;
             let result = writer.write(&write).await.map(|committed| {
@@ -232,7 +234,7 @@ impl Engine {
                 turn.is_new_context = is_new_context;
                 runner.run(&agent, turn).await;
             }
-        });
+        }));
         let lost = |_| ErrorKind::Internal.error("the server failed while it stored the message");
         answered.await.map_err(lost)?
     }

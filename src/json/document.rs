@@ -31,8 +31,13 @@ struct Deferred {
 
 impl Document {
     /// Appends text as it is.
+    #[inline]
     pub fn raw(&mut self, text: &str) {
         self.text.extend_from_slice(text.as_bytes());
+    }
+
+    pub fn reserve(&mut self, bytes: usize) {
+        self.text.reserve(bytes);
     }
 
     pub fn value(&mut self, json: &Value) {
@@ -41,18 +46,28 @@ impl Document {
 
     /// Appends the JSON form of an encoded message. After an error the document is as it was.
     pub fn message(&mut self, schema: Schema, encoded: Bytes) -> Result<()> {
+        self.member(schema, &encoded, || encoded.clone())
+    }
+
+    /// The same for a slice. `keep` gives the same bytes, and is called if they are printed later.
+    pub fn member(
+        &mut self,
+        schema: Schema,
+        encoded: &[u8],
+        keep: impl FnOnce() -> Bytes,
+    ) -> Result<()> {
         let at = self.text.len();
         if self.size() + encoded.len() > EAGER_BYTES {
             self.deferred_bytes += encoded.len();
             self.deferred.push(Deferred {
                 at,
                 schema,
-                encoded,
+                encoded: keep(),
             });
             return Ok(());
         }
-        self.text.reserve(encoded.len() + encoded.len() / 4 + 256);
-        let printed = Printer::new(schema, &encoded).print(&mut self.text, usize::MAX);
+        self.text.reserve(2 * encoded.len() + 256);
+        let printed = Printer::print_whole(schema, encoded, &mut self.text);
         printed.inspect_err(|_| self.text.truncate(at))
     }
 

@@ -144,8 +144,9 @@ pub fn to_message<M: prost::Message + Default>(
 /// Appends the JSON text of the encoded message called `name`.
 pub fn print_encoded(name: &str, encoded: &[u8], out: &mut Vec<u8>) -> Result<()> {
     out.reserve(encoded.len());
-    let mut printer = Printer::new(schema(name), encoded);
-    offload::run(encoded.len(), || printer.print(out, usize::MAX))
+    offload::run(encoded.len(), || {
+        Printer::print_whole(schema(name), encoded, out)
+    })
 }
 
 /// The JSON text of the encoded message called `name`.

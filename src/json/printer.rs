@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use prost::Message as _;
 
 use super::schema::{Field, MessageTable, Schema, Shape};
-use super::text::{print_str, put_number, put_unquoted};
+use super::text::{is_continuation, put_number, put_unquoted};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::{self, Content, tag};
 
@@ -60,6 +60,13 @@ impl<'a> Printer<'a> {
         Self { stack }
     }
 
+    /// Prints a value in one go.
+    pub fn print_whole(schema: Schema, encoded: &'a [u8], out: &mut Vec<u8>) -> Result<()> {
+        let mut printer = Self { stack: Vec::new() };
+        printer.open(schema, Content::Bytes(encoded), out)?;
+        printer.print(out, usize::MAX)
+    }
+
     pub fn is_done(&self) -> bool {
         self.stack.is_empty()
     }
@@ -89,10 +96,7 @@ impl<'a> Printer<'a> {
             Content::Number(number) => return put_integer(schema, number, out),
         };
         let (opening, open) = match schema {
-            Schema::String if bytes.len() <= STEP_BYTES => {
-                print_str(utf8(bytes)?, out);
-                return Ok(());
-            }
+            Schema::String if bytes.len() <= STEP_BYTES => return put_string(bytes, out),
             Schema::String => (b'"', Open::Text(bytes)),
             Schema::Bytes => (b'"', Open::Base64(bytes)),
             Schema::Message(id) => (b'{', Open::Message(OpenMessage::new(id.table(), bytes)?)),
@@ -176,9 +180,12 @@ impl<'a> Open<'a> {
             },
             Self::Text([]) | Self::Base64([]) => b'"',
             Self::Text(rest) => {
-                let text = whole_characters(&rest[..rest.len().min(STEP_BYTES)])?;
-                put_unquoted(text, out);
-                *rest = &rest[text.len()..];
+                // A step ends with a whole character.
+                let beyond = rest.iter().skip(STEP_BYTES);
+                let len = STEP_BYTES + beyond.take_while(|byte| is_continuation(**byte)).count();
+                let (text, later) = rest.split_at(rest.len().min(len));
+                put_unquoted(text, out).map_err(|_| damaged())?;
+                *rest = later;
                 return Ok(Step::More);
             }
             Self::Base64(rest) => {
@@ -267,6 +274,7 @@ impl<'a> OpenMessage<'a> {
 }
 
 impl<'a> Fields<'a> {
+    #[inline(always)]
     fn next(&mut self) -> Result<Option<(u32, Content<'a>)>> {
         match self {
             Self::Encoded([]) => Ok(None),
@@ -351,7 +359,7 @@ fn put_key<'a>(schema: Schema, entry: Content<'a>, out: &mut Vec<u8>) -> Result<
             _ => {}
         }
     }
-    print_str(utf8(key)?, out);
+    put_string(key, out)?;
     out.push(b':');
     Ok(Step::Value(schema, Content::Bytes(value)))
 }
@@ -363,7 +371,7 @@ fn put_integer(schema: Schema, number: u64, out: &mut Vec<u8>) -> Result<()> {
         Schema::Bool => out.extend_from_slice(if number == 0 { b"false" } else { b"true" }),
         Schema::Int32 => put_number(narrow.into(), out),
         Schema::Enum(id) => match id.name_of(narrow) {
-            Some(name) => print_str(name, out),
+            Some(name) => put_string(name.as_bytes(), out)?,
             None => put_number(narrow.into(), out),
         },
         _ => return Err(damaged()),
@@ -380,21 +388,14 @@ fn put_time(schema: Schema, encoded: &[u8], out: &mut Vec<u8>) -> Result<()> {
         let span = prost_types::Duration::decode(encoded).ok();
         span.map(|span| span.to_string())
     };
-    print_str(&text.ok_or_else(damaged)?, out);
+    put_string(text.ok_or_else(damaged)?.as_bytes(), out)
+}
+
+fn put_string(text: &[u8], out: &mut Vec<u8>) -> Result<()> {
+    out.push(b'"');
+    put_unquoted(text, out).map_err(|_| damaged())?;
+    out.push(b'"');
     Ok(())
-}
-
-fn utf8(bytes: &[u8]) -> Result<&str> {
-    str::from_utf8(bytes).map_err(|_| damaged())
-}
-
-/// `bytes` without a character that is cut off at its end.
-fn whole_characters(bytes: &[u8]) -> Result<&str> {
-    match str::from_utf8(bytes) {
-        Ok(text) => Ok(text),
-        Err(error) if error.valid_up_to() > 0 => utf8(&bytes[..error.valid_up_to()]),
-        Err(_) => Err(damaged()),
-    }
 }
 
 fn damaged() -> Error {

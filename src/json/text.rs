@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::{self, Write as _};
+use std::str::Utf8Error;
 
 use serde::Serialize;
 use serde_json::ser::{CompactFormatter, Formatter};
@@ -24,10 +25,38 @@ pub fn print_str(text: &str, out: &mut Vec<u8>) {
     text.serialize(&mut Serializer::new(out)).expect(PRINTS);
 }
 
-/// Appends a stretch from the inside of a string.
-pub(super) fn put_unquoted(text: &str, out: &mut Vec<u8>) {
-    text.serialize(&mut Serializer::with_formatter(out, NoQuotes))
-        .expect(PRINTS);
+/// Appends a stretch from the inside of a string. Plain ASCII, which is most of it, needs no check
+/// and no escape, and is copied many bytes at a time.
+pub(super) fn put_unquoted(mut text: &[u8], out: &mut Vec<u8>) -> Result<(), Utf8Error> {
+    loop {
+        let (plain, rest) = text.split_at(plain_len(text));
+        out.extend_from_slice(plain);
+        if rest.is_empty() {
+            return Ok(());
+        }
+        let other;
+        (other, text) = rest.split_at(rest.iter().take_while(|byte| !is_plain(**byte)).count());
+        str::from_utf8(other)?
+            .serialize(&mut Serializer::with_formatter(&mut *out, NoQuotes))
+            .expect(PRINTS);
+    }
+}
+
+fn is_plain(byte: u8) -> bool {
+    (0x20..0x80).contains(&byte) & (byte != b'"') & (byte != b'\\')
+}
+
+/// How many plain bytes `text` starts with.
+fn plain_len(text: &[u8]) -> usize {
+    const BLOCK: usize = 16;
+    // With no early exit inside a block, the compiler checks all of its bytes at once.
+    let is_all_plain =
+        |block: &&[u8; BLOCK]| block.iter().fold(true, |all, byte| all & is_plain(*byte));
+    let len = BLOCK * text.as_chunks().0.iter().take_while(is_all_plain).count();
+    len + text[len..]
+        .iter()
+        .take_while(|byte| is_plain(**byte))
+        .count()
 }
 
 pub(super) fn put_number(number: f64, out: &mut Vec<u8>) {

@@ -87,8 +87,8 @@ pub fn timeline(log: &[bytes::Bytes]) -> Vec<Step> {
 
 /// A finished task's timeline, small enough to keep for every task.
 pub struct FinishedTimeline(
-    /// Empty for the usual life, which takes no room: the task started at once and had one turn.
-    Box<[Step]>,
+    /// `None` for the usual life: the task started at once and had one turn. The outer box makes it one word.
+    Option<Box<Box<[Step]>>>,
 );
 
 impl FinishedTimeline {
@@ -97,19 +97,19 @@ impl FinishedTimeline {
             [made, started, _]
                 if started.state == TaskState::Working && started.at - made.at < 1000 =>
             {
-                Self(Box::default())
+                Self(None)
             }
-            ref steps => Self(steps.into()),
+            ref steps => Self(Some(Box::new(steps.into()))),
         }
     }
 
     pub fn heap_bytes(&self) -> u64 {
-        size_of_val(&*self.0) as u64
+        self.0.as_ref().map_or(0, |steps| size_of_val(&***steps)) as u64
     }
 
     pub fn steps(&self, id: TaskId, ending: TaskState, ended_at: Micros) -> Vec<Step> {
-        if !self.0.is_empty() {
-            return self.0.to_vec();
+        if let Some(steps) = &self.0 {
+            return steps.to_vec();
         }
         let began_at = created_at(id).min(ended_at);
         let step = |state, at| Step {

@@ -16,6 +16,8 @@ use crate::storage::ArtifactProgress;
 use crate::wire::{self, tag};
 
 const MAX_ARTIFACTS: usize = 1000;
+/// About what an event takes beside its content.
+const EVENT_BYTES: usize = 12;
 
 impl Transition {
     pub fn report(&mut self, report: &Report) {
@@ -35,14 +37,17 @@ impl Transition {
         let abandon_at = report
             .input_timeout
             .map(|timeout| self.now.saturating_add(timeout));
-        for output in &report.outputs {
-            self.apply_output(output, abandon_at);
+        let sizes: Vec<usize> = report.outputs.iter().map(Output::size).collect();
+        self.segment
+            .reserve(sizes.iter().map(|size| size + EVENT_BYTES).sum());
+        for (output, size) in report.outputs.iter().zip(sizes) {
+            self.apply_output(output, size, abandon_at);
         }
     }
 
-    /// `abandon_at` is for a question that the output may ask.
-    fn apply_output(&mut self, output: &Output, abandon_at: Option<Micros>) {
-        self.enforce_size_limit(output);
+    /// `size` is the output's, and `abandon_at` is for a question that it may ask.
+    fn apply_output(&mut self, output: &Output, size: usize, abandon_at: Option<Micros>) {
+        self.enforce_size_limit(output, size);
         if let Output::End(ending) = output {
             self.apply_memos(ending);
         }
@@ -112,14 +117,13 @@ impl Transition {
         let is_stopping = self.head.turn().is_some_and(|turn| turn.stop.is_some());
         if !is_stopping || ending.kind == EndingKind::Chosen(TaskState::Canceled) {
             for memo in &ending.memos {
-                self.apply_output(memo, None);
+                self.apply_output(memo, memo.size(), None);
             }
         }
     }
 
     /// Fails the task if `output` does not fit in it.
-    fn enforce_size_limit(&mut self, output: &Output) {
-        let size = output.size();
+    fn enforce_size_limit(&mut self, output: &Output, size: usize) {
         let counts = match output {
             // The server's own explanation must get through.
             Output::End(Ending {
@@ -130,7 +134,8 @@ impl Transition {
             Output::Waiting(..) => true,
             _ => size > 0,
         };
-        if counts && !self.fits(size.saturating_sub(self.superseded_by(output) as usize)) {
+        let fits_in_place = || self.fits(size.saturating_sub(self.superseded_by(output) as usize));
+        if counts && !self.fits(size) && !fits_in_place() {
             let limit = self.rules.max_task_bytes;
             self.fault(
                 Reason::Limit,

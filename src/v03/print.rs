@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::WRAPPED_DATA;
 use crate::error::Result;
 use crate::json::{self, Document, Schema};
-use crate::wire::{self, tag};
+use crate::wire::{self, Content, tag};
 
 /// How one field is printed.
 #[derive(Clone, Copy)]
@@ -18,7 +18,7 @@ enum Shape {
     /// An enum, with 0.3's name for each number.
     Named(&'static [&'static str]),
     /// A message whose JSON is the same in both versions.
-    Same(&'static str),
+    Same(Schema),
     Object(&'static Layout),
     Objects(&'static Layout),
     Parts,
@@ -30,7 +30,9 @@ struct Layout {
     fields: &'static [(u32, &'static str, Shape)],
 }
 
-const METADATA: Shape = Shape::Same("google.protobuf.Struct");
+/// The highest field number in any layout.
+const MAX_FIELD: usize = 8;
+const METADATA: Shape = Shape::Same(Schema::Struct);
 const STATES: &[&str] = &[
     "unknown",
     "submitted",
@@ -59,7 +61,7 @@ const STATUS: Layout = Layout {
     fields: &[
         (1, "state", Shape::Named(STATES)),
         (2, "message", Shape::Object(&MESSAGE)),
-        (3, "timestamp", Shape::Same("google.protobuf.Timestamp")),
+        (3, "timestamp", Shape::Same(Schema::Timestamp)),
     ],
 };
 const MESSAGE: Layout = Layout {
@@ -188,37 +190,37 @@ impl<'a> Printer<'a> {
         if let Some(kind) = layout.kind {
             self.kind(kind);
         }
+        let fields = Fields::of(encoded);
         for &(number, name, shape) in layout.fields {
             let is_required = matches!(shape, Shape::Flag | Shape::Named(_) | Shape::Parts);
-            if is_required || wire::field(encoded, number).is_some() {
+            if is_required || fields.last[number as usize].is_some() {
                 self.key(name);
-                self.value(shape, encoded, number)?;
+                self.value(shape, &fields, number)?;
             }
         }
         Ok(())
     }
 
-    fn value(&mut self, shape: Shape, holder: &[u8], number: u32) -> Result<()> {
-        let items = occurrences(holder, number);
+    fn value(&mut self, shape: Shape, fields: &Fields<'_>, number: u32) -> Result<()> {
         match shape {
-            Shape::Text => self.text(items.last().unwrap_or_default())?,
-            Shape::Flag => self.flag(wire::number(holder, number) != 0),
+            Shape::Text => self.text(fields.bytes(number))?,
+            Shape::Flag => self.flag(fields.number(number) != 0),
             Shape::Named(names) => {
-                let name = names.get(wire::number(holder, number) as usize);
+                let name = names.get(fields.number(number) as usize);
                 self.word(name.unwrap_or(&names[0]));
             }
-            Shape::Same(name) => self.same(name, &merged(holder, number))?,
-            Shape::Object(layout) => self.object(layout, &merged(holder, number))?,
+            Shape::Same(schema) => self.same(schema, &fields.merged(number))?,
+            Shape::Object(layout) => self.object(layout, &fields.merged(number))?,
             Shape::Texts | Shape::Objects(_) | Shape::Parts => {
                 self.out.raw("[");
-                for (index, item) in items.enumerate() {
+                for (index, item) in fields.all(number).enumerate() {
                     if index > 0 {
                         self.out.raw(",");
                     }
                     match shape {
                         Shape::Objects(layout) => self.object(layout, item)?,
                         Shape::Parts if self.tags_parts => self.part(item)?,
-                        Shape::Parts => self.same("Part", item)?,
+                        Shape::Parts => self.same(json::schema("Part"), item)?,
                         _ => self.text(item)?,
                     }
                 }
@@ -233,7 +235,7 @@ impl<'a> Printer<'a> {
             .filter(|(number, _)| (PART_TEXT..=PART_DATA).contains(number))
             .last()
             .unwrap_or((PART_TEXT, b""));
-        let mut metadata = merged(part, PART_METADATA);
+        let mut metadata = Fields::of(part).merged(PART_METADATA);
         self.begin();
         match number {
             PART_RAW | PART_URL => {
@@ -244,13 +246,13 @@ impl<'a> Printer<'a> {
             PART_DATA if wire::field(content, VALUE_STRUCT).is_some() => {
                 self.kind("data");
                 self.key("data");
-                self.same("google.protobuf.Value", content)?;
+                self.same(Schema::Value, content)?;
             }
             PART_DATA => {
                 self.kind("data");
                 self.key("data");
                 self.out.raw(r#"{"value":"#);
-                self.same("google.protobuf.Value", content)?;
+                self.same(Schema::Value, content)?;
                 self.out.raw("}");
                 metadata.to_mut().extend(wrapped_data_mark());
             }
@@ -261,7 +263,7 @@ impl<'a> Printer<'a> {
         }
         if !metadata.is_empty() {
             self.key("metadata");
-            self.same("google.protobuf.Struct", &metadata)?;
+            self.same(Schema::Struct, &metadata)?;
         }
         self.out.raw("}");
         Ok(())
@@ -271,7 +273,7 @@ impl<'a> Printer<'a> {
         self.begin();
         if number == PART_RAW {
             self.key("bytes");
-            self.out.message(Schema::Bytes, self.keep(content))?;
+            self.same(Schema::Bytes, content)?;
         } else {
             self.text_field("uri", content)?;
         }
@@ -315,37 +317,77 @@ impl<'a> Printer<'a> {
     }
 
     fn text(&mut self, text: &[u8]) -> Result<()> {
-        self.out.message(Schema::String, self.keep(text))
+        self.same(Schema::String, text)
     }
 
     fn flag(&mut self, is_set: bool) {
         self.out.raw(if is_set { "true" } else { "false" });
     }
 
-    fn same(&mut self, name: &str, encoded: &[u8]) -> Result<()> {
-        self.out.message(json::schema(name), self.keep(encoded))
+    fn same(&mut self, schema: Schema, encoded: &[u8]) -> Result<()> {
+        // Only what had to be merged is not in the source, and is copied.
+        let keep = || {
+            if self.source.as_ptr_range().contains(&encoded.as_ptr()) {
+                self.source.slice_ref(encoded)
+            } else {
+                Bytes::copy_from_slice(encoded)
+            }
+        };
+        self.out.member(schema, encoded, keep)
+    }
+}
+
+/// One message's fields, found in one pass over it.
+struct Fields<'a> {
+    encoded: &'a [u8],
+    /// Each field's last occurrence, by its number.
+    last: [Option<Content<'a>>; MAX_FIELD + 1],
+    repeats: [bool; MAX_FIELD + 1],
+}
+
+impl<'a> Fields<'a> {
+    fn of(encoded: &'a [u8]) -> Self {
+        let mut fields = Self {
+            encoded,
+            last: Default::default(),
+            repeats: Default::default(),
+        };
+        let mut rest = encoded;
+        while let Some((number, content)) = wire::split_value(&mut rest) {
+            if let Some(last) = fields.last.get_mut(number as usize) {
+                fields.repeats[number as usize] = last.replace(content).is_some();
+            }
+        }
+        fields
     }
 
-    /// Only what had to be merged is not in the source, and is copied.
-    fn keep(&self, content: &[u8]) -> Bytes {
-        if self.source.as_ptr_range().contains(&content.as_ptr()) {
-            self.source.slice_ref(content)
-        } else {
-            Bytes::copy_from_slice(content)
+    fn bytes(&self, number: u32) -> &'a [u8] {
+        match self.last[number as usize] {
+            Some(Content::Bytes(bytes)) => bytes,
+            _ => &[],
         }
     }
-}
 
-fn occurrences(message: &[u8], wanted: u32) -> impl Iterator<Item = &[u8]> {
-    wire::fields(message).filter_map(move |(number, content)| (number == wanted).then_some(content))
-}
+    fn number(&self, number: u32) -> u64 {
+        match self.last[number as usize] {
+            Some(Content::Number(value)) => value,
+            _ => 0,
+        }
+    }
 
-/// A message field that occurs more than once stands for its occurrences, joined.
-fn merged(message: &[u8], number: u32) -> Cow<'_, [u8]> {
-    let pieces = occurrences(message, number).map(Cow::Borrowed);
-    pieces
-        .reduce(|joined, piece| Cow::Owned([joined, piece].concat()))
-        .unwrap_or_default()
+    fn all(&self, wanted: u32) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        wire::fields(self.encoded)
+            .filter_map(move |(number, content)| (number == wanted).then_some(content))
+    }
+
+    /// A message field that occurs more than once stands for its occurrences, joined.
+    fn merged(&self, number: u32) -> Cow<'a, [u8]> {
+        if self.repeats[number as usize] {
+            self.all(number).collect::<Vec<_>>().concat().into()
+        } else {
+            self.bytes(number).into()
+        }
+    }
 }
 
 /// An encoded `Struct` that sets [`WRAPPED_DATA`].

@@ -24,7 +24,7 @@ pub struct Entry {
     pub live: Option<Box<LiveTask>>,
     pub archived: Option<ArchivedTask>,
     /// The keys of the receipts that go when this task goes.
-    pub receipts: Vec<Digest>,
+    pub receipts: Box<[Digest]>,
 }
 
 /// A task that commands can be applied to.

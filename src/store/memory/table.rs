@@ -311,7 +311,7 @@ impl Table {
             }
         }
         if let Some(receipt) = receipt {
-            entry.receipts.push(receipt.key);
+            entry.receipts = [&entry.receipts[..], &[receipt.key]].concat().into();
             self.receipts.insert(receipt.key, (id, receipt));
         }
 

@@ -1,12 +1,13 @@
-//! The `Agent` trait and the builder, served in this process on a real socket.
+//! The `Agent` trait, served in this process on a real socket.
 
 mod common;
+mod puppet;
 
 use a2ad::pb::{Artifact, Message, Part, Struct, TaskState};
 use a2ad::{Agent, Ending, Turn};
 use common::demo::*;
 use common::*;
-use tokio::sync::{mpsc, oneshot};
+use puppet::*;
 
 on_every_setup!(
     a_turn_gets_its_memo_references_and_metadata,
@@ -20,80 +21,6 @@ on_every_setup!(
     invalid_output_fails_the_task,
     a_panic_in_a_dropped_agent_still_ends_its_task,
 );
-
-type Handover = (Turn, oneshot::Sender<Ending>);
-
-/// Hands each turn to the test, which plays the agent.
-struct Puppet(mpsc::UnboundedSender<Handover>);
-
-impl Agent for Puppet {
-    async fn run(&self, turn: Turn) -> Ending {
-        let (end, ending) = oneshot::channel();
-        self.0.send((turn, end)).ok();
-        match ending.await {
-            Ok(ending) => ending,
-            Err(_) => std::future::pending().await,
-        }
-    }
-}
-
-async fn serve(setup: Setup, agent: impl Agent, options: &[(&str, &str)]) -> (Client, Database) {
-    let database = Database::new(setup.store);
-    let base = [
-        ("listen", "127.0.0.1:0"),
-        ("store", &database.url),
-        ("cancel-grace", "1h"),
-    ];
-    let builder = a2ad::Server::builder().agent("test", agent);
-    let builder = base
-        .iter()
-        .chain(options)
-        .fold(builder, |builder, (name, value)| {
-            builder.option(name, value)
-        });
-    let server = builder.bind().await.unwrap();
-    let client = Client::new(setup.binding, &server.local_addr().to_string());
-    tokio::spawn(server.run(std::future::pending()));
-    (client, database)
-}
-
-struct Stage {
-    client: Client,
-    turns: mpsc::UnboundedReceiver<Handover>,
-    _database: Database,
-}
-
-impl Stage {
-    async fn new(setup: Setup, options: &[(&str, &str)]) -> (Self, Client) {
-        let (sender, turns) = mpsc::unbounded_channel();
-        let (client, _database) = serve(setup, Puppet(sender), options).await;
-        (
-            Self {
-                client: client.clone(),
-                turns,
-                _database,
-            },
-            client,
-        )
-    }
-
-    async fn next_turn(&mut self) -> Handover {
-        soon(self.turns.recv()).await.unwrap()
-    }
-
-    /// Sends `request`. Gives its task's id, its turn, and a function that ends the turn.
-    async fn begin(&mut self, request: Value) -> (String, Turn, impl FnOnce(Ending) + use<>) {
-        let task_id = self.client.submit(request).await.unwrap();
-        let (turn, end) = self.next_turn().await;
-        (task_id, turn, |ending| end.send(ending).unwrap())
-    }
-}
-
-async fn soon<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future)
-        .await
-        .expect("it is stuck")
-}
 
 async fn a_turn_gets_its_memo_references_and_metadata(setup: Setup) {
     let (mut stage, client) = Stage::new(setup, &[]).await;
@@ -482,85 +409,4 @@ async fn a_panic_in_a_dropped_agent_still_ends_its_task(setup: Setup) {
         reason(&client.cancel(&client.hold().await).await.unwrap()),
         "client"
     );
-}
-
-struct Says(&'static str);
-
-impl Agent for Says {
-    async fn run(&self, _: Turn) -> Ending {
-        Ending::reply(self.0)
-    }
-}
-
-#[tokio::test]
-async fn an_option_is_for_the_agent_added_last_and_run_ends_on_request() {
-    let builder = a2ad::Server::builder()
-        .option("listen", "127.0.0.1:0")
-        .agent("first", Says("one"));
-    let server = builder
-        .agent("second", Says("two"))
-        .option("may-reply", "true")
-        .bind()
-        .await
-        .unwrap();
-    let address = server.local_addr();
-    let client = Client::new(Binding::Grpc, &address.to_string());
-    soon(server.run(async {
-        let task = client.run("").await;
-        assert_eq!(
-            (state(&task), &*text(&task["status"]["message"])),
-            ("COMPLETED", "one")
-        );
-        let reply = client
-            .call("SendMessage", with(say(""), "tenant", "second"))
-            .await
-            .unwrap();
-        assert_eq!(text(&reply["message"]), "two");
-        let other_agents = client
-            .call("GetTask", json!({"tenant": "second", "id": task["id"]}))
-            .await;
-        client.refused(other_agents, "TASK_NOT_FOUND");
-    }))
-    .await;
-    assert!(client.send(say("")).await.is_err());
-}
-
-#[tokio::test]
-async fn the_builder_reports_every_fault() {
-    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let builder = || {
-        a2ad::Server::builder()
-            .option("listen", "127.0.0.1:0")
-            .agent("a", Says(""))
-    };
-    for (builder, faults) in [
-        (
-            builder()
-                .option("cancel-grase", "1s")
-                .option("max-tasks", "many"),
-            &["`cancel-grace`", "max-tasks"][..],
-        ),
-        (
-            builder().option("drain", "soon").option("store", "paper"),
-            &["drain", "store"],
-        ),
-        (
-            builder().agent("a", Says("")),
-            &["two agents have this name"],
-        ),
-        (builder().agent("no/slash", Says("")), &["no/slash"]),
-        (
-            builder().option("listen", &taken.local_addr().unwrap().to_string()),
-            &["cannot listen"],
-        ),
-    ] {
-        let error = builder
-            .bind()
-            .await
-            .err()
-            .unwrap_or_else(|| panic!("{faults:?} passed"))
-            .to_string();
-        assert_eq!(error.lines().count(), faults.len(), "{error}");
-        assert!(faults.iter().all(|fault| error.contains(fault)), "{error}");
-    }
 }

@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports, unused_macros, clippy::result_large_err)]
 
 mod client;
+mod codec;
 pub mod demo;
 mod server;
 mod stores;

@@ -291,5 +291,6 @@ fn describe(error: &anyhow::Error) -> String {
         Some(status) => format!("{:?}, {}", status.code(), status.message()),
         None => format!("{error:#}"),
     };
-    format!("fails: {}", why.replace(['|', '\n'], " "))
+    // The cell is cut short, because an error may quote a whole response.
+    format!("fails: {:.80}", why.replace(['|', '\n'], " "))
 }

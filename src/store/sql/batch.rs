@@ -329,7 +329,8 @@ impl<'a> Batch<'a> {
             .collect();
         // Every replica locks rows in the same order.
         drafts.sort_unstable_by_key(|(key, _)| key.id);
-        let (mut statements, mut hints, mut appends) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut segments, mut rows, mut first_segments) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut hints, mut appends) = (Vec::new(), Vec::new());
         for (key, draft) in drafts {
             let before = draft.stored.as_ref().map(|record| &record.head);
             let needs_repair = draft.is_damaged() && draft.head.is_finished();
@@ -341,7 +342,7 @@ impl<'a> Batch<'a> {
             let lease = |head: &Head| head.turn().map(|turn| turn.lease);
             let starts_turn =
                 draft.head.turn().is_some() && lease(&draft.head) != before.and_then(lease);
-            statements.push(record::upsert(&key, revision, &draft.head, starts_turn));
+            rows.push(record::upsert(&key, revision, &draft.head, starts_turn));
             hints.extend(
                 Wakeup::for_change(&key, before, &draft.head)
                     .into_iter()
@@ -368,10 +369,9 @@ impl<'a> Batch<'a> {
                 );
                 if before.is_some() {
                     hints.push(Hint::LogGrew(id, log_len));
-                    // Ahead of the task's row, so that nothing is locked while a large segment travels.
-                    statements.insert(statements.len() - 1, insert);
+                    segments.push(insert);
                 } else {
-                    statements.push(insert);
+                    first_segments.push(insert);
                 }
                 appends.push(Append {
                     id,
@@ -383,6 +383,10 @@ impl<'a> Batch<'a> {
                 });
             }
         }
+        // Segments go ahead of the tasks' rows where they can, so that nothing is locked while a large one travels.
+        let mut statements = segments;
+        statements.extend(rows);
+        statements.extend(first_segments);
         statements.extend(self.receipt_statements.into_values().flatten());
         statements.extend(self.contexts.into_statements());
         statements.extend(self.counters.into_statements());

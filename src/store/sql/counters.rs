@@ -150,15 +150,17 @@ impl CounterChanges {
     }
 
     pub fn into_statements(self) -> Vec<Statement> {
-        let mut statements = Vec::new();
+        // Statements of one kind stand together, so that PostgreSQL can join them.
+        let (mut statements, mut drops) = (Vec::new(), Vec::new());
         for (counter, change) in self.0.into_iter().filter(|(_, change)| *change != 0) {
             let mut add = counter.statement(ADD);
             add.params.push(change.into());
             statements.push(add);
             if change < 0 && !counter.is_lasting() {
-                statements.push(counter.statement(DROP_EMPTY));
+                drops.push(counter.statement(DROP_EMPTY));
             }
         }
+        statements.extend(drops);
         statements
     }
 }

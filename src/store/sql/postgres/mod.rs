@@ -1,5 +1,6 @@
 //! PostgreSQL, for any number of replicas.
 
+mod bulk;
 mod connector;
 mod listen;
 mod migrate;

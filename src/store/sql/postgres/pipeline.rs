@@ -4,10 +4,11 @@ use std::error::Error;
 
 use bytes::BytesMut;
 use deadpool_postgres::ClientWrapper;
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryStreamExt};
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
+use super::bulk;
 use crate::store::sql::database::{LARGE_BYTES, Statement};
 use crate::store::sql::row::{Row, Value};
 
@@ -42,14 +43,17 @@ pub async fn run(
     if as_transaction {
         requests.push(simple(BEGIN));
     }
-    for statement in statements {
+    for group in statements.chunk_by(bulk::can_join) {
+        let statement = &group[0];
         let prepared = client.prepare_cached(&statement.sql).await?;
-        let params: Vec<_> = statement
-            .params
-            .iter()
-            .map(|param| param as &(dyn ToSql + Sync))
-            .collect();
-        let request = async move { client.query(&prepared, &params).await }.boxed();
+        let request = if group.len() > 1
+            && let Some(sql) = bulk::with_arrays(&statement.sql, prepared.params())
+        {
+            let prepared = client.prepare_cached(&sql).await?;
+            query(client, prepared, bulk::arrays(group)).boxed()
+        } else {
+            query(client, prepared, statement.params.iter().collect()).boxed()
+        };
         if is_large(statement) {
             requests.extend([simple(ALLOW_LONG), request, simple(ALLOW_SHORT)]);
         } else {
@@ -74,6 +78,18 @@ pub async fn run(
         });
     }
     results.into_iter().map(|rows| read_rows(&rows?)).collect()
+}
+
+async fn query(
+    client: &ClientWrapper,
+    prepared: tokio_postgres::Statement,
+    params: Vec<impl ToSql>,
+) -> Result<Vec<tokio_postgres::Row>, tokio_postgres::Error> {
+    client
+        .query_raw(&prepared, params)
+        .await?
+        .try_collect()
+        .await
 }
 
 fn read_rows(rows: &[tokio_postgres::Row]) -> Result<Vec<Row>, tokio_postgres::Error> {

@@ -13,7 +13,8 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, BufReader, BufWriter, ReadBuf};
 use tokio::time::Instant;
 
-const BUFFER_BYTES: usize = 64 << 10;
+/// A full HTTP/2 frame is larger than this, so a long stream is written without a copy.
+const BUFFER_BYTES: usize = 16 << 10;
 
 type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 

@@ -47,7 +47,7 @@ pub async fn serve(
 
 pub struct Stage {
     client: Client,
-    turns: mpsc::UnboundedReceiver<Handover>,
+    pub turns: mpsc::UnboundedReceiver<Handover>,
     _database: Database,
 }
 

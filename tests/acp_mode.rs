@@ -78,6 +78,21 @@ async fn streams_the_answer_and_reports_progress() {
 }
 
 #[tokio::test]
+async fn only_the_first_process_starts_alone() {
+    let mut host = Host::start(&["--workers", "3"]);
+    for context in ["one", "two", "three"] {
+        let task = host.submit(context, "hello").await;
+        host.client.wait_for(&task, "WORKING").await;
+    }
+    let mut first = host.initialized(json!({})).await;
+    assert_eq!(host.started().len(), 1);
+    let session = json!({"sessionId": SESSION});
+    first.serve("session/new", session).await;
+    // Neither of these answers, so neither waited for the other.
+    let _others = [host.accept().await, host.accept().await];
+}
+
+#[tokio::test]
 async fn each_context_of_each_caller_has_its_own_process_and_folder() {
     let launch = Launch::new().file(
         "tokens",

@@ -13,6 +13,8 @@ mod session;
 
 use std::time::Duration;
 
+use tokio::sync::Semaphore;
+
 pub use self::permission::Approve;
 use self::pool::Pool;
 use self::prompt::Prompt;
@@ -37,6 +39,9 @@ pub struct Acp {
     program: Program,
     settings: AcpSettings,
     pool: Pool,
+    /// An agent may set up its data at its first start, and fail if another does so at once: OpenCode finds its
+    /// database locked. So the first process takes this one permit. Afterwards it is closed, and holds no one.
+    first_start: Semaphore,
 }
 
 impl Acp {
@@ -45,6 +50,7 @@ impl Acp {
             program,
             settings,
             pool: Pool::new(settings.workers, settings.idle),
+            first_start: Semaphore::new(1),
         }
     }
 
@@ -53,12 +59,22 @@ impl Acp {
             session.connection.show_stderr(turn);
             return Ok(session);
         }
-        let place = tokio::select! {
+        let may_start = async {
+            (
+                self.pool.make_room().await,
+                self.first_start.acquire().await,
+            )
+        };
+        let (place, _alone) = tokio::select! {
             biased;
             () = turn.over() => return Err(Ending::canceled()),
-            place = self.pool.make_room() => place,
+            permits = may_start => permits,
         };
-        Session::start(&self.program, turn, self.settings.start_timeout, place).await
+        let started = Session::start(&self.program, turn, self.settings.start_timeout, place).await;
+        if !turn.is_stopped() {
+            self.first_start.close();
+        }
+        started
     }
 }
 

@@ -1,4 +1,4 @@
-//! The one place that decides whose tasks a call can reach.
+//! Decides whose tasks a call can reach. Only an operator's calls, in `overview.rs`, go further.
 
 use std::net::SocketAddr;
 use std::sync::Arc;

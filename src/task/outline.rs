@@ -15,8 +15,6 @@ const MAX_TITLE_BYTES: usize = 200;
 /// How much of a log is enough to find a title in.
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub const OPENING_BYTES: i64 = 4096;
-const MESSAGE_PARTS: u32 = 5;
-const PART_TEXT: u32 = 1;
 
 /// A task's entry into a state, or into another attempt.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -139,7 +137,7 @@ pub fn title_in_task(task: &[u8]) -> String {
 }
 
 fn title(message: &[u8]) -> String {
-    let text = start_of_field(start_of_field(message, MESSAGE_PARTS), PART_TEXT);
+    let text = start_of_field(start_of_field(message, tag::MESSAGE_PARTS), tag::PART_TEXT);
     let text = &text[..text.len().min(MAX_TITLE_BYTES)];
     let whole_characters = text.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     whole_characters.to_owned()

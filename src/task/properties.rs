@@ -1,4 +1,4 @@
-//! Seeded random lives of a task, on virtual time, and what must hold after every step of each.
+//! What must hold after every step of the seeded lives in `lives.rs`.
 
 use bytes::Bytes;
 use prost::Message as _;

@@ -1,4 +1,4 @@
-//! What must hold for retries and for serial contexts, after every step of the lives in `properties.rs`.
+//! What must hold for retries and for serial contexts, after every step of the lives in `lives.rs`.
 
 use super::lives::every_step;
 use super::*;

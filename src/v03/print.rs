@@ -109,16 +109,6 @@ const ARTIFACT_UPDATE: Layout = Layout {
     ],
 };
 
-// The field numbers of a `Part`, and that of an object in a `google.protobuf.Value`.
-const PART_TEXT: u32 = 1;
-const PART_RAW: u32 = 2;
-const PART_URL: u32 = 3;
-const PART_DATA: u32 = 4;
-const PART_METADATA: u32 = 5;
-const PART_FILENAME: u32 = 6;
-const PART_MEDIA_TYPE: u32 = 7;
-const VALUE_STRUCT: u32 = 5;
-
 /// Appends an encoded `Task`.
 pub fn task(encoded: &Bytes, out: &mut Document) -> Result<()> {
     Printer::new(encoded, out).object(&TASK, encoded)
@@ -232,23 +222,23 @@ impl<'a> Printer<'a> {
 
     fn part(&mut self, part: &[u8]) -> Result<()> {
         let (number, content) = wire::fields(part)
-            .filter(|(number, _)| (PART_TEXT..=PART_DATA).contains(number))
+            .filter(|(number, _)| (tag::PART_TEXT..=tag::PART_DATA).contains(number))
             .last()
-            .unwrap_or((PART_TEXT, b""));
-        let mut metadata = Fields::of(part).merged(PART_METADATA);
+            .unwrap_or((tag::PART_TEXT, b""));
+        let mut metadata = Fields::of(part).merged(tag::PART_METADATA);
         self.begin();
         match number {
-            PART_RAW | PART_URL => {
+            tag::PART_RAW | tag::PART_URL => {
                 self.kind("file");
                 self.key("file");
                 self.file(part, number, content)?;
             }
-            PART_DATA if wire::field(content, VALUE_STRUCT).is_some() => {
+            tag::PART_DATA if wire::field(content, tag::VALUE_STRUCT).is_some() => {
                 self.kind("data");
                 self.key("data");
                 self.same(Schema::Value, content)?;
             }
-            PART_DATA => {
+            tag::PART_DATA => {
                 self.kind("data");
                 self.key("data");
                 self.out.raw(r#"{"value":"#);
@@ -271,13 +261,16 @@ impl<'a> Printer<'a> {
 
     fn file(&mut self, part: &[u8], number: u32, content: &[u8]) -> Result<()> {
         self.begin();
-        if number == PART_RAW {
+        if number == tag::PART_RAW {
             self.key("bytes");
             self.same(Schema::Bytes, content)?;
         } else {
             self.text_field("uri", content)?;
         }
-        for (number, name) in [(PART_FILENAME, "name"), (PART_MEDIA_TYPE, "mimeType")] {
+        for (number, name) in [
+            (tag::PART_FILENAME, "name"),
+            (tag::PART_MEDIA_TYPE, "mimeType"),
+        ] {
             if let Some(text) = wire::field(part, number) {
                 self.text_field(name, text)?;
             }

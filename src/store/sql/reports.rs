@@ -20,7 +20,7 @@ const ROOM_PATIENCE: Duration = Duration::from_secs(20);
 const ROOM_PAUSE: Duration = Duration::from_millis(250);
 const NO_ROOM: &str = "The store's disk had no room for the task's output; the rest was cut.";
 /// A report that starts just before a renewal is due still has most of the lease for its own write.
-const RENEWALS_PER_LEASE: u32 = 8;
+const REPORT_RENEWALS_PER_LEASE: u32 = 8;
 
 /// Puts a write in its lane, and waits for its result.
 pub async fn submit(lanes: &mpsc::Sender<Request>, write: &Arc<Write>) -> Result<Committed> {
@@ -47,7 +47,7 @@ pub async fn submit_report(
         let result = match lease.filter(|_| content_bytes(write) > LARGE_BYTES) {
             None => stored.await,
             Some(lease) => loop {
-                let pause = Duration::from_micros(lease.unsigned_abs()) / RENEWALS_PER_LEASE;
+                let pause = Duration::from_micros(lease.unsigned_abs()) / REPORT_RENEWALS_PER_LEASE;
                 if let Ok(result) = timeout(pause, &mut stored).await {
                     break result;
                 }

@@ -316,6 +316,18 @@ async fn a_full_memory_store_cuts_the_large_task_and_spares_the_small_one() {
 }
 
 #[tokio::test]
+async fn one_callers_output_takes_only_half_of_the_memory_store() {
+    let launch = Launch::new().file("tokens", "ann:token-of-ann-0123456789\n");
+    let options = ["--tokens", "tokens", "--max-unfinished-bytes", "4MB"];
+    let mut shell = Shell::text(launch, &options);
+    shell.client = shell.client.with_token("token-of-ann-0123456789");
+    let large = shell.run("yes").await;
+    assert_eq!(ending(&large), ("FAILED", "limit"));
+    assert!(shell::note(&large).contains("half of --max-unfinished-bytes"));
+    assert!((1_900_000..2_500_000).contains(&text(artifact(&large, "output")).len()));
+}
+
+#[tokio::test]
 async fn a_large_body_arrives_over_http1() {
     let server = Server::start(&[]);
     let body = " ".repeat(12_000_000) + &say("echo hello").to_string();

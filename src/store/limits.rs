@@ -1,11 +1,10 @@
 //! The bounds on what a store takes.
 
 use crate::error::{ErrorKind, Result};
-use crate::task::{Command, Head, Output, Reason};
+use crate::task::{Command, Head, Micros, Output, Reason};
 
 /// However many tasks there are, each may hold this much.
 const SMALLEST_SHARE: u64 = 64 << 10;
-use crate::task::Micros;
 
 /// Each field is the option of the same name.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,31 +42,29 @@ impl Limits {
         self.admit_bytes(all, own)
     }
 
-    /// What to apply in place of a report that finds the memory store full. Its task fails, unless it is small.
+    /// What to apply in place of a report that finds the memory store, or its caller's half, full. Its task fails, unless it is small.
     ///
     /// Making the agent wait would not do: if every running task waited, none would ever make room.
     pub(super) fn refuse_output(
         &self,
         all: Usage,
+        own: Usage,
         head: Option<&Head>,
         command: &Command,
     ) -> Option<Command> {
         let (Some(head), Command::Report(report)) = (head, command) else {
             return None;
         };
-        if all.bytes < self.max_unfinished_bytes {
-            return None;
-        }
+        let problem = self.lack_of_bytes(all, own)?;
         // Together the small tasks can add a quarter to the bound.
         let share = (self.max_unfinished_bytes / 4 / all.tasks.max(1) as u64).max(SMALLEST_SHARE);
         let added: usize = report.outputs.iter().map(Output::size).sum();
         let ends_turn = matches!(report.outputs.last(), Some(Output::End(_)));
-        if added == 0 || ends_turn || head.log_len + added as u64 <= share {
+        if added == 0 || ends_turn || head.size() + added as u64 <= share {
             return None;
         }
         let explanation = format!(
-            "Unfinished tasks hold {} bytes (--max-unfinished-bytes), so the rest of this one was cut. Send it again later, with a new messageId.",
-            all.bytes
+            "The rest of this task was cut, because {problem}. Send it again later, with a new messageId."
         );
         let mut report = report.clone();
         report
@@ -77,19 +74,23 @@ impl Limits {
     }
 
     pub(super) fn admit_bytes(&self, all: Usage, own: Usage) -> Result<()> {
+        self.lack_of_bytes(all, own).map_or(Ok(()), no_room)
+    }
+
+    fn lack_of_bytes(&self, all: Usage, own: Usage) -> Option<String> {
         if all.bytes >= self.max_unfinished_bytes {
-            return no_room(format!(
+            Some(format!(
                 "unfinished tasks hold {} bytes (--max-unfinished-bytes)",
                 all.bytes
-            ));
-        }
-        if own.bytes > self.max_unfinished_bytes / 2 {
-            return no_room(format!(
+            ))
+        } else if own.bytes > self.max_unfinished_bytes / 2 {
+            Some(format!(
                 "your unfinished tasks hold {} bytes (half of --max-unfinished-bytes)",
                 own.bytes
-            ));
+            ))
+        } else {
+            None
         }
-        Ok(())
     }
 }
 

@@ -144,9 +144,9 @@ impl Table {
             home: None,
             server: 0,
         };
-        let refusal = self
-            .limits
-            .refuse_output(self.usage(), before, &write.command);
+        let refusal =
+            self.limits
+                .refuse_output(self.usage(), self.usage_of(owner), before, &write.command);
         let command = refusal.as_ref().unwrap_or(&write.command);
         let change = task::apply(*id, before, command, rules, now)?;
         if before.is_none() {

@@ -13,9 +13,18 @@ const HEAVY_BYTES: usize = 256 << 10;
 
 /// Runs `work`, whose cost grows with `bytes`.
 pub fn run<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+    if bytes >= HEAVY_BYTES {
+        blocking(work)
+    } else {
+        work()
+    }
+}
+
+/// Runs `work`, which may take long.
+pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
     // A program that embeds the server may run it on a single thread.
     let has_threads = |runtime: Handle| runtime.runtime_flavor() == RuntimeFlavor::MultiThread;
-    if bytes >= HEAVY_BYTES && Handle::try_current().is_ok_and(has_threads) {
+    if Handle::try_current().is_ok_and(has_threads) {
         tokio::task::block_in_place(work)
     } else {
         work()

@@ -16,6 +16,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::command::{Command, Confinement};
 pub use self::group::{ProcessGroup, Reach, ReadEnd, Spawned};
+use crate::offload;
 
 /// Why `--sandbox` or `--memory-limit` cannot be had.
 #[derive(Debug, thiserror::Error)]
@@ -30,11 +31,14 @@ pub enum Unsupported {
 
 /// Starts `command` with three pipes, in a process group of its own.
 pub fn spawn(command: Command) -> io::Result<Spawned> {
-    #[cfg(target_os = "linux")]
-    if linux::has_helpers() {
-        return linux::spawn(command);
-    }
-    direct::spawn(&command)
+    // Both ways wait until the program has started, so a burst of starts would hold up every other call.
+    offload::blocking(|| {
+        #[cfg(target_os = "linux")]
+        if linux::has_helpers() {
+            return linux::spawn(command);
+        }
+        direct::spawn(&command)
+    })
 }
 
 /// The binary calls this first. If it was started as one of its own helpers, that runs, and this gives the exit code.

@@ -9,9 +9,7 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::Failure;
-
-/// As shells report a death by signal.
-const SIGNAL_EXIT_BASE: i32 = 128;
+use crate::agent::process::os::SIGNAL_EXIT_BASE;
 
 pub async fn supervise() -> Result<ExitCode, Failure> {
     run()

@@ -36,9 +36,10 @@ pub fn compact(log: &[Bytes]) -> Bytes {
     let mut kept: Vec<(u64, &[u8])> = Vec::new();
     let (mut note, mut memo) = (None, None);
     let mut artifacts: HashMap<&[u8], Vec<usize>> = HashMap::new();
-    let end = walk(log, |position, event, encoded| {
-        let index = kept.len();
-        kept.push((position, encoded));
+    let mut walk = Walk::new(log);
+    for step in &mut walk {
+        let (index, event) = (kept.len(), step.event);
+        kept.push((step.position, step.encoded));
         let body = || wire::field(event.body, tag::UPDATE_BODY).unwrap_or_default();
         let superseded = match event.kind {
             EventKind::Memo => memo.replace(index),
@@ -51,13 +52,13 @@ pub fn compact(log: &[Bytes]) -> Bytes {
                 let updates = artifacts.entry(id).or_default();
                 if updates.is_empty() || wire::number(event.body, tag::UPDATE_APPEND) != 0 {
                     updates.push(index);
-                    return;
+                    continue;
                 }
                 for older in updates.drain(1..) {
                     kept[older].1 = &[];
                 }
                 // The replacement moves to the first update's place, which orders the artifacts.
-                kept[updates[0]].1 = encoded;
+                kept[updates[0]].1 = step.encoded;
                 Some(index)
             }
             _ => None,
@@ -65,7 +66,7 @@ pub fn compact(log: &[Bytes]) -> Bytes {
         if let Some(index) = superseded {
             kept[index].1 = &[];
         }
-    });
+    }
 
     let mut checkpoint =
         Vec::with_capacity(kept.iter().map(|(_, event)| event.len()).sum::<usize>() + 256);
@@ -75,56 +76,67 @@ pub fn compact(log: &[Bytes]) -> Bytes {
         }
         checkpoint.extend_from_slice(event);
     }
-    put_position(&mut checkpoint, end);
+    put_position(&mut checkpoint, walk.position);
     checkpoint.into()
 }
 
 /// The events from the client's message at `position` on, up to the end of their segment.
 pub fn from_message(log: &[Bytes], position: u64) -> &[u8] {
-    let mut next = 0;
-    for segment in log {
-        let mut rest = &segment[..];
-        loop {
-            let (from_here, at) = (rest, next);
-            match step(&mut rest, &mut next) {
-                Some(event) if event.kind == EventKind::Message && at == position => {
-                    return from_here;
-                }
-                Some(_) => {}
-                None => break,
-            }
-        }
-    }
-    &[]
+    Walk::new(log)
+        .find(|step| step.event.kind == EventKind::Message && step.position == position)
+        .map_or(&[], |step| step.from_here)
 }
 
-/// Shows `look` each event with its position and its encoding, and returns where the log ends. Within
-/// a checkpoint, only the positions of messages are right.
-fn walk<'a>(log: &'a [Bytes], mut look: impl FnMut(u64, Event<'a>, &'a [u8])) -> u64 {
-    let mut next = 0;
-    for segment in log {
-        let mut rest = &segment[..];
-        loop {
-            let (from_here, at) = (rest, next);
-            match step(&mut rest, &mut next) {
-                Some(event) if event.kind == EventKind::Position => {}
-                Some(event) => look(at, event, &from_here[..from_here.len() - rest.len()]),
-                None => break,
-            }
-        }
-    }
-    next
+/// Yields a log's events with their positions. Within a checkpoint, only those of messages are right.
+struct Walk<'a> {
+    segments: std::slice::Iter<'a, Bytes>,
+    rest: &'a [u8],
+    /// The next event's position, and in the end the log's length.
+    position: u64,
 }
 
-/// Takes an event off `rest`, and moves `position` on to that of the next.
-fn step<'a>(rest: &mut &'a [u8], position: &mut u64) -> Option<Event<'a>> {
-    let len = rest.len();
-    let event = split_event(rest)?;
-    *position = match event.kind {
-        EventKind::Position => u64::from_le_bytes(event.body.try_into().ok()?),
-        _ => position.saturating_add((len - rest.len()) as u64),
-    };
-    Some(event)
+struct Step<'a> {
+    position: u64,
+    event: Event<'a>,
+    encoded: &'a [u8],
+    /// The segment from this event on.
+    from_here: &'a [u8],
+}
+
+impl<'a> Walk<'a> {
+    fn new(log: &'a [Bytes]) -> Self {
+        Self {
+            segments: log.iter(),
+            rest: &[],
+            position: 0,
+        }
+    }
+}
+
+impl<'a> Iterator for Walk<'a> {
+    type Item = Step<'a>;
+
+    fn next(&mut self) -> Option<Step<'a>> {
+        loop {
+            let (from_here, position) = (self.rest, self.position);
+            let Some(event) = split_event(&mut self.rest) else {
+                self.rest = self.segments.next()?;
+                continue;
+            };
+            if event.kind == EventKind::Position {
+                self.position = event.body.try_into().map_or(position, u64::from_le_bytes);
+                continue;
+            }
+            let encoded = &from_here[..from_here.len() - self.rest.len()];
+            self.position = position.saturating_add(encoded.len() as u64);
+            return Some(Step {
+                position,
+                event,
+                encoded,
+                from_here,
+            });
+        }
+    }
 }
 
 fn put_position(checkpoint: &mut Vec<u8>, position: u64) {

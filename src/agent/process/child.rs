@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::Program;
-use super::os::{ProcessGroup, Reach, Spawned};
+use super::os::{ProcessGroup, Reach, SIGNAL_EXIT_BASE, Spawned};
 use super::pipes::{OutputPipe, Stdin};
 use crate::agent::StderrTail;
 use crate::task::{Ending, Reason};
@@ -19,8 +19,6 @@ use crate::task::{Ending, Reason};
 const REJECTED_EXIT: i32 = 77;
 /// How long pipes may stay open after their process has exited: a child of its own may hold them.
 pub const PIPE_LINGER: Duration = Duration::from_millis(100);
-/// As shells, Java and others report a death by signal.
-const SIGNAL_EXIT_BASE: i32 = 128;
 
 /// A running agent process. Dropping it kills it.
 pub struct Child {

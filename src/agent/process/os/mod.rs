@@ -18,6 +18,9 @@ pub use self::command::{Command, Confinement};
 pub use self::group::{ProcessGroup, Reach, ReadEnd, Spawned};
 use crate::offload;
 
+/// Shells, Java and others report a death by signal as this plus the signal's number.
+pub const SIGNAL_EXIT_BASE: i32 = 128;
+
 /// Why `--sandbox` or `--memory-limit` cannot be had.
 #[derive(Debug, thiserror::Error)]
 pub enum Unsupported {

@@ -285,7 +285,8 @@ async fn worker_of(shell: &Shell, context: &str) -> String {
 async fn a_context_stays_on_its_worker_and_a_serial_one_waits_for_it() {
     for is_serial in [false, true] {
         let serial = format!("--serial-contexts={is_serial}");
-        let shell = Shell::workers(&["--workers", "2", "--max-running", "3", &serial]);
+        // A task that may get a bare reply starts out hidden, and must still show while it waits.
+        let shell = Shell::workers(&["--workers=2", "--max-running=3", "--may-reply", &serial]);
         let hold = async |context| {
             let request = in_context(&shell, context, "chunk pid $$");
             let id = shell.client.submit(request).await.unwrap();

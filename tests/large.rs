@@ -272,6 +272,25 @@ async fn a_turn_waits_for_room_for_its_references_and_can_be_canceled_meanwhile(
 }
 
 #[tokio::test]
+async fn a_task_that_may_get_a_bare_reply_shows_while_it_waits_for_room() {
+    let server = Server::start(&["--max-input-bytes", "1MB"]);
+    let client = server.client();
+    let filler = "x".repeat(400_000);
+    let submit = async |word| {
+        let request = say(&format!("{word} {filler}"));
+        client.submit(request).await.unwrap()
+    };
+    let held = submit("hold").await;
+    let (canceled, replied) = (submit("reply").await, submit("reply").await);
+
+    assert_eq!(state(&client.get(&replied).await.unwrap()), "WORKING");
+    assert_eq!(state(&client.cancel(&canceled).await.unwrap()), "CANCELED");
+    client.cancel(&held).await.unwrap();
+    let task = client.wait_for(&replied, "COMPLETED").await;
+    assert!(text(&task["status"]["message"]) == filler);
+}
+
+#[tokio::test]
 async fn a_request_counts_by_what_it_decodes_to() {
     let server = Server::start(&["--max-buffered-bytes", "2MB", "--max-request-bytes", "1MB"]);
     let records = vec![json!({"a": 1}); 5000];

@@ -31,6 +31,8 @@ struct State {
     bytes: usize,
     /// The turn is over in the store, so nothing more is kept.
     closed: bool,
+    /// `show_task` has been called, and need not cost another write.
+    is_shown: bool,
     /// Why the agent should stop.
     stop: Option<Reason>,
     /// When its grace period ends.
@@ -99,6 +101,15 @@ impl TurnChannel {
             state.outputs.push(output);
         }
         state.has_room()
+    }
+
+    /// For a turn that is about to wait behind other tasks. A hidden task then shows, as a queued one
+    /// does, so that its send returns and it can be canceled.
+    pub fn show_task(&self) {
+        let was_shown = std::mem::replace(&mut self.state.lock().is_shown, true);
+        if !was_shown {
+            self.push(Output::Working(None));
+        }
     }
 
     /// Asks for the lock, and returns whether it was granted.

@@ -225,6 +225,10 @@ impl Turn {
         self.channel.stopped().await
     }
 
+    pub(super) fn show_task(&self) {
+        self.channel.show_task();
+    }
+
     /// Lets operators read the stderr of the process that works on this turn.
     pub(super) fn show_stderr(&self, tail: StderrTail) {
         self.channel.show_stderr(tail);

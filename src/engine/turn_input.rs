@@ -31,7 +31,13 @@ pub async fn load(
     // Each step may show that more room is needed. Then the load starts over, so that nothing is held in a wait.
     let mut reserved = COPIES * turn.log_len.min(max_reference_bytes) as usize;
     loop {
-        let room = budget.room(&owner.caller, reserved).await;
+        let room = match budget.try_room(&owner.caller, reserved) {
+            Some(room) => room,
+            None => {
+                turn.slot.channel.show_task();
+                budget.room(&owner.caller, reserved).await
+            }
+        };
         let log = turn.log.prefix(turn.log_len).await?;
         let segment = checkpoint::from_message(&log, turn.input_at);
         let message = log::events(segment).next().ok_or_else(log::damaged)?.body;

@@ -206,6 +206,12 @@ impl Pool {
         worker: Arc<Worker>,
         turn: &'a Turn,
     ) -> Option<Assignment<'a>> {
+        let is_serial = turn.context().is_serial;
+        let is_full = || worker.load() >= self.size.concurrency;
+        if is_serial && is_full() {
+            // Another turn that waits for this worker may hold the door.
+            turn.show_task();
+        }
         // This is dropped after the door, which other turns may have found locked.
         let _wake = WakeOnDrop(&self.changed);
         let _door = worker.door.lock().await;
@@ -217,13 +223,14 @@ impl Pool {
                     .workers
                     .iter()
                     .find(|other| Arc::ptr_eq(other, &worker))?;
-                if worker.load() < self.size.concurrency {
+                if !is_full() {
                     return Some(self.enter(&mut state, worker.clone(), turn));
                 }
             }
-            if !turn.context().is_serial {
+            if !is_serial {
                 return None;
             }
+            turn.show_task();
             changed.await;
         }
     }

@@ -40,7 +40,8 @@ fn parse(file: &str) -> Result<protox::Compiler, protox::Error> {
 }
 
 /// Generates tonic's server with `Bytes` for every response, because tasks and events are stored encoded.
-/// It goes to a file of its own, which keeps it out of the public `pb` module.
+/// Requests are boxed, or each layer of a call would copy one and keep room for it.
+/// The code goes to a file of its own, which keeps it out of the public `pb` module.
 struct EncodedResponses {
     file: PathBuf,
 }
@@ -48,6 +49,7 @@ struct EncodedResponses {
 impl ServiceGenerator for EncodedResponses {
     fn generate(&mut self, mut service: Service, _messages: &mut String) {
         for method in &mut service.methods {
+            method.input_type = format!("::std::boxed::Box<crate::pb::{}>", method.input_type);
             method.output_type = "::bytes::Bytes".to_owned();
         }
         let mut tonic = tonic_prost_build::configure()

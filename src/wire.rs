@@ -4,7 +4,7 @@
 
 use bytes::{Buf, BufMut};
 use prost::encoding::{
-    WireType, decode_key, decode_varint, encode_key, encode_varint, encoded_len_varint, key_len,
+    WireType, decode_varint, encode_key, encode_varint, encoded_len_varint, key_len,
 };
 
 /// Field numbers from `a2a.proto`.
@@ -15,7 +15,9 @@ pub mod tag {
     pub const TASK_ARTIFACTS: u32 = 4;
     pub const TASK_HISTORY: u32 = 5;
     pub const TASK_METADATA: u32 = 6;
+    pub const STATUS_STATE: u32 = 1;
     pub const STATUS_MESSAGE: u32 = 2;
+    pub const STATUS_TIMESTAMP: u32 = 3;
     pub const MESSAGE_CONTEXT_ID: u32 = 2;
     pub const MESSAGE_TASK_ID: u32 = 3;
     pub const MESSAGE_PARTS: u32 = 5;
@@ -45,6 +47,9 @@ pub mod tag {
     pub const PAGE_NEXT_TOKEN: u32 = 2;
     // This is from `storage.proto`.
     pub const DETAILS_METADATA: u32 = 1;
+    // These are from `timestamp.proto`.
+    pub const TIMESTAMP_SECONDS: u32 = 1;
+    pub const TIMESTAMP_NANOS: u32 = 2;
     // These are from `struct.proto`, and from the entry of any map.
     pub const VALUE_NULL: u32 = 1;
     pub const VALUE_NUMBER: u32 = 2;
@@ -78,22 +83,35 @@ pub fn split_value<'a>(rest: &mut &'a [u8]) -> Option<(u32, Content<'a>)> {
         *rest = after;
         return Some((u32::from(key >> 3), Content::Bytes(content)));
     }
+    if rest.is_empty() {
+        return None;
+    }
     split_any_value(rest)
 }
 
 fn split_any_value<'a>(rest: &mut &'a [u8]) -> Option<(u32, Content<'a>)> {
-    if rest.is_empty() {
-        return None;
-    }
-    let (tag, wire_type) = decode_key(rest).ok()?;
-    let content = match wire_type {
+    let key = u32::try_from(split_varint(rest)?)
+        .ok()
+        .filter(|key| *key >= 8)?;
+    let content = match WireType::try_from(u64::from(key & 7)).ok()? {
         WireType::LengthDelimited => Content::Bytes(split_delimited(rest)?),
-        WireType::Varint => Content::Number(decode_varint(rest).ok()?),
+        WireType::Varint => Content::Number(split_varint(rest)?),
         WireType::SixtyFourBit => Content::Number(rest.try_get_u64_le().ok()?),
         WireType::ThirtyTwoBit => Content::Number(rest.try_get_u32_le().ok()?.into()),
         WireType::StartGroup | WireType::EndGroup => Content::Number(0),
     };
-    Some((tag, content))
+    Some((key >> 3, content))
+}
+
+#[inline(always)]
+fn split_varint(rest: &mut &[u8]) -> Option<u64> {
+    let number;
+    (number, *rest) = match *rest {
+        [only @ ..0x80, after @ ..] => (u64::from(*only), after),
+        [low, high @ ..0x80, after @ ..] => (u64::from(low & 0x7f) | u64::from(*high) << 7, after),
+        _ => return decode_varint(rest).ok(),
+    };
+    Some(number)
 }
 
 /// Like [`split_value`], but the content of a numeric field is empty.
@@ -134,7 +152,7 @@ pub fn field(message: &[u8], wanted: u32) -> Option<&[u8]> {
         .map(|(_, content)| content)
 }
 
-/// The value of the enum or boolean field with the number `wanted`, which is 0 if it is absent.
+/// The value of the integer, enum or boolean field with the number `wanted`, which is 0 if it is absent.
 pub fn number(mut message: &[u8], wanted: u32) -> u64 {
     let mut value = 0;
     while let Some((tag, content)) = split_value(&mut message) {
@@ -171,6 +189,7 @@ pub fn replace(
 }
 
 /// How many bytes a field takes whose content has `content_len`.
+#[inline]
 pub fn field_len(tag: u32, content_len: usize) -> usize {
     key_len(tag) + encoded_len_varint(content_len as u64) + content_len
 }
@@ -183,18 +202,20 @@ pub fn fields_len<'a>(fields: impl Iterator<Item = (u32, &'a [u8])>) -> usize {
 }
 
 /// Starts a field whose content the caller appends.
-pub fn put_header(out: &mut impl BufMut, tag: u32, content_len: usize) {
+#[inline]
+pub fn put_header(out: &mut Vec<u8>, tag: u32, content_len: usize) {
     encode_key(tag, WireType::LengthDelimited, out);
     encode_varint(content_len as u64, out);
 }
 
 /// Appends a field of bytes, text or an encoded message.
-pub fn put(out: &mut impl BufMut, tag: u32, content: &[u8]) {
+pub fn put(out: &mut Vec<u8>, tag: u32, content: &[u8]) {
     put_header(out, tag, content.len());
-    out.put_slice(content);
+    out.extend_from_slice(content);
 }
 
 /// Appends a field whose content is these pieces, joined.
+#[inline(always)]
 pub fn put_joined(out: &mut Vec<u8>, tag: u32, pieces: &[&[u8]]) {
     let content_len = pieces.iter().map(|piece| piece.len()).sum();
     out.reserve(field_len(tag, content_len));
@@ -205,8 +226,10 @@ pub fn put_joined(out: &mut Vec<u8>, tag: u32, pieces: &[&[u8]]) {
 }
 
 /// A message with that one field.
+#[inline]
 pub fn wrap(tag: u32, pieces: &[&[u8]]) -> bytes::Bytes {
-    let mut out = Vec::new();
+    let content_len = pieces.iter().map(|piece| piece.len()).sum();
+    let mut out = Vec::with_capacity(field_len(tag, content_len));
     put_joined(&mut out, tag, pieces);
     out.into()
 }
@@ -269,6 +292,6 @@ pub fn put_len(out: &mut Vec<u8>, len: usize) {
 /// Takes a varint length off `rest`, and then that many bytes.
 #[inline]
 pub fn split_delimited<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let len = usize::try_from(decode_varint(rest).ok()?).ok()?;
+    let len = usize::try_from(split_varint(rest)?).ok()?;
     rest.split_off(..len)
 }

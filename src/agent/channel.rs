@@ -78,9 +78,15 @@ impl TurnChannel {
         }
     }
 
-    /// Queues `outputs` at once, then waits while the queue is full. So dropping the future loses nothing.
-    pub(super) async fn send(&self, outputs: impl IntoIterator<Item = Output>) {
-        let has_room = self.push_all(outputs);
+    /// Queues `outputs` at once. The future waits while the queue is full, so dropping it loses nothing.
+    pub(super) fn send<O: IntoIterator<Item = Output>>(
+        &self,
+        outputs: O,
+    ) -> impl Future<Output = ()> + use<'_, O> {
+        self.wait_for_room(self.push_all(outputs))
+    }
+
+    async fn wait_for_room(&self, has_room: bool) {
         if !has_room {
             self.wait_for(|state| state.has_room().then_some(())).await;
             // Once the channel is closed nothing above waits, and an agent's loop must still yield.
@@ -95,22 +101,22 @@ impl TurnChannel {
 
     /// The server takes either all of `outputs` or none yet, so they go into one report.
     fn push_all(&self, outputs: impl IntoIterator<Item = Output>) -> bool {
-        let mut state = self.state.lock();
+        let state = &mut *self.state.lock();
         if state.closed {
             return false;
         }
         if state.outputs.is_empty() {
             self.to_server.notify_one();
         }
-        for output in outputs {
-            let output = match check::output(&output) {
-                Ok(()) => output,
-                Err(error) => output.into_fault(format!("The agent's {error}.")),
-            };
+        let known = state.outputs.len();
+        state.outputs.extend(outputs);
+        for output in &mut state.outputs[known..] {
+            if let Err(error) = check::output(output) {
+                *output = output.to_fault(format!("The agent's {error}."));
+            }
             state.is_waiting = matches!(output, Output::Waiting(..))
                 || (state.is_waiting && matches!(output, Output::Memo(_) | Output::ContextMemo(_)));
             state.bytes += output.size();
-            state.outputs.push(output);
         }
         state.has_room()
     }

@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
 use super::{Agent, Turn};
 use crate::pb::Artifact;
 use crate::task::{Ending, Output};
@@ -20,7 +23,9 @@ impl Agent for Demo {
         match word {
             "echo" => echo(&turn, rest).await,
             "chunks" => match parse_chunks(rest) {
-                Some((count, pause)) => until_canceled(&turn, chunks(&turn, count, pause)).await,
+                Some((count, pause)) => {
+                    until_canceled(&turn, chunks(&turn, count, pause).boxed()).await
+                }
                 None => Ending::rejected(
                     "Say `chunks N` or `chunks N MILLISECONDS`, with whole numbers.",
                 ),
@@ -32,11 +37,11 @@ impl Agent for Demo {
                     .ok()
                     .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
                 {
-                    Some(time) => until_canceled(&turn, tokio::time::sleep(time)).await,
+                    Some(time) => until_canceled(&turn, tokio::time::sleep(time).boxed()).await,
                     None => Ending::rejected("Say `sleep SECONDS`, with a number."),
                 }
             }
-            "hold" => until_canceled(&turn, std::future::pending()).await,
+            "hold" => until_canceled(&turn, std::future::pending().boxed()).await,
             "ask" => Ending::input_required("What next?"),
             "auth" => Ending::auth_required("May I go on?"),
             "fail" => Ending::failed("Failed, as asked."),
@@ -53,7 +58,7 @@ async fn echo(turn: &Turn, text: &str) -> Ending {
     Ending::completed()
 }
 
-async fn until_canceled(turn: &Turn, work: impl Future<Output = ()>) -> Ending {
+async fn until_canceled(turn: &Turn, work: BoxFuture<'_, ()>) -> Ending {
     // The demo may reply, so its task shows only once it has said something.
     turn.send(Output::Working(None)).await;
     tokio::select! {

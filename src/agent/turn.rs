@@ -17,7 +17,7 @@ use crate::task::{Ending, Output, Reason, RequestDetails, TaskId, snapshot};
 /// The methods that write wait while the store catches up. Invalid output, such as an artifact with no id or no
 /// parts, fails the task.
 pub struct Turn {
-    pub(crate) input: TurnInput,
+    pub(crate) input: Box<TurnInput>,
     pub(crate) channel: Arc<TurnChannel>,
     /// An empty one, of the budget for what the agent writes.
     pub(crate) outputs: Permit,
@@ -69,7 +69,7 @@ pub struct ContextInput {
 }
 
 impl Turn {
-    pub(crate) fn new(input: TurnInput, channel: Arc<TurnChannel>, outputs: Permit) -> Self {
+    pub(crate) fn new(input: Box<TurnInput>, channel: Arc<TurnChannel>, outputs: Permit) -> Self {
         if !input.context.memo.is_empty() {
             channel.swap_context_memo(input.context.memo.clone());
         }
@@ -301,8 +301,8 @@ impl Turn {
         self.channel.next_message().await
     }
 
-    pub(super) async fn send(&self, output: Output) {
-        self.channel.send([output]).await;
+    pub(super) fn send(&self, output: Output) -> impl Future<Output = ()> {
+        self.channel.send([output])
     }
 
     /// The outputs are stored together.

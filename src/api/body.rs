@@ -1,5 +1,6 @@
 //! Reads request bodies within the size limit, and within one budget for all of them.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -59,7 +60,7 @@ impl BodyReader {
         let late = |_| {
             ErrorKind::InvalidRequest.error("the request's body did not arrive within 60 seconds")
         };
-        tokio::time::timeout(TIMEOUT, self.collect(caller, body, framing))
+        tokio::time::timeout(TIMEOUT, pin!(self.collect(caller, body, framing)))
             .await
             .map_err(late)?
     }

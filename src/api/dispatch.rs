@@ -239,19 +239,19 @@ impl Dispatcher {
                     .map(adapt);
             }
             Operation::SubscribeToTask(task) => {
-                return Box::pin(engine.subscribe(scope, task)).await.map(adapt);
+                return Box::pin(engine.subscribe(scope, *task)).await.map(adapt);
             }
             Operation::SendMessage(send) => engine.send_message(scope, send).await,
-            Operation::GetTask(task) => engine.get_task(scope, task).await,
-            Operation::ListTasks(query) => engine.list_tasks(scope, query).await,
-            Operation::CancelTask(task) => engine.cancel_task(scope, task).await,
+            Operation::GetTask(task) => engine.get_task(scope, *task).await,
+            Operation::ListTasks(query) => engine.list_tasks(scope, *query).await,
+            Operation::CancelTask(task) => Box::pin(engine.cancel_task(scope, *task)).await,
             Operation::CreateTaskPushNotificationConfig(config) => {
-                Box::pin(webhooks.create(scope, config)).await
+                Box::pin(webhooks.create(scope, *config)).await
             }
-            Operation::GetTaskPushNotificationConfig(config) => webhooks.get(scope, config).await,
-            Operation::ListTaskPushNotificationConfigs(query) => webhooks.list(scope, query).await,
+            Operation::GetTaskPushNotificationConfig(config) => webhooks.get(scope, *config).await,
+            Operation::ListTaskPushNotificationConfigs(query) => webhooks.list(scope, *query).await,
             Operation::DeleteTaskPushNotificationConfig(config) => {
-                webhooks.delete(scope, config).await
+                webhooks.delete(scope, *config).await
             }
             Operation::GetExtendedAgentCard(_) => self.extended_card(scope, request),
         };

@@ -3,12 +3,15 @@
 //! So a reader that stalls costs lines and never holds up a call, and a busy server writes many
 //! lines in one system call.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
+use super::log_text::TextLines;
 use crate::metrics::DROPPED_LOG_LINES;
 
 const MAX_WAITING_BYTES: usize = 4 << 20;
@@ -52,18 +55,24 @@ impl Write for BufferWriter {
 
 pub fn start(as_json: bool) {
     std::thread::spawn(write_out);
-    let filter = EnvFilter::builder()
-        .with_default_directive(tracing::Level::INFO.into())
-        .from_env_lossy();
-    let logs = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_target(false)
-        .with_writer(|| BufferWriter)
-        .log_internal_errors(false);
+    let levels = std::env::var("RUST_LOG")
+        .ok()
+        .filter(|text| !text.is_empty());
+    let levels = levels.and_then(|text| text.parse().ok());
+    let logs = tracing_subscriber::registry()
+        .with(levels.unwrap_or_else(|| Targets::new().with_default(LevelFilter::INFO)));
     if as_json {
-        logs.json().flatten_event(true).init();
+        let json = tracing_subscriber::fmt::layer()
+            .json()
+            .flatten_event(true)
+            .with_target(false);
+        logs.with(json.with_writer(|| BufferWriter).log_internal_errors(false))
+            .init();
     } else {
-        logs.with_ansi(io::stderr().is_terminal()).init();
+        logs.with(TextLines::new(|line| {
+            _ = BufferWriter.write(line.as_bytes())
+        }))
+        .init();
     }
     std::panic::set_hook(Box::new(|panic| {
         tracing::error!(

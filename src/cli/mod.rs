@@ -4,6 +4,7 @@ mod arguments;
 mod health;
 mod host;
 mod init;
+mod log_text;
 mod logging;
 mod otlp;
 mod reload;

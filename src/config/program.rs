@@ -279,7 +279,7 @@ fn read_program(resolver: &mut Resolver<'_>, mode: Mode, server: &ServerContext<
         agent: Default::default(),
         path,
         args,
-        variables,
+        variables: variables.into(),
         confinement: sandbox::confinement(resolver, sandbox, &server.secrets, own),
         final_newline: resolver.switch(Key::FinalNewline),
         directory: fixed_dir.or(resolver.folder_of(Key::Command)),

@@ -41,7 +41,7 @@ pub struct ParentTurn {
     pub lease: u64,
     pub may_call: Vec<Arc<str>>,
     /// As the call began.
-    pub head: Head,
+    pub head: Arc<Head>,
 }
 
 /// The far end of the connection that a call came on.

@@ -18,7 +18,7 @@ const PURGE_PAUSE: Micros = SECOND / 4;
 /// Writes a [`Command::Tick`]. A tick also claims the task's webhooks, so whatever delivers those supplies this.
 #[tonic::async_trait]
 pub trait Ticker: Send + Sync + 'static {
-    async fn tick(&self, key: &TaskKey) -> Result<Head>;
+    async fn tick(&self, key: &TaskKey) -> Result<Arc<Head>>;
 }
 
 /// Has each task ticked that is due. It keeps no list of its own: the store has that.
@@ -111,7 +111,8 @@ impl<T: Ticker> Timers<T> {
     }
 
     async fn tick(&self, key: &TaskKey) -> Result<()> {
-        self.unblock(key, &self.ticker.tick(key).await?).await
+        let head = self.ticker.tick(key).await?;
+        self.unblock(key, &head).await
     }
 
     /// Stops the task if its parent is ending, or gone.

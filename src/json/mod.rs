@@ -93,14 +93,20 @@ pub fn read_into(name: &str, text: &[u8], unknown: UnknownFields, out: &mut Vec<
         Some(path) => excerpt(path),
         None => excerpt(&format!("{name}{path}")),
     };
-    let cause = cause.to_string();
-    let cause = cause
-        .rsplit_once(" at line ")
-        .map_or(&*cause, |(cause, _)| cause);
     Err(Error::invalid(
         field,
-        format_args!("is not valid: {}", excerpt(cause)),
+        format_args!("is not valid: {}", without_place(&cause)),
     ))
+}
+
+/// serde's error without its line and column, which mean nothing for a piece of a text.
+pub fn without_place(error: &impl ToString) -> String {
+    let cause = error.to_string();
+    excerpt(
+        cause
+            .rsplit_once(" at line ")
+            .map_or(&*cause, |(cause, _)| cause),
+    )
 }
 
 /// Decodes what [`read_into`] wrote.

@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use prost::Message as _;
 
 use super::schema::{Field, MessageTable, Schema, Shape};
-use super::text::{is_continuation, put_number, put_unquoted};
+use super::text::{is_continuation, is_valid_time, put_number, put_timestamp, put_unquoted};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::{self, Content, tag};
 
@@ -380,15 +380,13 @@ fn put_integer(schema: Schema, number: u64, out: &mut Vec<u8>) -> Result<()> {
 }
 
 fn put_time(schema: Schema, encoded: &[u8], out: &mut Vec<u8>) -> Result<()> {
-    let text = if schema == Schema::Timestamp {
-        let time = prost_types::Timestamp::decode(encoded).ok();
-        time.filter(super::text::is_valid_time)
-            .map(|time| time.to_string())
-    } else {
-        let span = prost_types::Duration::decode(encoded).ok();
-        span.map(|span| span.to_string())
-    };
-    put_string(text.ok_or_else(damaged)?.as_bytes(), out)
+    if schema == Schema::Duration {
+        let span = prost_types::Duration::decode(encoded).map_err(|_| damaged())?;
+        return put_string(span.to_string().as_bytes(), out);
+    }
+    let time = prost_types::Timestamp::decode(encoded).ok();
+    put_timestamp(time.filter(is_valid_time).ok_or_else(damaged)?, out);
+    Ok(())
 }
 
 fn put_string(text: &[u8], out: &mut Vec<u8>) -> Result<()> {

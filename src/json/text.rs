@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::io::{self, Write as _};
 use std::str::Utf8Error;
+use std::time::SystemTime;
 
 use serde::Serialize;
 use serde_json::ser::{CompactFormatter, Formatter};
@@ -50,11 +51,22 @@ fn is_plain(byte: u8) -> bool {
 
 /// How many plain bytes `text` starts with.
 fn plain_len(text: &[u8]) -> usize {
-    const BLOCK: usize = 16;
-    // With no early exit inside a block, the compiler checks all of its bytes at once.
-    let is_all_plain =
-        |block: &&[u8; BLOCK]| block.iter().fold(true, |all, byte| all & is_plain(*byte));
-    let len = BLOCK * text.as_chunks().0.iter().take_while(is_all_plain).count();
+    const ONES: u64 = u64::MAX / 0xff;
+    // Eight bytes at once. A subtraction sets the high bit of a byte that is too small, or that was made zero.
+    let is_all_plain = |block: &[u8; 8]| {
+        let word = u64::from_ne_bytes(*block);
+        let equals = |byte: u8| (word ^ (ONES * u64::from(byte))).wrapping_sub(ONES);
+        (word | word.wrapping_sub(ONES * 0x20) | equals(b'"') | equals(b'\\')) & (ONES * 0x80) == 0
+    };
+    let len = 8 * text
+        .as_chunks()
+        .0
+        .iter()
+        .take_while(|block| is_all_plain(block))
+        .count();
+    if text.len() - len < 8 && text.last_chunk().is_some_and(is_all_plain) {
+        return text.len();
+    }
     len + text[len..]
         .iter()
         .take_while(|byte| is_plain(**byte))
@@ -99,6 +111,22 @@ impl Formatter for NoQuotes {
 pub(super) fn is_valid_time(time: &prost_types::Timestamp) -> bool {
     (-62_135_596_800..=253_402_300_799).contains(&time.seconds)
         && (0..1_000_000_000).contains(&time.nanos)
+}
+
+/// Appends a valid `time` as a string, with as few of 0, 3, 6 and 9 decimals as it needs.
+pub(super) fn put_timestamp(time: prost_types::Timestamp, out: &mut Vec<u8>) {
+    let format = match time.nanos {
+        0 => humantime::format_rfc3339_seconds,
+        nanos if nanos % 1_000_000 == 0 => humantime::format_rfc3339_millis,
+        nanos if nanos % 1000 == 0 => humantime::format_rfc3339_micros,
+        _ => humantime::format_rfc3339_nanos,
+    };
+    // humantime takes a fifth of prost's time, and knows no year before 1970.
+    match SystemTime::try_from(time) {
+        Ok(since) if time.seconds >= 0 => write!(out, "\"{}\"", format(since)),
+        _ => write!(out, "\"{time}\""),
+    }
+    .expect(PRINTS);
 }
 
 /// Whether `byte` is in a UTF-8 character, after its first.

@@ -191,7 +191,7 @@ impl Overview {
             .outline(&key, permit)
             .await);
         let mut outline = outline?;
-        outline.children = self.engine.store.head(&key).await?.head.children;
+        outline.children = self.engine.store.head(&key).await?.head.children.clone();
         let stderr = outline.stderr.or_else(|| self.live_stderr.tail(key.id));
         outline.stderr = stderr.filter(|_| scope.call.all_callers);
         Ok(outline)

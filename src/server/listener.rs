@@ -30,6 +30,8 @@ const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(20);
 const SPARE_CALLS: usize = 1024;
 /// A connection keeps this buffer while it is idle. It also bounds a request's headers.
 const HTTP1_BUFFER_BYTES: usize = 32 << 10;
+/// What an HTTP/2 stream may have waiting for the socket. More only takes memory while its reader is slow.
+const STREAM_BUFFER_BYTES: usize = 64 << 10;
 const TLS_HANDSHAKE_BYTE: u8 = 0x16;
 
 /// Each field is the option of the same name.
@@ -160,6 +162,7 @@ impl Listener {
             .header_read_timeout(limits.silence_timeout.max(limits.idle_timeout));
         http.http2()
             .timer(TokioTimer::new())
+            .max_send_buf_size(STREAM_BUFFER_BYTES)
             .keep_alive_interval(KEEPALIVE_INTERVAL)
             .keep_alive_timeout(KEEPALIVE_TIMEOUT)
             .max_concurrent_streams(

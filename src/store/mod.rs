@@ -219,7 +219,7 @@ impl Write {
 #[derive(Clone)]
 pub struct StoredTask {
     pub id: TaskId,
-    pub head: Head,
+    pub head: Arc<Head>,
     pub log: Arc<dyn Log>,
 }
 

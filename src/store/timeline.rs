@@ -1,8 +1,6 @@
 //! A task's states over time, as its log tells them.
 
-use prost::Message as _;
-
-use crate::pb::{TaskState, Timestamp};
+use crate::pb::TaskState;
 use crate::task::log::events;
 use crate::task::{Micros, SECOND, TaskId, announced_attempt};
 use crate::wire::{self, tag};
@@ -18,16 +16,6 @@ pub struct Step {
     pub attempt: u32,
 }
 
-/// A `TaskStatus` without its message, which may be large.
-#[derive(prost::Message)]
-struct BareStatus {
-    #[prost(enumeration = "TaskState", tag = "1")]
-    state: i32,
-
-    #[prost(message, optional, tag = "3")]
-    timestamp: Option<Timestamp>,
-}
-
 /// When the task was made, which its id tells to the millisecond.
 pub fn created_at(id: TaskId) -> Micros {
     let (seconds, nanos) = id.get_timestamp().map_or((0, 0), |time| time.to_unix());
@@ -41,17 +29,19 @@ pub fn timeline(log: &[bytes::Bytes]) -> Vec<Step> {
     for event in all_events.filter(|event| event.kind.is_status()) {
         let status = wire::field(event.body, tag::UPDATE_BODY).unwrap_or_default();
         let announced = announced_attempt(status);
-        let status = BareStatus::decode(status).unwrap_or_default();
-        let (state, last) = (status.state(), steps.last());
+        let state = wire::number(status, tag::STATUS_STATE) as i32;
+        let (state, last) = (TaskState::try_from(state).unwrap_or_default(), steps.last());
         let so_far = last.filter(|last| !last.state.is_interrupted());
         let attempt = announced.or(so_far.map(|last| last.attempt));
         let attempt = attempt.unwrap_or(1);
         if last.is_none_or(|last| (last.state, last.attempt) != (state, attempt)) {
-            let time = status.timestamp.unwrap_or_default();
+            let time = wire::field(status, tag::STATUS_TIMESTAMP).unwrap_or_default();
+            let [seconds, nanos] = [tag::TIMESTAMP_SECONDS, tag::TIMESTAMP_NANOS]
+                .map(|tag| wire::number(time, tag) as Micros);
             steps.push(Step {
                 state,
                 attempt,
-                at: time.seconds * SECOND + Micros::from(time.nanos / 1000),
+                at: seconds * SECOND + nanos / 1000,
             });
         }
     }

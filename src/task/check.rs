@@ -51,9 +51,10 @@ pub fn client_message(message: &Message) -> Result<()> {
 /// Checks what an agent has produced.
 pub fn output(output: &Output) -> Result<()> {
     match output {
-        Output::Working(Some(message))
-        | Output::Waiting(_, Some(message))
-        | Output::End(Ending {
+        Output::Working(Some(message)) | Output::Waiting(_, Some(message)) => {
+            content("message", &message.parts, &message.metadata)
+        }
+        Output::End(Ending {
             message: Some(message),
             ..
         }) => content("message", &message.parts, &message.metadata),

@@ -224,7 +224,7 @@ mod tests {
             Command::Start { lease: 2 },
             Command::Report(report),
         ] {
-            let change = apply(TaskId::nil(), head.as_ref(), &command, rules, 1).unwrap();
+            let change = apply(TaskId::nil(), head.as_deref(), &command, rules, 1).unwrap();
             head = Some(change.head);
             log.push(change.segment);
         }
@@ -260,8 +260,8 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(seed);
             let (mut head, mut whole, mut short) = (None, Vec::new(), Vec::new());
             for number in 1..60 {
-                let command = random_command(&mut random, head.as_ref(), number);
-                let change = apply(id, head.as_ref(), &command, rules, 1).unwrap();
+                let command = random_command(&mut random, head.as_deref(), number);
+                let change = apply(id, head.as_deref(), &command, rules, 1).unwrap();
                 let head = head.insert(change.head);
                 whole.push(change.segment.clone());
                 short.push(change.segment);

@@ -1,7 +1,7 @@
 //! A task's log. Each event is a kind byte, a varint length and a body. This is part of the
 //! storage format.
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::Bytes;
 
 use super::{TaskId, id_text};
 use crate::error::{Error, ErrorKind};
@@ -76,6 +76,7 @@ pub fn fell_behind() -> Error {
 }
 
 /// Takes the first event off `log`.
+#[inline]
 pub fn split_event<'a>(log: &mut &'a [u8]) -> Option<Event<'a>> {
     let kind = EventKind::try_from(i32::from(*log.split_off_first()?)).ok()?;
     let body = wire::split_delimited(log)?;
@@ -94,14 +95,10 @@ pub(super) fn put_header(segment: &mut Vec<u8>, kind: EventKind, body_len: usize
     wire::put_len(segment, body_len);
 }
 
-/// A larger update gets a buffer of its own, so that an idle stream holds little.
-const KEPT_BUFFER_BYTES: usize = 16 << 10;
-
 /// Turns one task's events into encoded `StreamResponse`s.
 pub struct UpdateEncoder {
     /// The task and context ids, encoded as the first fields of an update.
     ids: Vec<u8>,
-    buffer: BytesMut,
 }
 
 impl UpdateEncoder {
@@ -109,28 +106,17 @@ impl UpdateEncoder {
         let mut ids = Vec::with_capacity(48 + context_id.len());
         wire::put(&mut ids, tag::UPDATE_TASK_ID, &id_text(id));
         wire::put(&mut ids, tag::UPDATE_CONTEXT_ID, context_id.as_bytes());
-        Self {
-            ids,
-            buffer: BytesMut::new(),
-        }
+        Self { ids }
     }
 
     /// `event` is a status or an artifact.
-    pub fn encode(&mut self, event: Event<'_>) -> Bytes {
+    #[inline]
+    pub fn encode(&self, event: Event<'_>) -> Bytes {
         let tag = if event.kind.is_artifact() {
             tag::RESPONSE_ARTIFACT_UPDATE
         } else {
             tag::RESPONSE_STATUS_UPDATE
         };
-        let len = self.ids.len() + event.body.len();
-        if len > KEPT_BUFFER_BYTES {
-            return wire::wrap(tag, &[&self.ids, event.body]);
-        }
-        // This reuses the buffer, once the response before this one has been written out.
-        self.buffer.reserve(wire::field_len(tag, len));
-        wire::put_header(&mut self.buffer, tag, len);
-        self.buffer.put_slice(&self.ids);
-        self.buffer.put_slice(event.body);
-        self.buffer.split().freeze()
+        wire::wrap(tag, &[&self.ids, event.body])
     }
 }

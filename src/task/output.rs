@@ -46,7 +46,7 @@ pub enum Output {
 
 impl Output {
     /// What stands in for an output that breaks the protocol.
-    pub fn into_fault(self, explanation: String) -> Self {
+    pub fn to_fault(&self, explanation: String) -> Self {
         match self {
             Self::End(_) => Self::End(Ending::fault(Reason::Protocol, explanation)),
             _ => Self::Fault(Reason::Protocol, explanation),
@@ -70,7 +70,7 @@ impl Output {
             }
             Self::End(Ending { message, memos, .. }) => {
                 let memos: usize = memos.iter().map(Self::size).sum();
-                memos + message.as_ref().map_or(0, Message::encoded_len)
+                memos + message.as_deref().map_or(0, Message::encoded_len)
             }
             Self::Artifact(artifact)
             | Self::Chunk { artifact, .. }
@@ -86,7 +86,7 @@ impl Output {
 #[must_use]
 pub struct Ending {
     pub(crate) kind: EndingKind,
-    pub(crate) message: Option<Message>,
+    pub(crate) message: Option<Box<Message>>,
     /// The agent's process died of a SIGTERM that may not have been the server's.
     pub(crate) by_sigterm: bool,
     /// Memos that are stored if this ending is, and not otherwise.
@@ -146,7 +146,7 @@ impl Ending {
     /// Sets the status message.
     pub fn with_message(self, message: impl Into<Message>) -> Self {
         Self {
-            message: Some(message.into()),
+            message: Some(Box::new(message.into())),
             ..self
         }
     }

@@ -149,7 +149,7 @@ fn a_stale_or_repeated_report_stores_nothing() {
             }
             let again = apply(TaskId::nil(), Some(after), command, RULES, now).unwrap();
             assert!(
-                again.segment.is_empty() && again.head == *after,
+                again.segment.is_empty() && *again.head == *after,
                 "seed {seed}"
             );
             !appended.is_empty()
@@ -258,7 +258,7 @@ fn a_shutdown_does_not_hide_a_later_reason_to_stop_a_locked_turn() {
             report(3, Output::End(Ending::input_required("which?"))),
         ] {
             head = Some(
-                apply(TaskId::nil(), head.as_ref(), &command, RULES, SECOND)
+                apply(TaskId::nil(), head.as_deref(), &command, RULES, SECOND)
                     .unwrap()
                     .head,
             );
@@ -281,7 +281,7 @@ fn a_snapshot_plus_its_updates_is_the_next_snapshot() {
                 return false;
             }
             let (mut followed, stored) = (task(&log[..log.len() - 1]), task(log));
-            let mut encoder = UpdateEncoder::new(TaskId::nil(), "context");
+            let encoder = UpdateEncoder::new(TaskId::nil(), "context");
             for update in events(appended)
                 .filter(|event| super::UpdateKind::of(event.kind).is_some())
                 .map(|event| encoder.encode(event))

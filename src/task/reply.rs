@@ -52,7 +52,7 @@ impl Transition {
                 message: Some(message),
                 ..
             }) if turn.stop.is_none() => {
-                let mut message = self.as_agent_message(message.clone());
+                let mut message = self.as_agent_message((**message).clone());
                 message.task_id.clear();
                 self.record(EventKind::Reply, &message.encode_to_vec());
                 self.head.phase = Phase::Finished(Outcome::Replied);

@@ -1,7 +1,5 @@
 //! The transitions that an agent's outputs cause.
 
-use prost::Message as _;
-
 use super::artifacts::PARTIAL_KEY;
 use super::context::{MAX_MEMO_BYTES, is_same_memo};
 use super::log::{self, EventKind};
@@ -74,7 +72,7 @@ impl Transition {
             _ if drops_content => {}
             Output::Working(None) if self.head.state() == TaskState::Working => {}
             Output::Working(note) => {
-                self.set_activity(Activity::Working, without_server_keys(note))
+                self.set_activity(Activity::Working, without_server_keys(note.as_ref()))
             }
             Output::Waiting(..) if is_stopping => {}
             Output::Waiting(state, request) => {
@@ -82,19 +80,22 @@ impl Transition {
                     state: *state,
                     abandon_at,
                 };
-                self.set_activity(Activity::Waiting(question), without_server_keys(request));
+                self.set_activity(
+                    Activity::Waiting(question),
+                    without_server_keys(request.as_ref()),
+                );
             }
             Output::Artifact(artifact) => {
-                self.record_artifact(EventKind::Artifact, artifact, false, true)
+                self.record_artifact(EventKind::Artifact, artifact, size, false, true)
             }
             Output::Chunk { artifact, last } => {
-                self.record_artifact(EventKind::Artifact, artifact, true, *last)
+                self.record_artifact(EventKind::Artifact, artifact, size, true, *last)
             }
             Output::JoinedChunk {
                 artifact,
                 last,
                 replaces,
-            } => self.record_artifact(EventKind::JoinedChunk, artifact, !replaces, *last),
+            } => self.record_artifact(EventKind::JoinedChunk, artifact, size, !replaces, *last),
             Output::Memo(json) => self.record_memo(json),
             Output::ContextMemo(json) if json.len() > MAX_MEMO_BYTES => {
                 let explanation = "The context's memo passed 1 MiB; keep more than that in a file (--context-dir).";
@@ -224,10 +225,12 @@ impl Transition {
         }
     }
 
+    /// `artifact_len` is its encoded length, which takes a while to work out.
     pub fn record_artifact(
         &mut self,
         kind: EventKind,
         artifact: &Artifact,
+        artifact_len: usize,
         appends: bool,
         last: bool,
     ) {
@@ -258,7 +261,6 @@ impl Transition {
         let start = self.segment.len();
 
         // This is a `TaskArtifactUpdateEvent`, written field by field so that the artifact is not cloned.
-        let artifact_len = artifact.encoded_len();
         let len = wire::field_len(tag::UPDATE_BODY, artifact_len)
             + wire::flag_len(tag::UPDATE_APPEND, append)
             + wire::flag_len(tag::UPDATE_LAST_CHUNK, last);
@@ -276,7 +278,7 @@ impl Transition {
         let message = if turn.drops_output {
             None
         } else {
-            without_server_keys(&ending.message)
+            without_server_keys(ending.message.as_deref())
         };
         let says_canceled = ending.kind == EndingKind::Chosen(TaskState::Canceled);
 
@@ -322,8 +324,8 @@ impl Transition {
 }
 
 /// Clients rely on the server's own metadata keys, so an agent cannot set them.
-fn without_server_keys(message: &Option<Message>) -> Option<Message> {
-    let mut message = message.clone()?;
+fn without_server_keys(message: Option<&Message>) -> Option<Message> {
+    let mut message = message?.clone();
     if let Some(metadata) = &mut message.metadata {
         metadata.fields.remove(REASON_KEY);
         metadata.fields.remove(PARTIAL_KEY);

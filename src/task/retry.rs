@@ -92,7 +92,13 @@ impl Transition {
         let stale = self.head.artifacts.iter().filter(|known| known.stale);
         let empty: Vec<_> = stale.map(|known| Artifact::new(&known.id, "")).collect();
         for artifact in empty {
-            self.record_artifact(EventKind::Artifact, &artifact, false, true);
+            self.record_artifact(
+                EventKind::Artifact,
+                &artifact,
+                artifact.encoded_len(),
+                false,
+                true,
+            );
         }
     }
 }

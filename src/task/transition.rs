@@ -1,6 +1,8 @@
 //! The state machine. The transitions of a client's message, an agent's outputs, bare replies, retries,
 //! offers, superseding and webhooks each have a file beside this one.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use prost::Message as _;
 
@@ -36,7 +38,7 @@ pub struct Rules {
 
 /// What a command does to a task. The store must keep all of it or none.
 pub struct Change {
-    pub head: Head,
+    pub head: Arc<Head>,
     /// The events to append. May be empty.
     pub segment: Bytes,
     /// Where the updates begin that the command's sender follows. That is the log's new end, except
@@ -196,7 +198,7 @@ impl Transition {
             stderr: self.stderr,
             cause: self.cause,
             follow_from: self.follow_from.unwrap_or(self.head.log_len),
-            head: self.head,
+            head: Arc::new(self.head),
             segment: self.segment.into(),
             ended_by: self.ended_by,
         }

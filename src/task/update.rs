@@ -83,7 +83,7 @@ impl Update {
 
 impl UpdateEncoder {
     /// One update for each artifact among `chunks`, with the same content. All must append, and only the last may close.
-    pub fn join(&mut self, chunks: &[Update]) -> Vec<Bytes> {
+    pub fn join(&self, chunks: &[Update]) -> Vec<Bytes> {
         let mut artifacts = Vec::new();
         for event in chunks.iter().filter_map(Update::artifact_event) {
             apply_update(&mut artifacts, event);
@@ -104,7 +104,7 @@ impl UpdateEncoder {
     }
 
     /// An update for each of these artifacts of an encoded `Task`, which holds all of it and closes it.
-    pub fn whole_artifacts(&mut self, task: &[u8], ids: &[Vec<u8>]) -> Vec<Bytes> {
+    pub fn whole_artifacts(&self, task: &[u8], ids: &[Vec<u8>]) -> Vec<Bytes> {
         let is_wanted = |(number, artifact): &(u32, &[u8])| {
             let has_id = |id: &Vec<u8>| wire::field(artifact, tag::ARTIFACT_ID) == Some(id);
             *number == tag::TASK_ARTIFACTS && ids.iter().any(has_id)
@@ -115,7 +115,7 @@ impl UpdateEncoder {
             .collect()
     }
 
-    fn artifact(&mut self, artifact: &[u8], appends: bool, is_last: bool) -> Bytes {
+    fn artifact(&self, artifact: &[u8], appends: bool, is_last: bool) -> Bytes {
         let mut body = Vec::new();
         wire::put(&mut body, tag::UPDATE_BODY, artifact);
         wire::put_flag(&mut body, tag::UPDATE_APPEND, appends);

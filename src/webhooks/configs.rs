@@ -86,10 +86,11 @@ impl Webhooks {
             }
         };
 
-        let webhooks = self.engine.store.head(&key).await?.head.webhooks;
-        let mut configs: Vec<_> = webhooks
-            .into_iter()
-            .map(|webhook| without_secrets(webhook.config))
+        let head = self.engine.store.head(&key).await?.head;
+        let mut configs: Vec<_> = head
+            .webhooks
+            .iter()
+            .map(|webhook| without_secrets(webhook.config.clone()))
             .collect();
         configs.retain(|config| config.id.as_str() >= first_id);
         configs.sort_by(|a, b| a.id.cmp(&b.id));

@@ -217,12 +217,12 @@ impl Claim<'_> {
             .await?
             .task
             .head;
-        let mut webhooks = head.webhooks.into_iter();
+        let mut webhooks = head.webhooks.iter();
         let Some(held) = webhooks.find(|one| one.config.id == *id && one.lease == Some(self.lease))
         else {
             return Ok(false);
         };
-        (self.webhook, self.log_len) = (held, head.log_len);
+        (self.webhook, self.log_len) = (held.clone(), head.log_len);
         Ok(true)
     }
 

@@ -65,7 +65,7 @@ impl Queue {
 
 #[async_trait]
 impl Ticker for Arc<Webhooks> {
-    async fn tick(&self, key: &TaskKey) -> Result<Head> {
+    async fn tick(&self, key: &TaskKey) -> Result<Arc<Head>> {
         let (permit, lease) = (
             self.queue.under_way.take_one(&key.owner.caller),
             random_id(),

@@ -315,7 +315,7 @@ impl<'a> Prompt<'a> {
             ..format!("The agent used a tool without asking, as its own settings allow: {title:.200}").into()
         });
                 Ending {
-                    message: warning,
+                    message: warning.map(Box::new),
                     ..Ending::completed()
                 }
             }

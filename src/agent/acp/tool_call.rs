@@ -1,9 +1,10 @@
 //! A tool call in words, for the person who must allow or deny it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use similar::TextDiff;
+use similar::algorithms::{Capture, Replace, myers};
+use similar::udiff::UnifiedHunkHeader;
 
 use crate::offload;
 
@@ -25,16 +26,31 @@ pub fn changes(call: &Value) -> String {
     for diff in items(&call["content"]).filter(|item| item["type"] == "diff") {
         let text = |field: &str| diff[field].as_str().unwrap_or_default();
         let (old, new) = (text("oldText"), text("newText"));
-        let patch = offload::run(old.len() + new.len(), || {
-            let diff = TextDiff::configure()
-                .timeout(DIFF_TIME)
-                .diff_lines(old, new);
-            diff.unified_diff().missing_newline_hint(false).to_string()
-        });
+        let patch = offload::run(old.len() + new.len(), || unified_diff(old, new));
         lines.push(format!("File: {}", spelled_out(text("path"))));
         lines.push(indented(&patch));
     }
     cut(lines.join("\n"))
+}
+
+/// `TextDiff` would do, but it brings all of its algorithms, which make an install a twentieth longer.
+fn unified_diff(old: &str, new: &str) -> String {
+    const CONTEXT_LINES: usize = 3;
+    let [old, new] = [old, new].map(|text| Vec::from_iter(text.split_inclusive('\n')));
+    let (mut edits, deadline) = (
+        Replace::new(Capture::new()),
+        Some(Instant::now() + DIFF_TIME),
+    );
+    let Ok(()) =
+        myers::diff_deadline_raw(&mut edits, &old, 0..old.len(), &new, 0..new.len(), deadline);
+    let mut patch = String::new();
+    for hunk in similar::group_diff_ops(edits.into_inner().into_ops(), CONTEXT_LINES) {
+        patch += &format!("{}\n", UnifiedHunkHeader::new(&hunk));
+        for line in hunk.iter().flat_map(|edit| edit.iter_changes(&old, &new)) {
+            patch += &format!("{}{}\n", line.tag(), line.value().trim_end_matches('\n'));
+        }
+    }
+    patch
 }
 
 /// All that is known of what the call will do. `changes` are its own, which an earlier update may have brought.
@@ -103,5 +119,17 @@ fn cut(text: String) -> String {
             &text[..end]
         ),
         None => text,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_change_is_shown_with_its_place_and_three_lines_around_it() {
+        let old = "1\n2\n3\n4\n5\n6\n7\n8\n9\n10\n11\n12\n13";
+        let new = old.replace("5\n", "five\n").replace("13", "end");
+        let first = "@@ -2,7 +2,7 @@\n 2\n 3\n 4\n-5\n+five\n 6\n 7\n 8\n";
+        let second = "@@ -10,4 +10,4 @@\n 10\n 11\n 12\n-13\n+end\n";
+        assert_eq!(super::unified_diff(old, &new), [first, second].concat());
     }
 }

@@ -41,7 +41,7 @@ pub struct Program {
     pub directory: Option<PathBuf>,
     pub work_dir: WorkDir,
     /// The whole environment, but for what a turn adds.
-    pub variables: BTreeMap<OsString, OsString>,
+    pub variables: Arc<BTreeMap<OsString, OsString>>,
     pub confinement: Confinement,
     /// The exit codes that mean `COMPLETED`.
     pub ok_exit: Vec<i32>,
@@ -56,7 +56,8 @@ impl Program {
         Command {
             path: self.path.clone(),
             args: self.args.clone(),
-            variables: self.variables.clone(),
+            common_variables: self.variables.clone(),
+            variables: BTreeMap::new(),
             directory: self.directory.clone(),
             confinement: self.confinement.clone(),
             folder: None,

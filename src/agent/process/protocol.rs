@@ -1,9 +1,7 @@
 //! The lines that a `jsonl` agent writes, as pure functions.
 
-use std::collections::BTreeMap;
-
+use serde::de::value::MapDeserializer;
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::lines::Line;
@@ -99,36 +97,16 @@ fn read_line(text: &[u8], task_id: &mut Option<String>) -> Result<Vec<Output>, L
     };
     json::check_size(text).map_err(not_json)?;
     let text = json::mend(text);
-    let Some(mut members) = json::members(&text).map_err(not_json)? else {
+    let Some(members) = json::members(&text).map_err(not_json)? else {
         return Err("it is not a JSON object; stdout is for JSON lines, stderr for logs".into());
     };
     *task_id = members
         .get("taskId")
         .and_then(|id| json::parse_as(id.get().as_bytes()).ok());
 
-    // These may be large, so they go from text straight to messages.
-    let data = members.remove("data");
-    let (memo, context_memo) = (members.remove("memo"), members.remove("contextMemo"));
-    let mut unless_null = |key| members.remove(key).filter(|member| member.get() != "null");
-    let (parts, metadata) = (unless_null("parts"), unless_null("metadata"));
-    let rest = parse_members(members).map_err(not_json)?;
-    let fields: Fields<'_> = serde_path_to_error::deserialize(rest)
-        .map_err(|error| LineError::protocol(excerpt(&error.to_string())))?;
-    read_outputs(Fields {
-        data,
-        parts,
-        metadata,
-        memo,
-        context_memo,
-        ..fields
-    })
-}
-
-fn parse_members(members: BTreeMap<String, &RawValue>) -> Result<Value> {
-    let parse = |(key, member): (String, &RawValue)| {
-        Ok((key, json::parse_as::<Value>(member.get().as_bytes())?))
-    };
-    members.into_iter().map(parse).collect()
+    let members = MapDeserializer::<_, serde_json::Error>::new(members.into_iter());
+    let fields = serde_path_to_error::deserialize(members);
+    read_outputs(fields.map_err(|error| LineError::protocol(json::without_place(&error)))?)
 }
 
 /// Unknown keys are refused, because a misspelt one would lose content in silence.
@@ -145,16 +123,14 @@ struct Fields<'a> {
     name: Option<String>,
     description: Option<String>,
     text: Option<String>,
-    // `read_line` fills in these five. They are named here so that an error lists them among the keys.
-    #[serde(default, deserialize_with = "taken_out")]
+    // These five may be large, so they go from text straight to messages.
+    #[serde(borrow, default, deserialize_with = "even_null")]
     data: Option<&'a RawValue>,
-    #[serde(default, deserialize_with = "taken_out")]
     parts: Option<&'a RawValue>,
-    #[serde(default, deserialize_with = "taken_out")]
     metadata: Option<&'a RawValue>,
-    #[serde(default, deserialize_with = "taken_out")]
+    #[serde(default, deserialize_with = "even_null")]
     memo: Option<&'a RawValue>,
-    #[serde(default, deserialize_with = "taken_out")]
+    #[serde(default, deserialize_with = "even_null")]
     context_memo: Option<&'a RawValue>,
     extensions: Option<Vec<String>>,
     last: Option<bool>,
@@ -184,8 +160,8 @@ enum State {
     Canceled,
 }
 
-fn taken_out<'de, 'a, D: Deserializer<'de>>(_: D) -> Result<Option<&'a RawValue>, D::Error> {
-    Ok(None)
+fn even_null<'de, D: Deserializer<'de>>(member: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(member).map(Some)
 }
 
 fn read_outputs(mut fields: Fields<'_>) -> Result<Vec<Output>, LineError> {
@@ -288,7 +264,7 @@ impl Fields<'_> {
             (State::Canceled, _) => TaskState::Canceled,
         };
         Ok(Output::End(Ending {
-            message,
+            message: message.map(Box::new),
             ..Ending::chosen(state)
         }))
     }

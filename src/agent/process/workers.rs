@@ -2,6 +2,7 @@
 
 mod assign;
 
+use std::pin::pin;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -117,14 +118,16 @@ impl Drop for Workers {
 impl Agent for Workers {
     async fn run(&self, turn: Turn) -> Ending {
         let pool = &self.0;
-        let mut assignment = tokio::select! {
-            biased;
-            _ = turn.stopped() => return Ending::canceled(),
-            () = turn.expired() => return Ending::canceled(),
-            assignment = pool.assign(&turn) => match assignment {
-                Ok(assignment) => assignment,
-                Err(error) => return child::spawn_failure(&error),
-            },
+        let mut assignment = {
+            let assign = pin!(pool.assign(&turn));
+            tokio::select! {
+                biased;
+                () = turn.over() => return Ending::canceled(),
+                assignment = assign => match assignment {
+                    Ok(assignment) => assignment,
+                    Err(error) => return child::spawn_failure(&error),
+                },
+            }
         };
         let worker = assignment.worker.clone();
         turn.show_stderr(worker.stderr_tail.clone());

@@ -132,7 +132,7 @@ impl FakePool {
         };
         self.workers
             .run(Turn::new(
-                input,
+                input.into(),
                 channel,
                 crate::budget::Permit::unlimited(),
             ))

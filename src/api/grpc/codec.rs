@@ -25,7 +25,7 @@ impl<Request: prost::Message + prost::Name + Default + 'static> tonic::codec::Co
     for Codec<Request>
 {
     type Encode = Bytes;
-    type Decode = Request;
+    type Decode = Box<Request>;
     type Encoder = Self;
     type Decoder = Self;
 
@@ -53,17 +53,17 @@ impl<Request> Encoder for Codec<Request> {
 }
 
 impl<Request: prost::Message + prost::Name + Default> Decoder for Codec<Request> {
-    type Item = Request;
+    type Item = Box<Request>;
     type Error = Status;
 
-    fn decode(&mut self, source: &mut DecodeBuf<'_>) -> Result<Option<Request>, Status> {
+    fn decode(&mut self, source: &mut DecodeBuf<'_>) -> Result<Option<Box<Request>>, Status> {
         let bytes = source.copy_to_bytes(source.remaining());
         if bytes.len() > json::MAX_VALUES
             && ValueCount::of_encoded(Request::NAME, &bytes).values > json::MAX_VALUES
         {
             return Err(json::too_many_values().into());
         }
-        Request::decode(bytes).map(Some).map_err(|error| {
+        prost::Message::decode(bytes).map(Some).map_err(|error| {
             let text = error.to_string();
             let problem = match text.rsplit(": ").next().unwrap_or_default() {
                 "recursion limit reached" => {

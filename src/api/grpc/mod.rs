@@ -5,6 +5,7 @@ mod deadline;
 mod messages;
 mod open;
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -124,9 +125,10 @@ impl Api {
                 None => std::future::pending().await,
             }
         };
+        let call = pin!(self.a2a(peer, request));
         let response = tokio::select! {
             biased;
-            response = self.a2a(peer, request) => response.unwrap_or_else(|error| Status::from(error).into_http()),
+            response = call => response.unwrap_or_else(|error| Status::from(error).into_http()),
             () = expired => deadline::exceeded().into_http(),
         };
         match (deadline, method) {
@@ -151,7 +153,7 @@ impl Api {
             .authenticate(Binding::Grpc, peer, &head)
             .await?;
         let caller = authenticated.call.caller.clone();
-        head.extensions.insert(authenticated);
+        head.extensions.insert(Box::new(authenticated));
         match head
             .headers
             .get("grpc-encoding")
@@ -218,7 +220,7 @@ impl Handlers {
     }
 }
 
-fn split<T>(request: Request<T>) -> (Authenticated, T) {
+fn split<T>(request: Request<T>) -> (Box<Authenticated>, T) {
     let (_, mut extensions, message) = request.into_parts();
     let authenticated = extensions
         .remove()
@@ -231,34 +233,40 @@ impl A2aService for Handlers {
     type SendStreamingMessageStream = BoxStream<Bytes>;
     type SubscribeToTaskStream = BoxStream<Bytes>;
 
-    async fn send_message(&self, request: Request<pb::SendMessageRequest>) -> Unary {
+    async fn send_message(&self, request: Request<Box<pb::SendMessageRequest>>) -> Unary {
         self.unary(request, Operation::SendMessage).await
     }
 
-    async fn send_streaming_message(&self, request: Request<pb::SendMessageRequest>) -> Streaming {
+    async fn send_streaming_message(
+        &self,
+        request: Request<Box<pb::SendMessageRequest>>,
+    ) -> Streaming {
         self.streaming(request, Operation::SendStreamingMessage)
             .await
     }
 
-    async fn get_task(&self, request: Request<pb::GetTaskRequest>) -> Unary {
+    async fn get_task(&self, request: Request<Box<pb::GetTaskRequest>>) -> Unary {
         self.unary(request, Operation::GetTask).await
     }
 
-    async fn list_tasks(&self, request: Request<pb::ListTasksRequest>) -> Unary {
+    async fn list_tasks(&self, request: Request<Box<pb::ListTasksRequest>>) -> Unary {
         self.unary(request, Operation::ListTasks).await
     }
 
-    async fn cancel_task(&self, request: Request<pb::CancelTaskRequest>) -> Unary {
+    async fn cancel_task(&self, request: Request<Box<pb::CancelTaskRequest>>) -> Unary {
         self.unary(request, Operation::CancelTask).await
     }
 
-    async fn subscribe_to_task(&self, request: Request<pb::SubscribeToTaskRequest>) -> Streaming {
+    async fn subscribe_to_task(
+        &self,
+        request: Request<Box<pb::SubscribeToTaskRequest>>,
+    ) -> Streaming {
         self.streaming(request, Operation::SubscribeToTask).await
     }
 
     async fn create_task_push_notification_config(
         &self,
-        request: Request<pb::TaskPushNotificationConfig>,
+        request: Request<Box<pb::TaskPushNotificationConfig>>,
     ) -> Unary {
         self.unary(request, Operation::CreateTaskPushNotificationConfig)
             .await
@@ -266,7 +274,7 @@ impl A2aService for Handlers {
 
     async fn get_task_push_notification_config(
         &self,
-        request: Request<pb::GetTaskPushNotificationConfigRequest>,
+        request: Request<Box<pb::GetTaskPushNotificationConfigRequest>>,
     ) -> Unary {
         self.unary(request, Operation::GetTaskPushNotificationConfig)
             .await
@@ -274,7 +282,7 @@ impl A2aService for Handlers {
 
     async fn list_task_push_notification_configs(
         &self,
-        request: Request<pb::ListTaskPushNotificationConfigsRequest>,
+        request: Request<Box<pb::ListTaskPushNotificationConfigsRequest>>,
     ) -> Unary {
         self.unary(request, Operation::ListTaskPushNotificationConfigs)
             .await
@@ -282,7 +290,7 @@ impl A2aService for Handlers {
 
     async fn delete_task_push_notification_config(
         &self,
-        request: Request<pb::DeleteTaskPushNotificationConfigRequest>,
+        request: Request<Box<pb::DeleteTaskPushNotificationConfigRequest>>,
     ) -> Unary {
         self.unary(request, Operation::DeleteTaskPushNotificationConfig)
             .await
@@ -290,7 +298,7 @@ impl A2aService for Handlers {
 
     async fn get_extended_agent_card(
         &self,
-        request: Request<pb::GetExtendedAgentCardRequest>,
+        request: Request<Box<pb::GetExtendedAgentCardRequest>>,
     ) -> Unary {
         self.unary(request, Operation::GetExtendedAgentCard).await
     }

@@ -100,7 +100,7 @@ impl Api {
         params: &Params,
         may_speak_0_3: bool,
     ) -> Result<JsonAnswer> {
-        let GetExtendedAgentCardRequest { tenant } = params.read()?;
+        let GetExtendedAgentCardRequest { tenant } = *params.read()?;
         let card = self
             .dispatcher
             .extended_card_json(request, &tenant, may_speak_0_3)?;
@@ -135,8 +135,8 @@ fn read_operation(method: Method, params: Params) -> Result<Operation> {
     })
 }
 
-fn read_send(params: &Params) -> Result<SendMessageRequest> {
-    let mut send: SendMessageRequest = params.read()?;
+fn read_send(params: &Params) -> Result<Box<SendMessageRequest>> {
+    let mut send: Box<SendMessageRequest> = params.read()?;
     if let Some(config) = &mut send.configuration
         && let Some(given) = params.member("configuration")
     {

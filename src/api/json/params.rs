@@ -25,7 +25,7 @@ impl Params {
         }
     }
 
-    pub fn read<M: prost::Message + prost::Name + Default>(&self) -> Result<M> {
+    pub fn read<M: prost::Message + prost::Name + Default>(&self) -> Result<Box<M>> {
         let text_of = |members: &Map<String, Value>| {
             if members.is_empty() {
                 return Vec::new();

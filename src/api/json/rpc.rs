@@ -53,8 +53,8 @@ impl Api {
                 Some(call) => Box::pin(self.old_call(request, call, params)).await,
                 None => self.json_call(&request, method, params).await,
             }
-        };
-        let answer = answer.await;
+        }
+        .await;
         let Envelope { id, method, old } = envelope;
         self.dispatcher
             .count(Binding::JsonRpc, method, code_of(&answer));

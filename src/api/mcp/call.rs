@@ -177,7 +177,8 @@ impl ToolCall {
             ..text.into()
         };
         let send = question::send_request(&self.agent.settings.name, message);
-        self.stream(Operation::SendStreamingMessage(send)).await
+        self.stream(Operation::SendStreamingMessage(send.into()))
+            .await
     }
 
     /// Gives the call's result, or `None` if the client has canceled it.
@@ -304,7 +305,10 @@ impl ToolCall {
             tenant: self.tenant(),
             id: self.task_id.clone(),
         };
-        match self.stream(Operation::SubscribeToTask(request)).await {
+        match self
+            .stream(Operation::SubscribeToTask(request.into()))
+            .await
+        {
             Err(error) if error.kind == ErrorKind::UnsupportedOperation => Ok(None),
             events => events,
         }
@@ -319,7 +323,7 @@ impl ToolCall {
         };
         let _ = self
             .dispatcher
-            .dispatch(&self.caller, Operation::CancelTask(request))
+            .dispatch(&self.caller, Operation::CancelTask(request.into()))
             .await;
         Ok(None)
     }
@@ -332,7 +336,7 @@ impl ToolCall {
         };
         let Answer::One(task) = self
             .dispatcher
-            .dispatch(&self.caller, Operation::GetTask(request))
+            .dispatch(&self.caller, Operation::GetTask(request.into()))
             .await?
         else {
             return Err(ErrorKind::Internal.error("a unary method gave a stream"));

@@ -75,7 +75,7 @@ impl Question {
             )
         };
         dispatcher
-            .dispatch(caller, Operation::SendMessage(send))
+            .dispatch(caller, Operation::SendMessage(send.into()))
             .await
             .map(drop)
     }

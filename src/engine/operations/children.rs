@@ -69,7 +69,8 @@ impl Engine {
             .await?
             .task
             .head
-            .children;
+            .children
+            .clone();
         let noted = children
             .into_iter()
             .find(|one| one.is_twin_of(&child))

@@ -16,8 +16,7 @@ macro_rules! operations {
         pub enum Method { $($name,)* }
 
         /// An operation with its request.
-        #[allow(clippy::large_enum_variant, reason = "it is moved once, and a box would cost every send")]
-        pub enum Operation { $($name(pb::$request),)* }
+        pub enum Operation { $($name(Box<pb::$request>),)* }
 
         impl Method {
             pub const ALL: &[Self] = &[$(Self::$name,)*];

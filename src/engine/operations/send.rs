@@ -32,7 +32,7 @@ impl Engine {
     pub async fn send_message(
         &self,
         scope: &Scope<'_>,
-        request: SendMessageRequest,
+        request: Box<SendMessageRequest>,
     ) -> Result<Bytes> {
         let _waiting = self.has_replicas().then(|| self.senders.token());
         let returns_immediately = request
@@ -55,7 +55,7 @@ impl Engine {
     pub async fn send_streaming(
         &self,
         scope: &Scope<'_>,
-        request: SendMessageRequest,
+        request: Box<SendMessageRequest>,
     ) -> Result<TaskStream> {
         scope.require_streaming()?;
         let waiting = self.has_replicas().then(|| self.senders.token());
@@ -70,7 +70,7 @@ impl Engine {
     async fn check_send(
         &self,
         scope: &Scope<'_>,
-        request: SendMessageRequest,
+        request: Box<SendMessageRequest>,
     ) -> Result<CheckedSend> {
         let agent = &scope.agent.settings;
         let config = request.configuration.unwrap_or_default();

@@ -10,11 +10,10 @@ use super::recipient::{Recipient, with_room};
 use crate::budget::{Permit, SMALL_BYTES};
 use crate::error::{ErrorKind, Result};
 use crate::offload;
-use crate::storage::ArtifactProgress;
 use crate::store::{Committed, Log, READ_AHEAD_BYTES, StoredTask};
-use crate::task::TaskId;
 use crate::task::log::{Event, EventKind, UpdateEncoder, damaged, events, split_event};
 use crate::task::snapshot::{self, View};
+use crate::task::{Head, TaskId};
 use crate::wire::{self, tag};
 
 /// Where a reader stops.
@@ -32,7 +31,6 @@ pub enum Until {
 #[derive(Clone)]
 pub struct Cursor {
     id: TaskId,
-    context_id: String,
     log: Arc<dyn Log>,
     pub position: u64,
     pub recipient: Recipient,
@@ -44,8 +42,8 @@ pub struct Cursor {
     may_be_reply: bool,
     /// Tells the store which events a stream still needs.
     needs_from: Option<Arc<AtomicU64>>,
-    /// The task's artifacts when the cursor was made.
-    artifacts: Vec<ArtifactProgress>,
+    /// As it was when the cursor was made.
+    head: Arc<Head>,
 }
 
 /// What a task is sent as.
@@ -69,9 +67,8 @@ impl Cursor {
             unread: Bytes::new(),
             status: task.head.phase.event_kind(),
             may_be_reply: task.head.listed_state().is_none(),
-            context_id: task.head.context_id,
             needs_from: None,
-            artifacts: task.head.artifacts,
+            head: task.head,
         }
     }
 
@@ -99,9 +96,10 @@ impl Cursor {
     }
 
     pub fn update_encoder(&self) -> UpdateEncoder {
-        UpdateEncoder::new(self.id, &self.context_id)
+        UpdateEncoder::new(self.id, &self.head.context_id)
     }
 
+    #[inline]
     pub fn has_reached(&self, until: Until) -> bool {
         match self.status {
             EventKind::Final | EventKind::Reply => true,
@@ -129,6 +127,7 @@ impl Cursor {
     }
 
     /// The same without a wait. `None` unless the event has been read.
+    #[inline]
     pub fn next_read<T>(&mut self, look: impl FnOnce(Event<'_>) -> T) -> Option<T> {
         let mut rest = &self.unread[..];
         let event = split_event(&mut rest)?;
@@ -224,7 +223,11 @@ impl Cursor {
         let recipient = &self.recipient;
         let shape = |task: Bytes| {
             let is_open = |id: &[u8]| {
-                let mut open = self.artifacts.iter().filter(|artifact| !artifact.finished);
+                let mut open = self
+                    .head
+                    .artifacts
+                    .iter()
+                    .filter(|artifact| !artifact.finished);
                 form == Form::Snapshot && open.any(|artifact| artifact.id.as_bytes() == id)
             };
             let rewrite = recipient.rewrite.as_ref();
@@ -261,7 +264,7 @@ impl Cursor {
         let len = log.iter().map(Bytes::len).sum();
         permit.charge(len)?;
         Ok(offload::run(len, || {
-            let task = snapshot::fold(self.id, &self.context_id, &log, true);
+            let task = snapshot::fold(self.id, &self.head.context_id, &log, true);
             drop(log);
             shape(task)
         }))

@@ -94,7 +94,7 @@ impl Updates {
     /// Waits for the next update. `None` once the reader has reached `until`.
     pub async fn next(&mut self, until: Until) -> Result<Option<Update>> {
         while !self.cursor.has_reached(until) {
-            let next = self.cursor.next(|event| encode(&mut self.encoder, event));
+            let next = self.cursor.next(|event| encode(&self.encoder, event));
             if let (Some(encoded), permit) = next.await? {
                 let mut update = self.update(encoded, until);
                 if let Some(permit) = permit {
@@ -107,11 +107,12 @@ impl Updates {
     }
 
     /// The next update, if there is nothing to wait for: it has been read, and so is small.
+    #[inline]
     fn ready(&mut self, until: Until) -> Option<Update> {
         while !self.cursor.has_reached(until) {
             if let Some(encoded) = self
                 .cursor
-                .next_read(|event| encode(&mut self.encoder, event))?
+                .next_read(|event| encode(&self.encoder, event))?
             {
                 return Some(self.update(encoded, until));
             }
@@ -119,6 +120,7 @@ impl Updates {
         None
     }
 
+    #[inline]
     fn update(&self, (kind, bytes): (UpdateKind, Bytes), until: Until) -> Update {
         let rewrite = self.cursor.recipient.rewrite.as_ref();
         let rewritten = rewrite.and_then(|rewrite| rewrite.in_update(&bytes));
@@ -131,7 +133,8 @@ impl Updates {
     }
 }
 
-fn encode(encoder: &mut UpdateEncoder, event: Event<'_>) -> Option<(UpdateKind, Bytes)> {
+#[inline]
+fn encode(encoder: &UpdateEncoder, event: Event<'_>) -> Option<(UpdateKind, Bytes)> {
     Some((UpdateKind::of(event.kind)?, encoder.encode(event)))
 }
 

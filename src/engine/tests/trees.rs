@@ -39,7 +39,7 @@ impl Forest {
         self.parts.engine.writer.apply(key, command).await.is_ok()
     }
 
-    async fn head(&self, key: &TaskKey) -> Option<Head> {
+    async fn head(&self, key: &TaskKey) -> Option<Arc<Head>> {
         Some(self.parts.engine.store.head(key).await.ok()?.head)
     }
 

@@ -30,7 +30,7 @@ pub async fn load(
     turn: &StartedTurn,
     budget: &Arc<Budget>,
     max_reference_bytes: u64,
-) -> Result<(TurnInput, Permit)> {
+) -> Result<(Box<TurnInput>, Permit)> {
     let mut permit = budget.permit(&turn.key.owner.caller).with_copies(COPIES);
     loop {
         let input = read(store, agent, turn, &mut permit, max_reference_bytes).await;
@@ -49,7 +49,7 @@ async fn read(
     turn: &StartedTurn,
     permit: &mut Permit,
     max_bytes: u64,
-) -> Result<TurnInput> {
+) -> Result<Box<TurnInput>> {
     let owner = &turn.key.owner;
     let log = turn.log.prefix(turn.log_len, permit).await?;
     let segment = compaction::from_message(&log, turn.input_at);
@@ -73,7 +73,7 @@ async fn read(
     if agent.kind.reads_references() && !message.reference_task_ids.is_empty() {
         references = Box::pin(read_references(store, owner, &message, permit, max_bytes)).await?;
     }
-    Ok(TurnInput {
+    Ok(Box::new(TurnInput {
         id: turn.key.id,
         caller: owner.caller.clone(),
         message,
@@ -85,7 +85,7 @@ async fn read(
         max_running: agent.max_running,
         lease: turn.slot.lease,
         delegation: None,
-    })
+    }))
 }
 
 /// What the values of the message that `segment` starts with, and of its request's metadata, decode to.

@@ -1,6 +1,7 @@
 //! Runs turns: each is an agent's future beside a [`Pump`], in one tokio task.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -98,7 +99,7 @@ impl TurnRunner {
     pub async fn run(&self, agent: &RegisteredAgent, turn: StartedTurn) {
         let channel = &turn.slot.channel;
 
-        let work = async {
+        let work = pin!(async {
             let started = Instant::now();
             let ending = self.supervise(agent, &turn).await;
             // A client that sends again as soon as it sees this ending must find the slot free: a task
@@ -109,15 +110,15 @@ impl TurnRunner {
             }
             channel.push(Output::End(ending));
             agent.turn_seconds.observe(started.elapsed().as_secs_f64());
-        };
+        });
         let pump = Pump::new(
             &self.writer,
             &self.sending,
             &agent.settings,
             &turn,
             &self.stop_by,
-        )
-        .run();
+        );
+        let pump = pin!(pump.run());
         // The agent goes first, so that a quick one's outputs and ending are stored together.
         tokio::join!(biased; work, pump);
     }
@@ -129,13 +130,14 @@ impl TurnRunner {
             channel.expired().await;
             sleep(agent.settings.kind.cleanup_time()).await;
         };
-        let run = async {
+        let run = pin!(async {
+            let (call, too_late) = (pin!(self.call_agent(agent, turn)), pin!(too_late));
             tokio::select! {
                 biased;
-                ending = self.call_agent(agent, turn) => Some(ending),
+                ending = call => Some(ending),
                 () = too_late => None,
             }
-        };
+        });
         // This goes around the select, because an agent can also panic as it is dropped.
         let ending = AssertUnwindSafe(run)
             .catch_unwind()
@@ -167,11 +169,14 @@ impl TurnRunner {
         let (store, max_bytes) = (&*self.writer.store, self.max_reference_bytes);
         let inputs = agent.own_inputs.as_ref().unwrap_or(&self.inputs);
         let load = || input::load(store, &agent.settings, turn, inputs, max_bytes);
-        let loaded = tokio::select! {
-            biased;
-            loaded = retry_while_unavailable(load) => loaded,
-            // It may be waiting for room.
-            _ = turn.slot.channel.stopped() => return Ending::canceled(),
+        let loaded = {
+            let load = pin!(retry_while_unavailable(load));
+            tokio::select! {
+                biased;
+                loaded = load => loaded,
+                // It may be waiting for room.
+                _ = turn.slot.channel.stopped() => return Ending::canceled(),
+            }
         };
         match loaded {
             Ok((input, _permit)) => {

@@ -30,7 +30,7 @@ pub struct Entry {
 /// A task that commands can be applied to.
 #[derive(Clone)]
 pub struct LiveTask {
-    pub head: Head,
+    pub head: Arc<Head>,
     pub log: Arc<MemoryLog>,
 }
 
@@ -83,7 +83,7 @@ impl ArchivedTask {
         let mut head = Head::new(context_id, Phase::Finished(Outcome::Ended(self.state)));
         head.status_at = self.status_at;
         LiveTask {
-            head,
+            head: head.into(),
             log: MemoryLog::new(Some(self.task.clone())),
         }
     }

@@ -33,8 +33,10 @@ pub struct Index {
 }
 
 impl Index {
-    fn context_key(&self, context_id: &[u8], state: TaskState) -> ContextKey {
-        [0u8, 1].map(|half| self.hasher.hash_one((half, state as u8, context_id)))
+    /// A context's keys lie side by side, so a change of state visits one part of the tree.
+    fn context_keys(&self, context_id: &[u8]) -> impl Fn(TaskState) -> ContextKey + use<> {
+        let [high, low] = [0u8, 1].map(|half| self.hasher.hash_one((half, context_id)));
+        move |state| [high, low ^ state as u64]
     }
 
     /// Moves a task to where it counts now, and keeps `counts`, by the state's number, in step.
@@ -56,9 +58,10 @@ impl Index {
         if before.map(place) == Some(place(after)) {
             return;
         }
+        let key_of = self.context_keys(context_id);
         match before.map(place) {
             Some(Some((state, sort_key))) => {
-                self.remove(context_id, state, sort_key);
+                self.remove_at(key_of(state), state, sort_key);
                 counts[state as usize] -= 1;
             }
             Some(None) => _ = self.unlisted.remove(&id.as_u128()),
@@ -66,15 +69,14 @@ impl Index {
         }
         match place(after) {
             Some((state, sort_key)) => {
-                self.insert(context_id, state, sort_key);
+                self.insert(key_of(state), state, sort_key);
                 counts[state as usize] += 1;
             }
             None => _ = self.unlisted.insert(id.as_u128()),
         }
     }
 
-    fn insert(&mut self, context_id: &[u8], state: TaskState, sort_key: SortKey) {
-        let key = self.context_key(context_id, state);
+    fn insert(&mut self, key: ContextKey, state: TaskState, sort_key: SortKey) {
         let in_context = self
             .by_context
             .entry(key)
@@ -90,14 +92,17 @@ impl Index {
     }
 
     pub fn remove(&mut self, context_id: &[u8], state: TaskState, sort_key: SortKey) {
+        self.remove_at(self.context_keys(context_id)(state), state, sort_key);
+    }
+
+    fn remove_at(&mut self, key: ContextKey, state: TaskState, sort_key: SortKey) {
         let remove_from = |run: &mut Run| {
             if let Ok(index) = run.binary_search(&sort_key) {
                 run.remove(index);
             }
         };
         remove_from(&mut self.by_state[state as usize]);
-        if let Entry::Occupied(mut run) = self.by_context.entry(self.context_key(context_id, state))
-        {
+        if let Entry::Occupied(mut run) = self.by_context.entry(key) {
             remove_from(run.get_mut());
             if run.get().is_empty() {
                 run.remove();
@@ -108,7 +113,9 @@ impl Index {
     /// Up to one more match than the page holds, newest first, and the number of matches on all pages.
     pub fn find(&self, query: &Query) -> (Vec<SortKey>, usize) {
         let runs = listed_states(query).filter_map(|state| match &query.context_id {
-            Some(id) => self.by_context.get(&self.context_key(id.as_bytes(), state)),
+            Some(id) => self
+                .by_context
+                .get(&self.context_keys(id.as_bytes())(state)),
             None => Some(&self.by_state[state as usize]),
         });
         let (mut found, mut total) = (Vec::new(), 0);
@@ -127,10 +134,8 @@ impl Index {
 
     pub fn has_context(&self, context_id: &[u8]) -> bool {
         let mut states = LISTED_STATES.into_iter().chain([Unspecified]);
-        states.any(|state| {
-            self.by_context
-                .contains_key(&self.context_key(context_id, state))
-        })
+        let key_of = self.context_keys(context_id);
+        states.any(|state| self.by_context.contains_key(&key_of(state)))
     }
 
     pub fn oldest_finished(&self) -> Option<SortKey> {

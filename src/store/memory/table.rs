@@ -162,7 +162,7 @@ impl Table {
     pub fn apply(&mut self, write: &Write, now: Micros) -> Result<Applied> {
         let (key, owner) = (&write.key, &write.key.owner);
         let live = self.live(owner, key.id);
-        let before = live.as_deref().map(|live| &live.head);
+        let before = live.as_deref().map(|live| &*live.head);
         let mut effects = match plan(self, write, before, now)? {
             Plan::Commit(effects) => effects,
             Plan::Duplicate(earlier) => {
@@ -235,7 +235,7 @@ impl Table {
         let entry = owned.tasks.entry(id.as_u128()).or_default();
         let old_bytes = entry.retained_bytes();
         let old = entry.live.take();
-        let (before, after) = (old.as_ref().map(|live| &live.head), &change.head);
+        let (before, after) = (old.as_ref().map(|live| &*live.head), &*change.head);
 
         owned
             .index

@@ -84,7 +84,7 @@ impl Records for Batch<'_> {
 struct Draft {
     /// `None` for a new task.
     stored: Option<TaskRecord>,
-    head: Head,
+    head: Arc<Head>,
     appended: Vec<u8>,
     stderr: String,
     needs_compaction: bool,
@@ -130,10 +130,10 @@ impl Lookup<'_> {
 impl Draft {
     fn read(row: &Row) -> Result<Self> {
         let record = TaskRecord::read(row)?;
-        Ok(Self::new(record.head.clone(), Some(record)))
+        Ok(Self::new(record.head.clone().into(), Some(record)))
     }
 
-    fn new(head: Head, stored: Option<TaskRecord>) -> Self {
+    fn new(head: Arc<Head>, stored: Option<TaskRecord>) -> Self {
         Self {
             stored,
             head,
@@ -202,7 +202,10 @@ impl<'a> Batch<'a> {
                 .tasks
                 .get(&write.key)
                 .and_then(|draft| draft.as_ref().ok());
-            if let Some(context_id) = write.command.serial_context(draft.map(|draft| &draft.head)) {
+            if let Some(context_id) = write
+                .command
+                .serial_context(draft.map(|draft| &*draft.head))
+            {
                 batch.contexts.want_queue(&write.key.owner, context_id);
             }
             if let Some(draft) = draft.filter(|_| write.command.known_memo().is_some()) {
@@ -250,7 +253,7 @@ impl<'a> Batch<'a> {
             .transpose()
     }
 
-    fn stored_task(&self, id: TaskId, head: Head) -> StoredTask {
+    fn stored_task(&self, id: TaskId, head: Arc<Head>) -> StoredTask {
         StoredTask {
             id,
             head,
@@ -274,7 +277,7 @@ impl<'a> Batch<'a> {
     /// Notes the effects of one write in the drafts.
     fn carry_out(&mut self, write: &Write, now: Micros) -> Result<Committed> {
         let (key, owner) = (&write.key, &write.key.owner);
-        let before = self.draft(key)?.map(|draft| &draft.head);
+        let before = self.draft(key)?.map(|draft| &*draft.head);
         let effects = match plan(self, write, before, now)? {
             Plan::Commit(effects) => effects,
             Plan::Duplicate(earlier) => {

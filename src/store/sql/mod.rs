@@ -134,7 +134,7 @@ impl Store for SqlStore {
         let log = Arc::new(SqlLog::new(self.backend.clone(), key.id));
         Ok(StoredTask {
             id: key.id,
-            head: TaskRecord::read(row)?.head,
+            head: TaskRecord::read(row)?.head.into(),
             log,
         })
     }

@@ -18,7 +18,7 @@ const SUBSCRIBERS: usize = 100;
 const SHARED_CHUNKS: usize = 1000;
 
 pub async fn chunks(options: &Options, table: &mut Table) {
-    let window = options.effort.window() / 2;
+    let window = options.effort.window();
     let short = table.add_row(
         "10,000 chunks on one stream",
         CPU_MS,
@@ -53,6 +53,16 @@ pub async fn chunks(options: &Options, table: &mut Table) {
         .await;
 }
 
+/// A server's first flood takes fresh memory from the kernel, which would be much of what a few floods cost.
+async fn warm_then_measure(server: &Server, clients: &[Client], window: Duration, operation: impl AsyncFn(&Client, usize) -> Result<usize>) -> Result<Sample> {
+    let warm_up = measure(server, clients, 1, window / 4, &operation).await?;
+    // A flood that takes a second is not worth repeating for that.
+    if warm_up.value > 1.0 {
+        return Ok(warm_up);
+    }
+    measure(server, clients, 1, window, &operation).await
+}
+
 async fn start(variant: Variant, count: usize) -> Result<Server> {
     Server::start(variant.command_for(Protocol::Grpc, Some(count))?).await
 }
@@ -65,7 +75,7 @@ pub async fn one_reader(server: &Server, count: usize, window: Duration) -> Resu
         .await?
         .complete(10)
         .await?;
-    measure(server, &[client], 1, window, async |client, _| {
+    warm_then_measure(server, &[client], window, async |client, _| {
         client
             .stream(Call::new(format!("chunks {count}")))
             .await?
@@ -86,11 +96,8 @@ pub async fn fan_out(options: &Options, table: &mut Table) {
             let server = start(variant, SHARED_CHUNKS).await?;
             let clients = Client::connect_many(server.addr, CONNECTIONS).await?;
             try_join_all(clients.iter().map(|client| client.echo(0))).await?;
-            let window = options.effort.window() / 2;
-            measure(&server, &clients, 1, window, async |_, _| {
-                flood(variant.kind, &clients).await
-            })
-            .await
+            let operation = async |_: &Client, _| flood(variant.kind, &clients).await;
+            warm_then_measure(&server, &clients, options.effort.window() * 2, operation).await
         })
         .await;
 }

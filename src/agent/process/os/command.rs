@@ -17,7 +17,9 @@ pub const TEMPORARY_VARIABLES: &[&str] = &["TEMP", "TMP", "TMPDIR"];
 pub struct Command {
     pub path: PathBuf,
     pub args: Vec<OsString>,
-    /// The whole environment: nothing is inherited.
+    /// What all of the program's processes get. Nothing is inherited.
+    pub common_variables: Arc<BTreeMap<OsString, OsString>>,
+    /// These overrule them.
     pub variables: BTreeMap<OsString, OsString>,
     /// `None` keeps the server's.
     pub directory: Option<PathBuf>,
@@ -43,6 +45,18 @@ impl Command {
         self
     }
 
+    /// The whole environment. Of two with one name, the later counts.
+    pub(super) fn all_variables(&self) -> impl Iterator<Item = (&OsString, &OsString)> {
+        self.common_variables.iter().chain(&self.variables)
+    }
+
+    fn variable(&self, name: &str) -> Option<&OsString> {
+        let name = OsStr::new(name);
+        self.variables
+            .get(name)
+            .or_else(|| self.common_variables.get(name))
+    }
+
     /// Makes a private folder, which lasts at least as long as the process.
     pub fn add_folder(&mut self, purpose: &str) -> io::Result<PathBuf> {
         let folder = match &self.folder {
@@ -63,17 +77,14 @@ impl Command {
     pub(super) fn add_temporary_folder(&mut self) -> io::Result<()> {
         let path = self.add_folder("tmp")?;
         for name in TEMPORARY_VARIABLES.iter().chain(&["HOME"]) {
-            let variable = self.variables.entry(name.into());
-            variable.or_insert_with(|| path.clone().into());
+            if self.variable(name).is_none() {
+                self.env(name, &path);
+            }
         }
         // The JVM ignores those. The operator's own options come later, and so win.
-        let options = self
-            .variables
-            .entry("JAVA_TOOL_OPTIONS".into())
-            .or_default();
-        let mut all = OsString::from(format!("-Djava.io.tmpdir=\"{}\" ", path.display()));
-        all.push(&options);
-        *options = all;
+        let mut options = OsString::from(format!("-Djava.io.tmpdir=\"{}\" ", path.display()));
+        options.extend(self.variable("JAVA_TOOL_OPTIONS").map(OsString::as_os_str));
+        self.env("JAVA_TOOL_OPTIONS", options);
         Ok(())
     }
 

@@ -18,7 +18,7 @@ pub fn spawn(command: &Command) -> io::Result<Spawned> {
     let (pipes, [stdin, stdout, stderr]) = Pipes::new()?;
     let mut process = tokio::process::Command::new(&command.path);
     process.args(&command.args).process_group(0);
-    process.env_clear().envs(&command.variables);
+    process.env_clear().envs(command.all_variables());
     process.stdin(stdin).stdout(stdout).stderr(stderr);
     if let Some(directory) = &command.directory {
         process.current_dir(directory);

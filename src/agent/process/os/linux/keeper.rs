@@ -14,7 +14,6 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
-use prost::Message as _;
 use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::{
@@ -27,8 +26,9 @@ use tokio::net::UnixStream;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
-use super::messages::{Notice, RELEASE, START, Start, TERMINATE};
+use super::messages::{Notice, RELEASE, START, TERMINATE, field};
 use super::{helper, sandbox, tree};
+use crate::wire;
 
 /// How long to wait for a process that SIGKILL does not end: one of another user, or one that is stuck in the kernel.
 const DYING_TIME: Duration = Duration::from_millis(500);
@@ -116,7 +116,7 @@ impl Keeper {
     async fn start(&mut self, pipes: Vec<OwnedFd>) -> io::Result<()> {
         let mut encoded = vec![0; self.server.read_u32_le().await? as usize];
         self.server.read_exact(&mut encoded).await?;
-        let notice = match spawn(&Start::decode(&encoded[..])?, pipes) {
+        let notice = match spawn(&encoded, pipes) {
             Ok(pid) => {
                 self.agent = Some(Agent {
                     pid,
@@ -231,27 +231,27 @@ async fn next_order(server: &UnixStream) -> io::Result<(u8, Vec<OwnedFd>)> {
     server.async_io(Interest::READABLE, receive).await
 }
 
-fn spawn(start: &Start, pipes: Vec<OwnedFd>) -> io::Result<Pid> {
+fn spawn(encoded: &[u8], pipes: Vec<OwnedFd>) -> io::Result<Pid> {
     let [stdin, stdout, stderr] = <[OwnedFd; 3]>::try_from(pipes).map_err(|_| Errno::MFILE)?;
-    let mut command = Command::new(OsStr::from_bytes(&start.path));
-    let mut args = start.args.iter().map(|arg| OsStr::from_bytes(arg));
+    let all = |wanted| {
+        let fields = wire::fields(encoded).filter(move |(field, _)| *field == wanted);
+        fields.map(|(_, text)| OsStr::from_bytes(text))
+    };
+    let mut command = Command::new(all(field::PATH).next().unwrap_or_default());
+    let (mut args, mut variables) = (all(field::ARG), all(field::VARIABLE));
     command.arg0(args.next().unwrap_or_default()).args(args);
-    command.env_clear();
-    for [name, value] in start.variables.as_chunks().0 {
-        command.env(OsStr::from_bytes(name), OsStr::from_bytes(value));
-    }
-    if let Some(directory) = &start.directory {
-        command.current_dir(OsStr::from_bytes(directory));
+    command.env_clear().envs(std::iter::from_fn(|| {
+        variables.next().zip(variables.next())
+    }));
+    if let Some(directory) = all(field::DIRECTORY).next() {
+        command.current_dir(directory);
     }
     command.stdin(stdin).stdout(stdout).stderr(stderr);
     command.process_group(0);
-    let mut words = start
-        .sandbox
-        .iter()
-        .map(|word| OsStr::from_bytes(word).to_owned());
-    let child = match start.sandbox[..] {
-        [] => command.spawn(),
-        _ => sandbox::spawn(&mut words, &mut command),
+    let mut words = all(field::SANDBOX).map(OsStr::to_owned).peekable();
+    let child = match words.peek() {
+        None => command.spawn(),
+        Some(_) => sandbox::spawn(&mut words, &mut command),
     };
     Ok(Pid::from_child(&child?))
 }

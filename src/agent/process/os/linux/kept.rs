@@ -1,15 +1,14 @@
 //! The server's side of an agent that runs under a keeper.
 
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use prost::Message as _;
 use rustix::net::{
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown, send, sendmsg, shutdown,
 };
@@ -17,15 +16,15 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 
-use super::messages::{Notice, RELEASE, START, Start, TERMINATE};
+use super::messages::{Notice, RELEASE, START, TERMINATE, field};
 use super::{helper, pool, sandbox};
-
 use crate::agent::process::os::command::Command;
 use crate::agent::process::os::group::{Pipes, ProcessGroup, Reach, Spawned};
+use crate::wire;
 
 /// Like `posix_spawn`, this blocks until the program has started.
 pub fn spawn(command: Command) -> io::Result<Spawned> {
-    let order = start_order(command);
+    let order = start_order(&command);
     let (pipes, its_ends) = Pipes::new()?;
     let (keeper, notice) = ask_a_keeper(&order, &its_ends)?;
     let pid = match notice {
@@ -45,35 +44,30 @@ pub fn spawn(command: Command) -> io::Result<Spawned> {
     }))
 }
 
-fn start_order(command: Command) -> Vec<u8> {
-    let mut path = command.path.into_os_string();
-    let mut args = vec![path.clone()];
-    args.extend(command.args);
-    let mut confinement = sandbox::words(&command.confinement);
+fn start_order(command: &Command) -> Vec<u8> {
+    let mut order = Vec::new();
+    let mut put = |field, text: &OsStr| wire::put(&mut order, field, text.as_bytes());
+    let mut sandbox_field = field::SANDBOX;
     if command.confinement.memory_limit.is_some() {
-        path = helper::OWN_BINARY.into();
-        args.splice(
-            ..0,
-            [helper::SANDBOX.into()]
-                .into_iter()
-                .chain(confinement.drain(..)),
-        );
+        put(field::PATH, helper::OWN_BINARY.as_ref());
+        put(field::ARG, helper::SANDBOX.as_ref());
+        sandbox_field = field::ARG;
+    } else {
+        put(field::PATH, command.path.as_ref());
     }
-    let variables = command
-        .variables
-        .into_iter()
-        .flat_map(<[OsString; 2]>::from);
-    let start = Start {
-        path: path.into_vec(),
-        sandbox: confinement.into_iter().map(OsString::into_vec).collect(),
-        args: args.into_iter().map(OsString::into_vec).collect(),
-        variables: variables.map(OsString::into_vec).collect(),
-        directory: command
-            .directory
-            .map(|path| path.into_os_string().into_vec()),
+    sandbox::words(&command.confinement, |word| put(sandbox_field, word));
+    put(field::ARG, command.path.as_ref());
+    for arg in &command.args {
+        put(field::ARG, arg);
     }
-    .encode_to_vec();
-    [&[START][..], &(start.len() as u32).to_le_bytes(), &start].concat()
+    for (name, value) in command.all_variables() {
+        put(field::VARIABLE, name);
+        put(field::VARIABLE, value);
+    }
+    if let Some(directory) = &command.directory {
+        put(field::DIRECTORY, directory.as_ref());
+    }
+    [&[START][..], &(order.len() as u32).to_le_bytes(), &order].concat()
 }
 
 fn ask_a_keeper(order: &[u8], pipes: &[OwnedFd; 3]) -> io::Result<(UnixStream, Notice)> {

@@ -3,29 +3,24 @@
 //! The server sends orders of one byte. If its end closes, for whatever cause, the keeper kills every descendant and
 //! exits. The keeper answers [`START`] with a [`Notice`], and sends another when the process has exited.
 
-/// Carries the three pipes. The length of a [`Start`] follows, as four bytes, and then that message.
+/// Carries the three pipes. The length of a command follows, as four bytes, and then its [`field`]s.
 pub const START: u8 = b'S';
 /// Send SIGTERM to every descendant.
 pub const TERMINATE: u8 = b'T';
 /// Kill only the process group, and exit. Init then adopts the daemons.
 pub const RELEASE: u8 = b'R';
 
-/// A command. Its strings are bytes, because none of them has to be UTF-8.
-#[derive(prost::Message)]
-pub struct Start {
-    #[prost(bytes, tag = 1)]
-    pub path: Vec<u8>,
-    /// Begins with the name that the program is started under.
-    #[prost(bytes, repeated, tag = 2)]
-    pub args: Vec<Vec<u8>>,
+/// A command is a protobuf message with these fields. They are bytes, because none has to be UTF-8.
+pub mod field {
+    /// Comes first.
+    pub const PATH: u32 = 1;
+    /// The first is the name that the program is started under.
+    pub const ARG: u32 = 2;
     /// Names and values, in turn.
-    #[prost(bytes, repeated, tag = 3)]
-    pub variables: Vec<Vec<u8>>,
-    #[prost(bytes, optional, tag = 4)]
-    pub directory: Option<Vec<u8>>,
-    /// The sandbox, as [`sandbox::words`](super::sandbox::words) gives it. Empty if the keeper is to apply none.
-    #[prost(bytes, repeated, tag = 5)]
-    pub sandbox: Vec<Vec<u8>>,
+    pub const VARIABLE: u32 = 3;
+    pub const DIRECTORY: u32 = 4;
+    /// One of the sandbox's [`words`](super::super::sandbox::words), if the keeper is to apply one.
+    pub const SANDBOX: u32 = 5;
 }
 
 /// What a keeper reports.

@@ -3,7 +3,7 @@
 //! A sandbox holds for a thread, so a keeper confines a new thread and starts the agent from there. A memory limit
 //! holds for a whole process. It takes the slower way of a helper, which confines itself and then becomes the agent.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitCode};
@@ -17,14 +17,14 @@ use crate::agent::process::os::confinement::{Confinement, Sandbox};
 /// As shells exit for a program that they cannot run.
 const CANNOT_RUN: u8 = 126;
 
-/// `confinement` in a form that may go before a command. Empty if there is nothing to confine.
-pub fn words(confinement: &Confinement) -> Vec<OsString> {
-    let mut options: Vec<OsString> = Vec::new();
+/// Gives `put` the words for `confinement`, which may go before a command. There are none if there is nothing to confine.
+pub fn words(confinement: &Confinement, mut put: impl FnMut(&OsStr)) {
     if let Some(bytes) = confinement.memory_limit {
-        options.extend(["memory".into(), bytes.to_string().into()]);
+        put("memory".as_ref());
+        put(bytes.to_string().as_ref());
     }
     if confinement.sandbox != Sandbox::Off {
-        options.push(confinement.sandbox.name().into());
+        put(confinement.sandbox.name().as_ref());
         for (word, paths) in [
             ("read", &confinement.readable),
             ("write", &confinement.writable),
@@ -32,13 +32,15 @@ pub fn words(confinement: &Confinement) -> Vec<OsString> {
             ("private", &confinement.private),
             ("list", &confinement.listed),
         ] {
-            options.extend(paths.iter().flat_map(|path| [word.into(), path.into()]));
+            for path in paths {
+                put(word.as_ref());
+                put(path.as_ref());
+            }
         }
     }
-    if !options.is_empty() {
-        options.push("--".into());
+    if confinement.memory_limit.is_some() || confinement.sandbox != Sandbox::Off {
+        put("--".as_ref());
     }
-    options
 }
 
 /// The reverse of [`words`]. It leaves the agent's command in `words`.

@@ -12,6 +12,8 @@ mod reload;
 use std::io::Write;
 use std::process::ExitCode;
 
+use futures_util::FutureExt;
+
 use crate::agent::process::os;
 use crate::api::card::Address;
 use crate::config::sources::{self, Faults};
@@ -116,7 +118,7 @@ fn serve_and_log(config: Result<Config, Failure>, layers: &[sources::Layer]) -> 
 fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     let runtime = tokio::runtime::Runtime::new()
         .map_err(|error| Failure::Other(format!("cannot start: {error}")))?;
-    let result = runtime.block_on(work);
+    let result = runtime.block_on(work.boxed_local());
     // Dropping the tasks kills the workers. A name lookup that hangs must not hold up the exit.
     runtime.shutdown_timeout(std::time::Duration::from_millis(200));
     result

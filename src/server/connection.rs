@@ -10,7 +10,7 @@ use std::task::{Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use http::header::{CONNECTION, CONTENT_TYPE};
 use http::{HeaderValue, Request, Response, Version};
 use http_body::Frame;
@@ -33,6 +33,10 @@ const LAST_CHANCE: Duration = Duration::from_secs(1);
 /// A client that half-closes does so right after its request. One that closes later has left.
 const HALF_CLOSE_WITHIN: Duration = Duration::from_secs(5);
 const PROBE_PAUSE: Duration = Duration::from_millis(250);
+
+/// With TLS or without. One type for both, so that hyper is compiled once.
+pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<S: AsyncRead + AsyncWrite + Unpin + Send> Socket for S {}
 
 /// What the requests of one connection share.
 pub struct Connection {
@@ -57,19 +61,16 @@ impl Connection {
     }
 
     /// The connection is closed if it has made no request by `speak_by`.
-    pub async fn serve<S>(
+    pub async fn serve(
         self: Arc<Self>,
         http: impl FnOnce(Calls) -> auto::Builder<Calls>,
-        stream: S,
+        stream: Box<dyn Socket>,
         speak_by: Instant,
-    ) -> io::Result<()>
-    where
-        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    {
+    ) -> io::Result<()> {
         let service = service_fn(|request: Request<Incoming>| {
             self.version.get_or_init(|| request.version());
             // Boxed, so that an open stream does not keep the memory of the call that opened it.
-            Box::pin(self.clone().answer(request))
+            self.clone().answer(request).boxed()
         });
         let silent = async {
             sleep_until(speak_by).await;
@@ -160,10 +161,7 @@ impl Connection {
     }
 
     /// Resolves when an HTTP/1 client has gone. HTTP/2 finds that out by itself.
-    async fn client_left<S>(&self, stream: &Corked<S>) -> io::Result<()>
-    where
-        S: AsyncRead + AsyncWrite + Unpin,
-    {
+    async fn client_left(&self, stream: &Corked<Box<dyn Socket>>) -> io::Result<()> {
         let end_of_input = poll_fn(|context| {
             if self.is_http1() {
                 stream.poll_end_of_input(context)

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::calls::Calls;
-use super::connection::Connection;
+use super::connection::{Connection, Socket};
 use super::tls;
 use super::write_timeout::WriteTimeout;
 use crate::api::{Api, Peer};
@@ -177,8 +177,6 @@ impl Listener {
         stream.set_nodelay(true)?;
         let opened = Instant::now();
         let speak_by = opened + self.limits.silence_timeout;
-        let connection = |peer| Connection::new(self.api.clone(), peer, opened);
-        let http = |calls| self.http(calls);
         let mut peer = Peer {
             client: Arc::new(Client::new(address)),
             local: stream.local_addr()?,
@@ -186,18 +184,22 @@ impl Listener {
             health_only: false,
         };
         let stream = WriteTimeout::new(stream, self.limits.write_timeout);
-        if let Some(acceptor) = &self.tls {
+        if self.tls.is_some() {
             let mut first = [0];
             timeout_at(speak_by, stream.socket.peek(&mut first)).await??;
-            if first == [TLS_HANDSHAKE_BYTE] {
+            peer.health_only = first != [TLS_HANDSHAKE_BYTE];
+        }
+        let stream: Box<dyn Socket> = match &self.tls {
+            Some(acceptor) if !peer.health_only => {
                 let handshake = Box::pin(acceptor.read().accept(stream));
                 let stream = timeout_at(speak_by, handshake).await??;
                 peer.certificate_name =
                     stream.get_ref().1.peer_certificates().and_then(tls::caller);
-                return Box::pin(connection(peer).serve(http, stream, speak_by)).await;
+                Box::new(stream)
             }
-            peer.health_only = true;
-        }
-        Box::pin(connection(peer).serve(http, stream, speak_by)).await
+            _ => Box::new(stream),
+        };
+        let connection = Connection::new(self.api.clone(), peer, opened);
+        Box::pin(connection.serve(|calls| self.http(calls), stream, speak_by)).await
     }
 }

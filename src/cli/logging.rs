@@ -55,12 +55,8 @@ impl Write for BufferWriter {
 
 pub fn start(as_json: bool) {
     std::thread::spawn(write_out);
-    let levels = std::env::var("RUST_LOG")
-        .ok()
-        .filter(|text| !text.is_empty());
-    let levels = levels.and_then(|text| text.parse().ok());
-    let logs = tracing_subscriber::registry()
-        .with(levels.unwrap_or_else(|| Targets::new().with_default(LevelFilter::INFO)));
+    let levels = levels(&std::env::var("RUST_LOG").unwrap_or_default());
+    let logs = tracing_subscriber::registry().with(levels);
     if as_json {
         let json = tracing_subscriber::fmt::layer()
             .json()
@@ -84,6 +80,22 @@ pub fn start(as_json: bool) {
             flush();
         }
     }));
+}
+
+/// Reads a list such as `warn,a2ad=debug`. One that is empty or broken means `info`.
+fn levels(list: &str) -> Targets {
+    let items = list
+        .split(',')
+        .map(str::trim)
+        .filter(|item| !item.is_empty());
+    match Vec::from_iter(items).join(",") {
+        list if !list.is_empty()
+            && let Ok(levels) = list.parse() =>
+        {
+            levels
+        }
+        _ => Targets::new().with_default(LevelFilter::INFO),
+    }
 }
 
 /// Waits a moment for the buffer to be written, before the process exits.
@@ -116,5 +128,26 @@ fn write_out() {
         BUFFER.lock().is_writing = false;
         IS_WRITTEN.notify_all();
         std::thread::sleep(WRITE_PAUSE);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tracing::Level;
+
+    #[test]
+    fn levels_are_read_as_people_type_them() {
+        for (list, most) in [
+            ("", Level::INFO),
+            ("WARN", Level::WARN),
+            ("debug,", Level::DEBUG),
+            ("warn, a2ad=debug", Level::DEBUG),
+            ("a2ad=loud", Level::INFO),
+        ] {
+            let levels = super::levels(list);
+            let mut all = [Level::TRACE, Level::DEBUG, Level::INFO, Level::WARN].into_iter();
+            let found = all.find(|level| levels.would_enable("a2ad::engine", level));
+            assert_eq!(found, Some(most), "{list:?}");
+        }
     }
 }

@@ -121,7 +121,7 @@ pub(super) fn put_timestamp(time: prost_types::Timestamp, out: &mut Vec<u8>) {
         nanos if nanos % 1000 == 0 => humantime::format_rfc3339_micros,
         _ => humantime::format_rfc3339_nanos,
     };
-    // humantime takes a fifth of prost's time, and knows no year before 1970.
+    // humantime is quicker than prost, but knows no year before 1970.
     match SystemTime::try_from(time) {
         Ok(since) if time.seconds >= 0 => write!(out, "\"{}\"", format(since)),
         _ => write!(out, "\"{time}\""),

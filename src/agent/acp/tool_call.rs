@@ -33,7 +33,7 @@ pub fn changes(call: &Value) -> String {
     cut(lines.join("\n"))
 }
 
-/// `TextDiff` would do, but it brings all of its algorithms, which make an install a twentieth longer.
+/// `TextDiff` would do, but it brings all of its algorithms, which would be a twelfth of this crate's code.
 fn unified_diff(old: &str, new: &str) -> String {
     const CONTEXT_LINES: usize = 3;
     let [old, new] = [old, new].map(|text| Vec::from_iter(text.split_inclusive('\n')));

@@ -54,7 +54,12 @@ pub async fn chunks(options: &Options, table: &mut Table) {
 }
 
 /// A server's first flood takes fresh memory from the kernel, which would be much of what a few floods cost.
-async fn warm_then_measure(server: &Server, clients: &[Client], window: Duration, operation: impl AsyncFn(&Client, usize) -> Result<usize>) -> Result<Sample> {
+async fn warm_then_measure(
+    server: &Server,
+    clients: &[Client],
+    window: Duration,
+    operation: impl AsyncFn(&Client, usize) -> Result<usize>,
+) -> Result<Sample> {
     let warm_up = measure(server, clients, 1, window / 4, &operation).await?;
     // A flood that takes a second is not worth repeating for that.
     if warm_up.value > 1.0 {

@@ -12,7 +12,6 @@ pub const RELEASE: u8 = b'R';
 
 /// A command is a protobuf message with these fields. They are bytes, because none has to be UTF-8.
 pub mod field {
-    /// Comes first.
     pub const PATH: u32 = 1;
     /// The first is the name that the program is started under.
     pub const ARG: u32 = 2;

@@ -21,6 +21,8 @@ mod server;
 
 mod api;
 
+mod outcome;
+
 mod console;
 mod context_folders;
 mod delegation;

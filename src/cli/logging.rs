@@ -12,6 +12,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
 use super::log_text::TextLines;
+use crate::json::{self, LineReader};
 use crate::metrics::DROPPED_LOG_LINES;
 
 const MAX_WAITING_BYTES: usize = 4 << 20;
@@ -53,6 +54,20 @@ impl Write for BufferWriter {
     }
 }
 
+/// For JSON, which tracing prints without the escapes that keep a line whole.
+struct JsonWriter;
+
+impl Write for JsonWriter {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        BufferWriter.write_all(&json::escape_line_breaks(line.into(), LineReader::Unicode))?;
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 pub fn start(as_json: bool) {
     std::thread::spawn(write_out);
     let levels = levels(&std::env::var("RUST_LOG").unwrap_or_default());
@@ -62,7 +77,7 @@ pub fn start(as_json: bool) {
             .json()
             .flatten_event(true)
             .with_target(false);
-        logs.with(json.with_writer(|| BufferWriter).log_internal_errors(false))
+        logs.with(json.with_writer(|| JsonWriter).log_internal_errors(false))
             .init();
     } else {
         logs.with(TextLines::new(|line| {

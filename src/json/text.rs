@@ -1,4 +1,7 @@
 //! JSON as text: its strings and numbers, and quick passes over it that parse nothing.
+//!
+//! Every string is printed here, and with its [line breaks escaped](escape_line_breaks). So any JSON that this
+//! module prints can stand on a line, whoever writes it out.
 
 use std::borrow::Cow;
 use std::io::{self, Write as _};
@@ -19,13 +22,22 @@ const MAX_DIGITS: usize = 17;
 
 /// Appends `json` as one line of text, without the line's end.
 pub fn print(json: &Value, out: &mut Vec<u8>) {
-    json.serialize(&mut Serializer::with_formatter(out, WholeNumbers))
-        .expect(PRINTS);
+    put(json, WholeNumbers, out);
 }
 
 /// Appends `text` as a string.
 pub fn print_str(text: &str, out: &mut Vec<u8>) {
-    text.serialize(&mut Serializer::new(out)).expect(PRINTS);
+    put(text, CompactFormatter, out);
+}
+
+fn put(json: impl Serialize, formatter: impl Formatter, out: &mut Vec<u8>) {
+    let start = out.len();
+    json.serialize(&mut Serializer::with_formatter(&mut *out, formatter))
+        .expect(PRINTS);
+    if let Some(escaped) = with_escapes(&out[start..], LineReader::Unicode) {
+        out.truncate(start);
+        out.extend(escaped);
+    }
 }
 
 /// Appends a stretch from the inside of a string. Plain ASCII, which is most of it, needs no check
@@ -39,9 +51,7 @@ pub(super) fn put_unquoted(mut text: &[u8], out: &mut Vec<u8>) -> Result<(), Utf
         }
         let other;
         (other, text) = rest.split_at(rest.iter().take_while(|byte| !is_plain(**byte)).count());
-        str::from_utf8(other)?
-            .serialize(&mut Serializer::with_formatter(&mut *out, NoQuotes))
-            .expect(PRINTS);
+        put(str::from_utf8(other)?, NoQuotes, out);
     }
 }
 
@@ -145,9 +155,14 @@ pub enum LineReader {
 
 /// Escapes the characters at which `reader` might end a line. In JSON they can stand only in strings.
 pub fn escape_line_breaks(json: Vec<u8>, reader: LineReader) -> Vec<u8> {
+    with_escapes(&json, reader).unwrap_or(json)
+}
+
+/// `None` if there is nothing to escape.
+fn with_escapes(json: &[u8], reader: LineReader) -> Option<Vec<u8>> {
     let (mut escaped, mut copied) = (Vec::new(), 0);
     // These are the last bytes of the three characters.
-    for at in memchr::memchr3_iter(0x85, 0xa8, 0xa9, &json) {
+    for at in memchr::memchr3_iter(0x85, 0xa8, 0xa9, json) {
         let Some(start) = json[..at].iter().rposition(|byte| !is_continuation(*byte)) else {
             continue;
         };
@@ -166,10 +181,10 @@ pub fn escape_line_breaks(json: Vec<u8>, reader: LineReader) -> Vec<u8> {
         }
     }
     if copied == 0 {
-        return json;
+        return None;
     }
     escaped.extend_from_slice(&json[copied..]);
-    escaped
+    Some(escaped)
 }
 
 /// Drops a byte-order mark, and puts U+FFFD for each half of a surrogate pair that stands alone.

@@ -202,7 +202,7 @@ impl Api {
             return Ok(response);
         }
         require_tls(peer)?;
-        // A turn gets A2A, and none of the server's own routes.
+        // A turn gets A2A, and of the server's own routes only `agent_of_child`.
         let is_public = self.dispatcher.turn_tokens.is_none();
         if is_public
             && self.settings.console
@@ -226,6 +226,9 @@ impl Api {
         }
         let tenant = endpoint.tenant;
         let is_read = head.method == Method::GET || head.method == Method::HEAD;
+        if is_read && let Some(id) = head.uri.path().strip_prefix(overview::TASK_PREFIX) {
+            return self.agent_of_child(peer, head, id).await;
+        }
         match path {
             "/.well-known/agent-card.json" | "/.well-known/agent.json" if is_read => {
                 self.public_card(peer, head, endpoint)

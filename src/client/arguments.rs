@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
+use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 const EXIT_CODES: &str = "Exit codes: 0 completed, 1 failed, 2 usage, 3 rejected, 4 canceled, \
-    5 waits for input or authorization, 6 the call failed.";
+    5 waits for input or authorization, 6 the call failed, \
+    7 completed, but the program's own exit code was not 0.";
 
 pub fn commands() -> [Command; 7] {
     let id = || Arg::new("id").value_name("TASK_ID").required(true);
@@ -15,6 +17,15 @@ pub fn commands() -> [Command; 7] {
             path("save", "DIR", "Save each artifact as a file in this folder"),
             switch("quiet", "Show no progress").short('q'),
         ]
+    };
+    let stream = || {
+        let help = "Print text as it comes, even if the agent may take it back; by default only at a terminal";
+        option("stream", "on|off", help)
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("on")
+            .value_parser(BoolishValueParser::new())
+            .hide_possible_values(true)
     };
     let words = Arg::new("text")
         .value_name("TEXT")
@@ -46,15 +57,23 @@ pub fn commands() -> [Command; 7] {
         ]
     };
     [
-        command("send", "Send a message, and print the answer as it comes")
+        command("send", "Send a message, and print the answer")
             .arg(words)
             .arg(path("file", "FILE", "Attach a file; may be repeated").action(ArgAction::Append))
             .arg(option("task", "ID", "Answer this task's question"))
             .arg(option("context", "ID", "Start the task in this context"))
+            .arg(
+                option(
+                    "refine",
+                    "TASK",
+                    "Start a task that follows up on this one, in its context",
+                )
+                .conflicts_with_all(["task", "context"]),
+            )
             .arg(option(
                 "id",
                 "ID",
-                "The message's id. Within one parent, an id always gives the same child",
+                "The message's id. A repeat gives the same task, for as long as that is kept",
             ))
             .arg(switch(
                 "outlive",
@@ -68,6 +87,7 @@ pub fn commands() -> [Command; 7] {
                 .conflicts_with("detach"),
             )
             .arg(switch("detach", "Print the task's id, and do not wait").conflicts_with("save"))
+            .arg(stream())
             .args(output())
             .after_help(format!(
                 "Ctrl-C, SIGTERM and SIGHUP cancel the task.\n{EXIT_CODES}"
@@ -84,7 +104,7 @@ pub fn commands() -> [Command; 7] {
             .args(filters())
             .arg(limit()),
         command("watch", "Follow a task to its end")
-            .args([id(), all()])
+            .args([id(), all(), stream()])
             .args(output())
             .after_help(EXIT_CODES),
         command("cancel", "Cancel a task, and wait until it has stopped").args([id(), all()]),

@@ -14,7 +14,7 @@ use tonic::body::Body;
 use tonic::client::Grpc;
 use tonic::metadata::MetadataMap;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
-use tonic::{Request, Streaming};
+use tonic::{Code, Request, Streaming};
 use tonic_prost::ProstCodec;
 use tower::ServiceExt;
 
@@ -60,6 +60,37 @@ impl Connection {
             tenant: agent.to_owned(),
             ..self.clone()
         }
+    }
+
+    /// Does `work` on the task `id`. If no agent was named and the default one does not have the task,
+    /// this turns to the agent that does, and does the work there.
+    pub async fn at_task<T>(
+        &mut self,
+        id: &str,
+        mut work: impl AsyncFnMut(&Self) -> Result<T>,
+    ) -> Result<T> {
+        let result = work(self).await;
+        let may_be_elsewhere = matches!(&result, Err(Failure::Refused(status))
+            if matches!(status.code(), Code::NotFound | Code::PermissionDenied));
+        if may_be_elsewhere
+            && self.tenant.is_empty()
+            && let Some(agent) = self.agent_of(id).await
+        {
+            self.tenant = agent;
+            return work(self).await;
+        }
+        result
+    }
+
+    /// Only an a2ad can tell which of its agents has a task.
+    pub async fn agent_of(&self, id: &str) -> Option<String> {
+        let outline = self.get_json(&format!("tasks/{id}")).await.ok()?;
+        outline["agent"].as_str().map(str::to_owned)
+    }
+
+    /// Gets a task from whichever agent has it. See [`at_task`](Self::at_task).
+    pub async fn find_task(&mut self, id: &str) -> Result<Task> {
+        self.at_task(id, async |at| at.get_task(id).await).await
     }
 
     pub fn is_for_all_callers(&self) -> bool {

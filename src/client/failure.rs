@@ -4,10 +4,12 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use crate::outcome::Outcome;
 use crate::pb::TaskState;
 
 const USAGE: u8 = 2;
 const CALL_FAILED: u8 = 6;
+const PROGRAM_FAILED: u8 = 7;
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
@@ -50,8 +52,9 @@ fn describe(status: &tonic::Status) -> String {
     format!("{:?}: {}{mend}", status.code(), status.message())
 }
 
-pub fn exit_code(state: TaskState) -> ExitCode {
-    ExitCode::from(match state {
+pub fn exit_code(outcome: &Outcome<'_>) -> ExitCode {
+    ExitCode::from(match outcome.state() {
+        TaskState::Completed if outcome.exit_code().is_some() => PROGRAM_FAILED,
         TaskState::Completed | TaskState::Submitted | TaskState::Working => 0,
         TaskState::Failed => 1,
         TaskState::Rejected => 3,

@@ -1,5 +1,6 @@
 //! `a2ad list` and `a2ad export`.
 
+use std::cmp::Reverse;
 use std::process::ExitCode;
 use std::time::SystemTime;
 
@@ -41,7 +42,7 @@ fn limit(arguments: &ArgMatches) -> usize {
         .map_or(usize::MAX, |limit| *limit as usize)
 }
 
-/// Holds one page of rows and one task at a time.
+/// Holds one page of rows and one task at a time, and the ids so far.
 pub async fn export(arguments: &ArgMatches) -> Result<ExitCode> {
     let mut matches = Matches::open(arguments, true, limit(arguments)).await?;
     for _ in 0..limit(arguments) {
@@ -65,6 +66,8 @@ pub async fn list(arguments: &ArgMatches) -> Result<ExitCode> {
     {
         tasks.push(task);
     }
+    // A task that changed during the listing was found last.
+    tasks.sort_by_cached_key(|task| Reverse(matches::changed_at(task)));
     if arguments.get_flag("json") {
         let total = matches
             .total

@@ -1,7 +1,10 @@
 //! The tasks that the options of `list` and `export` pick, page by page.
+//!
+//! Pages are in the order of the tasks' last change. So a task that changes before its page is read moves to the
+//! front, which has been read already. To find such tasks, further passes read the front again.
 
-use std::collections::VecDeque;
-use std::time::SystemTime;
+use std::collections::{HashSet, VecDeque};
+use std::time::{Duration, SystemTime};
 
 use clap::ArgMatches;
 use serde_json::Value;
@@ -16,6 +19,10 @@ use crate::pb::{ListTasksRequest, ListTasksResponse, TaskState};
 use crate::task::Reason;
 
 const MAX_PAGE_SIZE: usize = 100;
+/// To be missed, a task has to change during each of these, just before its page is read.
+const MAX_PASSES: usize = 8;
+/// A change may be stamped this much earlier than one that was listed before it, by a slow commit or another clock.
+const STAMP_SLACK: Duration = Duration::from_secs(5);
 /// The log's word for an ending that has no `a2ad.reason`.
 const CHOSEN_BY_AGENT: &str = "agent";
 
@@ -32,6 +39,15 @@ pub struct Matches {
     page: VecDeque<Value>,
     /// How many there are in all, if the server can tell.
     pub total: Option<u64>,
+    /// The ids of all rows so far.
+    seen: HashSet<String>,
+    /// For each pass so far, the time of the newest change when it began.
+    passes: Vec<Option<SystemTime>>,
+    /// When the listing began, by the server's clock. Tasks that are younger do not belong to it.
+    began_at: Option<SystemTime>,
+    /// How many rows to expect. Unknown if a change can also make a task match.
+    expected_rows: Option<usize>,
+    pages_read: usize,
 }
 
 impl Matches {
@@ -71,15 +87,21 @@ impl Matches {
             reason: reason.to_owned(),
             page: VecDeque::new(),
             total: None,
+            seen: HashSet::new(),
+            passes: Vec::new(),
+            began_at: None,
+            expected_rows: None,
+            pages_read: 0,
         })
     }
 
     pub fn may_have_more(&self) -> bool {
-        !self.page.is_empty() || self.request.is_some()
+        let has_older = |request: &ListTasksRequest| !request.page_token.is_empty();
+        !self.page.is_empty() || self.request.as_ref().is_some_and(has_older)
     }
 
     pub async fn next(&mut self) -> Result<Option<Value>> {
-        while self.may_have_more() {
+        while !self.page.is_empty() || self.request.is_some() {
             match self.page.pop_front() {
                 None => self.read_page().await?,
                 Some(row) if self.has_reason(&row).await? => return Ok(Some(row)),
@@ -123,7 +145,66 @@ impl Matches {
         let Some(mut request) = self.request.take() else {
             return Ok(());
         };
-        let page = if self.across_agents {
+        let page = self.fetch(&request).await?;
+        let rows = page["tasks"].as_array().map_or(&[][..], Vec::as_slice);
+        if self.pages_read == 0 {
+            self.begin(
+                &request,
+                rows,
+                page["totalSize"].as_u64().unwrap_or_default(),
+            );
+        }
+        self.pages_read += 1;
+        if request.page_token.is_empty() {
+            self.passes.push(rows.first().and_then(changed_at));
+        }
+
+        // A later pass needs only what has changed since the one before it began.
+        let last_pass = self.passes.iter().rev().nth(1).copied().flatten();
+        let oldest = self.since.max(last_pass.map(|began| began - STAMP_SLACK));
+        // The newest come first, so the first that is too old ends the pass.
+        let is_recent = |row: &&Value| changed_at(row).is_none_or(|time| Some(time) >= oldest);
+        let recent = rows.iter().take_while(is_recent).count();
+        for row in &rows[..recent] {
+            let id = row["id"].as_str().unwrap_or_default();
+            let is_younger = self.passes.len() > 1 && created_at(id) > self.began_at;
+            if !is_younger && self.seen.insert(id.to_owned()) {
+                self.page.push_back(row.clone());
+            }
+        }
+        let token = page["nextPageToken"]
+            .as_str()
+            .filter(|_| recent == rows.len());
+        request.page_token = token.unwrap_or_default().to_owned();
+        if !request.page_token.is_empty() || self.needs_another_pass() {
+            self.request = Some(request);
+        }
+        Ok(())
+    }
+
+    /// Takes note of what the first page tells about the whole listing.
+    fn begin(&mut self, request: &ListTasksRequest, rows: &[Value], total: u64) {
+        let is_counted = self.reason.is_empty() && !(self.across_agents && self.since.is_some());
+        self.total = is_counted.then_some(total);
+        let is_fixed = request.status() == TaskState::Unspecified && self.since.is_none();
+        // Some servers leave the total out.
+        self.expected_rows = (is_fixed && total > 0).then_some(total as usize);
+        let times = |row: &Value| changed_at(row).max(row["id"].as_str().and_then(created_at));
+        self.began_at = rows.iter().filter_map(times).max();
+    }
+
+    fn needs_another_pass(&self) -> bool {
+        let may_lack_some = match self.expected_rows {
+            Some(expected) => self.seen.len() < expected,
+            None => self.pages_read > 1,
+        };
+        // If two passes began with the same newest change, nothing moved in between.
+        let is_at_rest = matches!(self.passes[..], [.., before, last] if before == last);
+        may_lack_some && !is_at_rest && self.passes.len() < MAX_PASSES
+    }
+
+    async fn fetch(&self, request: &ListTasksRequest) -> Result<Value> {
+        if self.across_agents {
             let query = form_urlencoded::Serializer::new(String::new())
                 .append_pair("agent", &request.tenant)
                 .append_pair("caller", &self.caller)
@@ -132,30 +213,24 @@ impl Matches {
                 .append_pair("pageSize", &request.page_size().to_string())
                 .append_pair("pageToken", &request.page_token)
                 .finish();
-            self.connection.get_json(&format!("tasks?{query}")).await?
+            self.connection.get_json(&format!("tasks?{query}")).await
         } else {
             let page: ListTasksResponse =
                 self.connection.call("ListTasks", request.clone()).await?;
-            printer::message_json("ListTasksResponse", &page)?
-        };
-        let rows = page["tasks"].as_array().map_or(&[][..], Vec::as_slice);
-        // The newest come first, so the first that is too old ends the list.
-        let is_recent = |row: &&Value| {
-            self.since
-                .zip(time(&row["status"]["timestamp"]))
-                .is_none_or(|(since, time)| since <= time)
-        };
-        self.page = rows.iter().take_while(is_recent).cloned().collect();
-        let is_counted = self.reason.is_empty() && !(self.across_agents && self.since.is_some());
-        self.total = is_counted.then(|| page["totalSize"].as_u64().unwrap_or_default());
-        request.page_token = page["nextPageToken"]
-            .as_str()
-            .unwrap_or_default()
-            .to_owned();
-        self.request = Some(request)
-            .filter(|request| !request.page_token.is_empty() && self.page.len() == rows.len());
-        Ok(())
+            printer::message_json("ListTasksResponse", &page)
+        }
     }
+}
+
+/// When a row's task last changed.
+pub fn changed_at(row: &Value) -> Option<SystemTime> {
+    time(&row["status"]["timestamp"])
+}
+
+/// An a2ad's task ids tell when they were made.
+pub fn created_at(id: &str) -> Option<SystemTime> {
+    let (seconds, nanos) = uuid::Uuid::try_parse(id).ok()?.get_timestamp()?.to_unix();
+    SystemTime::UNIX_EPOCH.checked_add(Duration::new(seconds, nanos))
 }
 
 pub fn time(timestamp: &Value) -> Option<SystemTime> {

@@ -11,11 +11,13 @@ mod matches;
 mod printer;
 mod save;
 mod send;
+mod stdout;
 mod tree;
 
 use std::process::ExitCode;
 
 use clap::ArgMatches;
+use futures_util::future::OptionFuture;
 use serde_json::json;
 
 pub use self::arguments::commands;
@@ -42,9 +44,9 @@ pub async fn run(command: &str, arguments: &ArgMatches) -> ExitCode {
 }
 
 async fn get(arguments: &ArgMatches) -> Result<ExitCode> {
-    let (connection, id) = (Connection::open(arguments).await?, text(arguments, "id"));
+    let (mut connection, id) = (Connection::open(arguments).await?, text(arguments, "id"));
     let mut printer = Printer::new(arguments, Style::WholeTask);
-    printer.snapshot(connection.get_task(id).await?)?;
+    printer.snapshot(connection.find_task(id).await?)?;
     if connection.is_for_all_callers() {
         printer.outline(connection.get_json(&format!("tasks/{id}")).await?);
     }
@@ -52,16 +54,27 @@ async fn get(arguments: &ArgMatches) -> Result<ExitCode> {
 }
 
 async fn watch(arguments: &ArgMatches) -> Result<ExitCode> {
-    let (connection, id) = (Connection::open(arguments).await?, text(arguments, "id"));
+    let (mut connection, id) = (Connection::open(arguments).await?, text(arguments, "id"));
     let mut printer = Printer::new(arguments, Style::EachEvent);
-    follow::follow(&connection, id, Until::TaskEnds, &mut printer).await?;
-    printer.finish()
+    // A signal must not end the process while it holds text that it has not printed.
+    let signal = printer
+        .holds_result()
+        .then(send::interruption)
+        .transpose()?;
+    let follow =
+        async |at: &Connection| follow::follow(at, id, Until::TaskEnds, &mut printer).await;
+    let followed = tokio::select! {
+        followed = connection.at_task(id, follow) => followed,
+        Some(()) = OptionFuture::from(signal) => Err(Failure::Call("interrupted; the task may still run".to_owned())),
+    };
+    printer.finish_after(followed)
 }
 
 /// A cancel that works is a success, though the task's own code would be 4.
 async fn cancel(arguments: &ArgMatches) -> Result<ExitCode> {
-    let connection = Connection::open(arguments).await?;
-    let task = connection.cancel_task(text(arguments, "id")).await?;
+    let (mut connection, id) = (Connection::open(arguments).await?, text(arguments, "id"));
+    let cancel = async |at: &Connection| at.cancel_task(id).await;
+    let task = connection.at_task(id, cancel).await?;
     if arguments.get_flag("json") {
         printer::print_message("Task", &task)?;
     } else {
@@ -79,11 +92,11 @@ async fn erase(arguments: &ArgMatches) -> Result<ExitCode> {
     let answer = connection
         .post_json("erase", &json!({"caller": caller}))
         .await?;
-    let line = if arguments.get_flag("json") {
-        format!("{answer}\n")
+    if arguments.get_flag("json") {
+        printer::print_json(&answer)?;
     } else {
-        format!("erased {} finished tasks of {caller}\n", answer["erased"])
-    };
-    printer::print(line.as_bytes())?;
+        let line = format!("erased {} finished tasks of {caller}\n", answer["erased"]);
+        printer::print(line.as_bytes())?;
+    }
     Ok(ExitCode::SUCCESS)
 }

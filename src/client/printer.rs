@@ -1,23 +1,25 @@
-//! Shows a task as it grows. Snapshots and updates may overlap, and nothing is shown twice.
+//! Adds a task's events up, tells of its progress, and prints its [`Outcome`] once it stops.
 
-use std::collections::HashMap;
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::ArgMatches;
+use prost::Message as _;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::arguments;
 use super::failure::{Failure, Result, exit_code, plain};
-use super::save::{self, content};
+use super::stdout::Stdout;
+pub use super::stdout::print;
+use super::{arguments, save};
 use crate::json;
-use crate::pb::part::Content;
+use crate::outcome::{self, Content, Outcome};
 use crate::pb::stream_response::Payload;
-use crate::pb::{
-    self, Artifact, Message, Part, StreamResponse, Task, TaskState, TaskStatus, WARNING_KEY,
-};
+use crate::pb::{self, Artifact, Message, StreamResponse, Task, TaskState, TaskStatus, part};
+
+/// The most unsaved files that a warning names.
+const MAX_NAMED_FILES: usize = 10;
 
 /// What `--json` prints.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,18 +45,21 @@ pub struct Printer {
     reply: Option<Message>,
     /// What an operator's `get` knows besides.
     outline: Option<Value>,
-    /// What stdout has had of each artifact.
-    printed: HashMap<String, Vec<u8>>,
-    /// The artifact that stdout had last.
-    current: Option<String>,
-    /// Stdout does not end in a newline.
-    is_in_line: bool,
+    /// Whether this command has had an event of the task.
+    has_heard: bool,
+    /// Whether text is printed as it comes, although the agent may yet take it back.
+    streams: bool,
+    stdout: Stdout,
 }
 
 impl Printer {
     pub fn new(arguments: &ArgMatches, style: Style) -> Self {
+        let (stdout, prints_json) = (Stdout::new(), arguments.get_flag("json"));
+        // `get` has no such option.
+        let streams = (arguments.try_get_one::<bool>("stream"))
+            .is_ok_and(|chosen| chosen.copied().unwrap_or(stdout.is_terminal()));
         Self {
-            json: arguments.get_flag("json").then_some(style),
+            json: prints_json.then_some(style),
             is_quiet: arguments.get_flag("quiet"),
             arguments: arguments.clone(),
             save_in: arguments.get_one("save").cloned(),
@@ -62,10 +67,15 @@ impl Printer {
             task: Task::default(),
             reply: None,
             outline: None,
-            printed: HashMap::new(),
-            current: None,
-            is_in_line: false,
+            has_heard: false,
+            streams: streams && !prints_json,
+            stdout,
         }
+    }
+
+    /// Whether the result is held back until the task stops.
+    pub fn holds_result(&self) -> bool {
+        !self.streams && self.json.is_none()
     }
 
     /// See [`arguments::hint`]. A task's id comes from the server, and may be anything.
@@ -94,11 +104,10 @@ impl Printer {
         self.task.status.as_ref()?.timestamp
     }
 
-    /// Takes in a task's earlier turns without showing them.
+    /// Takes in a task's earlier turns, which are then no news to stream.
     pub fn skip(&mut self, task: Task) {
-        for artifact in &task.artifacts {
-            self.printed
-                .insert(artifact.artifact_id.clone(), answer_in(&artifact.parts));
+        for artifact in task.artifacts.iter().filter(|_| self.streams) {
+            self.stdout.skip(artifact);
         }
         self.task_id.send_replace(task.id.clone());
         self.task = task;
@@ -121,6 +130,7 @@ impl Printer {
         if self.json == Some(Style::EachEvent) {
             print_message("StreamResponse", &event)?;
         }
+        self.has_heard = true;
         match event.payload {
             Some(Payload::Task(task)) => {
                 self.name_task(task.id, task.context_id);
@@ -168,19 +178,9 @@ impl Printer {
         }
     }
 
-    /// The status message's text, or its data if it has no text.
     fn status_words(&self) -> String {
         let status = self.task.status.as_ref();
-        let Some(message) = status.and_then(|status| status.message.as_ref()) else {
-            return String::new();
-        };
-        let words = match message.text() {
-            text if text.is_empty() => {
-                String::from_utf8_lossy(&answer_in(&message.parts)).into_owned()
-            }
-            text => text.into_owned(),
-        };
-        words.trim_end().to_owned()
+        status.map(outcome::words).unwrap_or_default()
     }
 
     fn append(&mut self, chunk: Artifact) -> Result<()> {
@@ -188,60 +188,40 @@ impl Printer {
         let Some(known) = artifacts.rfind(|known| known.artifact_id == chunk.artifact_id) else {
             return self.replace(chunk);
         };
-        // Only a file's first chunk has to carry its name.
-        let continues_file = known
-            .parts
-            .first()
-            .is_some_and(|part| !part.filename.is_empty());
-        let more = if continues_file {
-            Vec::new()
-        } else {
-            answer_in(&chunk.parts)
-        };
+        if let Some(more) = chunk.metadata {
+            let metadata = known.metadata.get_or_insert_default();
+            metadata.fields.extend(more.fields);
+        }
+        if self.streams {
+            self.stdout.append(Artifact {
+                parts: chunk.parts.clone(),
+                metadata: known.metadata.clone(),
+                ..chunk
+            })?;
+        }
         known.parts.extend(chunk.parts);
-        self.print_more(&chunk.artifact_id, &more)
+        Ok(())
     }
 
     fn replace(&mut self, artifact: Artifact) -> Result<()> {
-        let (id, answer) = (artifact.artifact_id.clone(), answer_in(&artifact.parts));
+        let id = &artifact.artifact_id;
+        if self.streams {
+            self.stdout.replace(&artifact, || {
+                if !self.is_quiet {
+                    note(&format!("{id} starts over"));
+                }
+            })?;
+        }
         let mut artifacts = self.task.artifacts.iter_mut();
-        match artifacts.rfind(|known| known.artifact_id == id) {
+        match artifacts.rfind(|known| known.artifact_id == *id) {
             Some(known) => *known = artifact,
             None => self.task.artifacts.push(artifact),
         }
-        let printed = self.printed.get(&id).map_or(&[][..], Vec::as_slice);
-        if let Some(more) = answer.strip_prefix(printed) {
-            return self.print_more(&id, more);
-        }
-        self.printed.remove(&id);
-        if self.current.is_some() {
-            self.progress(&format!("{id} starts over"));
-            self.current = Some(String::new());
-        }
-        self.print_more(&id, &answer)
+        Ok(())
     }
 
-    fn print_more(&mut self, id: &str, bytes: &[u8]) -> Result<()> {
-        if bytes.is_empty() || self.json.is_some() {
-            return Ok(());
-        }
-        if self.current.as_deref() != Some(id) {
-            if self.is_in_line {
-                print(b"\n")?;
-            }
-            self.current = Some(id.to_owned());
-        }
-        self.printed.entry(id.to_owned()).or_default().extend(bytes);
-        self.is_in_line = !bytes.ends_with(b"\n");
-        print(bytes)
-    }
-
-    /// In a terminal, moves to a new line. A pipe gets only the agent's own bytes.
     pub fn end_line(&mut self) {
-        if self.is_in_line && std::io::stdout().is_terminal() {
-            self.is_in_line = false;
-            let _ = print(b"\n");
-        }
+        self.stdout.end_line();
     }
 
     fn remark(&mut self, text: &str) {
@@ -255,79 +235,141 @@ impl Printer {
         }
     }
 
-    /// Prints what is left, saves the artifacts, and says how the task stands.
-    pub fn finish(mut self) -> Result<ExitCode> {
-        let state = self.state();
-        if let Some(reply) = self.reply.take() {
-            if self.json == Some(Style::WholeTask) {
-                print_message("Message", &reply)?;
-            }
-            self.print_more("", &answer_in(&reply.parts))?;
-            self.handle_files(&[Artifact {
-                artifact_id: "reply".to_owned(),
-                parts: reply.parts,
-                ..Artifact::default()
-            }])?;
-            self.end_line();
-            return Ok(ExitCode::SUCCESS);
+    /// Like [`finish`](Self::finish), but if the task was lost on the way, only prints what it had by then.
+    pub fn finish_after(mut self, followed: Result<()>) -> Result<ExitCode> {
+        let Err(failure) = followed else {
+            return self.finish();
+        };
+        if self.has_heard && self.json.is_none() && !matches!(failure, Failure::Stdout(_)) {
+            let task = self.task.encode_to_vec();
+            // The failure that lost the task is the one to report.
+            let _ = self.print_result(&Outcome::of(&task, self.stdout.reader));
         }
-        if self.json == Some(Style::WholeTask) {
-            let mut task = message_json("Task", &self.task)?;
-            if let Some(outline) = self.outline.take() {
-                task["outline"] = outline;
-            }
-            print_json(&task)?;
-        }
-
-        let mut words = self.status_words();
-        let message = self
-            .task
-            .status
-            .as_ref()
-            .and_then(|status| status.message.as_ref());
-        if state == TaskState::Completed
-            && message.is_some_and(|message| pb::entry(&message.metadata, WARNING_KEY).is_some())
-        {
-            self.remark(&format!("warning: {}", std::mem::take(&mut words)));
-        }
-        // Many agents give their answer as the last status message, and no artifact.
-        if state == TaskState::Completed && self.current.is_none() {
-            self.print_more("", std::mem::take(&mut words).as_bytes())?;
-        }
-        let artifacts = std::mem::take(&mut self.task.artifacts);
-        self.handle_files(&artifacts)?;
-        self.end_line();
-        self.conclude(state, &words);
-        Ok(exit_code(state))
+        Err(failure)
     }
 
-    fn handle_files(&mut self, artifacts: &[Artifact]) -> Result<()> {
+    /// Prints what is left, saves the artifacts, and says how the task stands.
+    pub fn finish(mut self) -> Result<ExitCode> {
+        if self.json == Some(Style::WholeTask) {
+            self.print_whole_json()?;
+        }
+        let is_reply = self.reply.is_some();
+        if let Some(reply) = self.reply.take() {
+            let task = outcome::task_of_reply(reply);
+            self.task.status = task.status;
+            for artifact in task.artifacts {
+                self.replace(artifact)?;
+            }
+        } else if let Some(files) = self.files_in_status() {
+            self.replace(files)?;
+        }
+        self.task.history.clear();
+        let task = self.task.encode_to_vec();
+        let outcome = Outcome::of(&task, self.stdout.reader);
+        let remark = self.print_result(&outcome)?;
+        if !is_reply {
+            self.conclude(&outcome, remark);
+        }
+        Ok(exit_code(&outcome))
+    }
+
+    fn print_whole_json(&mut self) -> Result<()> {
+        if let Some(reply) = &self.reply {
+            return print_message("Message", reply);
+        }
+        let mut task = message_json("Task", &self.task)?;
+        if let Some(outline) = self.outline.take() {
+            task["outline"] = outline;
+        }
+        print_json(&task)
+    }
+
+    /// The bytes that an agent has attached to its last status message, which words cannot show.
+    fn files_in_status(&self) -> Option<Artifact> {
+        let mut parts = self.task.status.as_ref()?.message.as_ref()?.parts.clone();
+        parts.retain(|part| matches!(part.content, Some(part::Content::Raw(_))));
+        (!parts.is_empty() && self.state() == TaskState::Completed).then(|| Artifact {
+            artifact_id: "status-message".to_owned(),
+            parts,
+            ..Artifact::default()
+        })
+    }
+
+    /// Prints or saves all of the result that was not streamed, and gives the words that remain to be said.
+    fn print_result(&mut self, outcome: &Outcome<'_>) -> Result<String> {
+        let mut remark = outcome.remark();
+        if self.json.is_none() {
+            if let Some(bytes) = self.lone_file(outcome) {
+                self.stdout.write(&bytes)?;
+                if outcome.is_answered_by_status() {
+                    remark = self.status_words();
+                }
+            } else {
+                self.print_pieces(outcome)?;
+            }
+            self.end_line();
+            if let Some(stderr) = outcome.stderr() {
+                // Compilers line their messages up with tabs.
+                let cells = Vec::from_iter(stderr.split('\t').map(plain)).join("\t");
+                let text = cells.strip_suffix('\n').unwrap_or(&cells);
+                let _ = writeln!(std::io::stderr(), "{text}");
+            }
+        }
         if let Some(folder) = self.save_in.clone() {
-            for path in save::save(&folder, artifacts)? {
+            for path in save::save(&folder, &self.task.artifacts)? {
                 self.progress(&format!("saved {}", path.display()));
             }
-        } else if self.json.is_none() {
-            for artifact in artifacts.iter().filter(|one| one.parts.iter().any(is_file)) {
-                let id = &artifact.artifact_id;
-                self.progress(&format!("{id} is a file; --save DIR keeps it"));
+        }
+        Ok(remark)
+    }
+
+    /// The bytes of the task's only output, if that is a file and stdout is the place for it.
+    fn lone_file(&self, outcome: &Outcome<'_>) -> Option<Vec<u8>> {
+        let file = outcome.lone_file().filter(|_| self.save_in.is_none())?;
+        let bytes = Vec::from_iter(file.parts.iter().map(outcome::printed)).concat();
+        let is_text = || !bytes.contains(&0) && str::from_utf8(&bytes).is_ok();
+        (!self.stdout.is_terminal() || is_text()).then_some(bytes)
+    }
+
+    fn print_pieces(&mut self, outcome: &Outcome<'_>) -> Result<()> {
+        let has_streamed = self.streams && !outcome.is_answered_by_status();
+        let mut files = Vec::new();
+        for piece in outcome.pieces() {
+            match piece.content {
+                Content::Text(_) if has_streamed => {}
+                Content::Text(text) => self.stdout.write(&text)?,
+                Content::File { file, .. } => files.push(file.name()),
             }
+        }
+        if self.save_in.is_none() && !files.is_empty() {
+            let mut names = files[..files.len().min(MAX_NAMED_FILES)].join(", ");
+            if files.len() > MAX_NAMED_FILES {
+                names += &format!(" and {} more", files.len() - MAX_NAMED_FILES);
+            }
+            self.remark(&format!(
+                "warning: not saved: {names}; --save DIR keeps files"
+            ));
         }
         Ok(())
     }
 
-    fn conclude(&mut self, state: TaskState, words: &str) {
+    fn conclude(&mut self, outcome: &Outcome<'_>, mut words: String) {
+        let state = outcome.state();
+        let is_success = state == TaskState::Completed && outcome.exit_code().is_none();
+        if is_success && outcome.has_warning() {
+            note(&format!("warning: {}", std::mem::take(&mut words)));
+        }
         let (id, context) = (&self.task.id, &self.task.context_id);
         let line = format!("{}: task {id} in context {context}", state_name(state));
-        match state {
-            _ if state.is_interrupted() => note(&format!(
-                "{line}\nanswer with: {}",
-                self.hint("send", "--task ID TEXT")
-            )),
-            TaskState::Failed | TaskState::Rejected | TaskState::Canceled => {
-                note(format!("{words}\n{line}").trim_start());
-            }
-            TaskState::Completed => self.progress(format!("{words}\n{line}").trim_start()),
-            _ => self.progress(&line),
+        if state.is_interrupted() {
+            let hint = self.hint("send", "--task ID TEXT");
+            note(&format!("{line}\nanswer with: {hint}"));
+        } else if !state.is_terminal() {
+            self.progress(&line);
+        } else if is_success {
+            self.progress(format!("{words}\n{line}").trim_start());
+        } else {
+            note(format!("{words}\n{line}").trim_start());
         }
         if let Some(outline) = &self.outline {
             let steps = outline["timeline"].as_array().into_iter().flatten();
@@ -347,33 +389,9 @@ impl Printer {
     }
 }
 
-/// Named files are for `--save`, and so are bytes that would garble a terminal.
-fn is_file(part: &Part) -> bool {
-    match part.content {
-        Some(Content::Url(_)) => false,
-        Some(Content::Raw(_)) if std::io::stdout().is_terminal() => true,
-        _ => !part.filename.is_empty(),
-    }
-}
-
-/// What stdout gets of these parts.
-fn answer_in(parts: &[Part]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    for part in parts.iter().filter(|part| !is_file(part)) {
-        bytes.extend_from_slice(&content(part));
-    }
-    bytes
-}
-
 /// `input-required` for `TASK_STATE_INPUT_REQUIRED`.
 pub fn state_name(state: TaskState) -> String {
     state.short_name().to_ascii_lowercase().replace('_', "-")
-}
-
-pub fn print(bytes: &[u8]) -> Result<()> {
-    let mut stdout = std::io::stdout().lock();
-    let written = stdout.write_all(bytes).and_then(|()| stdout.flush());
-    written.map_err(Failure::Stdout)
 }
 
 pub fn note(text: &str) {

@@ -1,29 +1,15 @@
 //! `--save`: artifacts as files. The agent chooses their names, so none may leave the folder or replace a file.
 
-use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
 
-use super::failure::{Failure, Result};
-use crate::json;
-use crate::pb::part::Content;
-use crate::pb::{Artifact, Part};
+use prost::Message as _;
 
-/// A part as bytes. Data and a URL take a line each.
-pub fn content(part: &Part) -> Cow<'_, [u8]> {
-    match &part.content {
-        Some(Content::Text(text)) => text.as_bytes().into(),
-        Some(Content::Raw(bytes)) => bytes.into(),
-        Some(Content::Url(url)) => format!("{url}\n").into_bytes().into(),
-        _ if let Some(text) = part.source_text() => text.as_bytes().into(),
-        Some(Content::Data(data)) => {
-            let data = json::from_message("google.protobuf.Value", data).unwrap_or_default();
-            [json::to_vec(&data), b"\n".to_vec()].concat().into()
-        }
-        None => Cow::default(),
-    }
-}
+use super::failure::{Failure, Result};
+use crate::downloads::file::PartView;
+use crate::outcome;
+use crate::pb::{Artifact, Part};
 
 /// Gives the paths that were written. An artifact is one file, unless its parts name several.
 pub fn save(folder: &Path, artifacts: &[Artifact]) -> Result<Vec<PathBuf>> {
@@ -77,7 +63,7 @@ fn write(path: &Path, parts: &[Part]) -> io::Result<PathBuf> {
         }
     };
     for part in parts {
-        file.write_all(&content(part))?;
+        file.write_all(&outcome::printed(&PartView::of(&part.encode_to_vec())))?;
     }
     Ok(free)
 }

@@ -51,16 +51,23 @@ fn may_have_data(stdin: &std::io::Stdin) -> bool {
 
 async fn send_message(arguments: &ArgMatches) -> Result<ExitCode> {
     let metadata = metadata(arguments)?;
-    let message = Message {
+    let mut message = Message {
         message_id: text(arguments, "id").to_owned(),
         parts: parts(arguments)?,
         task_id: text(arguments, "task").to_owned(),
         context_id: text(arguments, "context").to_owned(),
         ..Message::default()
     };
-    let connection = Connection::open(arguments).await?;
+    let mut connection = Connection::open(arguments).await?;
     let mut printer = Printer::new(arguments, Style::WholeTask);
-    let is_answer = !message.task_id.is_empty();
+    if !message.task_id.is_empty() {
+        printer.skip(connection.find_task(&message.task_id).await?);
+    }
+    if let Some(id) = arguments.get_one::<String>("refine") {
+        let earlier = connection.find_task(id).await?;
+        message.context_id = earlier.context_id;
+        message.reference_task_ids = vec![earlier.id];
+    }
     let first = SendMessageRequest {
         metadata,
         ..request(&connection, message)
@@ -68,15 +75,16 @@ async fn send_message(arguments: &ArgMatches) -> Result<ExitCode> {
     if arguments.get_flag("detach") {
         return detach(&connection, first, printer).await;
     }
-    if is_answer {
-        printer.skip(connection.get_task(text(arguments, "task")).await?);
-    }
 
     let interrupted = interruption()?;
     let task_id = printer.task_id.subscribe();
     let canceled = tokio::select! {
-        result = converse(&connection, first, arguments.get_flag("wait"), &mut printer) => result.map(|()| None)?,
-        task = cancel_when(interrupted, &connection, task_id) => Some(task?),
+        result = converse(&connection, first, arguments.get_flag("wait"), &mut printer) => result.map(|()| None),
+        task = cancel_when(interrupted, &connection, task_id) => task.map(Some),
+    };
+    let canceled = match canceled {
+        Ok(canceled) => canceled,
+        Err(failure) => return printer.finish_after(Err(failure)),
     };
     let id = printer.task_id.borrow().clone();
     if let Some(task) = canceled {
@@ -107,6 +115,9 @@ fn metadata(arguments: &ArgMatches) -> Result<Option<pb::Struct>> {
         metadata
             .fields
             .insert("a2ad.outliveParent".into(), true.into());
+    }
+    if !text(arguments, "id").is_empty() {
+        metadata.fields.insert("a2ad.dedupe".into(), true.into());
     }
     Ok(Some(metadata).filter(|metadata| !metadata.fields.is_empty()))
 }
@@ -297,7 +308,7 @@ async fn take_turn(
     }
 }
 
-fn interruption() -> Result<impl Future<Output = ()>> {
+pub fn interruption() -> Result<impl Future<Output = ()>> {
     crate::signals::shutdown(true)
         .map_err(|error| Failure::Call(format!("cannot handle Ctrl-C: {error}")))
 }

@@ -10,6 +10,7 @@ use tonic::Code;
 use super::arguments::text;
 use super::connection::Connection;
 use super::failure::{Failure, Result, plain};
+use super::matches::created_at;
 use super::printer::{self, state_name};
 use crate::pb::{GetTaskRequest, Task, TaskState};
 
@@ -18,14 +19,10 @@ const MAX_DEPTH: usize = 100;
 
 pub async fn print(arguments: &ArgMatches) -> Result<ExitCode> {
     let (connection, id) = (Connection::open(arguments).await?, text(arguments, "id"));
-    // Only an a2ad's own route can tell the agent of a task that was asked for without one.
-    let outline = connection
-        .get_json(&format!("tasks/{id}"))
-        .await
-        .unwrap_or_default();
-    let agent = outline["agent"].as_str().unwrap_or(&connection.tenant);
+    let agent = connection.agent_of(id).await;
+    let agent = agent.unwrap_or_else(|| connection.tenant.clone());
     let mut rows = Vec::new();
-    let mut next = vec![(0, agent.to_owned(), id.to_owned())];
+    let mut next = vec![(0, agent, id.to_owned())];
     while let Some((depth, agent, id)) = next.pop() {
         let request = GetTaskRequest {
             tenant: agent.clone(),
@@ -80,10 +77,6 @@ pub async fn print(arguments: &ArgMatches) -> Result<ExitCode> {
 
 /// From its start, which an a2ad's ids tell, to its end or to now.
 fn time_taken(task: &Task, state: TaskState) -> Option<Duration> {
-    let (seconds, nanos) = uuid::Uuid::try_parse(&task.id)
-        .ok()?
-        .get_timestamp()?
-        .to_unix();
     let ended = task
         .status
         .as_ref()?
@@ -92,7 +85,5 @@ fn time_taken(task: &Task, state: TaskState) -> Option<Duration> {
     let end = ended
         .map_or(Ok(SystemTime::now()), SystemTime::try_from)
         .ok()?;
-    end.duration_since(SystemTime::UNIX_EPOCH)
-        .ok()?
-        .checked_sub(Duration::new(seconds, nanos))
+    end.duration_since(created_at(&task.id)?).ok()
 }

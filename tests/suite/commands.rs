@@ -131,7 +131,9 @@ fn an_artifact_that_comes_as_a_link_is_fetched() {
 async fn ctrl_c_cancels_and_keeps_the_partial_answer() {
     let script = "trap 'echo last; exit' TERM; echo first; while sleep 0.05; do :; done";
     let server = Server::start(&["--", "sh", "-c", script]);
-    let mut child = command(&server, &["send", "go"]).spawn().unwrap();
+    let mut child = command(&server, &["send", "--stream", "go"])
+        .spawn()
+        .unwrap();
     assert_eq!(first_line(&mut child), "first\n");
     kill_process(Pid::from_child(&child), Signal::INT).unwrap();
     let run = finish(child);
@@ -151,7 +153,10 @@ fn watch_follows_a_task_with_and_without_streaming() {
             .text()
             .trim()
             .to_owned();
-        for args in [["watch", &task], ["send", "again"]] {
+        for args in [
+            ["watch", "--stream", &task],
+            ["send", "--stream=on", "again"],
+        ] {
             let mut child = command(&server, &args).spawn().unwrap();
             assert_eq!(first_line(&mut child), "first\n");
             File::create(server.path("go")).unwrap();
@@ -185,7 +190,9 @@ fn watch_outlasts_a_restart_of_the_server() {
     };
     let server = start("127.0.0.1:0");
     let task = run(&server, &["send", "--json", "go"]).json();
-    let mut watch = command(&server, &["watch", id(&task)]).spawn().unwrap();
+    let mut watch = command(&server, &["watch", "--stream", id(&task)])
+        .spawn()
+        .unwrap();
     assert_eq!(first_line(&mut watch), "once\n");
     let address = server.address.clone();
     drop(server);
@@ -283,9 +290,12 @@ fn an_operator_finds_reads_cancels_and_erases() {
         script,
     ]);
     assert!(run(&server, &["list"]).stderr.contains("--token"));
-    let mut ann = command(&server, &["send", "--token", "ann-secret", "a job"])
-        .spawn()
-        .unwrap();
+    let mut ann = command(
+        &server,
+        &["send", "--token", "ann-secret", "--stream", "a job"],
+    )
+    .spawn()
+    .unwrap();
     first_line(&mut ann);
 
     let as_olga = |args: &[&str]| {

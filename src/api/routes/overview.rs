@@ -13,7 +13,7 @@ use crate::api::dispatch::{Authenticated, Binding};
 use crate::api::reply::{Reply, Response};
 use crate::api::{Api, Peer};
 use crate::console::markdown;
-use crate::engine::Call;
+use crate::engine::{Call, task_id};
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::json;
 use crate::overview::Summary;
@@ -23,6 +23,7 @@ use crate::task::{Micros, check, page};
 
 /// No agent's name has an `@`.
 pub const PREFIX: &str = "/@a2ad/";
+pub const TASK_PREFIX: &str = "/@a2ad/tasks/";
 
 impl Api {
     /// `path` is what follows the [`PREFIX`].
@@ -57,6 +58,16 @@ impl Api {
         let headers = response.headers_mut();
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
         Ok(response)
+    }
+
+    /// All that a turn gets of a task's outline: which agent has its child `id`.
+    pub async fn agent_of_child(&self, peer: &Peer, head: &Parts, id: &str) -> Result<Response> {
+        let request = self.dispatcher.authenticate(Binding::Rest, peer, head);
+        let (parent, child_id) = (request.await?.call.parent, task_id("id", id)?);
+        let mut children = parent.iter().flat_map(|parent| &parent.head.children);
+        let child = children.find(|child| child.task_id() == child_id);
+        let agent = &child.ok_or_else(|| Error::task_not_found(id))?.agent;
+        Ok(Reply::to(&head.headers).json(&json!({"id": id, "agent": agent})))
     }
 
     fn session(&self, call: &Call) -> Result<Value> {

@@ -1,7 +1,9 @@
-//! Opening a database: new, old, newer, someone else's, or over TLS.
+//! Opening a database: new, old, newer, restored, someone else's, or over TLS.
 #![cfg(feature = "sqlite")]
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use crate::support::common::*;
 use crate::support::durable::*;
@@ -10,7 +12,8 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair}
 on_both_stores!(
     a_newer_database_is_refused_untouched,
     a_foreign_database_is_refused_untouched,
-    version_1_opens_whole
+    version_1_opens_whole,
+    the_manuals_backup_is_private_and_restores
 );
 
 async fn a_newer_database_is_refused_untouched(store: Store) {
@@ -133,6 +136,47 @@ async fn postgres_checks_tls_and_encoding() {
         let refusal = Site::at(url.clone()).refusal().await;
         assert!(refusal.contains(why), "{url}: {refusal}");
     }
+}
+
+async fn the_manuals_backup_is_private_and_restores(store: Store) {
+    let site = Site::new(Store::Memory);
+    let (tool, backup) = match store {
+        Store::Sqlite => ("sqlite3 ", "tasks.db.backup"),
+        _ => ("pg_dump ", "backup.dump"),
+    };
+    let blocks = include_str!("../../docs/stores.md").split("```");
+    let mut scripts = blocks.filter_map(|block| block.strip_prefix("sh\n"));
+    let script = scripts.find(|script| script.contains(tool)).unwrap();
+    let (back_up, restore) = script.split_once("# Restore.").unwrap();
+
+    // A dump holds a whole database, so these tests' schemas will not do.
+    let cluster = (store == Store::Postgres).then(|| Cluster::new(&[]));
+    let [url, restored_url] = match &cluster {
+        Some(cluster) => {
+            Site::at(cluster.url()).execute("CREATE DATABASE restored");
+            let restored = format!("postgres://postgres@127.0.0.1:{}/restored", cluster.port);
+            [cluster.url(), restored]
+        }
+        None => [(); 2].map(|()| format!("sqlite:{}", site.path("tasks.db").display())),
+    };
+    let run = |script: &str| {
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", &format!("umask 022\n{script}")]);
+        shell.envs([("STORE_URL", &url), ("EMPTY_DATABASE_URL", &restored_url)]);
+        output_of(shell.current_dir(site.path("")));
+    };
+    let server = Site::at(url.clone()).demo(&[]);
+    let kept = server.client().run("before").await;
+    run(back_up);
+    server.client().run("after").await;
+    kill(server).await;
+    let mode = site.path(backup).metadata().unwrap().permissions().mode();
+    assert_eq!(mode & 0o777, 0o600);
+
+    run(restore);
+    let server = Site::at(restored_url.clone()).demo(&[]);
+    assert_eq!(server.client().get(id(&kept)).await.unwrap(), kept);
+    assert_eq!(total(&server.client()).await, 1);
 }
 
 async fn version_1_opens_whole(store: Store) {

@@ -18,7 +18,11 @@ const AT_REST: [&str; 6] = [
     "auth_required",
 ];
 
-on_both_stores!(every_state_of_version_1, every_state_of_version_2);
+on_both_stores!(
+    every_state_of_version_1,
+    every_state_of_version_2,
+    every_state_of_version_3
+);
 
 async fn every_state_of_version_1(store: Store) {
     carries_on(store, 1).await;
@@ -26,6 +30,10 @@ async fn every_state_of_version_1(store: Store) {
 
 async fn every_state_of_version_2(store: Store) {
     carries_on(store, 2).await;
+}
+
+async fn every_state_of_version_3(store: Store) {
+    carries_on(store, 3).await;
 }
 
 async fn carries_on(store: Store, version: u32) {
@@ -70,7 +78,43 @@ async fn carries_on(store: Store, version: u32) {
         client.answer(drafted, "finish").await.unwrap();
         assert_eq!(site.turns(drafted)[0]["contextMemo"], "drafted");
     }
-    assert_eq!(total(&client).await, 8 + version);
+    assert_eq!(total(&client).await, 8 + version.min(2));
+
+    if version >= 3 {
+        kill(server).await;
+        let server = serve_family(&site, Launch::new(), a2ad().get_program().to_str().unwrap());
+        let (client, child) = (server.client(), as_helper(id(&was["child"])));
+        assert_eq!(client.get(id(&was["parent"])).await.unwrap(), was["parent"]);
+        let get_child = async || client.call("GetTask", child.clone()).await.unwrap();
+        assert_eq!(get_child().await, was["child"]);
+        assert_eq!(state(&was["child"]), "INPUT_REQUIRED");
+        client.cancel(id(&was["parent"])).await.unwrap();
+        assert_eq!(ending(&get_child().await), ("CANCELED", "parent"));
+    }
+}
+
+/// Serves `lead`, which sends to `helper` with the client `program`. Both end their turns with a question.
+fn serve_family(site: &Site, launch: Launch, program: &str) -> Server {
+    let ask = r#"echo '{"type":"status","state":"input_required","text":"What next?"}'"#;
+    let config = format!(
+        r#"
+        [agents.lead]
+        mode = "jsonl"
+        may-call = ["helper"]
+        command = ["sh", "-c", '''read -r _; "$0" send --agent helper go >&2; {ask}; :''', "{program}"]
+        [agents.helper]
+        mode = "jsonl"
+        command = ["sh", "-c", '''read -r _; {ask}; :''']
+        "#
+    );
+    let launch = launch
+        .file("family.toml", config)
+        .env("A2AD_STORE", &site.url);
+    launch.start(&[&FOR_EVER[..], &["--config", "family.toml"]].concat())
+}
+
+fn as_helper(id: &str) -> Value {
+    json!({"tenant": "helper", "id": id})
 }
 
 async fn write_fixture(store: Store, name: &str, program: &str, version: u32) {
@@ -80,6 +124,15 @@ async fn write_fixture(store: Store, name: &str, program: &str, version: u32) {
         &["--max-running", "2", "--cancel-grace", "1h"],
     ]
     .concat();
+    let mut family = Vec::new();
+    if version >= 3 {
+        let server = serve_family(&site, launch_as(Command::new(program)), program);
+        let parent = server.client().run("go").await;
+        let child = as_helper(id(&parent["metadata"]["a2ad.children"][0]));
+        let child = server.client().call("GetTask", child).await.unwrap();
+        family = vec![("parent", parent), ("child", child)];
+        kill(server).await;
+    }
     let server = site.serve_with(launch_as(Command::new(program)), &options);
     let (client, request) = (server.client(), receiver.hook(say("finish")));
     let mut was = json!({
@@ -88,6 +141,9 @@ async fn write_fixture(store: Store, name: &str, program: &str, version: u32) {
         "input_required": client.run("ask").await,
         "canceled": client.cancel(&running(&client, say("hold")).await).await.unwrap(),
     });
+    for (kind, task) in family {
+        was[kind] = task;
+    }
     for kind in ["failed", "rejected", "auth_required"] {
         was[kind] = client.run(&format!("end as {kind}")).await;
     }
@@ -147,4 +203,48 @@ async fn the_upgrade_is_refused_until_the_older_replicas_have_stopped() {
     assert!(older.wait().unwrap().success());
     let server = site.serve(&FOR_EVER);
     assert_eq!(total(&server.client()).await, 4);
+}
+
+/// A `psql` holds the lock that `pg_dump` takes, and another reads as a live replica does.
+#[tokio::test]
+#[ignore = "needs PostgreSQL; see .ci/run"]
+async fn a_migration_that_waits_for_a_backup_holds_up_no_reader() {
+    let site = Site::new(Store::Postgres);
+    site.execute(include_str!("../fixtures/postgres-2-states.sql"));
+    let mut backup = Command::new("psql")
+        .args([&site.url, "-qXAt"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let lock = "BEGIN; LOCK TABLE tasks IN ACCESS SHARE MODE; SELECT 'locked';";
+    writeln!(backup.stdin.as_ref().unwrap(), "{lock}").unwrap();
+    let mut answers = BufReader::new(backup.stdout.take().unwrap()).lines();
+    assert_eq!(answers.next().unwrap().unwrap(), "locked");
+
+    let launch = Launch::new().env("A2AD_STORE", &site.url);
+    let log = launch.path("server.log");
+    let starting = std::thread::spawn(|| launch.start(&["--name", "other"]));
+    eventually("the migration has given way", async || {
+        fs::read_to_string(&log)
+            .unwrap()
+            .contains("pg_dump")
+            .then_some(())
+    })
+    .await;
+    // This reads just when the migration waits for the table again, with a replica's patience.
+    site.execute(
+        "SET lock_timeout = '5s'; SET statement_timeout = '30s';
+         DO $$ BEGIN
+             WHILE NOT EXISTS (SELECT FROM pg_locks WHERE relation = 'tasks'::regclass AND NOT granted) LOOP
+                 PERFORM pg_sleep(0.01);
+             END LOOP;
+         END $$;
+         SELECT count(*) FROM tasks",
+    );
+    assert_eq!(site.psql("SELECT version FROM a2ad_schema"), "2\n");
+
+    assert!(backup.wait().unwrap().success());
+    let server = starting.join().unwrap();
+    assert_eq!(state(&server.client().run("hello").await), "COMPLETED");
 }

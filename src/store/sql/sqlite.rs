@@ -81,6 +81,12 @@ impl Sqlite {
         take_lock(&lock)?;
 
         let mut writer = connect(&path)?;
+        // SQLite's temporary files hold tasks, and a scrub's is a copy of them all. `TMPDIR` may be small, and
+        // agents may read it. This folder has the store's own disk, and the sandbox opens no new file in it.
+        // The setting holds for the whole process.
+        if let Some(folder) = path.parent().and_then(Path::to_str) {
+            writer.pragma_update(None, "temp_store_directory", folder)?;
+        }
         writer.execute_batch(
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
              PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 4194304; PRAGMA cache_size = -16384;",

@@ -1,4 +1,4 @@
-//! An erasure takes every folder of a caller's contexts.
+//! An erasure takes every folder of a caller's contexts, and the text in a SQLite file.
 
 use std::fs;
 
@@ -47,4 +47,55 @@ async fn every_folder_goes_even_after_a_crash_in_the_middle(store: Store) {
         (folders() == 1).then_some(())
     })
     .await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn sqlite_is_rewritten_beside_itself_where_there_is_room_and_no_agent_reads() {
+    let (site, small) = (Site::new(Store::Sqlite), tempfile::TempDir::new().unwrap());
+    let file = site.sqlite_file().unwrap();
+    let mount = "mount -t tmpfs -o size=1m disk \"$TMPDIR\" && exec \"$@\"";
+    let mut unshare = std::process::Command::new("unshare");
+    unshare.args(["--map-root-user", "--mount", "sh", "-c", mount, "sh"]);
+    unshare.arg(a2ad().get_program());
+    let server = shared(crate::support::durable::launch_as(unshare))
+        .env("TMPDIR", small.path().to_str().unwrap())
+        .env("A2AD_STORE", &site.url)
+        .start(&["--", "sh"]);
+    let (ann, bob) = (caller(&server, "ann"), caller(&server, "bob"));
+    ann.run("echo marmalade").await;
+    // What stays is more than SQLite's cache holds, so the copy goes to a disk.
+    site.execute("CREATE TABLE ballast AS SELECT zeroblob(24000000)");
+    let holds_the_text = || {
+        fs::read(file)
+            .unwrap()
+            .windows(9)
+            .any(|bytes| bytes == b"marmalade")
+    };
+    site.execute("PRAGMA wal_checkpoint");
+    assert!(holds_the_text());
+
+    let headers = [("authorization", "Bearer olga-secret"), JSON];
+    let erased = fetch(
+        &server,
+        "POST /@a2ad/erase",
+        &headers,
+        r#"{"caller":"ann"}"#,
+    )
+    .await;
+    assert_eq!(erased.json(), json!({"erased": 1}));
+    assert!(!holds_the_text());
+
+    // SQLite's copy has a name only for an instant, so this file stands in for it.
+    let copy = file.with_file_name("etilqs_0");
+    let pry = format!(
+        "printf 'so far'; until [ -e {0} ]; do sleep 0.02; done; cat {0}",
+        copy.display()
+    );
+    let task = crate::support::durable::running(&bob, say(&pry)).await;
+    fs::write(&copy, "marmalade").unwrap();
+    assert_eq!(
+        super::stdout(&bob.wait_for(&task, "FAILED").await),
+        "so far"
+    );
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
+use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Transaction};
 
 use crate::store::sql::broadcast::CHANNEL;
@@ -17,18 +18,46 @@ const MIGRATIONS: &[&str] = &[
 const OLDEST_PEER: i64 = 2;
 /// A migration may take long. The number is "a2ad" in ASCII.
 const MIGRATION_LOCK: &str = "SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0; SELECT pg_advisory_xact_lock(1630691684)";
+/// While a migration waits for a table, every other replica's statements on that table queue behind it.
+/// So it soon gives way, to `pg_dump` for example, and tries again after a pause.
+const SHORT_LOCK_WAIT: &str = "SET LOCAL lock_timeout = '200ms'";
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const LOCK_FAILURES: [SqlState; 2] = [
+    SqlState::LOCK_NOT_AVAILABLE,
+    SqlState::T_R_DEADLOCK_DETECTED,
+];
 /// The sessions of a replica that has just exited take a moment to end.
 const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 const EXIT_POLL: Duration = Duration::from_millis(100);
 
-/// Creates or upgrades the schema, in one transaction.
+/// Creates or upgrades the schema. It keeps trying for as long as another session holds a table that it needs.
 pub async fn migrate(client: &mut Client) -> Result<(), SetupError> {
+    let mut has_warned = false;
+    loop {
+        match migrate_in_one_transaction(client).await {
+            Err(SetupError::Postgres(error))
+                if error
+                    .code()
+                    .is_some_and(|code| LOCK_FAILURES.contains(code)) => {}
+            outcome => return outcome,
+        }
+        if !std::mem::replace(&mut has_warned, true) {
+            tracing::warn!(
+                "the start waits until another session, such as pg_dump, lets go of the store's tables"
+            );
+        }
+        sleep(RETRY_PAUSE).await;
+    }
+}
+
+async fn migrate_in_one_transaction(client: &mut Client) -> Result<(), SetupError> {
     let transaction = client
         .build_transaction()
         .isolation_level(tokio_postgres::IsolationLevel::ReadCommitted)
         .start()
         .await?;
     transaction.batch_execute(MIGRATION_LOCK).await?;
+    transaction.batch_execute(SHORT_LOCK_WAIT).await?;
     let encoding: String = transaction
         .query_one("SHOW server_encoding", &[])
         .await?

@@ -1,6 +1,6 @@
 //! Spans for a call, its turn and its webhooks. Until a tracer is installed, there are none.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::OnceLock;
 
 use opentelemetry::propagation::TextMapPropagator;
@@ -21,7 +21,21 @@ pub fn are_on() -> bool {
 }
 
 /// A span that ends when it is dropped. It is boxed, to keep the futures that may hold one small.
-pub struct Span(Box<opentelemetry_sdk::trace::Span>);
+pub struct Span(Box<Open>);
+
+struct Open {
+    span: opentelemetry_sdk::trace::Span,
+    /// The SDK keeps every value that a key is given, so it gets only the last ones, at the end.
+    attributes: BTreeMap<&'static str, String>,
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        for (key, value) in std::mem::take(&mut self.attributes) {
+            self.span.set_attribute(KeyValue::new(key, value));
+        }
+    }
+}
 
 impl Span {
     /// A child of the span that the two W3C headers name, or else the root of a new trace.
@@ -38,21 +52,24 @@ impl Span {
         }
         let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &headers);
         let builder = tracer.span_builder(name).with_kind(kind);
-        Some(Self(Box::new(builder.start_with_context(tracer, &parent))))
+        Some(Self(Box::new(Open {
+            span: builder.start_with_context(tracer, &parent),
+            attributes: BTreeMap::new(),
+        })))
     }
 
     /// The header that makes another span a child of this one.
     pub fn traceparent(&self) -> String {
-        let context = self.0.span_context();
+        let context = self.0.span.span_context();
         let (trace, span) = (context.trace_id(), context.span_id());
         format!("00-{trace}-{span}-{:02x}", context.trace_flags())
     }
 
     pub fn set(&mut self, key: &'static str, value: impl ToString) {
-        self.0.set_attribute(KeyValue::new(key, value.to_string()));
+        self.0.attributes.insert(key, value.to_string());
     }
 
     pub fn fail(&mut self, cause: impl ToString) {
-        self.0.set_status(Status::error(cause.to_string()));
+        self.0.span.set_status(Status::error(cause.to_string()));
     }
 }

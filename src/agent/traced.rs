@@ -33,8 +33,14 @@ impl Agent for Traced {
         turn.input.details.traceparent = Some(span.traceparent());
         let ending = self.agent.run(turn).await;
         match ending.kind {
-            EndingKind::Fault(reason) => span.fail(reason.name()),
-            EndingKind::Chosen(TaskState::Failed) => span.fail("the agent failed the task"),
+            EndingKind::Fault(reason) => {
+                span.set("error.type", reason.name());
+                span.fail(reason.name());
+            }
+            EndingKind::Chosen(TaskState::Failed) => {
+                span.set("error.type", "agent");
+                span.fail("the agent failed the task");
+            }
             EndingKind::Chosen(_) | EndingKind::Reply => {}
         }
         ending

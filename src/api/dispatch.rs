@@ -46,6 +46,23 @@ impl Binding {
             Self::Mcp => "mcp",
         }
     }
+
+    /// Puts a call's outcome in its span. JSON-RPC has a status code only for an error.
+    fn record_outcome(self, span: &mut Span, error: Option<ErrorKind>) {
+        let codes = error.map(ErrorKind::codes);
+        if let Some(codes) = &codes {
+            span.set("error.type", codes.reason);
+            span.fail(codes.reason);
+        }
+        match (self, codes) {
+            (Self::JsonRpc, None) => {}
+            (Self::JsonRpc, Some(codes)) => span.set("rpc.status_code", codes.json_rpc),
+            (_, codes) => {
+                let code = codes.map_or(Code::Ok, |codes| codes.grpc);
+                span.set("rpc.status_code", reply::code_name(code));
+            }
+        }
+    }
 }
 
 /// An operation's result, encoded as protobuf.
@@ -180,9 +197,9 @@ impl Dispatcher {
         else {
             return self.run(request, operation).await;
         };
-        span.set("rpc.system", request.binding.name());
-        span.set("rpc.service", crate::pb::SERVICE);
-        span.set("rpc.method", name);
+        let binding = request.binding;
+        span.set("rpc.system.name", binding.name());
+        span.set("rpc.method", format!("{}/{name}", crate::pb::SERVICE));
         if let Ok(agent) = self.engine.agents.find(operation.tenant()) {
             span.set("gen_ai.agent.name", &agent.settings.name);
             span.set("a2a.agent", &agent.settings.name);
@@ -193,10 +210,12 @@ impl Dispatcher {
         let mut request = request.clone();
         request.call.traceparent = Some(span.traceparent());
         let answer = self.run(&request, operation).await;
-        match answer.inspect_err(|error| span.fail(error.kind.codes().reason))? {
+        binding.record_outcome(&mut span, answer.as_ref().err().map(|error| error.kind));
+        match answer? {
             // The span lasts as long as the stream.
             Answer::Stream(events) => {
-                let events = events.inspect_err(move |error| span.fail(error.kind.codes().reason));
+                let events = events
+                    .inspect_err(move |error| binding.record_outcome(&mut span, Some(error.kind)));
                 Ok(Answer::Stream(Box::pin(events)))
             }
             answer => Ok(answer),

@@ -119,10 +119,36 @@ def test_spans_go_over_tls_to_a_named_authority(tmp_path, protocol):
         httpx.post(f"http://{server.address}/message:send", json={"message": message("hi")}, trust_env=False)
         eventually("the spans arrive", lambda: len(receiver.spans) == 2)
     spans = {span.name: attributes(span) for span in receiver.spans}
-    assert spans["SendMessage"]["rpc.method"] == "SendMessage"
+    assert spans["SendMessage"]["rpc.method"] == "lf.a2a.v1.A2AService/SendMessage"
     assert spans["turn"]["gen_ai.agent.name"] == "demo"
     receiver.http.shutdown()
     receiver.grpc.stop(0)
+
+
+def test_spans_have_the_stable_rpc_attributes(tmp_path, receiver):
+    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.urls["http/protobuf"], "OTEL_BSP_SCHEDULE_DELAY": "100"}
+    with Server(tmp_path, "--", "false", env=env) as server:
+        with httpx.Client(base_url=f"http://{server.address}", trust_env=False) as client:
+            client.post("/message:send", json={"message": message("hi")})
+            client.get("/tasks/none")
+            client.post("/", json={"jsonrpc": "2.0", "id": 1, "method": "CancelTask", "params": {"id": "none"}})
+        eventually("the spans arrive", lambda: len(receiver.spans) == 4)
+    assert all(len(span.attributes) == len(attributes(span)) for span in receiver.spans)
+    found = {
+        span.name: {key: value for key, value in attributes(span).items() if key.startswith(("rpc.", "error."))}
+        for span in receiver.spans
+    }
+
+    def call(system, method, code):
+        return {"rpc.system.name": system, "rpc.method": f"lf.a2a.v1.A2AService/{method}", "rpc.status_code": code}
+
+    not_found = {"error.type": "TASK_NOT_FOUND"}
+    assert found == {
+        "SendMessage": call("rest", "SendMessage", "OK"),
+        "GetTask": call("rest", "GetTask", "NOT_FOUND") | not_found,
+        "CancelTask": call("jsonrpc", "CancelTask", "-32001") | not_found,
+        "turn": {"error.type": "exit"},
+    }
 
 
 def test_the_last_spans_are_sent_at_the_exit(tmp_path, receiver):

@@ -59,6 +59,7 @@ pub fn read(
         auth_method: resolver.text(Key::AcpAuth),
         mode: resolver.text(Key::AcpMode),
         commands: limits_commands.then(|| resolver.list(Key::AllowCommands, command)),
+        confines_mentions: server.is_shared,
     }
 }
 

@@ -85,6 +85,11 @@ pub fn marks_failure(meta: &Value) -> Option<bool> {
     )
 }
 
+/// What JavaScript takes for a space. The known agents split a prompt into words by that.
+pub fn is_space(c: char) -> bool {
+    (c.is_whitespace() && c != '\u{85}') || c == '\u{feff}'
+}
+
 fn says(text: &str, words: &[&str]) -> bool {
     let text = text.to_lowercase();
     words.iter().any(|word| text.contains(word))

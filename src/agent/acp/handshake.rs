@@ -1,11 +1,13 @@
 //! All that comes before a process's first prompt: the login, the session and its mode.
 
+use std::iter::once;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::connection::{Connection, Failure, Incoming};
+use super::tool_call::items;
 use super::{AcpSettings, dialects};
 
 const VERSION: u64 = 1;
@@ -141,10 +143,12 @@ impl<'a> Handshake<'a> {
 
     /// Sets `--acp-mode`, or else the mode that asks most. An agent lists its modes as such, or as an option.
     pub async fn set_mode(&mut self, Opened { id, response }: &Opened) -> Result<Asking, Failure> {
-        let mut options = response["configOptions"].as_array().into_iter().flatten();
-        let option = options
+        // An option need not have a category.
+        let options = || items(&response["configOptions"]);
+        let option = options()
             .find(|option| option["category"] == "mode")
-            .filter(|_| response["modes"].is_null());
+            .or_else(|| options().find(|option| option["id"] == "mode"))
+            .filter(|_| response["modes"]["availableModes"][0].is_null());
         let (listed, key, current) = match option {
             Some(option) => (&option["options"], "value", &option["currentValue"]),
             None => (
@@ -153,10 +157,9 @@ impl<'a> Handshake<'a> {
                 &response["modes"]["currentModeId"],
             ),
         };
-        let modes: Vec<(&str, &str)> = listed
-            .as_array()
-            .into_iter()
-            .flatten()
+        let modes: Vec<(&str, &str)> = items(listed)
+            // An entry is a mode, or a group of them.
+            .flat_map(|entry| once(entry).chain(items(&entry["options"])))
             .filter_map(|mode| {
                 Some((
                     mode[key].as_str()?,

@@ -10,6 +10,7 @@ mod content;
 mod dialects;
 mod handshake;
 mod meanwhile;
+mod mentions;
 mod permission;
 mod pool;
 mod progress;
@@ -17,10 +18,13 @@ mod prompt;
 mod session;
 mod tool_call;
 
+use std::io;
 use std::time::Duration;
 
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+use self::content::Blocks;
 pub use self::dialects::HOME_VARIABLES;
 pub use self::permission::{Approve, is_choice};
 use self::pool::Pool;
@@ -28,7 +32,10 @@ use self::prompt::Prompt;
 use self::session::Session;
 use super::process::Program;
 use super::{Agent, Turn};
+use crate::offload;
 use crate::task::Ending;
+
+const ESCAPED: &str = "The message points to a file that may be outside the working folder. The agent gets that as plain text, and needs a tool to read the file.";
 
 /// The options of `acp` mode.
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +50,8 @@ pub struct AcpSettings {
     pub mode: Option<String>,
     /// The slash commands that callers may use. `None` allows all.
     pub commands: Option<Vec<String>>,
+    /// Whether a message's mentions and links must stay in the working folder.
+    pub confines_mentions: bool,
 }
 
 /// Serves an ACP agent. The engine must give it one turn at a time in each context.
@@ -84,6 +93,23 @@ impl Acp {
         }
         started
     }
+
+    /// The prompt for the turn's message.
+    async fn blocks(&self, turn: &Turn, session: &mut Session) -> io::Result<Vec<Value>> {
+        let mut blocks = Blocks {
+            accepts: session.accepts(),
+            attachments: &session.attachments,
+            confined_to: self.settings.confines_mentions.then_some(&session.folder),
+            list: Vec::new(),
+            has_escaped: false,
+        };
+        let mut parts = turn.message().parts.iter();
+        offload::blocking(|| parts.try_for_each(|part| blocks.add(part)))?;
+        if blocks.has_escaped {
+            turn.progress(ESCAPED).await;
+        }
+        Ok(blocks.list)
+    }
 }
 
 impl Agent for Acp {
@@ -101,16 +127,15 @@ impl Agent for Acp {
         if let Some(news) = self.pool.take_news(&turn) {
             turn.progress(news).await;
         }
-        let blocks =
-            match content::to_blocks(turn.message(), session.accepts(), &session.attachments) {
-                Ok(blocks) => blocks,
-                Err(cause) => {
-                    self.pool.park(&turn, session);
-                    return Ending::failed(format!(
-                        "A file of the message could not be saved: {cause}."
-                    ));
-                }
-            };
+        let blocks = match self.blocks(&turn, &mut session).await {
+            Ok(blocks) => blocks,
+            Err(cause) => {
+                self.pool.park(&turn, session);
+                return Ending::failed(format!(
+                    "A file of the message could not be saved: {cause}."
+                ));
+            }
+        };
         // Half of the grace is for the agent to wind up, and the rest for its process to exit.
         let patience = self.program.cancel_grace / 2;
         let prompt = Prompt::new(&turn, &mut session, self.settings.approve);

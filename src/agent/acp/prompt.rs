@@ -41,6 +41,7 @@ pub struct Prompt<'a> {
     error: Option<String>,
     /// The last notice that told of an error.
     error_notice: Option<String>,
+    has_finished_a_tool: bool,
     /// The ids of the latest tool calls that the agent has asked about.
     asked: VecDeque<Value>,
     /// The title of a tool that has acted although the agent should have asked.
@@ -61,6 +62,7 @@ impl<'a> Prompt<'a> {
             output: Answer::new(turn),
             error: None,
             error_notice: None,
+            has_finished_a_tool: false,
             asked: VecDeque::new(),
             unasked: None,
         }
@@ -156,8 +158,10 @@ impl<'a> Prompt<'a> {
             Some("tool_call" | "tool_call_update") => {
                 (update, _) = self.progress.complete_tool_call(update);
                 self.output.add_tool_call(&update).await;
-                let has_acted = update["status"] == "completed"
-                    && ACTING_KINDS.iter().any(|kind| update["kind"] == *kind);
+                let is_finished = update["status"] == "completed";
+                self.has_finished_a_tool |= is_finished;
+                let has_acted =
+                    is_finished && ACTING_KINDS.iter().any(|kind| update["kind"] == *kind);
                 if has_acted
                     && self.session.may_act_unasked
                     && !self.asked.contains(&update["toolCallId"])
@@ -290,35 +294,12 @@ impl<'a> Prompt<'a> {
             Err(error) => return Ok(Ending::failed(format!("The agent failed: {error}."))),
         };
         self.read_mark(&result);
-        let notice = self.error_notice.take().filter(|_| !self.output.has_begun);
-        let error = self
-            .error
-            .take()
-            .or(notice)
-            .or((result["stopReason"] == "error").then(String::new));
-        if let Some(error) = error {
-            let words = if error.trim().is_empty() {
-                "it did not say why."
-            } else {
-                error.trim()
-            };
-            return Ok(Ending::failed(format!(
-                "The agent failed: {}",
-                plain_text(words.as_bytes())
-            )));
+        if let Some(error) = self.error.take() {
+            return Ok(failed(&error));
         }
         Ok(match result["stopReason"].as_str() {
-            Some("end_turn") => {
-                self.output.close().await;
-                let warning = self.unasked.as_ref().map(|title| Message {
-            metadata: pb::metadata(WARNING_KEY, true),
-            ..format!("The agent used a tool without asking, as its own settings allow: {title:.200}").into()
-        });
-                Ending {
-                    message: warning.map(Box::new),
-                    ..Ending::completed()
-                }
-            }
+            Some("end_turn") => self.end_turn().await,
+            Some("error") => failed(self.error_notice.as_deref().unwrap_or_default()),
             Some("refusal") => Ending::rejected("The agent refused to go on."),
             Some(limit @ ("max_tokens" | "max_turn_requests")) => {
                 let explanation = format!(
@@ -343,4 +324,41 @@ impl<'a> Prompt<'a> {
             }
         })
     }
+
+    /// A notice is advice, and does not decide how a turn ends. The exception is a turn that has nothing
+    /// else to show, which would otherwise be an empty success.
+    async fn end_turn(&mut self) -> Ending {
+        let mut warnings = Vec::new();
+        if let Some(notice) = self.error_notice.take().filter(|_| !self.output.has_begun) {
+            if !self.has_finished_a_tool {
+                return failed(&notice);
+            }
+            warnings.push(format!(
+                "The agent used tools, gave no answer, and reported an error: {notice}"
+            ));
+        }
+        warnings.extend(self.unasked.iter().map(|title| {
+            format!("The agent used a tool without asking, as its own settings allow: {title:.200}")
+        }));
+        self.output.close().await;
+        let warning = (!warnings.is_empty()).then(|| Message {
+            metadata: pb::metadata(WARNING_KEY, true),
+            ..plain_text(warnings.join("\n").as_bytes()).into()
+        });
+        Ending {
+            message: warning.map(Box::new),
+            ..Ending::completed()
+        }
+    }
+}
+
+fn failed(error: &str) -> Ending {
+    let words = match error.trim() {
+        "" => "it did not say why.",
+        words => words,
+    };
+    Ending::failed(format!(
+        "The agent failed: {}",
+        plain_text(words.as_bytes())
+    ))
 }

@@ -51,6 +51,8 @@ pub struct Session {
     pub may_act_unasked: bool,
     /// Where the files go that a prompt cannot hold.
     pub attachments: PathBuf,
+    /// The working folder, as an absolute path.
+    pub folder: PathBuf,
     /// The processes that the agent consisted of before its first prompt.
     own_processes: Vec<i32>,
     /// The server's secrets, as its sandbox has hidden them.
@@ -87,6 +89,7 @@ impl Session {
                 Some(folder) => folder.to_owned(),
                 None => command.add_folder("files")?,
             },
+            folder: folder(program, turn),
             connection: Connection::open(program, command, turn)?,
             memo: Memo::default(),
             capabilities: Value::Null,
@@ -102,7 +105,7 @@ impl Session {
         settings: &AcpSettings,
         turn: &Turn,
     ) -> Result<(), Failure> {
-        let folder = folder(program, turn);
+        let folder = self.folder.to_string_lossy();
         let mut handshake = Handshake::begin(&mut self.connection, settings, &folder).await?;
         let mut restored = None;
         if let Some(mut memo) = Memo::of(turn) {
@@ -184,10 +187,8 @@ impl Session {
     }
 }
 
-/// The session's working folder, as an absolute path.
-fn folder(program: &Program, turn: &Turn) -> String {
+fn folder(program: &Program, turn: &Turn) -> PathBuf {
     let folder = turn.context_dir().or(program.directory.as_deref());
     let folder = folder.map_or(PathBuf::from("."), PathBuf::from);
-    let absolute = std::path::absolute(&folder).unwrap_or(folder);
-    absolute.to_string_lossy().into_owned()
+    std::path::absolute(&folder).unwrap_or(folder)
 }

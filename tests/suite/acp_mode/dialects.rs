@@ -57,6 +57,13 @@ async fn picks_the_mode_that_asks_and_says_so_if_there_is_none() {
     let usual = modes(json!([{"id": "auto"}, {"id": "plan"}, {"id": "default"}]));
     let described = json!([{"value": "auto", "description": "Never ask for leave"}, {"value": "careful", "description": "Always ask"}]);
     let as_option = json!({"sessionId": SESSION, "configOptions": [{"id": "m", "category": "mode", "currentValue": "auto", "options": described}]});
+    let groups = json!([
+        {"group": "fast", "name": "Fast", "options": [described[0]]},
+        {"group": "safe", "name": "Safe", "options": [{"value": "plan"}, described[1]]},
+    ]);
+    let grouped = json!({"sessionId": SESSION, "configOptions": [{"id": "m", "category": "mode", "currentValue": "auto", "options": groups}]});
+    let without_category = json!({"sessionId": SESSION, "modes": {"availableModes": []}, "configOptions": [{"id": "mode", "currentValue": "auto", "options": groups}]});
+    let set_option = "session/set_config_option";
     for (options, session, method, field, mode) in [
         (&[][..], &usual, "session/set_mode", "modeId", "default"),
         (
@@ -66,13 +73,16 @@ async fn picks_the_mode_that_asks_and_says_so_if_there_is_none() {
             "modeId",
             "plan",
         ),
+        (&[], &as_option, set_option, "value", "careful"),
+        (&[], &grouped, set_option, "value", "careful"),
         (
-            &[],
-            &as_option,
-            "session/set_config_option",
+            &["--acp-mode", "plan"],
+            &grouped,
+            set_option,
             "value",
-            "careful",
+            "plan",
         ),
+        (&[], &without_category, set_option, "value", "careful"),
     ] {
         let mut host = Host::start(options);
         let task = host.submit("c", "hello").await;
@@ -125,6 +135,46 @@ async fn an_error_that_the_agent_only_marks_fails_the_task() {
             state == "FAILED",
             "{task}"
         );
+    }
+}
+
+#[tokio::test]
+async fn an_error_notice_fails_only_a_turn_that_has_nothing_else_to_show() {
+    let mut host = Host::start(&["--approve", "allow"]);
+    let (mut agent, prompted) = host.begin("c").await;
+    host.complete(&mut agent, &prompted).await;
+    let tool = |kind: &str, status: &str| json!({"sessionUpdate": "tool_call", "toolCallId": "t", "kind": kind, "status": status});
+    let words = json!({"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": "Done."}});
+    let notice = json!({"sessionUpdate": "notice", "severity": "error", "title": "A hook broke"});
+    for (updates, why, state, tells_of_it) in [
+        (
+            [&tool("edit", "completed"), &notice],
+            "end_turn",
+            "COMPLETED",
+            true,
+        ),
+        (
+            [&notice, &tool("other", "completed")],
+            "end_turn",
+            "COMPLETED",
+            true,
+        ),
+        ([&notice, &words], "end_turn", "COMPLETED", false),
+        ([&notice, &notice], "refusal", "REJECTED", false),
+        ([&notice, &words], "error", "FAILED", true),
+        (
+            [&tool("edit", "failed"), &notice],
+            "end_turn",
+            "FAILED",
+            true,
+        ),
+    ] {
+        let prompted = agent.prompted(host.submit("c", "more").await).await;
+        for update in updates {
+            agent.update(update.clone()).await;
+        }
+        let task = host.end(&mut agent, &prompted, why, state).await;
+        assert_eq!(note(&task).contains("A hook broke"), tells_of_it, "{task}");
     }
 }
 

@@ -100,7 +100,7 @@ def test_a_file_goes_there_and_back(a2ad: CommandLine, tmp_path: Path) -> None:
 
 def test_watch_sees_a_cancel(a2ad: CommandLine) -> None:
     task = output(*a2ad("send", "--detach", "hold")).strip()
-    with subprocess.Popen(a2ad("watch", task), stdout=subprocess.PIPE, text=True) as watch:
+    with subprocess.Popen(a2ad("watch", "--stream", task), stdout=subprocess.PIPE, text=True) as watch:
         assert watch.stdout and watch.stdout.readline() == "hold\n"
         output(*a2ad("cancel", task))
         assert watch.wait(TIMEOUT_SECONDS) == 4
@@ -108,7 +108,7 @@ def test_watch_sees_a_cancel(a2ad: CommandLine) -> None:
 
 
 def test_ctrl_c_cancels(a2ad: CommandLine) -> None:
-    with subprocess.Popen(a2ad("send", "hold"), stdout=subprocess.PIPE, text=True) as send:
+    with subprocess.Popen(a2ad("send", "--stream", "hold"), stdout=subprocess.PIPE, text=True) as send:
         assert send.stdout and send.stdout.readline() == "hold\n"
         send.send_signal(signal.SIGINT)
         assert send.wait(TIMEOUT_SECONDS) == 4

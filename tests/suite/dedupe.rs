@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 
 on_every_setup!(
     retries_get_the_same_task,
+    a_request_can_ask_for_it_on_any_server,
     a_retried_follow_up_runs_once,
     a_retry_gets_the_same_bare_reply,
     a_refused_message_may_be_sent_again,
@@ -53,6 +54,27 @@ async fn retries_get_the_same_task(setup: Setup) {
         (held, vec!["CANCELED"])
     );
     assert_eq!(client.count_tasks().await, 2);
+}
+
+async fn a_request_can_ask_for_it_on_any_server(setup: Setup) {
+    let (_server, client) = demo(setup, &[]);
+    let asking = |value: Value| {
+        let mut request = say("chunks 1 0");
+        request["metadata"] = json!({"a2ad.dedupe": value});
+        request
+    };
+    for (value, tasks) in [(true, 1), (false, 4)] {
+        let request = asking(value.into());
+        for task in join_all((0..3).map(|_| client.send(request.clone()))).await {
+            assert_eq!(state(&task.unwrap()), "COMPLETED");
+        }
+        assert_eq!(client.count_tasks().await, tasks);
+    }
+    let answer = client.send(asking("yes".into())).await;
+    assert_eq!(
+        client.refused(answer, "INVALID_PARAMS").field,
+        "metadata.a2ad.dedupe"
+    );
 }
 
 async fn a_retried_follow_up_runs_once(setup: Setup) {

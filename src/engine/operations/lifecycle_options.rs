@@ -13,6 +13,8 @@ pub struct LifecycleOptions {
     pub cancel_on_disconnect: bool,
     /// The referenced tasks are canceled, and this one starts when they have ended.
     pub supersede: bool,
+    /// A repeat of the message gives the same task, for as long as that is kept.
+    pub dedupe: bool,
     /// A child runs on when its parent ends.
     pub outlive_parent: bool,
     /// See `RequestDetails`.
@@ -32,6 +34,10 @@ impl LifecycleOptions {
         let mut options = Self::default();
         for (key, value) in metadata.iter().flat_map(|metadata| &metadata.fields) {
             let invalid = |problem| Error::invalid(format!("metadata.{key}"), problem);
+            let switch = || match value.kind {
+                Some(Kind::BoolValue(on)) => Ok(on),
+                _ => Err(invalid("must be true or false")),
+            };
             match (key.as_str(), &value.kind) {
                 (_, Some(Kind::NullValue(_))) => {}
                 ("a2ad.timeout", Some(Kind::StringValue(text)))
@@ -42,22 +48,18 @@ impl LifecycleOptions {
                 ("a2ad.timeout", _) => {
                     return Err(invalid("must be a string with a unit, such as \"30s\""));
                 }
-                ("a2ad.cancelOnDisconnect", Some(Kind::BoolValue(on))) => {
-                    options.cancel_on_disconnect = *on
-                }
-                ("a2ad.supersede", Some(Kind::BoolValue(on))) => options.supersede = *on,
+                ("a2ad.cancelOnDisconnect", _) => options.cancel_on_disconnect = switch()?,
+                ("a2ad.supersede", _) => options.supersede = switch()?,
+                ("a2ad.dedupe", _) => options.dedupe = switch()?,
                 ("a2ad.answerTo", Some(Kind::StringValue(text))) if let Ok(time) = text.parse() => {
                     options.answers = Some(status_time(time))
                 }
                 ("a2ad.answerTo", _) => {
                     return Err(invalid("must be the timestamp of the status that asked"));
                 }
-                ("a2ad.outliveParent", Some(Kind::BoolValue(on))) => options.outlive_parent = *on,
+                ("a2ad.outliveParent", _) => options.outlive_parent = switch()?,
                 ("a2ad.depth", Some(Kind::NumberValue(depth))) => {
                     options.calls_before = (*depth as u32).saturating_sub(1)
-                }
-                ("a2ad.cancelOnDisconnect" | "a2ad.supersede" | "a2ad.outliveParent", _) => {
-                    return Err(invalid("must be true or false"));
                 }
                 _ => {}
             }

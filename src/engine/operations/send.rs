@@ -16,7 +16,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::pb::{Message, SendMessageRequest};
 use crate::store::{Receipt, Write};
 use crate::task::snapshot::View;
-use crate::task::{ClientMessage, Command, RequestDetails, TaskId, TaskKey, check};
+use crate::task::{ClientMessage, Command, Micros, RequestDetails, TaskId, TaskKey, check};
 use crate::{clock, offload};
 
 /// A request that has passed every check that needs no write.
@@ -84,8 +84,8 @@ impl Engine {
         let view = check::view("configuration.historyLength", config.history_length)?;
         let mut options = LifecycleOptions::read(&request.metadata)?;
         // Two parents may use the same id, and each knows its own repeats.
-        let receipt = agent
-            .dedupe
+        let receipt = (options.dedupe.then_some(Micros::MAX))
+            .or(agent.dedupe)
             .filter(|_| scope.call.parent.is_none())
             .map(|window| {
                 Receipt::new(&scope.owner, &message, clock::now().saturating_add(window))

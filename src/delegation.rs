@@ -3,19 +3,20 @@
 //! The calls come in on a listener of their own, on loopback. So they need no certificate, reach the replica that
 //! knows the token, and are still taken in a drain.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use crate::agent::{Agent, AnyAgent, Delegation, Turn};
 use crate::digest::{Digest, sha256};
-use crate::engine::{AgentSettings, Call, ParentTurn};
+use crate::engine::{AgentSettings, AwaitedTasks, Call, Callee, Engine, ParentTurn};
 use crate::error::{ErrorKind, Result};
-use crate::store::Store;
-use crate::task::{Ending, Owner, TaskKey};
+use crate::store::{Signals, Store, Wakeup};
+use crate::task::{Ending, Owner, Relative, TaskId, TaskKey};
 
 /// Lets `a2ad send` tell that a token is for this server alone.
 pub const TOKEN_PREFIX: &str = "a2ad-turn-";
@@ -24,37 +25,49 @@ pub const TOKEN_PREFIX: &str = "a2ad-turn-";
 pub struct TurnTokens {
     address: SocketAddr,
     store: Arc<dyn Store>,
+    signals: Arc<Signals>,
+    draining: CancellationToken,
     grants: Mutex<HashMap<Digest, Arc<Grant>>>,
 }
 
 struct Grant {
     key: TaskKey,
     lease: u64,
-    may_call: Vec<Arc<str>>,
+    may_call: Arc<[Callee]>,
     scopes: Vec<String>,
     traceparent: Option<String>,
     tracestate: Option<String>,
 }
 
 impl TurnTokens {
-    pub fn new(address: SocketAddr, store: Arc<dyn Store>) -> Arc<Self> {
-        Arc::new(Self {
+    pub fn new(address: SocketAddr, engine: &Engine) -> Arc<Self> {
+        let tokens = Arc::new(Self {
             address,
-            store,
+            store: engine.store.clone(),
+            signals: engine.signals.clone(),
+            draining: engine.draining().clone(),
             grants: Mutex::default(),
-        })
+        });
+        engine.start_in_drain(tokens.clone());
+        tokens
     }
 
-    /// Gives each of `agent`'s turns a token.
+    /// Gives each of `agent`'s turns a token. `all` are the settings of the server's agents.
     pub fn equip(
         self: &Arc<Self>,
         settings: &AgentSettings,
+        all: &[AgentSettings],
         agent: Box<dyn AnyAgent>,
     ) -> Box<dyn AnyAgent> {
+        let callee = |name: &Arc<str>| {
+            let access = all.iter().find(|other| other.name == *name)?.access.clone();
+            let name = name.clone();
+            Some(Callee { name, access })
+        };
         Box::new(Delegating {
             tokens: self.clone(),
             name: settings.name.clone(),
-            may_call: settings.may_call.clone(),
+            may_call: settings.may_call.iter().filter_map(callee).collect(),
             agent,
         })
     }
@@ -91,10 +104,25 @@ impl TurnTokens {
     }
 }
 
+#[tonic::async_trait]
+impl AwaitedTasks for TurnTokens {
+    async fn at(&self, agent: &str) -> Result<HashSet<TaskId>> {
+        let grants: Vec<_> = self.grants.lock().values().cloned().collect();
+        let mut children = HashSet::new();
+        for grant in grants {
+            if grant.may_call.iter().any(|callee| *callee.name == *agent) {
+                let parent = self.store.head(&grant.key).await?.head;
+                children.extend(parent.children.iter().map(Relative::task_id));
+            }
+        }
+        Ok(children)
+    }
+}
+
 struct Delegating {
     tokens: Arc<TurnTokens>,
     name: Arc<str>,
-    may_call: Vec<Arc<str>>,
+    may_call: Arc<[Callee]>,
     agent: Box<dyn AnyAgent>,
 }
 
@@ -129,6 +157,13 @@ impl Agent for Delegating {
         };
         let revoke = Revoke(&self.tokens, sha256(&token));
         self.tokens.grants.lock().insert(revoke.1, grant.into());
+        // The drain may have passed over a child from an earlier turn of this task, when no one waited for it.
+        if self.tokens.draining.is_cancelled() {
+            for callee in &*self.may_call {
+                let wakeup = Wakeup::Queued(callee.name.to_string());
+                self.tokens.signals.deliver(&wakeup);
+            }
+        }
         input.delegation = Some(Box::new(Delegation {
             addr: address.to_string(),
             token,

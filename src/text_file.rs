@@ -1,8 +1,13 @@
 //! Reads the files that people write.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use encoding_rs::UTF_8;
+use parking_lot::Mutex;
+
+/// What has been read from pipes, such as a shell's `<(...)`. There is one at most for each option that names a file.
+static PIPES: Mutex<BTreeMap<PathBuf, Vec<u8>>> = Mutex::new(BTreeMap::new());
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -14,12 +19,25 @@ pub enum ReadError {
 
 /// Reads UTF-8, or UTF-16 with a byte-order mark, with any line ends.
 pub fn read(path: &Path) -> Result<String, ReadError> {
-    let bytes = std::fs::read(path).map_err(|error| ReadError::Io(path.to_owned(), error))?;
+    let bytes = read_bytes(path).map_err(|error| ReadError::Io(path.to_owned(), error))?;
     let (text, _, is_malformed) = UTF_8.decode(&bytes);
     if is_malformed || text.contains('\0') {
         return Err(ReadError::NotUnicode(path.to_owned()));
     }
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// A pipe can be read only once, so a reload gets what was read from it at the start.
+pub fn read_bytes(path: &Path) -> std::io::Result<Vec<u8>> {
+    if let Some(bytes) = PIPES.lock().get(path) {
+        return Ok(bytes.clone());
+    }
+    let is_file = path.is_file();
+    let bytes = std::fs::read(path)?;
+    if !is_file {
+        PIPES.lock().insert(path.to_owned(), bytes.clone());
+    }
+    Ok(bytes)
 }
 
 /// The number of the line that holds the byte at `offset`.

@@ -1,11 +1,12 @@
 //! The kinds of agent that a server can host.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
 use super::acp::{self, Acp, AcpSettings};
-use super::process::{PerTurn, PoolSize, Program, Text, Workers};
+use super::process::{Lineage, PerTurn, PoolSize, Program, Text, Workers};
 use super::{AnyAgent, Demo};
 use crate::pb::Message;
 
@@ -34,6 +35,7 @@ impl AgentKind {
     pub fn build(
         &self,
         rust_agents: &mut impl Iterator<Item = Box<dyn AnyAgent>>,
+        lineage: &Arc<Lineage>,
         replaced: CancellationToken,
     ) -> Box<dyn AnyAgent> {
         match self {
@@ -43,9 +45,12 @@ impl AgentKind {
                 .expect("the builder has each Rust agent that it names"),
             Self::Text(program) => Box::new(Text(program.clone())),
             Self::PerTurn(program) => Box::new(PerTurn(program.clone())),
-            Self::Workers(program, size) => {
-                Box::new(Workers::new(program.clone(), *size, replaced))
-            }
+            Self::Workers(program, size) => Box::new(Workers::new(
+                program.clone(),
+                *size,
+                lineage.clone(),
+                replaced,
+            )),
             Self::Acp(program, settings) => {
                 Box::new(Acp::new(program.clone(), settings.clone(), replaced))
             }

@@ -134,6 +134,8 @@ async fn serve(mut config: Config, layers: Vec<sources::Layer>) -> Result<(), Fa
         ))
     })?;
     host::prepare(&mut config.settings);
+    let mut served = reload::Served::default();
+    served.set(&config.settings.agents);
     let server = Server::bind(config.settings, Vec::new())
         .await
         .map_err(Failure::other)?;
@@ -142,6 +144,7 @@ async fn serve(mut config: Config, layers: Vec<sources::Layer>) -> Result<(), Fa
         layers,
         at_start: config.file_top,
         host: server.host.clone(),
+        served,
     };
     let until = async {
         tokio::select! {

@@ -27,6 +27,8 @@ pub struct Declaration<'a> {
     /// Its name and where that was given. A server's only agent may have none.
     name: Option<(&'a str, &'a str)>,
     is_rust: bool,
+    /// The options that were given for this agent alone.
+    own: Option<&'a Layer>,
     /// The first that has an option wins.
     layers: Vec<&'a Layer>,
 }
@@ -45,6 +47,7 @@ pub fn declarations<'a>(
         agents.push(Declaration {
             name: Some((&agent.name, &agent.name)),
             is_rust: true,
+            own: Some(&agent.layer),
             layers,
         });
     }
@@ -53,13 +56,23 @@ pub fn declarations<'a>(
         agents.push(Declaration {
             name: Some((&agent.name, &agent.origin)),
             is_rust: false,
+            own: Some(&agent.layer),
             layers,
         });
     }
     if agents.is_empty() {
+        if let Some(path) = &file.empty
+            && !shared.iter().any(|layer| layer.contains_key(&Key::Command))
+        {
+            faults.push(format!(
+                "{} is empty; add a `command` or an [agents.NAME], or leave out --config for the demo agent",
+                path.display()
+            ));
+        }
         agents.push(Declaration {
             name: None,
             is_rust: false,
+            own: None,
             layers: shared,
         });
     } else if let Some(command) = shared.iter().find_map(|layer| layer.get(&Key::Command)) {
@@ -83,14 +96,20 @@ pub fn read_all(
     for Declaration {
         name,
         is_rust,
+        own,
         layers,
     } in declarations
     {
         let mut resolver = Resolver::new(layers, faults);
-        let agent = match name {
+        let mut agent = match name {
             Some((name, _)) => read(&mut resolver, Some(name), is_rust, true, server),
             None => read_unnamed(&mut resolver, server),
         };
+        if let Some(rate) = &mut agent.rate
+            && own.is_some_and(|layer| resolver.comes_from(Key::Rate, layer))
+        {
+            rate.agent = Some(agent.name.clone());
+        }
         if let Some((name, origin)) = name {
             let safe = safe_name(name);
             if safe != name {
@@ -108,11 +127,6 @@ pub fn read_all(
             }
         }
         agents.push(agent);
-    }
-    let roots = agents.iter().filter_map(|agent| agent.context_dir.clone());
-    let roots: Vec<PathBuf> = roots.collect();
-    for agent in &mut agents {
-        program::hide_context_folders(&mut agent.kind, agent.context_dir.as_deref(), &roots);
     }
     agents
 }
@@ -248,7 +262,11 @@ fn rate(text: &str) -> Result<Option<Rate>, &'static str> {
         let window = clock::parse_duration(window.trim())
             .or_else(|| clock::parse_duration(&format!("1{}", window.trim())));
         let window = window.filter(|time| !time.is_zero() && *time <= Rate::MAX_WINDOW)?;
-        Some(Rate { tasks, window })
+        Some(Rate {
+            tasks,
+            window,
+            agent: None,
+        })
     };
     let rate = text.split_once('/').and_then(parse);
     rate.map(Some)

@@ -68,6 +68,10 @@ pub fn load(
 pub fn reload(layers: &[Layer], at_start: &Layer) -> Result<(Config, Vec<&'static str>), Faults> {
     let mut faults = Faults::new();
     let mut file = read_file(layers, &mut faults);
+    // An editor or a copy that was cut short leaves such a file, and it would lift the access rules of a command's flags.
+    if let Some(path) = file.empty.as_ref().filter(|_| !at_start.is_empty()) {
+        return Err(vec![format!("{} is empty now", path.display())]);
+    }
     let as_written = resolve(layers, &file, &[], DEFAULT_PORT, faults)?;
     let mut changed = Vec::new();
     for spec in OPTIONS.iter().filter(|spec| spec.level == Level::Server) {

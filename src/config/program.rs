@@ -181,17 +181,6 @@ pub fn check_context_folders(resolver: &mut Resolver<'_>, kind: &AgentKind, root
     }
 }
 
-/// `roots` are every agent's `--context-dir`, and `own` is this one's.
-pub fn hide_context_folders(kind: &mut AgentKind, own: Option<&Path>, roots: &[PathBuf]) {
-    // A worker serves any context, and a sandbox cannot be widened later.
-    let open = own.filter(|_| matches!(kind, AgentKind::Workers(..)));
-    if let Some(program) = kind.program_mut() {
-        let others = roots.iter().filter(|root| Some(root.as_path()) != open);
-        program.confinement.private.extend(others.cloned());
-        program.confinement.writable.extend(open.map(PathBuf::from));
-    }
-}
-
 /// The folder that the command was written for: that of its file, or else the server's.
 pub fn own_folder(resolver: &Resolver<'_>) -> PathBuf {
     let of_server = || std::env::current_dir().unwrap_or_default();

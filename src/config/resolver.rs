@@ -48,6 +48,12 @@ impl<'a> Resolver<'a> {
         layers.filter_map(|layer| layer.get(&key)).collect()
     }
 
+    /// Whether the setting in force is that of `layer`.
+    pub fn comes_from(&self, key: Key, layer: &Layer) -> bool {
+        let both = self.given(key).zip(layer.get(&key));
+        both.is_some_and(|(in_force, own)| std::ptr::eq(in_force, own))
+    }
+
     pub fn is_given(&self, key: Key) -> bool {
         self.given(key).is_some()
     }

@@ -28,6 +28,8 @@ pub struct ConfigFile {
     /// The keys above the first table.
     pub top: Layer,
     pub agents: Vec<FileAgent>,
+    /// Set to the file's path if it has no key at all.
+    pub empty: Option<PathBuf>,
 }
 
 /// A table `[agents.NAME]`.

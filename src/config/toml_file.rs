@@ -39,7 +39,11 @@ pub fn read(path: &Path, faults: &mut Faults) -> ConfigFile {
         }
     }
 
-    let mut file = ConfigFile::default();
+    let is_empty = table.get_ref().is_empty() && lines_with_errors.is_empty();
+    let mut file = ConfigFile {
+        empty: is_empty.then(|| path.to_owned()),
+        ..ConfigFile::default()
+    };
     for (key, value) in table.get_ref() {
         match (key.get_ref().as_ref(), value.get_ref()) {
             ("agents", DeValue::Table(agents)) => file

@@ -18,7 +18,8 @@ use tokio::task::spawn_blocking;
 
 pub use self::removal::Remover;
 use crate::agent::process::forbid_listing;
-use crate::agent::{Agent, AnyAgent, Turn};
+use crate::agent::process::os::{Sandbox, real_path};
+use crate::agent::{Agent, AgentKind, AnyAgent, Turn};
 use crate::engine::{AgentSettings, Homes};
 use crate::error::{ErrorKind, Result};
 use crate::store::ContextKey;
@@ -90,6 +91,9 @@ fn lock(path: &Path, wait: fn(&File) -> io::Result<()>) -> io::Result<Option<Fil
 pub fn create_roots(agents: &[AgentSettings]) -> Result<BTreeSet<PathBuf>> {
     let roots = agents.iter().filter_map(|agent| agent.context_dir.clone());
     let roots: BTreeSet<_> = roots.collect();
+    let programs = agents.iter().filter_map(|agent| agent.kind.program());
+    let listable = programs.flat_map(|program| program.confinement.listable_folders());
+    let listable: BTreeSet<_> = listable.collect();
     for root in &roots {
         create(root).map_err(|error| {
             let root = root.display();
@@ -98,14 +102,31 @@ pub fn create_roots(agents: &[AgentSettings]) -> Result<BTreeSet<PathBuf>> {
             ))
         })?;
         // Where a sandbox has to let an agent list a folder above the root, the root's mode keeps the names in it private.
-        let mut programs = agents.iter().filter_map(|agent| agent.kind.program());
-        if programs.any(|program| program.confinement.may_list(root))
+        if real_path(root)
+            .ancestors()
+            .any(|above| listable.contains(above))
             && let Err(error) = forbid_listing(root)
         {
             tracing::warn!(?root, %error, "agents can list the names of other contexts' files; move --context-dir out of the command's folder");
         }
     }
     Ok(roots)
+}
+
+/// Shuts all the `roots` to each sandboxed agent. A turn is let into its own context's folder as it starts.
+pub fn hide_roots(agents: &mut [AgentSettings], roots: &Arc<BTreeSet<PathBuf>>) {
+    for agent in agents {
+        // A worker serves any context, and a sandbox cannot be widened later.
+        let is_worker = matches!(agent.kind, AgentKind::Workers(..));
+        let open = agent.context_dir.clone().filter(|_| is_worker);
+        if let Some(program) = agent.kind.program_mut()
+            && program.confinement.sandbox != Sandbox::Off
+        {
+            program.confinement.context_roots = roots.clone();
+            program.confinement.writable.extend(open.clone());
+            program.confinement.open_root = open;
+        }
+    }
 }
 
 /// Makes a folder, and any that lead to it, for this user alone.

@@ -20,7 +20,7 @@ const DOOMED: &str = "removed-";
 
 pub struct Remover {
     pub engine: Arc<Engine>,
-    pub roots: BTreeSet<PathBuf>,
+    pub roots: Arc<BTreeSet<PathBuf>>,
 }
 
 impl Remover {
@@ -30,7 +30,7 @@ impl Remover {
         let clear = |job: Job| {
             let this = &self;
             async move {
-                for root in &this.roots {
+                for root in this.roots.iter() {
                     report(root, this.remove_if_unused(root, job.context()).await);
                 }
                 Ok(())
@@ -40,7 +40,7 @@ impl Remover {
             let mut sweeps = tokio::time::interval(SWEEP_PAUSE);
             loop {
                 sweeps.tick().await;
-                for root in &self.roots {
+                for root in self.roots.iter() {
                     report(root, self.sweep(root).await);
                 }
             }

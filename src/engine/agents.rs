@@ -8,16 +8,13 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 use prometheus_client::metrics::histogram::Histogram;
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use super::callers::{Places, Rate};
+use super::queue::AgentQueue;
+use super::rates::Rate;
 use crate::agent::{AgentKind, AnyAgent};
-use crate::budget::Budget;
 use crate::error::{Error, ErrorKind, Result, excerpt};
-use crate::metrics::Metrics;
 use crate::pb::AgentCard;
-use crate::store::{QueueSignal, Signals};
 use crate::task::Micros;
 
 /// Where an agent's name comes from. Its tasks are stored under that name.
@@ -113,62 +110,19 @@ impl Access {
     }
 }
 
-/// All that belongs to an agent that is served. Calls and turns hold on to it, so another can take its place at any time.
+/// An agent under one set of settings. A call or a turn keeps the one that it began with, whatever is reloaded.
 pub struct RegisteredAgent {
     pub settings: AgentSettings,
     pub implementation: Box<dyn AnyAgent>,
-    /// Those of its `--max-running` slots that are free.
-    pub slots: Arc<Semaphore>,
-    pub(super) places: Arc<Places>,
-    pub queue_signal: Arc<QueueSignal>,
-    /// It has left the settings, and is kept for the tasks that it has.
-    is_removed: AtomicBool,
-    /// Set if its turns wait for children, which must not wait for the room that those turns hold.
-    pub(super) own_inputs: Option<Arc<Budget>>,
+    pub(super) queue: Arc<AgentQueue>,
     pub(super) turn_seconds: Histogram,
-    /// Is cancelled when it starts no more turns.
+    /// It has left the settings, and is kept for the tasks that it has.
+    pub(super) is_removed: AtomicBool,
+    /// Is cancelled when it starts no more turns, because newer settings have taken over or the server is closing.
     pub(super) retired: CancellationToken,
 }
 
 impl RegisteredAgent {
-    /// It shares the slots of the agent that it `replaces`, whose turns may still run.
-    pub(super) fn new(
-        replaces: Option<&Self>,
-        settings: AgentSettings,
-        implementation: Box<dyn AnyAgent>,
-        retired: CancellationToken,
-        signals: &Signals,
-        metrics: &Metrics,
-        max_input_bytes: usize,
-    ) -> Arc<Self> {
-        let labels = [("agent", settings.name.clone())];
-        let queue_signal = signals.watch_queue(&settings.name);
-        let (slots, had) = replaces.map_or((Semaphore::new(0).into(), 0), |old| {
-            (old.slots.clone(), old.settings.max_running)
-        });
-        slots.add_permits(settings.max_running.saturating_sub(had));
-        let surplus = had.saturating_sub(settings.max_running);
-        if let busy @ 1.. = surplus - slots.forget_permits(surplus) {
-            let freed = slots.clone().acquire_many_owned(busy as u32);
-            tokio::spawn(async { freed.await.map(|permits| permits.forget()) });
-        }
-        Arc::new(Self {
-            slots,
-            places: replaces.map_or_else(
-                || Places::new(queue_signal.clone()),
-                |old| old.places.clone(),
-            ),
-            is_removed: AtomicBool::new(false),
-            own_inputs: (!settings.may_call.is_empty())
-                .then(|| Budget::new(max_input_bytes, crate::budget::SMALL_BYTES, "")),
-            queue_signal,
-            turn_seconds: metrics.turn_seconds.get_or_create_owned(&labels),
-            retired,
-            settings,
-            implementation,
-        })
-    }
-
     pub fn is_removed(&self) -> bool {
         self.is_removed.load(Relaxed)
     }
@@ -179,9 +133,14 @@ impl RegisteredAgent {
 pub struct Registry(RwLock<Vec<Arc<RegisteredAgent>>>);
 
 impl Registry {
-    /// Retires those whose names `agents` have, and marks the others as removed.
-    pub(super) fn replace(&self, agents: Vec<Arc<RegisteredAgent>>) {
+    /// Serves the agents that `make` gives. It sees the present ones, which cannot change meanwhile. Those whose names
+    /// are taken over are retired, and the others are marked as removed.
+    pub(super) fn replace(
+        &self,
+        make: impl FnOnce(&[Arc<RegisteredAgent>]) -> Vec<Arc<RegisteredAgent>>,
+    ) {
         let mut all = self.0.write();
+        let agents = make(&all);
         for old in std::mem::replace(&mut *all, agents) {
             if all.iter().any(|new| new.settings.name == old.settings.name) {
                 old.retired.cancel();
@@ -192,10 +151,10 @@ impl Registry {
         }
     }
 
-    /// Lets go of the removed agents that are not among those `with_tasks`.
-    pub fn forget_removed(&self, with_tasks: &[Arc<str>]) {
+    /// Lets go of the removed agents that are not among those `in_use`.
+    pub fn forget_removed(&self, in_use: &[Arc<str>]) {
         let is_done = |one: &mut Arc<RegisteredAgent>| {
-            one.is_removed() && !with_tasks.contains(&one.settings.name)
+            one.is_removed() && !in_use.contains(&one.settings.name)
         };
         for agent in self.0.write().extract_if(.., is_done) {
             agent.retired.cancel();

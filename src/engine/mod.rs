@@ -16,7 +16,9 @@ mod scope;
 mod turn;
 
 mod agents;
-mod callers;
+
+mod queue;
+mod rates;
 mod stream;
 
 mod writer;
@@ -25,11 +27,12 @@ mod writer;
 mod tests;
 
 pub use self::agents::{Access, AgentSettings, Homes, Naming, RegisteredAgent};
-pub use self::callers::Rate;
 pub use self::jobs::work_off;
 pub use self::operations::{Method, Operation};
-pub use self::parts::{Engine, Policy};
-pub use self::scope::{Call, Client, ParentTurn, Scope, task_id};
+pub use self::parts::{Engine, NewAgent, Policy};
+pub use self::rates::Rate;
+pub use self::scheduler::AwaitedTasks;
+pub use self::scope::{Call, Callee, Client, ParentTurn, Scope, task_id};
 pub(crate) use self::stream::with_room;
 pub use self::stream::{Events, Recipient, Rewrite, TaskStream, Until, Updates};
 pub use self::timers::Ticker;

@@ -6,11 +6,13 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::agents::{AgentSettings, RegisteredAgent, Registry};
-use super::callers::Rates;
-use super::scheduler::Scheduler;
+use super::queue::AgentQueue;
+use super::rates::Rates;
+use super::scheduler::{AwaitedTasks, Scheduler};
 use super::timers::{Ticker, Timers};
 use super::turn::TurnRunner;
 use super::writer::TaskWriter;
@@ -38,9 +40,17 @@ pub struct Policy {
     pub lists_need_context: bool,
 }
 
+/// An agent to put into service.
+pub struct NewAgent {
+    pub settings: AgentSettings,
+    pub implementation: Box<dyn AnyAgent>,
+    /// Whether the turns that run under the agent's earlier settings count toward its limits.
+    pub keeps_counts: bool,
+}
+
 /// `operations/` gives it one method for each operation. The public fields are what extras build on.
 pub struct Engine {
-    pub agents: Registry,
+    pub agents: Arc<Registry>,
     pub signals: Arc<Signals>,
     pub metrics: Arc<Metrics>,
     pub policy: Policy,
@@ -71,9 +81,10 @@ impl Engine {
             policy.max_input_bytes,
             policy.max_task_bytes,
         );
+        let agents = Arc::new(Registry::default());
         Arc::new(Self {
-            agents: Registry::default(),
-            scheduler: Scheduler::new(writer.clone(), signals.clone(), runner.clone()),
+            scheduler: Scheduler::new(agents.clone(), signals.clone(), runner.clone()),
+            agents,
             sending,
             streams: Budget::shown_by(metrics.open_streams.clone(), policy.max_streams, 0, full),
             senders: TaskTracker::new(),
@@ -103,7 +114,7 @@ impl Engine {
             ticker,
             self.policy.retain,
         );
-        let closes_queues = self.scheduler.closed.clone().drop_guard();
+        let closes_queues = self.runner.closed.clone().drop_guard();
         let mut jobs = JoinSet::new();
         jobs.spawn(async move {
             let _held = closes_queues;
@@ -113,30 +124,50 @@ impl Engine {
     }
 
     /// Serves these agents in place of the present ones. A call or a turn that is under way keeps the one that it has.
-    pub async fn set_agents(&self, agents: Vec<(AgentSettings, Box<dyn AnyAgent>)>) {
-        let mut registered = Vec::new();
-        for (settings, implementation) in agents {
-            let retired = self.scheduler.closed.child_token();
-            let old = self.agents.find(&settings.name).ok();
-            let agent = RegisteredAgent::new(
-                old.as_deref(),
-                settings,
-                implementation,
-                retired,
-                &self.signals,
-                &self.metrics,
-                self.policy.max_input_bytes,
-            );
-            self.scheduler.serve(&agent).await;
-            registered.push(agent);
+    pub async fn set_agents(&self, agents: Vec<NewAgent>) {
+        self.agents.replace(|present| {
+            let register = |agent| self.register(agent, present);
+            agents.into_iter().map(register).collect()
+        });
+        for agent in self.agents.all() {
+            self.scheduler.look_at_queue(&agent).await;
         }
-        self.agents.replace(registered);
     }
 
-    /// From now on, no turn starts on this server.
-    pub fn refuse_new_work(&self) {
-        self.scheduler.closed.cancel();
-        self.runner.draining.cancel();
+    /// Gives `agent` the queue of the `present` one with its name, or else a new queue.
+    fn register(&self, agent: NewAgent, present: &[Arc<RegisteredAgent>]) -> Arc<RegisteredAgent> {
+        let name = agent.settings.name.clone();
+        let is_same = |old: &&Arc<RegisteredAgent>| agent.keeps_counts && old.settings.name == name;
+        let queue = match present.iter().find(is_same) {
+            Some(old) => old.queue.clone(),
+            None => {
+                let signal = self.signals.watch_queue(&name);
+                let queue = AgentQueue::new(signal, self.policy.max_input_bytes);
+                let scheduler = self.scheduler.clone();
+                tokio::spawn(scheduler.serve_queue(name.clone(), queue.clone()));
+                queue
+            }
+        };
+        queue.resize(agent.settings.max_running);
+        let labels = [("agent", name)];
+        Arc::new(RegisteredAgent {
+            settings: agent.settings,
+            implementation: agent.implementation,
+            queue,
+            turn_seconds: self.metrics.turn_seconds.get_or_create_owned(&labels),
+            is_removed: false.into(),
+            retired: self.runner.closed.child_token(),
+        })
+    }
+
+    /// Lets these tasks start in a drain. Only the first call counts.
+    pub fn start_in_drain(&self, tasks: Arc<dyn AwaitedTasks>) {
+        self.scheduler.awaited.get_or_init(|| tasks);
+    }
+
+    /// Is cancelled when the drain begins. From then on, only the tasks that running turns wait for start here.
+    pub fn draining(&self) -> &CancellationToken {
+        &self.runner.draining
     }
 
     /// Whether any turn runs here.
@@ -159,9 +190,10 @@ impl Engine {
 
     /// Lets running turns have the drain time, then stops them. Returns until when others may finish their writes.
     pub async fn end_turns(&self) -> Instant {
-        self.refuse_new_work();
+        self.draining().cancel();
         // Those that are left afterwards are stopped below.
         let _ = timeout(self.policy.drain, self.runner.idle()).await;
+        self.runner.closed.cancel();
 
         let stop_by = Instant::now() + self.longest_grace();
         let give_up = stop_by + LAST_WRITES;

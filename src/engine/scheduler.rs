@@ -1,19 +1,18 @@
 //! Gives each agent's slots to tasks. The store is the queue, so any replica can take any task.
 
+use std::collections::HashSet;
 use std::pin::pin;
-use std::sync::Arc;
-
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, broadcast};
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::agents::RegisteredAgent;
-use super::callers::Place;
+use super::agents::{RegisteredAgent, Registry};
+use super::queue::{AgentQueue, Place};
 use super::turn::{Slot, TurnRunner};
 use super::writer::{RETRY_PAUSE, TaskWriter, log_failure, retry_while_unavailable};
 use crate::error::Result;
@@ -21,100 +20,102 @@ use crate::store::{Signals, Write};
 use crate::task::{Command, OFFER_TIME, Owner, TaskId, TaskKey};
 
 const MAX_STARTS_AT_ONCE: usize = 64;
+/// More than any `--max-tasks`.
+const WHOLE_QUEUE: usize = i32::MAX as usize;
+
+/// Knows which tasks the turns on this server wait for. A drain starts only those, so that the turns can finish.
+#[tonic::async_trait]
+pub trait AwaitedTasks: Send + Sync {
+    async fn at(&self, agent: &str) -> Result<HashSet<TaskId>>;
+}
 
 /// Decides when a turn starts: at once if a slot is free and no task waits, and else from the
 /// queue. There the callers take turns, and each one's tasks start oldest first.
 pub struct Scheduler {
+    agents: Arc<Registry>,
     writer: Arc<TaskWriter>,
     signals: Arc<Signals>,
     runner: Arc<TurnRunner>,
-
-    /// Is cancelled when the server starts no more turns. That retires every agent.
-    pub closed: CancellationToken,
+    pub awaited: OnceLock<Arc<dyn AwaitedTasks>>,
 }
 
 impl Scheduler {
-    pub fn new(
-        writer: Arc<TaskWriter>,
-        signals: Arc<Signals>,
-        runner: Arc<TurnRunner>,
-    ) -> Arc<Self> {
+    pub fn new(agents: Arc<Registry>, signals: Arc<Signals>, runner: Arc<TurnRunner>) -> Arc<Self> {
         Arc::new(Self {
-            writer,
+            agents,
+            writer: runner.writer.clone(),
             signals,
             runner,
-            closed: CancellationToken::new(),
+            awaited: OnceLock::new(),
         })
     }
 
-    /// Serves `agent`'s queue until it is retired. That may hold tasks from before this server started.
-    pub async fn serve(self: &Arc<Self>, agent: &Arc<RegisteredAgent>) {
-        let anyone = Owner {
-            agent: agent.settings.name.clone(),
-            caller: Arc::default(),
-        };
-        if !self
-            .writer
-            .store
-            .queued(&anyone, 1)
-            .await
-            .is_ok_and(|keys| keys.is_empty())
-        {
-            agent.queue_signal.hint();
+    /// For an agent with new settings. Its queue may hold tasks from before this server started, or tasks that the old
+    /// settings held back.
+    pub async fn look_at_queue(self: &Arc<Self>, agent: &Arc<RegisteredAgent>) {
+        let anyone = Owner::anyone_at(agent.settings.name.clone());
+        let first = self.writer.store.queued(&anyone, 1).await;
+        if !first.is_ok_and(|keys| keys.is_empty()) {
+            agent.queue.signal.hint();
         }
-        tokio::spawn(self.clone().serve_queue(agent.clone(), anyone));
         if agent.settings.serial_contexts && agent.settings.kind.has_workers() {
             let offers = self.signals.offers.subscribe();
             tokio::spawn(self.clone().serve_offers(agent.clone(), offers));
         }
     }
 
-    /// Leave to start a turn, or `None` in a drain. A drain waits for as long as the token is held.
-    pub fn admit(&self) -> Option<TaskTrackerToken> {
+    /// Permission to start a turn, for which a drain waits as long as the token is held. Once the drain has begun, only
+    /// a task that `is_awaited` by a running turn gets one.
+    pub fn admit(&self, is_awaited: bool) -> Option<TaskTrackerToken> {
         // The token is taken before the check, so that a drain either refuses the turn or waits for it.
         let token = self.runner.token();
-        (!self.closed.is_cancelled()).then_some(token)
+        let refusal = if is_awaited {
+            &self.runner.closed
+        } else {
+            &self.runner.draining
+        };
+        (!refusal.is_cancelled()).then_some(token)
     }
 
-    /// For a child in a drain, whose parent cannot finish without it. The queue is no longer served then.
-    pub async fn admit_child(&self, agent: &RegisteredAgent) -> (TaskTrackerToken, Slot) {
-        let permit = agent.slots.clone().acquire_owned().await;
-        let permit = permit.expect("the semaphore is never closed");
-        (self.runner.token(), Slot::new(permit, None, &self.signals))
+    /// In a drain, the only tasks of `agent` that may start. `None` at any other time.
+    async fn only_awaited(&self, agent: &RegisteredAgent) -> Result<Option<HashSet<TaskId>>> {
+        match self.awaited.get() {
+            _ if !self.runner.draining.is_cancelled() => Ok(None),
+            Some(awaited) => awaited.at(&agent.settings.name).await.map(Some),
+            None => Ok(Some(HashSet::new())),
+        }
     }
 
     /// A slot that no queued task is waiting for.
     pub fn free_slot(&self, agent: &RegisteredAgent, caller: &Arc<str>) -> Option<Slot> {
-        if !agent.queue_signal.is_clear() {
+        if !agent.queue.signal.is_clear() {
             return None;
         }
-        let permit = agent.slots.clone().try_acquire_owned().ok()?;
-        Some(Slot::new(
-            permit,
-            Self::place(agent, caller)?,
-            &self.signals,
-        ))
+        let permit = agent.queue.try_slot()?;
+        let place = Self::place(agent, caller)?;
+        Some(Slot::new(permit, place, &self.signals))
     }
 
-    /// `None` if the caller has all the turns that it may. Without such a limit, a turn needs no place.
-    fn place(agent: &RegisteredAgent, caller: &Arc<str>) -> Option<Option<Place>> {
-        match agent.settings.max_running_per_caller {
-            Some(limit) => agent.places.try_take(caller, limit).map(Some),
-            None => Some(None),
-        }
+    fn place(agent: &RegisteredAgent, caller: &Arc<str>) -> Option<Place> {
+        let limit = agent.settings.max_running_per_caller;
+        agent.queue.try_place(caller, limit)
     }
 
-    /// `last` is whose task was last taken from the queue.
-    async fn serve_queue(self: Arc<Self>, agent: Arc<RegisteredAgent>, mut last: Owner) {
-        let queue_signal = &agent.queue_signal;
-        let has_work = async || (queue_signal.wait().await, Self::take_slots(&agent).await);
-        while let Some((hints, permits)) = agent.retired.run_until_cancelled(has_work()).await {
-            let Some(admitted) = self.admit() else { return };
-            let result = self.start_next(&agent, &mut last, permits, hints).await;
-            drop(admitted);
-            if let Err(error) = result {
+    /// Starts the queued tasks of the agent `name`, each with the settings of that moment, for as long as `queue` is its own.
+    pub async fn serve_queue(self: Arc<Self>, name: Arc<str>, queue: Arc<AgentQueue>) {
+        // Whose task was last taken from the queue.
+        let mut last = Owner::anyone_at(name.clone());
+        while let Ok(agent) = self.agents.find(&name)
+            && Arc::ptr_eq(&agent.queue, &queue)
+            && !self.runner.closed.is_cancelled()
+        {
+            let has_work = async { (queue.signal.wait().await, Self::take_slots(&queue).await) };
+            let Some((hints, permits)) = agent.retired.run_until_cancelled(has_work).await else {
+                continue;
+            };
+            if let Err(error) = self.start_next(&agent, &mut last, permits, hints).await {
                 log_failure("start a queued task", &error);
-                queue_signal.hint();
+                queue.signal.hint();
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
         }
@@ -147,12 +148,17 @@ impl Scheduler {
         if key.owner.agent != agent.settings.name {
             return Ok(());
         }
-        let mut slot = pin!(agent.slots.clone().acquire_owned());
+        let mut slot = pin!(agent.queue.wait_for_slot());
         let pause = Duration::from_micros(OFFER_TIME.unsigned_abs()) / 3;
         while !agent.retired.is_cancelled() {
             if let Ok(permit) = timeout(pause, &mut slot).await {
-                let Some(_admitted) = self.admit() else { break };
-                let permit = permit.expect("the semaphore is never closed");
+                let Some(_admitted) = self.admit(true) else {
+                    break;
+                };
+                let awaited = self.only_awaited(agent).await?;
+                if awaited.is_some_and(|ids| !ids.contains(&id)) {
+                    break;
+                }
                 let Some(place) = Self::place(agent, &key.owner.caller) else {
                     break;
                 };
@@ -169,12 +175,10 @@ impl Scheduler {
     }
 
     /// Waits for one slot, and takes any others that are free with it.
-    async fn take_slots(agent: &RegisteredAgent) -> Vec<OwnedSemaphorePermit> {
-        let slots = &agent.slots;
-        let first = slots.clone().acquire_owned().await;
-        let mut permits = vec![first.expect("the semaphore is never closed")];
+    async fn take_slots(queue: &AgentQueue) -> Vec<OwnedSemaphorePermit> {
+        let mut permits = vec![queue.wait_for_slot().await];
         while permits.len() < MAX_STARTS_AT_ONCE
-            && let Ok(permit) = slots.clone().try_acquire_owned()
+            && let Some(permit) = queue.try_slot()
         {
             permits.push(permit);
         }
@@ -189,9 +193,20 @@ impl Scheduler {
         mut permits: Vec<OwnedSemaphorePermit>,
         hints: u64,
     ) -> Result<()> {
+        let Some(_admitted) = self.admit(true) else {
+            return Ok(());
+        };
         // One more than can start shows whether these empty the queue. Callers at their limit must not hide the others.
-        let limit = permits.len() + 1 + agent.places.holders();
-        let keys = self.writer.store.queued(last, limit).await?;
+        let limit = permits.len() + 1 + agent.queue.busy_callers();
+        let keys = match self.only_awaited(agent).await? {
+            None => self.writer.store.queued(last, limit).await?,
+            Some(awaited) if awaited.is_empty() => Vec::new(),
+            Some(awaited) => {
+                let mut keys = self.writer.store.queued(last, WHOLE_QUEUE).await?;
+                keys.retain(|key| awaited.contains(&key.id));
+                keys
+            }
+        };
         let (is_all, mut keys, mut starts) = (keys.len() < limit, keys.into_iter(), Vec::new());
         while !permits.is_empty()
             && let Some(key) = keys.next()
@@ -205,7 +220,7 @@ impl Scheduler {
         }
         // A task that only its caller's limit holds back is hinted at again when that has room.
         if (is_all && keys.len() == 0) || starts.is_empty() {
-            agent.queue_signal.clear(hints);
+            agent.queue.signal.clear(hints);
         }
         drop(permits);
         join_all(starts).await.into_iter().collect()

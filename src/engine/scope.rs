@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use super::agents::RegisteredAgent;
+use super::agents::{Access, RegisteredAgent};
 use super::stream::Rewrite;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -39,9 +39,31 @@ pub struct Call {
 pub struct ParentTurn {
     pub key: TaskKey,
     pub lease: u64,
-    pub may_call: Vec<Arc<str>>,
+    pub may_call: Arc<[Callee]>,
     /// As the call began.
     pub head: Arc<Head>,
+}
+
+/// An agent that a turn may call, with the access rules that it had when the turn began.
+pub struct Callee {
+    pub name: Arc<str>,
+    pub access: Access,
+}
+
+impl ParentTurn {
+    fn check_access(&self, agent: &Arc<str>, call: &Call) -> Result<()> {
+        let Some(callee) = self.may_call.iter().find(|callee| callee.name == *agent) else {
+            let names: Vec<_> = self.may_call.iter().map(|callee| &*callee.name).collect();
+            return Err(ErrorKind::Forbidden.error(format!(
+                "this turn may not call {agent}; as the tenant or with --agent, name one of its --may-call: {}",
+                names.join(", ")
+            )));
+        };
+        if callee.access.agents.contains(&self.key.owner.agent) {
+            return Ok(());
+        }
+        callee.access.check(&call.caller, &call.scopes)
+    }
 }
 
 /// The far end of the connection that a call came on.
@@ -91,7 +113,8 @@ impl<'a> Scope<'a> {
 
     /// For what goes beyond the caller's existing tasks.
     pub fn require_access(&self) -> Result<()> {
-        if self.agent.is_removed() {
+        // A turn finishes with the agents that it could call when it began.
+        if self.agent.is_removed() && self.call.parent.is_none() {
             return Err(Error::invalid(
                 "tenant",
                 format_args!(
@@ -132,14 +155,8 @@ impl<'a> Scope<'a> {
 fn require_access(call: &Call, agent: &RegisteredAgent) -> Result<()> {
     let settings = &agent.settings;
     let verdict = match &call.parent {
-        Some(parent) if !parent.may_call.contains(&settings.name) => Err(ErrorKind::Forbidden
-            .error(format!(
-                "this turn may not call {}; as the tenant or with --agent, name one of its --may-call: {}",
-                settings.name,
-                parent.may_call.join(", ")
-            ))),
-        Some(parent) if settings.access.agents.contains(&parent.key.owner.agent) => Ok(()),
-        _ => settings.access.check(&call.caller, &call.scopes),
+        Some(parent) => parent.check_access(&settings.name, call),
+        None => settings.access.check(&call.caller, &call.scopes),
     };
     verdict.inspect_err(|cause| {
         let peer = call.client.as_ref().map(|client| &client.address);

@@ -129,6 +129,14 @@ fn settings(max_running: usize) -> AgentSettings {
 }
 
 impl Journal {
+    fn agent(&self, max_running: usize) -> NewAgent {
+        NewAgent {
+            settings: settings(max_running),
+            implementation: Box::new(self.clone()),
+            keeps_counts: true,
+        }
+    }
+
     fn new() -> Self {
         Self {
             started: Instant::now(),
@@ -162,9 +170,7 @@ impl Parts {
         let jobs = engine
             .start(Webhooks::new(engine.clone(), journal.clone()))
             .await;
-        engine
-            .set_agents(vec![(settings(max_running), Box::new(journal.clone()))])
-            .await;
+        engine.set_agents(vec![journal.agent(max_running)]).await;
         Self {
             journal,
             engine,
@@ -232,8 +238,8 @@ async fn a_closed_scheduler_starts_nothing_more() {
     let parts = Parts::start(1).await;
     let running = parts.queue("running", ClientMessage::default()).await;
     parts.queue("queued", ClientMessage::default()).await;
-    parts.engine.refuse_new_work();
-    assert!(parts.engine.scheduler.admit().is_none());
+    parts.engine.draining().cancel();
+    assert!(parts.engine.scheduler.admit(false).is_none());
     assert_eq!(parts.ending(&running).await, (TaskState::Completed, 60));
     sleep(MINUTE).await;
     assert_eq!(parts.journal.seconds_of("queued"), [0; 0]);
@@ -411,10 +417,7 @@ async fn an_agent_that_is_replaced_finishes_its_turn_and_leaves_the_queue_to_the
     let running = parts.queue("running", ClientMessage::default()).await;
     let queued = parts.queue("queued", ClientMessage::default()).await;
     sleep(MINUTE / 2).await;
-    parts
-        .engine
-        .set_agents(vec![(settings(1), Box::new(successor.clone()))])
-        .await;
+    parts.engine.set_agents(vec![successor.agent(1)]).await;
     assert_eq!(parts.ending(&running).await, (TaskState::Completed, 60));
     assert_eq!(parts.ending(&queued).await, (TaskState::Completed, 120));
     assert_eq!(parts.journal.seconds_of("queued"), [0; 0]);

@@ -120,18 +120,19 @@ impl<T: Ticker> Timers<T> {
         let store = &self.writer.store;
         let key = store.owner_of(id).await?.key(id);
         let head = store.head(&key).await?.head;
-        let Some(parent) = head.parent.as_ref().filter(|_| !head.is_ending()) else {
-            return Ok(());
-        };
-        match store.head(&parent.key(&key.owner)).await {
-            Ok(parent) if !parent.head.is_ending() => Ok(()),
-            Err(error) if error.kind != ErrorKind::TaskNotFound => Err(error),
-            _ => self
-                .writer
-                .apply(&key, Command::Stop(Reason::Parent))
-                .await
-                .map(drop),
+        // Only a child that ends with its parent gets this job, so one that names none has a damaged head.
+        if let Some(parent) = &head.parent {
+            match store.head(&parent.key(&key.owner)).await {
+                Ok(parent) if !parent.head.is_ending() => return Ok(()),
+                Err(error) if error.kind != ErrorKind::TaskNotFound => return Err(error),
+                _ => {}
+            }
         }
+        if !head.is_ending() {
+            let stop = Command::Stop(Reason::Parent);
+            self.writer.apply(&key, stop).await?;
+        }
+        Ok(())
     }
 
     /// If the task is blocked: stops the older ones, and lets it queue if they have all ended.

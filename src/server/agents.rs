@@ -5,15 +5,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::task::{AbortHandle, JoinSet};
-use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::call_graph::CallGraph;
 use super::listener::{ConnectionLimits, Listener};
+use super::pools::Pools;
 use super::{BindError, listen, names};
 use crate::agent::{AnyAgent, Traced};
 use crate::api::Api;
 use crate::context_folders::{self, Remover, WithFolder};
 use crate::delegation::TurnTokens;
-use crate::engine::{AgentSettings, Engine};
+use crate::engine::{AgentSettings, Engine, NewAgent};
 use crate::overview::LiveStderr;
 use crate::spans;
 
@@ -26,10 +27,10 @@ pub struct Host {
     /// Set once an agent may call others.
     for_turns: Option<(Arc<TurnTokens>, Arc<Listener>)>,
     /// Every `--context-dir` so far. A removed agent's folders stay hidden, and go with their tasks.
-    roots: BTreeSet<PathBuf>,
+    roots: Arc<BTreeSet<PathBuf>>,
     remover: Option<AbortHandle>,
-    /// Dropping it tells the present agents that others have taken their place.
-    current: Option<DropGuard>,
+    pools: Pools,
+    pub(super) call_graph: Arc<CallGraph>,
     jobs: JoinSet<()>,
 }
 
@@ -46,9 +47,10 @@ impl Host {
             live_stderr,
             connections,
             for_turns: None,
-            roots: BTreeSet::new(),
+            roots: Arc::default(),
             remover: None,
-            current: None,
+            pools: Pools::default(),
+            call_graph: Arc::default(),
             jobs: JoinSet::new(),
         }
     }
@@ -60,32 +62,31 @@ impl Host {
         rust_agents: Vec<Box<dyn AnyAgent>>,
     ) -> Result<(), BindError> {
         let stored_names = self.engine.store.agents().await?;
-        let roots = context_folders::create_roots(&agents)?;
         for agent in &mut agents {
             names::settle(agent, &stored_names)?;
-            if let Some(program) = agent.kind.program_mut() {
-                program
-                    .confinement
-                    .private
-                    .extend(self.roots.difference(&roots).cloned());
-            }
         }
+        let roots = context_folders::create_roots(&agents)?;
         if self.for_turns.is_none() && agents.iter().any(|agent| !agent.may_call.is_empty()) {
             self.listen_for_turns()?;
         }
-        let (replaced, mut rust_agents) = (CancellationToken::new(), rust_agents.into_iter());
-        let build = |agent: AgentSettings| {
-            let implementation =
-                self.layered(&agent, agent.kind.build(&mut rust_agents, replaced.clone()));
-            (agent, implementation)
+        let has_new_roots = !roots.is_subset(&self.roots);
+        if has_new_roots {
+            Arc::make_mut(&mut self.roots).extend(roots);
+        }
+        context_folders::hide_roots(&mut agents, &self.roots);
+
+        let uncounted = self.call_graph.break_circles(&agents);
+        let implementations = self.pools.build(&agents, rust_agents);
+        let new = |(settings, implementation): (&AgentSettings, _)| NewAgent {
+            implementation: self.layered(settings, &agents, implementation),
+            keeps_counts: !uncounted.contains(&settings.name),
+            settings: settings.clone(),
         };
-        self.engine
-            .set_agents(agents.into_iter().map(build).collect())
-            .await;
-        self.current = Some(replaced.drop_guard());
+        let agents = agents.iter().zip(implementations).map(new).collect();
+        self.engine.set_agents(agents).await;
+        self.call_graph.add(self.engine.agents.all());
         self.api.renew_cards();
-        if self.remover.is_none() || !roots.is_subset(&self.roots) {
-            self.roots.extend(roots);
+        if self.remover.is_none() || has_new_roots {
             let remover = Remover {
                 engine: self.engine.clone(),
                 roots: self.roots.clone(),
@@ -116,7 +117,7 @@ impl Host {
         let any_port = ([127, 0, 0, 1], 0).into();
         let (socket, address) =
             listen(any_port).map_err(|error| BindError::Listen(any_port, error))?;
-        let tokens = TurnTokens::new(address, self.engine.store.clone());
+        let tokens = TurnTokens::new(address, &self.engine);
         let listener = Listener::new(
             self.api.for_turns(tokens.clone())?,
             None,
@@ -129,7 +130,12 @@ impl Host {
     }
 
     /// Adds a layer for each extra that has a part in a turn.
-    fn layered(&self, settings: &AgentSettings, mut agent: Box<dyn AnyAgent>) -> Box<dyn AnyAgent> {
+    fn layered(
+        &self,
+        settings: &AgentSettings,
+        all: &[AgentSettings],
+        mut agent: Box<dyn AnyAgent>,
+    ) -> Box<dyn AnyAgent> {
         let name = settings.name.clone();
         if settings.kind.program().is_some() {
             agent = self.live_stderr.watch(agent);
@@ -147,7 +153,7 @@ impl Host {
             .as_ref()
             .filter(|_| !settings.may_call.is_empty())
         {
-            agent = tokens.equip(settings, agent);
+            agent = tokens.equip(settings, all, agent);
         }
         if spans::are_on() {
             agent = Box::new(Traced { name, agent });

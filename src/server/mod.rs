@@ -1,11 +1,13 @@
 //! Wires the parts together, and takes them down in order.
 
 mod agents;
+mod call_graph;
 mod calls;
 mod connection;
 mod cork;
 mod listener;
 mod names;
+mod pools;
 mod reload;
 mod settings;
 pub mod tls;
@@ -135,7 +137,8 @@ impl Server {
         let mut jobs = engine.start(webhooks.clone()).await?;
         host.serve(settings.agents, rust_agents).await?;
         host.note_outcome(true);
-        jobs.spawn(Unserved::new(engine.clone()).await?.run());
+        let unserved = Unserved::new(engine.clone(), host.call_graph.clone());
+        jobs.spawn(unserved.await?.run());
         let listener = Listener::new(
             api.clone(),
             tls,
@@ -211,7 +214,7 @@ impl Server {
 
         tracing::info!("shutting down");
         let began = Instant::now();
-        engine.refuse_new_work();
+        engine.draining().cancel();
         set_health(&api, false).await;
         api.drain.begun.cancel();
         let linger = if engine.has_replicas() {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::call_graph::CallGraph;
 use crate::clock;
 use crate::engine::{Engine, log_failure};
 use crate::error::Result;
@@ -14,17 +15,22 @@ const EXPIRED_AT_ONCE: usize = 256;
 /// Keeps such tasks from counting toward the limits, and cancels those that stay queued for `timeout`.
 pub struct Unserved {
     engine: Arc<Engine>,
+    call_graph: Arc<CallGraph>,
     timeout: Micros,
 }
 
 impl Unserved {
     /// Warns of each such agent.
-    pub async fn new(engine: Arc<Engine>) -> Result<Self> {
+    pub async fn new(engine: Arc<Engine>, call_graph: Arc<CallGraph>) -> Result<Self> {
         let first = engine.agents.find("")?;
         let timeouts = [first.settings.input_timeout, first.settings.task_timeout];
         let timeout = timeouts.into_iter().flatten().min();
         let timeout = timeout.unwrap_or(engine.policy.retain.max(clock::SECOND));
-        let unserved = Self { engine, timeout };
+        let unserved = Self {
+            engine,
+            call_graph,
+            timeout,
+        };
         for agent in unserved.find().await? {
             tracing::warn!(%agent, "the store has tasks of an agent that is not served; only operators can reach them");
         }
@@ -33,8 +39,11 @@ impl Unserved {
 
     /// The names of those agents. Replicas with other settings may add some at any time.
     async fn find(&self) -> Result<Vec<Arc<str>>> {
+        // These come first, so that an agent is not missed if its parent sends to it and ends in between.
+        let mut in_use = self.call_graph.callees();
         let mut agents = self.engine.store.agents().await?;
-        self.engine.agents.forget_removed(&agents);
+        in_use.extend(agents.iter().cloned());
+        self.engine.agents.forget_removed(&in_use);
         agents.retain(|agent| self.engine.agents.find(agent).is_err());
         self.engine.store.leave_uncounted(&agents);
         Ok(agents)
@@ -57,10 +66,7 @@ impl Unserved {
 
     async fn look(&self, may_expire: bool) -> Result<()> {
         for agent in self.find().await? {
-            let anyone = Owner {
-                agent,
-                caller: Arc::default(),
-            };
+            let anyone = Owner::anyone_at(agent);
             while may_expire && self.expire_oldest(&anyone).await? {}
         }
         Ok(())

@@ -14,7 +14,7 @@ use super::{Limits, Receipt, Write};
 use crate::error::Result;
 use crate::pb::TaskState;
 use crate::task::{
-    self, Change, Command, ContextQueue, Head, Micros, Owner, Rules, TaskId, compaction,
+    self, Change, Command, ContextQueue, Head, Micros, Owner, Rules, TaskId, TaskKey, compaction,
 };
 
 /// An answer this small is taken even when the store is full, so that waiting tasks can end.
@@ -26,6 +26,8 @@ pub trait Records {
     /// This server's id, if replicas share the store.
     fn replica(&self) -> Option<u64>;
     fn receipts(&self) -> &Receipts;
+    /// The head of a new task's parent, or of the child that the same message has made before.
+    fn relative(&self, key: &TaskKey) -> Option<Arc<Head>>;
     fn context_queue(&self, owner: &Owner, context_id: &str) -> Cow<'_, ContextQueue>;
     fn context_memo(&self, owner: &Owner, context_id: &str) -> &[u8];
     /// Of an authenticated caller's unfinished tasks, or with `None` of everyone's.
@@ -46,6 +48,8 @@ pub struct Effects {
     /// If its `context.in_queue` is set, the store then gives that queue's first task its
     /// [`next_command`](ContextQueue::next_command), in the same commit.
     pub change: Change,
+    /// Notes a new child in its parent. The store applies this in the same commit, and it cannot fail there.
+    pub adoption: Option<Arc<Write>>,
     /// It goes when the task does.
     pub receipt: Option<Receipt>,
     pub jobs: Vec<Job>,
@@ -98,8 +102,19 @@ pub fn plan(
         return Ok(Plan::Duplicate(earlier));
     }
 
-    if before.is_some() && matches!(command, Command::Send(message) if message.parent.is_some()) {
-        return Ok(Plan::Duplicate(key.id));
+    let mut adoption = None;
+    if let Some(parent) = command.parent() {
+        let head = records.relative(&parent.key);
+        if let Some(twin) = head.as_ref().and_then(|head| head.twin_of(&parent.child))
+            && records.relative(&twin.key(&key.owner)).is_some()
+        {
+            return Ok(Plan::Duplicate(twin.task_id()));
+        }
+        let (lease, child) = (parent.lease, parent.child.clone().into());
+        let adopt = Write::new(parent.key.clone(), Command::Adopt { lease, child });
+        // If the parent would refuse the child, the child must not be made.
+        plan(records, &adopt, head.as_deref(), now)?;
+        adoption = Some(adopt);
     }
 
     let (limits, owner) = (records.limits(), &key.owner);
@@ -146,16 +161,12 @@ pub fn plan(
 
     let job = |kind| move |id: &TaskId| Job::new(kind, id.into_bytes());
     let mut jobs: Vec<Job> = change.released.iter().map(job(JobKind::Unblock)).collect();
-    jobs.extend(
-        change
-            .head
-            .to_check(key.id, before)
-            .iter()
-            .map(job(JobKind::CheckParent)),
-    );
+    let children = change.head.children_to_stop(before);
+    jobs.extend(children.iter().map(job(JobKind::CheckParent)));
     let mut wakeups = Wakeup::for_change(key, before, &change.head);
     wakeups.extend((!jobs.is_empty()).then_some(Wakeup::Jobs));
     Ok(Plan::Commit(Effects {
+        adoption,
         receipt: *receipt,
         jobs,
         wakeups,

@@ -187,7 +187,7 @@ pub struct QueueSignal {
 impl QueueSignal {
     pub fn hint(&self) {
         self.hints.fetch_add(1, SeqCst);
-        self.hinted.notify_one();
+        self.hinted.notify_waiters();
     }
 
     pub fn is_clear(&self) -> bool {
@@ -196,10 +196,13 @@ impl QueueSignal {
 
     /// Waits for a hint, and returns what to [`clear`](Self::clear) once the queue has been emptied.
     pub async fn wait(&self) -> u64 {
-        while self.is_clear() {
-            self.hinted.notified().await;
+        loop {
+            let hinted = self.hinted.notified();
+            if !self.is_clear() {
+                return self.hints.load(SeqCst);
+            }
+            hinted.await;
         }
-        self.hints.load(SeqCst)
     }
 
     pub fn clear(&self, hints: u64) {

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::{
-    Delivery, Head, Micros, Output, Reason, Relative, RequestDetails, TaskId, WebhookBody,
+    Delivery, Head, Micros, Output, Parent, Reason, Relative, RequestDetails, TaskId, WebhookBody,
 };
 use crate::error::Error;
 use crate::pb::TaskPushNotificationConfig;
@@ -44,7 +44,7 @@ pub enum Command {
         /// See [`ContextQueue::last_replica`](super::ContextQueue::last_replica).
         last_replica: Option<u64>,
     },
-    /// Notes a child that the turn with this lease is about to send.
+    /// Notes a child that the turn with this lease has sent. A store applies it together with the child's `Send`.
     Adopt {
         lease: u64,
         child: Box<Relative>,
@@ -70,6 +70,14 @@ impl Command {
     pub fn known_memo(&self) -> Option<&Bytes> {
         match self {
             Self::Report(report) => report.known_memo.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// The turn that must adopt the task which this command creates.
+    pub fn parent(&self) -> Option<&Parent> {
+        match self {
+            Self::Send(message) => message.parent.as_deref(),
             _ => None,
         }
     }
@@ -113,8 +121,8 @@ pub struct ClientMessage {
     /// How often the turn may run again after its server is lost.
     pub retries: u32,
     pub webhook: Option<(TaskPushNotificationConfig, WebhookBody)>,
-    /// For a new task that a turn has sent. Its id is then not new, so the task may exist already.
-    pub parent: Option<Box<Relative>>,
+    /// Set for a new task that a turn has sent.
+    pub parent: Option<Box<Parent>>,
     /// For an answer that must reach one question and no later one: the time of the status that asked it.
     pub answers: Option<Micros>,
     /// Why the message may make no task. It is stored with the write, so that a repeat still finds its own.

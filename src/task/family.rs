@@ -1,8 +1,7 @@
 //! Parents and children: the tasks that a turn sends to other agents end with its own.
 //!
-//! A child is first noted in its parent, which only a running turn can do, and then made. Each of the two commits
-//! leaves a job to check the child against its parent: the child's at once, and the parent's when its end is decided.
-//! Whichever comes second sees the first, so no child is missed.
+//! A child is made and noted in its parent in one commit, which only a running turn can do. When the parent's end is
+//! decided, that commit leaves a job for each child, to stop it.
 
 use prost::Message as _;
 
@@ -14,6 +13,15 @@ use crate::pb::{Struct, Value};
 
 pub const PARENT_KEY: &str = "a2ad.parent";
 const MAX_CHILDREN: usize = 1000;
+
+/// The running turn that sends a new task.
+#[derive(Clone, Debug)]
+pub struct Parent {
+    pub key: TaskKey,
+    pub lease: u64,
+    /// The new task, as the parent will list it.
+    pub child: Relative,
+}
 
 impl Relative {
     pub fn task_id(&self) -> TaskId {
@@ -27,11 +35,6 @@ impl Relative {
             caller: of.caller.clone(),
         }
         .key(self.task_id())
-    }
-
-    /// Whether the two are children that the same message made.
-    pub fn is_twin_of(&self, other: &Self) -> bool {
-        self.message_digest == other.message_digest && self.agent == other.agent
     }
 }
 
@@ -51,32 +54,31 @@ impl Head {
         Ok(())
     }
 
+    /// The latest child that the same message made at the same agent.
+    pub fn twin_of(&self, child: &Relative) -> Option<&Relative> {
+        let is_twin = |one: &&Relative| {
+            one.message_digest == child.message_digest && one.agent == child.agent
+        };
+        self.children.iter().rfind(is_twin)
+    }
+
     /// Those that end with it.
     pub fn bound_children(&self) -> impl Iterator<Item = &Relative> {
         self.children.iter().filter(|child| !child.outlives)
     }
 
-    /// The tasks to check against their parents, when the task `id` has gone from `before` to this.
-    pub fn to_check(&self, id: TaskId, before: Option<&Head>) -> Vec<TaskId> {
-        match before {
-            None if self.parent.is_some() => vec![id],
-            Some(before)
-                if !self.children.is_empty() && self.is_ending() && !before.is_ending() =>
-            {
-                self.bound_children().map(Relative::task_id).collect()
-            }
-            _ => Vec::new(),
+    /// The children to stop, when the task has gone from `before` to this.
+    pub fn children_to_stop(&self, before: Option<&Head>) -> Vec<TaskId> {
+        if self.children.is_empty() || !self.is_ending() || before.is_some_and(Head::is_ending) {
+            return Vec::new();
         }
+        self.bound_children().map(Relative::task_id).collect()
     }
 }
 
 impl Transition {
-    /// Does nothing if it has the child's twin.
     pub fn adopt(&mut self, lease: u64, child: &Relative) -> Result<()> {
         self.head.require_running(lease)?;
-        if self.head.children.iter().any(|one| one.is_twin_of(child)) {
-            return Ok(());
-        }
         if self.head.children.len() >= MAX_CHILDREN {
             let problem = format!("a task may have {MAX_CHILDREN} children; give each more to do");
             return Err(ErrorKind::UnsupportedOperation.error(problem));
@@ -86,9 +88,15 @@ impl Transition {
         Ok(())
     }
 
-    pub fn note_parent(&mut self, parent: &Relative) {
-        self.head.parent = (!parent.outlives).then(|| parent.clone().into());
+    pub fn note_parent(&mut self, parent: &Parent) {
+        let parent = Relative {
+            id: parent.key.id.into_bytes().into(),
+            agent: parent.key.owner.agent.to_string(),
+            message_digest: Vec::new(),
+            outlives: parent.child.outlives,
+        };
         self.record(EventKind::Parent, &parent.encode_to_vec());
+        self.head.parent = (!parent.outlives).then(|| parent.into());
     }
 }
 

@@ -39,7 +39,7 @@ use std::sync::Arc;
 
 pub use self::command::{ClientMessage, Command, Report};
 pub use self::context::{ContextChange, ContextQueue, is_same_memo};
-pub use self::family::PARENT_KEY;
+pub use self::family::{PARENT_KEY, Parent};
 pub use self::head::{Activity, Head, Outcome, Phase, Question, RunningTurn, Stop};
 pub use self::offer::OFFER_TIME;
 pub use self::output::{Ending, EndingKind, Output};
@@ -69,6 +69,12 @@ pub struct TaskKey {
 }
 
 impl Owner {
+    /// Where a reading of the agent's queue begins, before every caller's name.
+    pub fn anyone_at(agent: Arc<str>) -> Self {
+        let caller = Arc::default();
+        Self { agent, caller }
+    }
+
     /// The caller for a log line, which leaves it out on a server without authentication.
     pub fn named_caller(&self) -> Option<&str> {
         Some(&*self.caller).filter(|caller| !caller.is_empty())

@@ -102,3 +102,25 @@ async fn a_child_counts_against_its_roots_caller_and_has_a_place_of_its_own() {
         "{second}"
     );
 }
+
+#[tokio::test]
+async fn a_rate_counts_where_it_is_set() {
+    let file = "rate = '2/1h'
+        [agents.own]\nrate = '2/1h'\n[agents.other]\nrate = '2/1h'\n[agents.shares]\n[agents.too]";
+    let accepted = async |options: &[&str]| {
+        let launch = Launch::new().file("a2ad.toml", file);
+        let server = launch.env("A2AD_CONFIG", "a2ad.toml").start(options);
+        let mut counts = Vec::new();
+        for agent in ["own", "other", "shares", "too"] {
+            let mut count = 0;
+            for mut request in ["1", "2", "3"].map(say) {
+                request["tenant"] = agent.into();
+                count += u32::from(server.client().send(request).await.is_ok());
+            }
+            counts.push(count);
+        }
+        counts
+    };
+    assert_eq!(accepted(&[]).await, [2, 2, 2, 0]);
+    assert_eq!(accepted(&["--rate", "2/1h"]).await, [2, 0, 0, 0]);
+}

@@ -6,8 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::process::Signal;
 
 use crate::support::common::*;
+use crate::support::fake_acp::Host;
+use crate::support::fleet::on_every_store;
 use crate::support::probes::{self, CARD};
 use crate::support::shell::{all_gone, any_alive};
+
+on_every_store!(a_task_sent_during_a_reload_gets_the_slot_that_comes_free);
 
 const GAUGE: &str = "a2ad_config_last_reload_successful";
 /// Answers with the file `version` as it was at its start. At `ask` it first waits for an answer, in its turn.
@@ -32,7 +36,7 @@ fn start(file: &str) -> Server {
 }
 
 /// Returns once the reload has worked or failed.
-async fn reload(server: &Server, file: &str) {
+pub async fn reload(server: &Server, file: &str) {
     let count = || {
         server
             .log()
@@ -153,6 +157,177 @@ async fn a_bad_file_changes_nothing_and_the_servers_own_settings_wait_for_a_rest
         client.send(say("hi")).await.unwrap_err().reason,
         "PERMISSION_DENIED"
     );
+}
+
+#[tokio::test]
+async fn a_cut_file_never_puts_the_demo_in_a_commands_place() {
+    let whole = "retain = '1h'\n[agents.count]\ncommand = ['wc', '-w']\n[agents.demo]\n";
+    let server = start(whole);
+    let client = server.client();
+    let cuts = [
+        "",
+        "# only a comment\n",
+        "retain = '1h'\n",
+        "retain = '1h'\n[agents.count]\n",
+        "retain = '1h'\n[agents.cou]\n",
+        "[agents.demo]\n",
+    ];
+    for cut in cuts {
+        reload(&server, cut).await;
+        assert_eq!(probes::metric(&server, GAUGE).await, Some(0.0), "{cut:?}");
+        assert_eq!(text(artifact(&client.run("a b").await, "output")), "2\n");
+    }
+    // Nor does it after the command has been removed.
+    let other = "[agents.other]\ncommand = ['cat']\n";
+    reload(&server, other).await;
+    assert_eq!(probes::metric(&server, GAUGE).await, Some(1.0));
+    reload(&server, &format!("{other}[agents.count]")).await;
+    assert_eq!(probes::metric(&server, GAUGE).await, Some(0.0));
+    reload(&server, &format!("{other}[agents.demo]")).await;
+    assert_eq!(probes::metric(&server, GAUGE).await, Some(1.0));
+}
+
+#[tokio::test]
+async fn an_empty_file_serves_nothing_and_lifts_no_rule() {
+    let launch = Launch::new().file("a2ad.toml", "\n");
+    let mut check = launch.same_place(a2ad());
+    let ran = check.args(["check", "--config", "a2ad.toml"]).output();
+    let stderr = String::from_utf8(ran.unwrap().stderr).unwrap();
+    assert!(stderr.contains("a2ad.toml is empty"), "{stderr}");
+
+    let launch = launch.file("a2ad.toml", "rate = '1/1h'");
+    let server = launch.start(&["--config", "a2ad.toml", "--", "cat"]);
+    server.client().run("first").await;
+    reload(&server, "").await;
+    let refusal = server.client().send(say("second")).await.unwrap_err();
+    assert_eq!(refusal.reason, "RESOURCE_EXHAUSTED");
+}
+
+#[tokio::test]
+async fn what_came_through_a_pipe_stays() {
+    let launch = Launch::new().file("card.json", r#"{"description": "old"}"#);
+    let files = [
+        (
+            "config",
+            "command = ['wc', '-w']\ncard = 'card.json'".to_owned(),
+        ),
+        ("tokens", format!("ann:{}\n", "ann".repeat(8))),
+    ];
+    for (name, content) in files {
+        let path = launch.path(name);
+        let made = std::process::Command::new("mkfifo").arg(&path).status();
+        assert!(made.unwrap().success());
+        std::thread::spawn(move || fs::write(path, content).unwrap());
+    }
+    let server = launch.start(&["--config", "config", "--tokens", "tokens"]);
+    fs::write(server.path("card.json"), r#"{"description": "new"}"#).unwrap();
+    reload(&server, "").await;
+    let card = probes::get(&server, CARD, &[]).await;
+    assert_eq!(card.json()["description"], "new");
+    let client = server.client().with_token(&"ann".repeat(8));
+    assert_eq!(text(artifact(&client.run("a b").await, "output")), "2\n");
+}
+
+async fn a_task_sent_during_a_reload_gets_the_slot_that_comes_free(store: Store) {
+    let (names, database) = (["a", "b", "c", "d", "e"], Database::new(store));
+    let tables = names.map(|name| format!("[agents.{name}]\n")).concat();
+    let file = format!("max-running = 1\n{tables}");
+    let launch = Launch::new().file("a2ad.toml", &file);
+    let server = launch.start(&["--config", "a2ad.toml", "--store", &database.url]);
+    let client = server.client();
+    let submit = |words| {
+        let to_each = names.map(|name| client.submit(to(name, say(words))));
+        async { futures_util::future::try_join_all(to_each).await.unwrap() }
+    };
+    for _ in 0..10 {
+        let held = submit("hold").await;
+        server.signal(Signal::HUP);
+        let queued = submit("echo hi").await;
+        reload(&server, &file).await;
+        for (index, name) in names.into_iter().enumerate() {
+            let [held, queued] = [&held, &queued].map(|ids| to(name, json!({"id": ids[index]})));
+            client.call("CancelTask", held).await.unwrap();
+            eventually("the queued task has run", async || {
+                let task = client.call("GetTask", queued.clone()).await.unwrap();
+                (state(&task) == "COMPLETED").then_some(())
+            })
+            .await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_callers_counts_outlive_the_settings() {
+    let server = start("[agents.a]\nrate = '2/1h'");
+    let client = server.client();
+    client.hold().await;
+    reload(
+        &server,
+        "[agents.a]\nrate = '2/2h'\nmax-running-per-caller = 1",
+    )
+    .await;
+    let queued = client.submit(say("echo hi")).await.unwrap();
+    assert_eq!(state(&client.get(&queued).await.unwrap()), "SUBMITTED");
+    let refusal = client.send(say("echo third")).await.unwrap_err();
+    assert_eq!(refusal.reason, "RESOURCE_EXHAUSTED");
+    reload(&server, "[agents.a]").await;
+    client.wait_for(&queued, "COMPLETED").await;
+}
+
+#[tokio::test]
+async fn an_unchanged_acp_agent_keeps_its_processes() {
+    let mut host = Host::on(
+        Launch::new().file("a2ad.toml", ""),
+        &["--config", "a2ad.toml"],
+    );
+    let (mut agent, prompted) = host.begin("c").await;
+    host.complete(&mut agent, &prompted).await;
+    reload(&host.server, "description = 'Another'").await;
+    let task = host.submit("c", "again").await;
+    let prompted = agent.prompted(task).await;
+    host.complete(&mut agent, &prompted).await;
+    assert_eq!(host.started().len(), 1);
+
+    reload(&host.server, "env = { CHANGED = 'yes' }").await;
+    all_gone(&agent.pids).await;
+}
+
+#[tokio::test]
+async fn reloads_leave_at_most_twice_as_many_workers() {
+    // It keeps each turn open until it gets the answer, which it passes on as the result.
+    let worker = r#"echo $$ >>started
+while read -r line; do
+  id=${line#*\"taskId\":\"}; id=${id%%\"*}
+  case $line in
+    *'"text":"ask"'*) echo '{"taskId":"'$id'","type":"status","state":"input_required","text":"?","wait":true}' ;;
+    *) echo '{"taskId":"'$id'","type":"status","state":"completed"}' ;;
+  esac
+done"#;
+    let file = |version: u32| {
+        let pool = "mode = 'jsonl'\nworkers = 1\nworker-concurrency = 20";
+        format!("[agents.a]\n{pool}\ncommand = ['sh', 'worker.sh', '{version}']")
+    };
+    let server = start(&file(0));
+    fs::write(server.path("worker.sh"), worker).unwrap();
+    let started = || fs::read_to_string(server.path("started")).unwrap();
+    let (client, mut asked) = (server.client(), Vec::new());
+    for _ in 0..10 {
+        asked.push(client.run("ask").await);
+        reload(&server, &file(0)).await;
+    }
+    assert_eq!(started().lines().count(), 2);
+
+    // An old worker must not run a new command's turn, so that waits for room.
+    reload(&server, &file(1)).await;
+    let waiting = client.submit(say("hi")).await.unwrap();
+    for task in asked.drain(2..) {
+        client.answer(id(&task), "yes").await.unwrap();
+    }
+    assert_eq!(state(&client.get(&waiting).await.unwrap()), "WORKING");
+    assert_eq!(started().lines().count(), 2);
+    client.answer(id(&asked[0]), "yes").await.unwrap();
+    client.wait_for(&waiting, "COMPLETED").await;
+    assert_eq!(started().lines().count(), 3);
 }
 
 #[tokio::test]

@@ -27,6 +27,8 @@ pub struct Worker {
     pub stderr_tail: StderrTail,
     /// The server's secrets, as its sandbox has hidden them.
     pub secret_ids: Vec<Option<FileId>>,
+    /// How many reloads there had been when it started.
+    pub reloads: u64,
     /// It failed to answer a cancel, and is killed once it has no turn.
     pub condemned: CancellationToken,
     /// Its last turn has left.
@@ -48,8 +50,14 @@ struct Turns {
 }
 
 impl Worker {
-    pub fn new(child: &Child, to_agent: ToAgent, secret_ids: Vec<Option<FileId>>) -> Self {
+    pub fn new(
+        child: &Child,
+        to_agent: ToAgent,
+        secret_ids: Vec<Option<FileId>>,
+        reloads: u64,
+    ) -> Self {
         Self {
+            reloads,
             secret_ids,
             pid: child.id(),
             to_agent,

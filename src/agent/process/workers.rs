@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc};
+use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -15,6 +15,7 @@ use super::Program;
 use super::affinity::Affinity;
 use super::child::{self, Child, PIPE_LINGER};
 use super::conversation::{ConversationEnd, FromAgent, converse};
+use super::lineage::Lineage;
 use super::lines::Lines;
 use super::os::{self, Reach, Spawned};
 use super::pipes::OutputPipe;
@@ -48,8 +49,7 @@ struct Pool {
     size: PoolSize,
     spawner: Spawner,
     state: Mutex<PoolState>,
-    /// A worker may have come free.
-    changed: Notify,
+    lineage: Arc<Lineage>,
     /// Bounds the turns that have given their slots back, to wait for one worker.
     without_slot: Semaphore,
     /// The server is gone, though its runtime may live on.
@@ -80,11 +80,17 @@ struct Assignment<'a> {
 }
 
 impl Workers {
-    pub fn new(program: Program, size: PoolSize, replaced: CancellationToken) -> Self {
+    pub fn new(
+        program: Program,
+        size: PoolSize,
+        lineage: Arc<Lineage>,
+        replaced: CancellationToken,
+    ) -> Self {
         let to_start = program.clone();
         Self::with_spawner(
             program,
             size,
+            lineage,
             replaced,
             Box::new(move || os::spawn(to_start.command())),
         )
@@ -93,6 +99,7 @@ impl Workers {
     pub(super) fn with_spawner(
         program: Program,
         size: PoolSize,
+        lineage: Arc<Lineage>,
         replaced: CancellationToken,
         spawner: Spawner,
     ) -> Self {
@@ -101,7 +108,7 @@ impl Workers {
             size,
             spawner,
             state: Mutex::default(),
-            changed: Notify::new(),
+            lineage,
             without_slot: Semaphore::new(size.workers * size.concurrency),
             closed: CancellationToken::new(),
             replaced,
@@ -170,6 +177,7 @@ impl Pool {
     fn start(self: &Arc<Self>, state: &mut PoolState, turn: &Turn) -> std::io::Result<Arc<Worker>> {
         let agent = &*self.program.agent;
         let secret_ids = self.program.confinement.secret_ids();
+        let reloads = *self.lineage.reloads.borrow();
         let spawned = match (self.spawner)() {
             Ok(spawned) => spawned,
             Err(error) => {
@@ -190,11 +198,11 @@ impl Pool {
         let (mut child, stdin, stdout) = Child::new(spawned, self.program.with_sandbox_hint(log));
         // Its daemons may come from turns that ended well.
         child.reach = Reach::Group;
-        let worker = Arc::new(Worker::new(&child, to_agent, secret_ids));
+        let worker = Arc::new(Worker::new(&child, to_agent, secret_ids, reloads));
         speaker.get_or_init(|| Arc::downgrade(&worker));
         tracing::info!(%agent, worker = worker.pid, "worker started");
         state.workers.push(worker.clone());
-        tokio::spawn(self.clone().supervise(
+        let life = self.clone().supervise(
             worker.clone(),
             state.backoffs,
             child,
@@ -205,7 +213,12 @@ impl Pool {
                 self.program.max_task_bytes,
                 turn.outputs.sibling(Some(&"\n".into())),
             ),
-        ));
+        );
+        let member = self.lineage.join();
+        tokio::spawn(async move {
+            life.await;
+            drop(member);
+        });
         Ok(worker)
     }
 
@@ -259,8 +272,10 @@ impl Pool {
 
     /// Resolves when `worker` has no turn and will get none.
     async fn no_longer_wanted(&self, worker: &Arc<Worker>) {
+        let mut reloads = self.lineage.reloads.subscribe();
         loop {
-            let is_replaced = self.replaced.is_cancelled();
+            let is_replaced =
+                self.replaced.is_cancelled() || *reloads.borrow_and_update() != worker.reloads;
             let idle_until = {
                 let mut state = self.state.lock();
                 let idle_until = worker.idle_since().map(|since| since + self.size.idle);
@@ -275,6 +290,7 @@ impl Pool {
             };
             tokio::select! {
                 () = worker.vacated.notified() => {}
+                _ = reloads.changed() => {}
                 () = self.replaced.cancelled(), if !is_replaced => {}
                 () = sleep_until(idle_until.unwrap_or_else(Instant::now)), if idle_until.is_some() => {}
             }
@@ -285,7 +301,7 @@ impl Pool {
     fn dismiss(&self, worker: &Arc<Worker>) {
         let mut state = self.state.lock();
         state.workers.retain(|other| !Arc::ptr_eq(other, worker));
-        self.changed.notify_waiters();
+        self.lineage.changed.notify_waiters();
     }
 }
 
@@ -336,6 +352,6 @@ impl Assignment<'_> {
 impl Drop for Assignment<'_> {
     fn drop(&mut self) {
         self.worker.leave(self.task_id);
-        self.pool.changed.notify_waiters();
+        self.pool.lineage.changed.notify_waiters();
     }
 }

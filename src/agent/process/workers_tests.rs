@@ -114,7 +114,13 @@ impl FakePool {
             idle: IDLE,
         };
         Self {
-            workers: Workers::with_spawner(program, size, Default::default(), Box::new(spawn)),
+            workers: Workers::with_spawner(
+                program,
+                size,
+                Default::default(),
+                Default::default(),
+                Box::new(spawn),
+            ),
             processes,
         }
     }

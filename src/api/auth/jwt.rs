@@ -109,7 +109,7 @@ impl Jwt {
     /// A file is read now. A URL is read later, so the server starts while the issuer is down.
     pub fn new(settings: JwtSettings) -> Result<Self, KeySetError> {
         let keys = match &settings.source {
-            KeySource::File(path) => Some(KeySet::parse(&std::fs::read(path)?)?),
+            KeySource::File(path) => Some(KeySet::parse(&crate::text_file::read_bytes(path)?)?),
             KeySource::Url(_) => None,
         };
         Ok(Self {

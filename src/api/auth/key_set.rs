@@ -55,7 +55,11 @@ pub struct KeySet {
 impl KeySource {
     pub async fn read(&self) -> Result<Arc<KeySet>, KeySetError> {
         let url = match self {
-            Self::File(path) => return KeySet::parse(&tokio::fs::read(path).await?),
+            Self::File(path) => {
+                let path = path.clone();
+                let read = tokio::task::spawn_blocking(move || crate::text_file::read_bytes(&path));
+                return KeySet::parse(&read.await.map_err(std::io::Error::from)??);
+            }
             Self::Url(url) => url,
         };
         let text = fetch(url).await?;

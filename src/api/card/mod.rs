@@ -278,7 +278,8 @@ impl Api {
             .agents
             .find(endpoint.tenant)
             .ok()
-            .filter(|agent| !agent.is_removed())
+            // A turn may still call an agent that a reload has removed.
+            .filter(|agent| !agent.is_removed() || self.dispatcher.turn_tokens.is_some())
             .ok_or_else(|| {
                 ErrorKind::MethodNotFound.error("no agent has this name; check the URL")
             })?;

@@ -3,7 +3,6 @@
 use bytes::Bytes;
 
 use crate::budget::Permit;
-use crate::digest::sha256;
 use crate::engine::parts::Engine;
 use crate::engine::scope::{ParentTurn, Scope};
 use crate::engine::stream::{Cursor, Until};
@@ -11,7 +10,7 @@ use crate::error::{ErrorKind, Result};
 use crate::pb::{self, TaskState};
 use crate::store::StoredTask;
 use crate::task::page::{Page, Query, SortKey};
-use crate::task::{Command, PARENT_KEY, Relative, TaskId, TaskKey};
+use crate::task::{PARENT_KEY, TaskKey};
 
 impl Engine {
     /// A context shows its memo, its history and its folder to whoever joins it. So a child joins only one that is named
@@ -45,46 +44,7 @@ impl Engine {
         ))
     }
 
-    /// Notes a new child in its parent. Gives the child's id, which is the same for the same message, and its parent.
-    pub(super) async fn adopt(
-        &self,
-        parent: &ParentTurn,
-        agent: &str,
-        message_id: &str,
-        outlives: bool,
-    ) -> Result<(TaskId, Relative)> {
-        let child = Relative {
-            id: TaskId::now_v7().into_bytes().into(),
-            agent: agent.to_owned(),
-            message_digest: sha256(message_id)[..16].into(),
-            outlives,
-        };
-        let adopt = Command::Adopt {
-            lease: parent.lease,
-            child: child.clone().into(),
-        };
-        let children = self
-            .writer
-            .apply(&parent.key, adopt)
-            .await?
-            .task
-            .head
-            .children
-            .clone();
-        let noted = children
-            .into_iter()
-            .find(|one| one.is_twin_of(&child))
-            .unwrap_or(child);
-        let parent = Relative {
-            id: parent.key.id.into_bytes().into(),
-            agent: parent.key.owner.agent.to_string(),
-            message_digest: Vec::new(),
-            outlives: noted.outlives,
-        };
-        Ok((noted.task_id(), parent))
-    }
-
-    /// `None` for a child that was refused, has been purged or is yet to be made.
+    /// `None` for a child that has been purged.
     async fn find_child(&self, key: &TaskKey) -> Result<Option<StoredTask>> {
         match self.store.head(key).await {
             Err(error) if error.kind == ErrorKind::TaskNotFound => Ok(None),

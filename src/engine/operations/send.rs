@@ -9,6 +9,7 @@ use prost::Message as _;
 use tokio::sync::oneshot;
 
 use super::lifecycle_options::LifecycleOptions;
+use crate::digest::sha256;
 use crate::engine::parts::Engine;
 use crate::engine::scope::Scope;
 use crate::engine::stream::{Cursor, DisconnectGuard, TaskStream, Until, follow};
@@ -16,7 +17,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::pb::{Message, SendMessageRequest};
 use crate::store::{Receipt, Write};
 use crate::task::snapshot::View;
-use crate::task::{ClientMessage, Command, Micros, RequestDetails, TaskId, TaskKey, check};
+use crate::task::{
+    ClientMessage, Command, Micros, Parent, Relative, RequestDetails, TaskId, TaskKey, check,
+};
 use crate::{clock, offload};
 
 /// A request that has passed every check that needs no write.
@@ -105,7 +108,7 @@ impl Engine {
             .task_push_notification_config
             .map(|config| (config, scope.call.webhook_body));
         let creates_task = message.task_id.is_empty();
-        let mut key = if creates_task {
+        let key = if creates_task {
             scope.require_access()?;
             scope.owner.key(TaskId::now_v7())
         } else {
@@ -124,14 +127,14 @@ impl Engine {
                 .retain(|id| scope.key("", id).is_ok());
             if creates_task {
                 Box::pin(self.check_context(scope, turn, &message.context_id)).await?;
-                let adopt = self.adopt(
-                    turn,
-                    &agent.name,
-                    &message.message_id,
-                    options.outlive_parent,
-                );
-                let (id, relative) = Box::pin(adopt).await?;
-                (key.id, parent) = (id, Some(relative.into()));
+                let child = Relative {
+                    id: key.id.into_bytes().into(),
+                    agent: agent.name.to_string(),
+                    message_digest: sha256(&message.message_id)[..16].into(),
+                    outlives: options.outlive_parent,
+                };
+                let (key, lease) = (turn.key.clone(), turn.lease);
+                parent = Some(Box::new(Parent { key, lease, child }));
             }
         }
 
@@ -201,14 +204,9 @@ impl Engine {
             ..
         } = send;
         let is_new_context = message.creates_context;
-        let mut admitted = self.scheduler.admit();
+        let admitted = self.scheduler.admit(scope.call.parent.is_some());
         let slot = match admitted {
             Some(_) => self.scheduler.free_slot(&scope.agent, &key.owner.caller),
-            None if scope.call.parent.is_some() => {
-                let (token, slot) = Box::pin(self.scheduler.admit_child(&scope.agent)).await;
-                admitted = Some(token);
-                Some(slot)
-            }
             // A draining replica queues the message for the others.
             None if self.has_replicas() => None,
             None => return Err(shutting_down()),
@@ -218,7 +216,7 @@ impl Engine {
             client.wants_disconnect.store(true, Relaxed);
         }
         message.lease = slot.as_ref().map(|slot| slot.lease);
-        let mut charged = scope.agent.settings.rate.filter(|_| message.creates_task);
+        let mut charged = (scope.agent.settings.rate.as_ref()).filter(|_| message.creates_task);
         if let Some(Err(refusal)) = charged.map(|rate| self.rates.charge(&key.owner.caller, rate)) {
             (charged, message.refusal) = (None, Some(refusal.into()));
         }

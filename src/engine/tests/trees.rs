@@ -3,16 +3,14 @@
 use fastrand::Rng;
 
 use super::*;
-use crate::task::{Head, Output, Reason, Relative, Report};
+use crate::task::{Head, Output, Parent, Reason, Relative, Report};
 
 const LEASE: u64 = 1;
 
 struct Forest {
     parts: Parts,
-    /// Each task that has been noted in its parent, with that parent if it must end with it.
+    /// Each task, with its parent if it must end with it.
     tasks: Vec<(TaskKey, Option<TaskKey>)>,
-    /// The children that are yet to be made. A crash loses them.
-    unsent: Vec<(TaskKey, ClientMessage)>,
     /// Each finished task as it was first seen.
     endings: std::collections::HashMap<TaskId, bytes::Bytes>,
     reports: u64,
@@ -61,32 +59,27 @@ impl Forest {
             0..7 => {
                 let ((child, mut message), outlives) =
                     (new_task("other", random), random.u8(..8) == 0);
-                let relative = |key: &TaskKey| {
-                    let id = key.id.into_bytes().to_vec();
-                    Box::new(Relative {
-                        message_digest: id.clone(),
-                        id,
-                        agent: key.owner.agent.to_string(),
-                        outlives,
-                    })
+                let relative = Relative {
+                    message_digest: child.id.into_bytes().into(),
+                    id: child.id.into_bytes().into(),
+                    agent: child.owner.agent.to_string(),
+                    outlives,
                 };
-                if self
-                    .apply(
-                        &key,
-                        Command::Adopt {
-                            lease: LEASE,
-                            child: relative(&child),
-                        },
-                    )
-                    .await
-                {
-                    message.parent = Some(relative(&key));
-                    self.unsent.push((child.clone(), message));
+                message.parent = Some(Box::new(Parent {
+                    key: key.clone(),
+                    lease: LEASE,
+                    child: relative,
+                }));
+                let is_made = self.apply(&child, Command::Send(message.into())).await;
+                let siblings = self.head(&key).await.unwrap().children.clone();
+                assert_eq!(
+                    is_made,
+                    siblings.iter().any(|one| one.task_id() == child.id)
+                );
+                assert_eq!(is_made, self.head(&child).await.is_some());
+                if is_made {
                     self.tasks.push((child, Some(key).filter(|_| !outlives)));
                 }
-            }
-            7..13 if let Some((child, message)) = self.unsent.pop() => {
-                assert!(self.apply(&child, Command::Send(message.into())).await);
             }
             13 => {
                 _ = self
@@ -104,7 +97,6 @@ impl Forest {
             19 => _ = self.apply(&key, Command::Start { lease: LEASE }).await,
             20 => _ = self.apply(&key, Command::Stop(Reason::Shutdown)).await,
             21 if random.u8(..4) == 0 => {
-                self.unsent.clear();
                 self.parts._jobs.shutdown().await;
                 self.apply(&key, Command::Orphan).await;
                 let (engine, journal) = (self.parts.engine.clone(), self.parts.journal.clone());
@@ -141,9 +133,6 @@ impl Forest {
 
     /// Every lock is let go, and every agent that is told to stop does.
     async fn settle(&mut self) {
-        for (child, message) in std::mem::take(&mut self.unsent) {
-            self.apply(&child, Command::Send(message.into())).await;
-        }
         for (key, _) in self.tasks.clone() {
             sleep(Duration::from_secs(30)).await;
             self.report(&key, Output::Unlock).await;
@@ -168,7 +157,6 @@ async fn no_descendant_outlasts_its_parent_and_no_task_ends_twice() {
         let mut forest = Forest {
             parts: Parts::start(1).await,
             tasks,
-            unsent: Vec::new(),
             endings: Default::default(),
             reports: 0,
         };

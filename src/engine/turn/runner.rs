@@ -29,8 +29,7 @@ const SMALL_OUTPUT_BYTES: usize = 64 << 10;
 
 /// Gives every turn an ending, whatever its agent does. Only a store that refuses the task's row keeps it from being stored.
 pub struct TurnRunner {
-    writer: Arc<TaskWriter>,
-
+    pub writer: Arc<TaskWriter>,
     /// Counts what the running turns have loaded.
     inputs: Arc<Budget>,
     /// Counts what agents have written, until it is stored.
@@ -44,6 +43,8 @@ pub struct TurnRunner {
 
     /// Is cancelled when the drain begins.
     pub draining: CancellationToken,
+    /// Is cancelled when no more turns may start, not even the children of those that run.
+    pub closed: CancellationToken,
     /// Set when the drain time is over: the latest that any turn may run.
     stop_by: OnceLock<Instant>,
 }
@@ -55,6 +56,7 @@ impl TurnRunner {
         max_input_bytes: usize,
         max_reference_bytes: u64,
     ) -> Arc<Self> {
+        let closed = CancellationToken::new();
         Arc::new(Self {
             writer,
             sending,
@@ -63,8 +65,8 @@ impl TurnRunner {
             outputs: Budget::new(max_input_bytes, SMALL_OUTPUT_BYTES, ""),
             max_reference_bytes,
             turns: TaskTracker::new(),
-
-            draining: CancellationToken::new(),
+            draining: closed.child_token(),
+            closed,
             stop_by: OnceLock::new(),
         })
     }
@@ -105,7 +107,7 @@ impl TurnRunner {
             // A client that sends again as soon as it sees this ending must find the slot free: a task
             // that has to queue cannot get a bare reply. One that is queued already waits until the
             // ending is stored.
-            if agent.queue_signal.is_clear() {
+            if agent.queue.signal.is_clear() {
                 turn.slot.release();
             }
             channel.push(Output::End(ending));
@@ -167,7 +169,11 @@ impl TurnRunner {
 
     async fn call_agent(&self, agent: &RegisteredAgent, turn: &StartedTurn) -> Ending {
         let (store, max_bytes) = (&*self.writer.store, self.max_reference_bytes);
-        let inputs = agent.own_inputs.as_ref().unwrap_or(&self.inputs);
+        let inputs = if agent.settings.may_call.is_empty() {
+            &self.inputs
+        } else {
+            &agent.queue.parents_inputs
+        };
         let load = || input::load(store, &agent.settings, turn, inputs, max_bytes);
         let loaded = {
             let load = pin!(retry_while_unavailable(load));

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::agent::TurnChannel;
-use crate::engine::callers::Place;
+use crate::engine::queue::Place;
 use crate::store::{Log, Signals, StoredTask, random_id};
 use crate::task::TaskKey;
 
@@ -18,7 +18,6 @@ pub struct Slot {
     pub channel: Arc<TurnChannel>,
 
     signals: Arc<Signals>,
-    /// Set with `--max-running-per-caller`.
     place: Mutex<Option<Place>>,
 }
 
@@ -37,7 +36,7 @@ pub struct StartedTurn {
 }
 
 impl Slot {
-    pub fn new(permit: OwnedSemaphorePermit, place: Option<Place>, signals: &Arc<Signals>) -> Self {
+    pub fn new(permit: OwnedSemaphorePermit, place: Place, signals: &Arc<Signals>) -> Self {
         let lease = random_id();
         let channel = Arc::new(TurnChannel::holding(permit));
         signals.watch_turn(lease, channel.to_server.clone());
@@ -46,7 +45,7 @@ impl Slot {
             channel,
 
             signals: signals.clone(),
-            place: place.into(),
+            place: Some(place).into(),
         }
     }
 

@@ -52,10 +52,7 @@ impl Queue {
 
     /// See [`Store::queued`](crate::store::Store::queued).
     pub fn next(&self, last: &Owner, limit: usize) -> Vec<TaskKey> {
-        let first = Owner {
-            agent: last.agent.clone(),
-            caller: Arc::default(),
-        };
+        let first = Owner::anyone_at(last.agent.clone());
         let later = self
             .by_owner
             .range(last..)

@@ -92,6 +92,10 @@ impl Records for Table {
         &self.receipts
     }
 
+    fn relative(&self, key: &TaskKey) -> Option<Arc<Head>> {
+        Some(self.live(&key.owner, key.id)?.head.clone())
+    }
+
     fn context_queue(&self, owner: &Owner, context_id: &str) -> Cow<'_, ContextQueue> {
         let context = self.contexts.find(owner, context_id);
         context.map_or_else(Cow::default, |context| Cow::Borrowed(&context.queue))
@@ -201,8 +205,13 @@ impl Table {
         };
         let moves_queue = change.context.in_queue.is_some();
         let mut wakeups = take(&mut effects.wakeups);
+        let adoption = effects.adoption.take();
         if before != Some(&committed.task.head) {
             self.put(key, log, effects);
+        }
+        // The parent's readers are not woken, because its new event is no update for them.
+        if let Some(adoption) = adoption {
+            wakeups.extend(self.apply(&adoption, now)?.wakeups);
         }
         // That command records no event, so only its wake-ups are left to do.
         if moves_queue

@@ -13,7 +13,7 @@ use super::counters::{self, CounterChanges};
 use super::database::{Statement, statement};
 use super::log::SqlLog;
 use super::pieces::PIECE_BYTES;
-use super::record::{self, COLUMNS, TaskRecord};
+use super::record::{self, COLUMNS, TaskRecord, logged_children};
 use super::row::Row;
 use crate::digest::Digest;
 use crate::error::{Error, Result};
@@ -59,6 +59,10 @@ impl Records for Batch<'_> {
 
     fn receipts(&self) -> &Receipts {
         &self.receipts
+    }
+
+    fn relative(&self, key: &TaskKey) -> Option<Arc<Head>> {
+        Some(self.draft(key).ok()??.head.clone())
     }
 
     fn context_queue(&self, owner: &Owner, context_id: &str) -> Cow<'_, ContextQueue> {
@@ -169,8 +173,8 @@ impl<'a> Batch<'a> {
                 if backend.has_replicas() && !message.creates_context {
                     batch.contexts.join(&write.key.owner, &message.context_id);
                 }
-                if message.parent.is_some() {
-                    lookups.push(Lookup::Task(&write.key));
+                if let Some(parent) = &message.parent {
+                    lookups.push(Lookup::Task(&parent.key));
                 }
                 batch.unfinished.insert(Arc::default(), 0);
                 batch.unfinished.insert(write.key.owner.caller.clone(), 0);
@@ -196,6 +200,16 @@ impl<'a> Batch<'a> {
                 batch.keep(lookup, row)?;
             }
         }
+        let twins: Vec<_> = writes.iter().flat_map(|one| batch.twin(one)).collect();
+        batch.read_tasks(twins.iter()).await?;
+        for (key, draft) in &mut batch.tasks {
+            if let Ok(draft) = draft
+                && draft.is_damaged()
+            {
+                let children = logged_children(backend, key.id, draft.head.log_len).await?;
+                Arc::make_mut(&mut draft.head).children = children;
+            }
+        }
         let mut memos = Vec::new();
         for write in writes {
             let draft = batch
@@ -215,6 +229,26 @@ impl<'a> Batch<'a> {
         batch.contexts.read_memos(backend, &memos).await?;
         batch.contexts.read_queues(backend).await?;
         Ok(batch)
+    }
+
+    /// If `write` makes a child: the one that its parent has from the same message.
+    fn twin(&self, write: &Write) -> Option<TaskKey> {
+        let parent = write.command.parent()?;
+        let head = self.relative(&parent.key)?;
+        Some(head.twin_of(&parent.child)?.key(&write.key.owner))
+    }
+
+    /// Reads those of the tasks that the batch does not have yet.
+    async fn read_tasks(&mut self, keys: impl Iterator<Item = &TaskKey>) -> Result<()> {
+        let unread: Vec<_> = keys.filter(|key| !self.tasks.contains_key(key)).collect();
+        let selects = unread.iter().copied().map(TaskRecord::select).collect();
+        let results = self.backend.read_for_batch(selects).await?;
+        for (key, rows) in unread.into_iter().zip(results) {
+            if let Some(row) = rows.first() {
+                self.keep(Lookup::Task(key), row)?;
+            }
+        }
+        Ok(())
     }
 
     fn keep(&mut self, lookup: Lookup<'_>, row: &Row) -> Result<()> {
@@ -291,6 +325,7 @@ impl<'a> Batch<'a> {
         };
         let Effects {
             change,
+            adoption,
             receipt,
             jobs,
             wakeups,
@@ -315,6 +350,9 @@ impl<'a> Batch<'a> {
         }
         self.jobs.extend(jobs.iter().map(super::jobs::insert));
         self.hints.extend(wakeups.into_iter().map(Hint::Wakeup));
+        if let Some(adoption) = adoption {
+            self.carry_out(&adoption, now)?;
+        }
         Ok(Committed {
             task: self.stored_task(key.id, change.head),
             follow_from: change.follow_from,
@@ -330,17 +368,8 @@ impl<'a> Batch<'a> {
         let mut is_settled = false;
         while !is_settled {
             let queues = self.contexts.moved_queues();
-            let firsts = queues.iter().map(|(_, _, first)| first);
-            let unread: Vec<_> = firsts.filter(|key| !self.tasks.contains_key(key)).collect();
-            let selects = unread.iter().copied().map(TaskRecord::select).collect();
-            for (key, rows) in unread
-                .into_iter()
-                .zip(self.backend.read_for_batch(selects).await?)
-            {
-                if let Some(row) = rows.first() {
-                    self.keep(Lookup::Task(key), row)?;
-                }
-            }
+            let firsts: Vec<_> = queues.iter().map(|(_, _, first)| first).collect();
+            self.read_tasks(firsts.into_iter()).await?;
             is_settled = true;
             for (context, queue, first) in queues {
                 match self.draft(&first) {

@@ -85,10 +85,10 @@ impl Lane {
             && batch_bytes < MAX_BATCH_BYTES
             && let Some(((write, _), _)) = self.waiting.get(index)
         {
-            if busy.contains(&write.key.id) {
+            if tasks_of(write).any(|id| busy.contains(&id)) {
                 index += 1;
             } else if let Some((request, bytes)) = self.waiting.remove(index) {
-                self.tasks.insert(request.0.key.id);
+                self.tasks.extend(tasks_of(&request.0));
                 batch_bytes += bytes;
                 batch.push(request);
             }
@@ -103,6 +103,12 @@ impl Lane {
         self.running = None;
         self.tasks.clear();
     }
+}
+
+/// A write that makes a child also changes its parent.
+fn tasks_of(write: &Write) -> impl Iterator<Item = TaskId> {
+    let parent = write.command.parent().map(|parent| parent.key.id);
+    parent.into_iter().chain([write.key.id])
 }
 
 async fn answer(backend: Arc<Backend>, batch: Vec<Request>) {

@@ -5,15 +5,19 @@ use std::sync::Arc;
 use bytes::Bytes;
 use prost::Message as _;
 
+use super::backend::Backend;
 use super::database::{Statement, statement};
+use super::log::read_logs;
 use super::row::{Row, Value};
-use crate::error::Result;
+use crate::budget::Permit;
+use crate::error::{ErrorKind, Result};
 use crate::pb::TaskState;
 use crate::storage;
 use crate::store::REPLICA;
+use crate::task::log::{EventKind, events};
 use crate::task::{
-    Activity, Head, Outcome, Phase, Question, QueueEntry, Reason, RunningTurn, Stop, TaskId,
-    TaskKey, Webhook,
+    Activity, Head, Outcome, Phase, Question, QueueEntry, Reason, Relative, RunningTurn, Stop,
+    TaskId, TaskKey, Webhook,
 };
 
 /// The columns that [`TaskRecord::read`] needs.
@@ -326,4 +330,18 @@ fn salvage(row: &Row) -> Result<Head> {
     // It may be in its context's queue, which must hear of its ending.
     head.queue_entry = (!has_ended).then_some(QueueEntry::First);
     Ok(head)
+}
+
+/// The children of a task whose head is damaged, so that they can end with it. A log that is damaged too gives none.
+pub async fn logged_children(backend: &Backend, id: TaskId, log_len: u64) -> Result<Vec<Relative>> {
+    let logs = match read_logs(backend, &[(id, log_len)], false, &mut Permit::unlimited()).await {
+        Ok((logs, _)) => logs,
+        Err(error) if error.kind == ErrorKind::Unavailable => return Err(error),
+        Err(_) => Vec::new(),
+    };
+    let all = logs.iter().flatten().flat_map(|segment| events(segment));
+    let children = all.filter(|event| event.kind == EventKind::Child);
+    Ok(children
+        .flat_map(|event| Relative::decode(event.body))
+        .collect())
 }

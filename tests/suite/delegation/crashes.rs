@@ -1,11 +1,14 @@
-//! Servers are killed while they run trees three deep.
+//! Servers are killed, and rows are damaged, while trees three deep run.
 
 use std::time::Duration;
 
 use super::*;
-use crate::support::durable::{kill, on_both_stores, setting};
+use crate::support::durable::{Site, kill, on_both_stores, setting};
 
-on_both_stores!(kills_leave_no_orphan_and_repeat_no_deploy);
+on_both_stores!(
+    kills_leave_no_orphan_and_repeat_no_deploy,
+    a_damaged_parent_takes_its_descendants_with_it
+);
 
 const AGENTS: &str = r#"
 retries = 20
@@ -91,4 +94,32 @@ async fn kills_leave_no_orphan_and_repeat_no_deploy(store: Store) {
     }
     println!("{completed} of {} trees completed", roots.len());
     assert!(completed > 0);
+}
+
+async fn a_damaged_parent_takes_its_descendants_with_it(store: Store) {
+    let family = Family::new(store);
+    let server = family.serve(&[]);
+    let client = server.client();
+    let mid = r#"send demo hold --detach >$SITE/bound; await never"#;
+    let top = format!(
+        "send demo hold --detach --outlive >$SITE/free; send mid '{mid}' --detach >$SITE/mid; await go"
+    );
+    let root = client.submit(say(&top)).await.unwrap();
+    let (mid, bound) = (family.written("mid").await, family.written("bound").await);
+    let site = Site::at(family.database.url.clone());
+    site.execute("UPDATE tasks SET head = id WHERE agent <> 'demo'");
+    family.release("go");
+
+    for (agent, id) in [("top", &root), ("mid", &mid)] {
+        assert_eq!(
+            reason(&reaches(&client, agent, id, "FAILED").await),
+            "damaged"
+        );
+    }
+    assert_eq!(
+        reason(&reaches(&client, "demo", &bound, "CANCELED").await),
+        "parent"
+    );
+    let free = get(&client, "demo", &family.written("free").await).await;
+    assert_eq!(state(&free.unwrap()), "WORKING");
 }

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "sqlite")]
 mod crashes;
+mod drains;
+mod reloads;
 mod tokens;
 mod trees;
 
@@ -31,9 +33,15 @@ allow-agents = ["mid"]
 [agents.demo]
 "#;
 
+/// A `jsonl` agent that keeps its slot while it waits for the answer to its question.
+const ASKS: &str = r#"read -r _
+echo '{"type":"status","state":"input_required","text":"?","wait":true}'; read -r _
+echo '{"type":"artifact","id":"output","text":"answered"}'"#;
+
 const AGENT: &str = r#"
 send() { to=$1 words=$2; shift 2; "$CLIENT" send -q --agent "$to" "$@" -- "$words" </dev/null; }
 await() { until [ -e "$SITE/$1" ]; do [ -d "$SITE" ] || exit; sleep 0.02; done; }
+answer() { until send "$1" yes --task "$2" 2>/dev/null; do [ -d "$SITE" ] || exit; sleep 0.05; done; }
 eval "$(cat)"
 "#;
 
@@ -53,6 +61,7 @@ impl Family {
     fn launch(&self, agents: &str) -> Launch {
         let launch = Launch::new()
             .file("a2ad.toml", agents)
+            .file("asks.sh", ASKS)
             .file("agent.sh", AGENT);
         let launch = launch
             .env("A2AD_CONFIG", "a2ad.toml")

@@ -1,7 +1,5 @@
 //! A tree of tasks ends together.
 
-use rustix::process::Signal;
-
 use super::*;
 use crate::support::fleet::on_every_store;
 
@@ -9,6 +7,7 @@ on_every_store!(
     a_cancel_ends_the_whole_tree_and_keeps_each_partial_result,
     children_end_with_a_parent_that_completes_unless_they_outlive_it,
     an_id_gives_one_child_for_each_parent,
+    a_parent_lists_no_child_that_was_refused,
 );
 
 const THREE_DEEP: &str =
@@ -101,6 +100,30 @@ async fn an_id_gives_one_child_for_each_parent(store: Store) {
     assert_ne!(output(&first), output(&second));
 }
 
+async fn a_parent_lists_no_child_that_was_refused(store: Store) {
+    let family = Family::new(store);
+    let limited = "[agents.limited]\nrate = '2/1h'\n[agents.free]";
+    let agents = format!(
+        "[agents.top]\ncommand = ['sh', 'agent.sh']\nmay-call = ['limited', 'free']\n{limited}"
+    );
+    let server = family.launch(&agents).start(&[]);
+    let client = server.client();
+    let script = "echo $A2AD_CLIENT_ADDR $A2AD_CLIENT_TOKEN >$SITE/turn; await never";
+    let parent = client.submit(say(script)).await.unwrap();
+    let turn = family.written("turn").await;
+    let (address, token) = turn.split_once(' ').unwrap();
+    let as_turn = Client::new(Binding::Grpc, address).with_token(token);
+    for number in 0..1003 {
+        let sent = as_turn.send(to("limited", say("echo hi"))).await;
+        assert_eq!(sent.is_ok(), number < 2, "{sent:?}");
+    }
+    as_turn.send(to("free", say("echo hi"))).await.unwrap();
+    let parent = client.get(&parent).await.unwrap();
+    let children = parent["metadata"]["a2ad.children"].as_array().unwrap();
+    let agents: Vec<_> = children.iter().map(|child| &child["agent"]).collect();
+    assert_eq!(agents, ["limited", "limited", "free"]);
+}
+
 #[tokio::test]
 async fn a_cancel_waits_for_a_locked_child() {
     let family = Family::new(Store::Memory);
@@ -187,22 +210,6 @@ for line in sys.stdin:
         text(&ended["status"]["message"]),
         "TASK_STATE_INPUT_REQUIRED"
     );
-}
-
-#[tokio::test]
-async fn a_draining_server_still_runs_its_turns_children() {
-    let family = Family::new(Store::Memory);
-    let mut server = family.serve(&["--drain=10m"]);
-    let client = server.client();
-    let script = "echo >$SITE/started; await go; send mid 'send leaf \"echo late\"'";
-    let (parent, ()) = tokio::join!(client.run(script), async {
-        family.written("started").await;
-        server.signal(Signal::TERM);
-        server.logs(&["shutting down"]).await;
-        family.release("go");
-    });
-    assert_eq!((state(&parent), &*output(&parent)), ("COMPLETED", "late\n"));
-    assert!(server.exited().await.success());
 }
 
 #[tokio::test]

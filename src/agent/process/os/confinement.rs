@@ -1,7 +1,9 @@
 //! What a process and its descendants may not do.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// The value of `--sandbox`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -36,6 +38,10 @@ pub struct Confinement {
     pub secrets: Vec<PathBuf>,
     /// The same for other callers' folders, in which even the names of files are private.
     pub private: Vec<PathBuf>,
+    /// Every agent's `--context-dir`, which are private too. All agents share the one set, since there may be thousands.
+    pub context_roots: Arc<BTreeSet<PathBuf>>,
+    /// The one among them that this process may use as a whole.
+    pub open_root: Option<PathBuf>,
     /// The folders that the program must be able to list, as Python does to find a module.
     pub listed: Vec<PathBuf>,
 }
@@ -57,11 +63,17 @@ impl Confinement {
         allowed.find(|folder| !is_pipe && real.starts_with(real_path(folder)))
     }
 
-    /// Whether Landlock lets the process list what is in the private `folder`. Leave to list covers a whole tree.
-    pub fn may_list(&self, folder: &Path) -> bool {
-        let mut listed = self.listed.iter().chain(&self.writable);
-        self.sandbox != Sandbox::Off
-            && listed.any(|above| real_path(folder).starts_with(real_path(above)))
+    pub fn private_folders(&self) -> impl Iterator<Item = &PathBuf> {
+        let roots = self.context_roots.iter();
+        let shut = roots.filter(|root| Some(*root) != self.open_root.as_ref());
+        self.private.iter().chain(shut)
+    }
+
+    /// The folders that Landlock lets the process list, with all that is under them, even a private folder.
+    pub fn listable_folders(&self) -> impl Iterator<Item = PathBuf> {
+        let listed = self.listed.iter().chain(&self.writable);
+        let listed = listed.filter(|_| self.sandbox != Sandbox::Off);
+        listed.map(|folder| real_path(folder))
     }
 
     /// The files that the secrets are now. A sandbox that was made when they were others may let one through.

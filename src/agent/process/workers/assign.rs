@@ -101,7 +101,7 @@ impl Pool {
         // A serial context is bound to its worker, so new ones are spread over all the workers.
         let spreads = turn.context().is_serial;
         loop {
-            let changed = self.changed.notified();
+            let changed = self.lineage.changed.notified();
             let retry_at = {
                 let mut state = self.state.lock();
                 let open = state
@@ -113,7 +113,10 @@ impl Pool {
                     .filter(|worker| !self.is_full(worker))
                     .cloned();
                 let paused_until = state.no_start_before.filter(|time| *time > Instant::now());
-                let may_start = state.workers.len() < self.size.workers && paused_until.is_none();
+                // Beside `--workers`, as many again may be finishing their last turns.
+                let has_room = self.lineage.processes() < 2 * self.size.workers;
+                let may_start =
+                    state.workers.len() < self.size.workers && has_room && paused_until.is_none();
                 // A busy worker may be stuck, so a new one is better.
                 let chosen = match least_busy {
                     Some(worker) if (worker.load() == 0 && !spreads) || !may_start => Some(worker),
@@ -124,6 +127,9 @@ impl Pool {
                 if let Some(worker) = chosen {
                     return Ok(self.enter(&mut state, worker, turn));
                 }
+                if !has_room {
+                    turn.show_task();
+                }
                 paused_until
             };
             tokio::select! {
@@ -133,16 +139,23 @@ impl Pool {
         }
     }
 
-    /// A worker whose sandbox is older than one of the server's secrets takes no more turns.
+    /// A worker whose sandbox is older than one of the server's secrets takes no more turns. Nor does one from before a
+    /// reload, unless it is busy and its successor would have no room to start.
     fn retire_outdated(&self) {
         let secret_ids = self.program.confinement.secret_ids();
+        let reloads = *self.lineage.reloads.borrow();
         let mut state = self.state.lock();
-        for worker in state
-            .workers
-            .extract_if(.., |worker| worker.secret_ids != secret_ids)
-        {
+        let mut retiring = self.lineage.processes().saturating_sub(state.workers.len());
+        let retires = |worker: &mut Arc<Worker>| {
+            let can_be_replaced = retiring < self.size.workers || worker.load() == 0;
+            let retires =
+                worker.secret_ids != secret_ids || (worker.reloads != reloads && can_be_replaced);
+            retiring += usize::from(retires);
+            retires
+        };
+        for worker in state.workers.extract_if(.., retires) {
             worker.vacated.notify_one();
-            self.changed.notify_waiters();
+            self.lineage.changed.notify_waiters();
         }
     }
 
@@ -157,10 +170,10 @@ impl Pool {
         turn: &'a Turn,
     ) -> Option<Assignment<'a>> {
         // This is dropped after the door, which other turns may have found locked.
-        let _wake = WakeOnDrop(&self.changed);
+        let _wake = WakeOnDrop(&self.lineage.changed);
         let _door = worker.door.lock().await;
         loop {
-            let changed = self.changed.notified();
+            let changed = self.lineage.changed.notified();
             {
                 let mut state = self.state.lock();
                 state

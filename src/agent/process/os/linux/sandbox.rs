@@ -29,7 +29,7 @@ pub fn words(confinement: &Confinement, mut put: impl FnMut(&OsStr)) {
             ("read", &confinement.readable),
             ("write", &confinement.writable),
             ("secret", &confinement.secrets),
-            ("private", &confinement.private),
+            ("private", &confinement.private_folders().cloned().collect()),
             ("list", &confinement.listed),
         ] {
             for path in paths {

@@ -47,12 +47,14 @@ mod signals;
 mod spans;
 mod text_file;
 
+mod artifact_file;
 mod v03;
 
 mod json;
 mod offload;
 
 mod error;
+mod file_name;
 
 #[allow(missing_docs, clippy::large_enum_variant)]
 pub mod pb;

@@ -7,16 +7,14 @@ use std::borrow::Cow;
 
 use prost::Message as _;
 
-use crate::downloads::file::{File, PartView, repeated};
+use crate::artifact_file::{File, PartView, repeated};
 use crate::json;
 use crate::pb::value::Kind;
-use crate::pb::{self, Artifact, Message, Struct, Task, TaskState, TaskStatus, WARNING_KEY};
+use crate::pb::{
+    self, Artifact, EXIT_CODE_KEY, Message, STDERR_KEY, Struct, Task, TaskState, TaskStatus,
+    WARNING_KEY,
+};
 use crate::wire::{self, tag};
-
-/// In a final status message: the code that the program exited with, if that is not 0.
-const EXIT_CODE_KEY: &str = "a2ad.exitCode";
-/// Marks the artifact that holds a program's stderr. Its name cannot, since any agent may use that.
-pub const STDERR_KEY: &str = "a2ad.stderr";
 
 /// Who reads the text. That decides what becomes of bytes that have no file name.
 #[derive(Clone, Copy, PartialEq)]

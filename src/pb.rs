@@ -73,6 +73,10 @@ pub(crate) const PIPED_KEY: &str = "a2ad.piped";
 pub(crate) const TEXT_KEY: &str = "a2ad.text";
 /// Marks a status message that tells of something left out, and is no answer.
 pub(crate) const WARNING_KEY: &str = "a2ad.warning";
+/// In a final status message: the code that the agent's process exited with, if that is not 0.
+pub(crate) const EXIT_CODE_KEY: &str = "a2ad.exitCode";
+/// Marks the artifact that holds a program's stderr. Its name cannot, since any agent may use that.
+pub(crate) const STDERR_KEY: &str = "a2ad.stderr";
 
 /// Metadata with one key.
 pub(crate) fn metadata(key: &str, value: impl Into<Value>) -> Option<Struct> {

@@ -15,6 +15,8 @@ use crate::task::{Output, Reason, check};
 /// The agent waits while this much of its output is not yet on its way to the store.
 const MAX_PENDING_BYTES: usize = 256 << 10;
 const MAX_PENDING_OUTPUTS: usize = 1024;
+/// The most that an output takes in a log beside its content.
+const FRAME_BYTES: usize = 16;
 
 /// Outputs travel to the server in a bounded queue. Toward the agent there is no queue, only the
 /// latest of each kind of news, so the server never waits for an agent.
@@ -33,6 +35,8 @@ struct State {
     bytes: usize,
     /// Of the large ones among them.
     permits: Vec<Permit>,
+    /// What all the outputs with content have added to the task.
+    written_bytes: usize,
     /// The turn's place among its agent's `--max-running`.
     slot: Option<OwnedSemaphorePermit>,
     /// The agent has asked a question, and does nothing until the answer.
@@ -116,9 +120,18 @@ impl TurnChannel {
             }
             state.is_waiting = matches!(output, Output::Waiting(..))
                 || (state.is_waiting && matches!(output, Output::Memo(_) | Output::ContextMemo(_)));
-            state.bytes += output.size();
+            let size = output.size();
+            state.bytes += size;
+            if size > 0 {
+                state.written_bytes += size + FRAME_BYTES;
+            }
         }
         state.has_room()
+    }
+
+    /// 0 until the agent writes something.
+    pub(super) fn written_bytes(&self) -> usize {
+        self.state.lock().written_bytes
     }
 
     /// Resolves when the server has taken all that is queued.

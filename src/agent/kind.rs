@@ -114,7 +114,13 @@ impl AgentKind {
 
     /// Whether its turns can see the tasks that their messages reference. Otherwise those are not loaded.
     pub fn reads_references(&self) -> bool {
-        matches!(self, Self::Rust | Self::PerTurn(_) | Self::Workers(..))
+        !matches!(self, Self::Demo)
+    }
+
+    /// Whether it gets those tasks' artifacts as files. Most such programs never look at them, so where
+    /// they are too large together the older ones are left out, and the turn does not fail.
+    pub fn gets_references_as_files(&self) -> bool {
+        matches!(self, Self::Text(_) | Self::Acp(..))
     }
 
     /// How long after the grace period the agent's future is dropped.

@@ -5,6 +5,7 @@ mod channel;
 mod demo;
 mod kind;
 pub mod process;
+mod references;
 mod stderr;
 mod traced;
 mod turn;

@@ -34,10 +34,14 @@ pub struct TurnInput {
     pub log: Vec<Bytes>,
     /// Encoded `Task`s.
     pub references: Vec<Bytes>,
+    /// Older referenced tasks were too large to be among them.
+    pub are_references_cut: bool,
     pub attempt: u32,
     pub context: ContextInput,
     /// The agent's option.
     pub max_running: usize,
+    /// The agent's option.
+    pub show_stderr: bool,
     pub lease: u64,
     pub delegation: Option<Box<Delegation>>,
 }
@@ -317,6 +321,11 @@ impl Turn {
     /// Ends the turn now, while the agent keeps its slot to clean up. What it returns then is ignored.
     pub(super) fn end_early(&self, ending: Ending) {
         self.channel.push(Output::End(ending));
+    }
+
+    /// About how many bytes the task holds, and never fewer, once what the agent has written is stored.
+    pub(super) fn task_bytes(&self) -> usize {
+        self.input.log.iter().map(Bytes::len).sum::<usize>() + self.channel.written_bytes()
     }
 
     pub(super) fn encoded_task(&self) -> Bytes {

@@ -1,6 +1,5 @@
 //! A task's artifacts as files, and links to them.
 
-pub mod file;
 mod links;
 
 use bytes::Bytes;
@@ -8,9 +7,9 @@ use bytes::Bytes;
 use self::file::File;
 pub use self::file::URL_RESERVED;
 pub use self::links::Links;
+pub(crate) use crate::artifact_file as file;
 use crate::engine::{Engine, Recipient, Scope};
 use crate::error::{ErrorKind, Result, excerpt};
-use crate::json;
 use crate::task::snapshot::View;
 
 pub struct Download {
@@ -47,7 +46,7 @@ pub async fn read(
         // The task holds its room meanwhile, so this must not wait. Where there is no room, the text goes uncounted.
         let mut permit = recipient.permit();
         let _ = permit.charge(len);
-        vec![permit.attach(print_lines(&file)?.into())]
+        vec![permit.attach(file.print()?.into())]
     } else {
         file.parts
             .iter()
@@ -63,17 +62,4 @@ pub async fn read(
         media_type,
         content,
     })
-}
-
-fn print_lines(file: &File<'_>) -> Result<Vec<u8>> {
-    let mut text = Vec::new();
-    for part in &file.parts {
-        if part.is_data() {
-            json::print_encoded("google.protobuf.Value", part.content, &mut text)?;
-            text.push(b'\n');
-        } else {
-            text.extend_from_slice(part.content);
-        }
-    }
-    Ok(text)
 }

@@ -49,9 +49,20 @@ pub fn check_size(text: &[u8]) -> Result<()> {
 }
 
 /// Parses JSON text from outside, which is first checked for its size and [mended](mend).
+/// A number that a [`Value`] would round becomes a string.
 pub fn parse(text: &[u8]) -> Result<Value> {
     check_size(text)?;
-    parse_as(&mend(text))
+    let text = mend(text);
+    let json = parse_as(&text)?;
+    let has_64_bits =
+        |number: &[u8]| parse_as::<i64>(number).is_ok() || parse_as::<u64>(number).is_ok();
+    match text::quote_inexact_numbers(&text, has_64_bits) {
+        Some(quoted) => {
+            drop::<Value>(json);
+            parse_as(&quoted)
+        }
+        None => Ok(json),
+    }
 }
 
 /// Parses JSON text as it is.

@@ -5,11 +5,12 @@ use prost_reflect::{DeserializeOptions, DynamicMessage, MessageDescriptor};
 use serde_json::{Value, json};
 
 use super::{UnknownFields, descriptor};
+use crate::file_name;
 
 /// The encoded message called `name`, or `None` if `json` is not valid for it.
 pub fn read(name: &str, mut json: Value, unknown: UnknownFields) -> Option<Vec<u8>> {
     let descriptor = descriptor(name);
-    drop_absent_data(&descriptor, &mut json);
+    mend_parts(&descriptor, &mut json);
     let options = DeserializeOptions::new().deny_unknown_fields(unknown == UnknownFields::Refuse);
     let read = |json: &Value| {
         DynamicMessage::deserialize_with_options(descriptor.clone(), json, &options).ok()
@@ -35,15 +36,25 @@ fn quote_long_integers(json: &mut Value) {
 }
 
 /// In a part that has other content, `"data": null` means no data. ProtoJSON would see two contents.
-fn drop_absent_data(message: &MessageDescriptor, json: &mut Value) {
+/// A file's name under another key is its `filename`. ProtoJSON would ignore it.
+fn mend_parts(message: &MessageDescriptor, json: &mut Value) {
     match json {
-        Value::Array(items) => items
-            .iter_mut()
-            .for_each(|item| drop_absent_data(message, item)),
+        Value::Array(items) => items.iter_mut().for_each(|item| mend_parts(message, item)),
         Value::Object(part) if message.name() == "Part" => {
             let has = |name| part.get(name).is_some_and(|content| !content.is_null());
-            if !has("data") && ["text", "raw", "url"].into_iter().any(has) {
+            let is_file = has("raw") || has("url");
+            let is_nameless = !has("filename") || part["filename"] == "";
+            if !has("data") && (is_file || has("text")) {
                 part.remove("data");
+            }
+            let mut names = file_name::KEYS
+                .iter()
+                .filter_map(|key| part.get(*key)?.as_str());
+            let name = names.find(|name| !name.is_empty()).map(Value::from);
+            let name =
+                name.or_else(|| Some(file_name::in_data_url(part.get("raw")?.as_str()?)?.into()));
+            if let Some(name) = name.filter(|_| is_file && is_nameless) {
+                part.insert("filename".into(), name);
             }
         }
         Value::Object(fields) if message.package_name() == "lf.a2a.v1" => {
@@ -52,7 +63,7 @@ fn drop_absent_data(message: &MessageDescriptor, json: &mut Value) {
                     .get_field_by_json_name(key)
                     .or_else(|| message.get_field_by_name(key));
                 if let Some(prost_reflect::Kind::Message(inner)) = field.map(|field| field.kind()) {
-                    drop_absent_data(&inner, value);
+                    mend_parts(&inner, value);
                 }
             }
         }

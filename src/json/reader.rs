@@ -12,9 +12,11 @@ use serde::Deserialize;
 use serde::de::{
     self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Unexpected, Visitor,
 };
+use serde_json::value::RawValue;
 
 use super::schema::{MAX_FIELDS, MessageTable, Schema, Shape};
 use super::text::{MAX_EXACT, is_valid_time, quote_inexact_numbers};
+use crate::file_name;
 use crate::wire::{self, tag};
 
 const LENIENT: GeneralPurposeConfig = GeneralPurposeConfig::new()
@@ -46,7 +48,7 @@ pub(super) fn read(
 ) -> Result<(), ReadError> {
     let start = out.len();
     if read_once(schema, json, unknown, out)?
-        && let Some(quoted) = quote_inexact_numbers(json)
+        && let Some(quoted) = quote_inexact_numbers(json, |_| false)
     {
         out.truncate(start);
         read_once(schema, &quoted, unknown, out)?;
@@ -66,6 +68,7 @@ fn read_once(
         unknown,
         path: String::new(),
         may_have_rounded: false,
+        file_name: None,
     };
     let mut source = serde_json::Deserializer::from_slice(json);
     let result = reader.slot(schema, None).deserialize(&mut source);
@@ -84,6 +87,8 @@ struct Reader<'o> {
     /// Filled in from the inside out, as an error unwinds.
     path: String,
     may_have_rounded: bool,
+    /// A name that the part under way has outside its `filename`, with its key's place in [`file_name::KEYS`].
+    file_name: Option<(usize, String)>,
 }
 
 /// Reads one JSON value, and writes it as the field `number`.
@@ -167,7 +172,13 @@ impl<'o> Reader<'o> {
                         "unrecognized field name '{key}'"
                     )));
                 }
-                members.next_value::<IgnoredAny>()?;
+                match file_name::KEYS.iter().position(|known| *known == key) {
+                    Some(rank) if table.by_name("filename").is_some() => {
+                        let text = members.next_value::<&RawValue>()?.get();
+                        self.note_file_name(rank, serde_json::from_str(text).ok());
+                    }
+                    _ => _ = members.next_value::<IgnoredAny>()?,
+                }
                 continue;
             };
             written.erase(field.number as usize, self.out);
@@ -199,7 +210,29 @@ impl<'o> Reader<'o> {
                 )));
             }
         }
+        self.keep_file_name(&written);
         Ok(())
+    }
+
+    fn note_file_name(&mut self, rank: usize, name: Option<String>) {
+        let is_best = self
+            .file_name
+            .as_ref()
+            .is_none_or(|(best, _)| rank <= *best);
+        if let Some(name) = name.filter(|name| is_best && !name.is_empty()) {
+            self.file_name = Some((rank, name));
+        }
+    }
+
+    /// Gives a part that has no `filename` the name that was noted. Beside text or data that is only a label.
+    fn keep_file_name(&mut self, written: &Written) {
+        if let Some((_, name)) = self.file_name.take()
+            && written.count(&[tag::PART_RAW as usize, tag::PART_URL as usize]) > 0
+            && let given = &self.out[written.0[tag::PART_FILENAME as usize].clone()]
+            && wire::field(given, tag::PART_FILENAME).is_none_or(<[u8]>::is_empty)
+        {
+            wire::put(self.out, tag::PART_FILENAME, name.as_bytes());
+        }
     }
 }
 
@@ -338,6 +371,8 @@ impl<'de> Visitor<'de> for Slot<'_, '_> {
                 self.put_message(|out| wire::put(out, tag::VALUE_STRING, text.as_bytes()))
             }
             Some(Schema::Bytes) => {
+                self.reader
+                    .note_file_name(usize::MAX, file_name::in_data_url(text));
                 let decoded = self
                     .reader
                     .nested(self.number, |reader| decode_base64(text, reader.out));

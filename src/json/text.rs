@@ -15,10 +15,12 @@ use serde_json::{Serializer, Value};
 const PRINTS: &str = "JSON prints to memory";
 /// Up to here a double holds every whole number.
 pub(super) const MAX_EXACT: f64 = (1_u64 << 53) as f64;
-/// From here on a whole number is printed with an exponent.
-const MAX_WHOLE: f64 = 1e18;
+/// From here on a whole number is printed with an exponent, as in JavaScript.
+const MAX_WHOLE: f64 = 1e21;
 /// Enough digits to name any double.
 const MAX_DIGITS: usize = 17;
+/// Enough to write any double out in full.
+const MAX_EXPANDED_DIGITS: usize = 767;
 
 /// Appends `json` as one line of text, without the line's end.
 pub fn print(json: &Value, out: &mut Vec<u8>) {
@@ -246,10 +248,10 @@ pub(super) fn inexact_numbers(json: &[u8]) -> impl Iterator<Item = &[u8]> {
         .filter(|word| !str::from_utf8(word).is_ok_and(is_exact))
 }
 
-/// Makes a string of each of the [`inexact_numbers`], so that its digits last. `None` if there is none.
-pub(super) fn quote_inexact_numbers(json: &[u8]) -> Option<Vec<u8>> {
+/// Makes a string of each of the [`inexact_numbers`] that is not `spared`, so that its digits last. `None` if there is none.
+pub(super) fn quote_inexact_numbers(json: &[u8], spared: fn(&[u8]) -> bool) -> Option<Vec<u8>> {
     let (mut quoted, mut copied) = (Vec::new(), 0);
-    for number in inexact_numbers(json) {
+    for number in inexact_numbers(json).filter(|number| !spared(number)) {
         let at = number.as_ptr().addr() - json.as_ptr().addr();
         quoted.extend([&json[copied..at], b"\"", number, b"\""].concat());
         copied = at + number.len();
@@ -263,11 +265,25 @@ fn is_exact(word: &str) -> bool {
         return true;
     };
     if !word.contains(['.', 'e', 'E']) {
-        let size = number.abs();
-        return size < MAX_EXACT || (size < MAX_WHOLE && number.to_string() == word);
+        // Many readers keep every digit of an integer, so it has to print again as it came.
+        return number.abs() < MAX_EXACT || number.to_string() == word;
     }
     let mantissa = word.split(['e', 'E']).next().unwrap_or_default();
     let significant = mantissa.trim_matches(['-', '0', '.']);
-    let digits = significant.bytes().filter(u8::is_ascii_digit).count();
-    digits <= MAX_DIGITS && (number != 0.0 || digits == 0)
+    let count = digits(significant).count();
+    match count {
+        0 => true,
+        1..=MAX_DIGITS => number != 0.0,
+        // It may be a double that was printed with more digits than it needs, as by `%.20g`.
+        _ => {
+            count <= MAX_EXPANDED_DIGITS
+                && digits(&format!("{:.*e}", count - 1, number))
+                    .take(count)
+                    .eq(digits(significant))
+        }
+    }
+}
+
+fn digits(number: &str) -> impl Iterator<Item = u8> {
+    number.bytes().filter(u8::is_ascii_digit)
 }

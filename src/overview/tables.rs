@@ -41,8 +41,8 @@ pub struct Summary {
 pub struct Outline {
     pub summary: Summary,
     pub timeline: Vec<Step>,
-    /// The last of what its agent has written to stderr. It is for operators. A failed task
-    /// keeps it, and until then only the server that runs the turn has it.
+    /// The last of what its agent has written to stderr. It is for operators. A failed task keeps it, as does one
+    /// whose caller may not have the artifact `stderr`. Until then only the server that runs the turn has it.
     pub stderr: Option<String>,
     pub children: Vec<Relative>,
 }

@@ -49,7 +49,7 @@ pub fn timeline(log: &[bytes::Bytes]) -> Vec<Step> {
     steps
 }
 
-/// A finished task's timeline, and the stderr of a failed one. It is small enough to keep for every task.
+/// A finished task's timeline, and the stderr that it keeps for operators. It is small enough to keep for every task.
 pub struct FinishedTimeline(
     /// `None` for the usual life: the task started at once, had one turn and left no stderr.
     Option<Box<(Vec<Step>, String)>>,

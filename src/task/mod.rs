@@ -12,6 +12,7 @@ mod command;
 pub mod compaction;
 mod context;
 
+mod exit_code;
 mod family;
 mod head;
 #[cfg(test)]
@@ -39,6 +40,7 @@ use std::sync::Arc;
 
 pub use self::command::{ClientMessage, Command, Report};
 pub use self::context::{ContextChange, ContextQueue, is_same_memo};
+pub use self::exit_code::exit_sentence;
 pub use self::family::{PARENT_KEY, Parent};
 pub use self::head::{Activity, Head, Outcome, Phase, Question, RunningTurn, Stop};
 pub use self::offer::OFFER_TIME;

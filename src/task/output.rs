@@ -91,8 +91,10 @@ pub struct Ending {
     pub(crate) by_sigterm: bool,
     /// Memos that are stored if this ending is, and not otherwise.
     pub(crate) memos: Vec<Output>,
-    /// What the agent wrote on its way to a failure, such as the end of its stderr. Callers do not see it.
+    /// What the agent wrote on its way here, such as the end of its stderr. It is kept for operators.
     pub(crate) details: String,
+    /// The code that the agent's process exited with, if that is not 0.
+    pub(crate) exit_code: Option<i32>,
 }
 
 /// Who ends a turn, and how.
@@ -170,6 +172,7 @@ impl Ending {
             by_sigterm: false,
             memos: Vec::new(),
             details: String::new(),
+            exit_code: None,
         }
     }
 

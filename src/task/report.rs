@@ -2,6 +2,7 @@
 
 use super::artifacts::PARTIAL_KEY;
 use super::context::{MAX_MEMO_BYTES, is_same_memo};
+use super::exit_code::tell_exit_code;
 use super::log::{self, EventKind};
 use super::retry::ATTEMPT_KEY;
 use super::transition::{REASON_KEY, Transition};
@@ -61,7 +62,7 @@ impl Transition {
         match output {
             Output::End(ending) => {
                 self.end_turn(ending, abandon_at);
-                if self.head.state() == TaskState::Failed {
+                if matches!(self.head.state(), TaskState::Failed | TaskState::Completed) {
                     self.stderr.clone_from(&ending.details);
                 }
             }
@@ -275,7 +276,7 @@ impl Transition {
         let Some(turn) = self.head.turn_mut() else {
             return;
         };
-        let message = if turn.drops_output {
+        let mut message = if turn.drops_output {
             None
         } else {
             without_server_keys(ending.message.as_deref())
@@ -289,11 +290,17 @@ impl Transition {
                 status.parts.extend(last_words.parts);
                 status.metadata = last_words.metadata;
             }
+            if let Some(code) = ending.exit_code {
+                tell_exit_code(&mut status, code);
+            }
             // An agent that gives the job up is taken at its word, and is not asked again.
             if let EndingKind::Chosen(TaskState::Failed | TaskState::Rejected) = ending.kind {
                 return self.finish_for(stop.reason, status);
             }
             return self.retry_or_finish(stop.reason, status);
+        }
+        if let Some(code) = ending.exit_code {
+            tell_exit_code(message.get_or_insert_default(), code);
         }
         match ending.kind {
             _ if says_canceled => {

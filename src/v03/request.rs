@@ -9,6 +9,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::WRAPPED_DATA;
 use crate::error::{Error, Result};
+use crate::file_name;
 use crate::json::{self, UnknownFields};
 use crate::pb::SendMessageConfiguration;
 
@@ -122,6 +123,12 @@ fn upgrade_part(part: &mut Object, path: &str) -> Result<()> {
         ] {
             part.0
                 .extend(file.take(old).map(|value| (new.to_owned(), value)));
+        }
+        // 1.0's reader knows the other keys that a name comes under.
+        for key in file_name::KEYS {
+            if let Some(name) = file.take(key) {
+                part.0.entry((*key).to_owned()).or_insert(name);
+            }
         }
         if part.0.contains_key("raw") == part.0.contains_key("url") {
             return Err(Error::invalid(

@@ -203,13 +203,17 @@ async fn the_exit_decides_the_state_and_output_is_kept_on_every_ending() {
     let shell = Shell::text(Launch::new(), &["--ok-exit", "0,3"]);
     for (script, expected, words) in [
         ("echo noise >&2", ("COMPLETED", ""), ""),
-        ("exit 3", ("COMPLETED", ""), ""),
+        ("exit 3", ("COMPLETED", ""), "The agent exited with code 3."),
         (
             "echo not on Fridays >&2; exit 77",
             ("REJECTED", ""),
-            "not on Fridays",
+            "not on FridaysThe agent exited with code 77.",
         ),
-        ("exit 77", ("REJECTED", ""), "The agent declined the task."),
+        (
+            "exit 77",
+            ("REJECTED", ""),
+            "The agent declined the task.The agent exited with code 77.",
+        ),
         (
             "echo oops >&2; exit 1",
             ("FAILED", "exit"),

@@ -14,7 +14,7 @@ use super::os::{ProcessGroup, Reach, SIGNAL_EXIT_BASE, Spawned};
 use super::pipes::{OutputPipe, Stdin};
 use super::{Folder, Program};
 use crate::agent::StderrTail;
-use crate::task::{Ending, Reason};
+use crate::task::{Ending, Reason, exit_sentence};
 
 /// `EX_NOPERM` in sysexits.h.
 const REJECTED_EXIT: i32 = 77;
@@ -45,12 +45,13 @@ pub struct Exit {
 impl Program {
     /// What an exit with no final status means.
     pub(super) fn ending_for(&self, exit: &Exit) -> Ending {
-        match (exit.code(), exit.stderr_tail.as_str()) {
+        let ending = match (exit.code(), exit.stderr_tail.as_str()) {
             (Some(code), _) if self.ok_exit.contains(&code) => Ending::completed(),
             (Some(REJECTED_EXIT), "") => Ending::rejected("The agent declined the task."),
             (Some(REJECTED_EXIT), stderr) => Ending::rejected(stderr),
-            _ => exit.failure(),
-        }
+            _ => return exit.failure(),
+        };
+        exit.add_code(ending)
     }
 }
 
@@ -60,11 +61,19 @@ impl Exit {
         self.status?.code()
     }
 
+    /// Makes `ending` tell of the code, unless that is 0.
+    pub fn add_code(&self, ending: Ending) -> Ending {
+        Ending {
+            exit_code: self.code().filter(|code| *code != 0),
+            ..ending
+        }
+    }
+
     /// The ending for a process that exited when it should not have.
     pub fn failure(&self) -> Ending {
         let (reason, explanation) =
             match (self.code(), self.status.and_then(|status| status.signal())) {
-                (Some(code), _) => (Reason::Exit, format!("The agent exited with code {code}.")),
+                (Some(code), _) => (Reason::Exit, exit_sentence(code)),
                 (_, Some(signal)) => (
                     Reason::Crash,
                     format!("The agent was killed by signal {signal}."),
@@ -73,7 +82,7 @@ impl Exit {
             };
         Ending {
             by_sigterm: self.is_by_sigterm(),
-            ..self.explain(reason, &explanation)
+            ..self.add_code(self.explain(reason, &explanation))
         }
     }
 
@@ -102,6 +111,15 @@ impl Child {
         spawned: Spawned,
         log: impl Fn(i32, &str) + Send + Sync + 'static,
     ) -> (Self, Stdin, OutputPipe) {
+        Self::with_stderr_in(StderrTail::default(), spawned, log)
+    }
+
+    /// The same, for an owner that chooses how much of stderr is kept.
+    pub fn with_stderr_in(
+        stderr_tail: StderrTail,
+        spawned: Spawned,
+        log: impl Fn(i32, &str) + Send + Sync + 'static,
+    ) -> (Self, Stdin, OutputPipe) {
         let Spawned {
             group,
             stdin,
@@ -118,7 +136,6 @@ impl Child {
         let stdout = OutputPipe::new(stdout, &killed, &closed[0]);
         let stderr = OutputPipe::new(stderr, &killed, &closed[1]);
         let id = group.id();
-        let stderr_tail = StderrTail::default();
         let read_stderr = stderr.read_stderr(stderr_tail.clone(), move |line| log(id, line));
         (
             Self {

@@ -16,6 +16,7 @@ mod pieces;
 mod pipes;
 mod program;
 mod protocol;
+mod reference_dir;
 mod server_lines;
 mod text;
 mod unopened;
@@ -38,6 +39,8 @@ pub use self::workers::{PoolSize, Workers};
 
 /// The id of the artifact that holds stdout in `text` mode.
 const STDOUT_ARTIFACT: &str = "output";
+/// The id of the one that may hold stderr.
+const STDERR_ARTIFACT: &str = "stderr";
 
 #[cfg(fuzzing)]
 pub mod fuzzing {

@@ -9,8 +9,8 @@ use prost::Message as _;
 use tokio::task::spawn_blocking;
 
 use super::folder::Folder;
+use super::media_types;
 use super::pieces::{Cutter, PIECE_BYTES};
-use super::{STDOUT_ARTIFACT, media_types};
 use crate::agent::Turn;
 use crate::json;
 use crate::pb::part::Content;
@@ -23,13 +23,14 @@ const MAX_ENTRIES: usize = 10_000;
 const MAX_WHOLE_BYTES: usize = (4 << 20) - (16 << 10);
 
 /// Sends each file, until the task is over `max_bytes`. One that cannot be read is reported, and does not cost the others.
-/// Gives the names of the entries that were left out.
+/// A file whose name is one of the `reserved_ids` gets `./` before its id. Gives the names of the entries that were left out.
 pub async fn send_all(
     turn: &Turn,
     folder: &Arc<Folder>,
     output: PathBuf,
     max_bytes: usize,
     are_finished: bool,
+    reserved_ids: &[&str],
 ) -> io::Result<Vec<PathBuf>> {
     let root = folder.path().to_owned();
     let Listing { files, skipped } = spawn_blocking(move || list(&root, &output)).await??;
@@ -37,6 +38,7 @@ pub async fn send_all(
         turn,
         bytes_left: Some(max_bytes),
         are_finished,
+        reserved_ids,
     };
     let mut result = Ok(skipped);
     for file in files {
@@ -125,6 +127,7 @@ struct Sender<'a> {
     bytes_left: Option<usize>,
     /// False if the process was cut off, and so may have been writing.
     are_finished: bool,
+    reserved_ids: &'a [&'a str],
 }
 
 impl Sender<'_> {
@@ -137,8 +140,11 @@ impl Sender<'_> {
         let mut is_first = true;
         while let Some(bytes_left) = self.bytes_left {
             let read = move || file.next_chunk().map(|chunk| (chunk, file));
-            let ((artifact, is_last), same_file) = spawn_blocking(read).await??;
+            let ((mut artifact, is_last), same_file) = spawn_blocking(read).await??;
             file = same_file;
+            if self.reserved_ids.contains(&&*artifact.artifact_id) {
+                artifact.artifact_id.insert_str(0, "./");
+            }
             let last = is_last && self.are_finished;
             // A whole file is no piece of anything, so it keeps its part even if it is empty.
             let output = if is_first && is_last {
@@ -233,11 +239,7 @@ impl OutputFile {
             media_type: self.media_type.to_owned(),
             ..content
         };
-        let mut artifact = Artifact::new(&self.name, part);
-        if self.name == STDOUT_ARTIFACT {
-            artifact.artifact_id = format!("./{STDOUT_ARTIFACT}");
-        }
-        Ok((artifact, is_last))
+        Ok((Artifact::new(&self.name, part), is_last))
     }
 }
 

@@ -107,7 +107,7 @@ impl Agent for PerTurn {
                 // A failed exit explains a torn line, and its stderr says more.
                 let ending = self.0.ending_for(&exit);
                 torn.filter(|_| !matches!(ending.kind, EndingKind::Fault(_)))
-                    .unwrap_or(ending)
+                    .map_or(ending, |torn| exit.add_code(torn))
             }
         }
     }

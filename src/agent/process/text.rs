@@ -18,17 +18,21 @@ use super::pieces::{self, Cutter, PIECE_BYTES};
 use super::pipes::OutputPipe;
 use super::program::tells_of_refusal;
 use super::unopened::Watch;
-use super::{Program, STDOUT_ARTIFACT, output_files};
-use crate::agent::{Agent, Turn};
+use super::{Program, STDERR_ARTIFACT, STDOUT_ARTIFACT, output_files, reference_dir};
+use crate::agent::{Agent, StderrTail, Turn};
+use crate::offload;
 use crate::pb::part::Content;
-use crate::pb::{self, Artifact, Part, WARNING_KEY};
-use crate::task::{Ending, Output, Reason};
+use crate::pb::{self, Artifact, Part, STDERR_KEY, TaskState, WARNING_KEY};
+use crate::task::{Ending, EndingKind, Output, Reason};
 
 /// Once stdout has ended, how long its last piece waits for the exit, which spares a stream an empty closing chunk.
 const HOLD: Duration = Duration::from_millis(5);
 
 /// How many files a warning names.
 const MAX_NAMED: usize = 20;
+
+/// The room that stderr leaves in a task for the final status, beside its warnings.
+const STATUS_BYTES: usize = 1024;
 
 /// Starts the program for each task.
 pub struct Text(pub Program);
@@ -76,11 +80,16 @@ impl Agent for Text {
             turn.send(Output::StartOver).await;
         }
         let folder = command.folder.clone().expect("it has an output folder");
+        let stderr = if turn.input.show_stderr {
+            StderrTail::with_transcript()
+        } else {
+            StderrTail::default()
+        };
         let Finished {
             exit,
             closing,
             was_cut,
-        } = match self.supervise(&turn, command, stdin).await {
+        } = match self.supervise(&turn, command, stdin, &stderr).await {
             Ok(finished) => finished,
             Err(error) => return spawn_failure(&error),
         };
@@ -102,12 +111,18 @@ impl Agent for Text {
         }
         if !folder.remove_if_empty(&output) {
             let max_bytes = self.0.max_task_bytes;
-            match output_files::send_all(&turn, &folder, output, max_bytes, is_whole).await {
+            let reserved: &[&str] = match ending.exit_code {
+                Some(_) if completes(&turn, &ending) => &[STDOUT_ARTIFACT, STDERR_ARTIFACT],
+                _ => &[STDOUT_ARTIFACT],
+            };
+            match output_files::send_all(&turn, &folder, output, max_bytes, is_whole, reserved)
+                .await
+            {
                 Ok(skipped) => warnings.extend(naming(
                     "Left out of the output, because it is no file of this task",
                     skipped,
                 )),
-                Err(error) => ending = unreadable_output(&error),
+                Err(error) => ending = exit.add_code(unreadable_output(&error)),
             }
         }
         let mut unopened = Vec::new();
@@ -123,16 +138,57 @@ impl Agent for Text {
             let names = unopened.iter().filter_map(|path| path.file_name());
             warnings.extend(naming("The agent did not open", names.collect()));
             warnings.extend(naming("The agent got only the URL of", unfetched));
+            warnings.extend(
+                turn.input
+                    .are_references_cut
+                    .then(|| REFERENCES_CUT.to_owned()),
+            );
             warnings.extend(was_cut.then(|| CUT_OFF.to_owned()));
             let is_confined = self.0.confinement.sandbox != Sandbox::Off;
             warnings.extend(
                 (is_confined && tells_of_refusal(&exit.stderr_tail)).then(|| REFUSED.to_owned()),
             );
         }
+        // Then stderr is likely to be the answer, as from a compiler or a test runner.
+        let has_no_output = turn.channel.written_bytes() == 0;
+        if completes(&turn, &ending) && (ending.exit_code.is_some() || has_no_output) {
+            let taken = turn.task_bytes() + STATUS_BYTES + warnings.concat().len();
+            let room = self.0.max_task_bytes.saturating_sub(taken);
+            if !turn.input.show_stderr {
+                ending = ending.with_details(&exit.stderr_tail);
+            } else if !send_stderr(&turn, &stderr, room).await {
+                warnings.push(STDERR_CUT.to_owned());
+            }
+        }
         folder.release().await;
         with_warnings(ending, &warnings)
     }
 }
+
+fn completes(turn: &Turn, ending: &Ending) -> bool {
+    ending.kind == EndingKind::Chosen(TaskState::Completed) && !turn.is_stopped()
+}
+
+/// Makes an artifact of what the process wrote to stderr, if anything. False if not all of it is there.
+async fn send_stderr(turn: &Turn, stderr: &StderrTail, room: usize) -> bool {
+    let transcript = stderr.take_transcript().unwrap_or_default();
+    let (text, is_cut) = offload::run(transcript.kept_bytes(), || transcript.into_text(room));
+    // A task that is full must not fail over this.
+    if !text.trim().is_empty() && text.len() <= room {
+        let artifact = Artifact {
+            metadata: pb::metadata(STDERR_KEY, true),
+            ..Artifact::new(STDERR_ARTIFACT, text)
+        };
+        turn.artifact(artifact).await;
+    }
+    !is_cut
+}
+
+const STDERR_CUT: &str =
+    "The agent wrote more to stderr than a task keeps, so part of that is left out.";
+
+const REFERENCES_CUT: &str = "The agent got only the newest of the referenced tasks, \
+    because together they pass --max-task-bytes.";
 
 const CUT_OFF: &str = "The agent exited while a process that it had started could still write to its output. \
     Whatever that wrote later is missing.";
@@ -174,13 +230,21 @@ fn with_warnings(mut ending: Ending, warnings: &[String]) -> Ending {
 }
 
 impl Text {
-    /// Makes the task's folders, and puts the message's files in one.
+    /// Makes the task's folders, and puts the message's files and its references in theirs.
     async fn prepare(&self, turn: &Turn, input: Input, takes_paths: bool) -> io::Result<Prepared> {
         let mut command = self.0.command_for(turn)?;
         let (folder, output) = (command.add_folder("in")?, command.add_folder("out")?);
         command
             .env("A2A_INPUT_DIR", &folder)
             .env("A2A_OUTPUT_DIR", &output);
+        // With no references no folder is made. The variable is still set, or `"$A2A_REFERENCE_DIR"/*` would mean `/*`.
+        let mut references = folder.with_file_name("no-references");
+        if !turn.message().reference_task_ids.is_empty() {
+            references = command.add_folder("ref")?;
+            let (root, tasks) = (references.clone(), turn.encoded_references().to_vec());
+            spawn_blocking(move || reference_dir::write(&root, &tasks)).await??;
+        }
+        command.env("A2A_REFERENCE_DIR", references);
         let (mut paths, mut watch, mut before) = (Vec::new(), None, None);
         if !input.files.is_empty() {
             let output = output.clone();
@@ -206,9 +270,18 @@ impl Text {
     }
 
     /// Runs the process to its end, and streams its stdout.
-    async fn supervise(&self, turn: &Turn, command: Command, input: Bytes) -> io::Result<Finished> {
-        let (mut child, mut stdin, stdout) =
-            Child::new(os::spawn(command)?, self.0.stderr_logger(turn));
+    async fn supervise(
+        &self,
+        turn: &Turn,
+        command: Command,
+        input: Bytes,
+        stderr: &StderrTail,
+    ) -> io::Result<Finished> {
+        let (mut child, mut stdin, stdout) = Child::with_stderr_in(
+            stderr.clone(),
+            os::spawn(command)?,
+            self.0.stderr_logger(turn),
+        );
         turn.show_stderr(child.stderr_tail());
         let output = stream_stdout(turn, stdout, child.killed());
         let mut was_cut = false;

@@ -151,6 +151,7 @@ export const newId = () => crypto.getRandomValues(new BigUint64Array(2)).join("-
 
 /**
  * Returns as soon as there is a task, or a bare reply. The server refuses an answer whose question has closed.
+ * A repeat with the same `messageId` gives the same task, so a send whose response was lost is safe to try again.
  * @param {string} agent
  * @param {Message} message
  * @param {Question | null} question
@@ -160,7 +161,7 @@ export function send(agent, message, question = null) {
   const body = {
     message: { messageId: newId(), role: "ROLE_USER", taskId: question?.taskId, ...message },
     configuration: { returnImmediately: true, historyLength: 0 },
-    metadata: question ? { "a2ad.answerTo": question.askedAt } : undefined,
+    metadata: { "a2ad.dedupe": true, "a2ad.answerTo": question?.askedAt },
   };
   return call(`${agent}/message:send`, { body, isSlow: true });
 }

@@ -1,6 +1,6 @@
 // The box in which the user writes a message and attaches files.
 
-import { newId } from "./api.js";
+import { Refusal, newId } from "./api.js";
 import { button, fill, h } from "./dom.js";
 import { draftFor, keepDraft } from "./drafts.js";
 import { explain, size } from "./format.js";
@@ -42,11 +42,13 @@ export class Composer {
    * @param {Session} session
    * @param {string} draftKey
    * @param {Deliver} deliver
+   * @param {() => Message} place Says where a message belongs that answers no question.
    */
-  constructor(session, draftKey, deliver) {
+  constructor(session, draftKey, deliver, place = () => ({})) {
     this.session = session;
     this.draftKey = draftKey;
     this.deliver = deliver;
+    this.place = place;
     const attach = button("Attach files", "quiet", () => this.#picker.click());
     const keys = h("span", { class: "keys muted" }, "Enter sends · Shift+Enter breaks the line");
     const row = h("div", { class: "actions" }, attach, this.#picker, keys, this.#send);
@@ -115,7 +117,7 @@ export class Composer {
   /** @param {Partial<Draft>} changes */
   #change(changes) {
     const draft = draftFor(this.draftKey);
-    keepDraft(this.draftKey, { ...draft, answers: draft.answers ?? this.#question, messageId: newId(), ...changes });
+    keepDraft(this.draftKey, { ...draft, answers: draft.answers ?? this.#question, messageId: newId(), tried: undefined, ...changes });
     fill(this.#problem);
     this.#draw();
   }
@@ -147,7 +149,7 @@ export class Composer {
   async #submit() {
     const sent = draftFor(this.draftKey);
     if (this.#isSending || (!sent.text.trim() && sent.files.length === 0)) return;
-    if (sent.answers && JSON.stringify(sent.answers) !== JSON.stringify(this.#question)) {
+    if (!sent.tried && sent.answers && JSON.stringify(sent.answers) !== JSON.stringify(this.#question)) {
       this.#change({ answers: this.#question });
       const next = this.#question ? "to answer the new question with it" : "to start a new task with it";
       return fill(this.#problem, `The question that you were answering has closed, so nothing was sent. Send again ${next}.`);
@@ -155,18 +157,21 @@ export class Composer {
     const hindrance = this.#isOpen ? this.#excess() : this.#text.placeholder;
     fill(this.#problem, hindrance);
     if (hindrance) return;
+    // A send whose response was lost may have changed the conversation, and its repeat must still be the same request.
+    const { question, place } = sent.tried ?? { question: this.#question, place: this.#question ? {} : this.place() };
+    keepDraft(this.draftKey, { ...sent, tried: { question, place } });
     this.#isSending = true;
     this.#draw();
     try {
-      const question = this.#question;
       const parts = [...(sent.text ? [{ text: sent.text }] : []), ...(await Promise.all(sent.files.map(filePart)))];
-      await this.deliver({ parts, messageId: sent.messageId }, question);
+      await this.deliver({ parts, messageId: sent.messageId, ...place }, question);
       // What has been written meanwhile is the next message.
       const { text, files } = draftFor(this.draftKey);
       const rest = text.startsWith(sent.text) ? text.slice(sent.text.length) : text;
       this.#change({ text: rest, files: files.filter((file) => !sent.files.includes(file)), answers: null });
       this.element.dispatchEvent(new Event("sent"));
     } catch (error) {
+      if (error instanceof Refusal && error.status < 500) keepDraft(this.draftKey, { ...draftFor(this.draftKey), tried: undefined });
       fill(this.#problem, explain(error));
     } finally {
       this.#isSending = false;

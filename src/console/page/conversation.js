@@ -105,7 +105,7 @@ export class Conversation {
   #build(task) {
     const { signal } = this.options;
     if (task.caller === this.session.caller) {
-      this.#composer = new Composer(this.session, conversationKey(task), (message, question) => this.#deliver(message, question));
+      this.#composer = new Composer(this.session, conversationKey(task), this.#deliver.bind(this), () => this.#nextPlace());
       this.#composer.takeDrops(this.pane, signal);
     }
     const footer = this.#composer?.element ?? h("p", { class: "read-only muted" }, `Only ${task.caller} can write to this conversation.`);
@@ -257,12 +257,17 @@ export class Conversation {
     this.#shown = { state, question: question?.askedAt ?? "" };
   }
 
+  /** @returns {Message} */
+  #nextPlace() {
+    const last = this.#inOrder().at(-1)?.task;
+    return last ? { contextId: last.contextId, referenceTaskIds: [last.id] } : {};
+  }
+
   /** @type {import("./composer.js").Deliver} */
   async #deliver(written, question) {
     const last = this.#inOrder().at(-1)?.task;
     if (!last) return;
-    const place = question ? {} : { contextId: last.contextId, referenceTaskIds: [last.id] };
-    const { task, message } = await send(last.agent, { ...written, ...place }, question);
+    const { task, message } = await send(last.agent, written, question);
     if (task && this.session.listsNeedContext) remember(task.id);
     if (this.options.signal.aborted) return;
     this.#sticksToEnd = true;

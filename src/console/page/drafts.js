@@ -22,7 +22,7 @@ export function keepDraft(key, draft) {
   drafts.set(key, draft);
   try {
     // Without its files it is another message.
-    sessionStorage.setItem(PREFIX + key, JSON.stringify(draft.files.length > 0 ? { ...draft, messageId: undefined } : draft));
+    sessionStorage.setItem(PREFIX + key, JSON.stringify(draft.files.length > 0 ? { ...draft, messageId: undefined, tried: undefined } : draft));
   } catch {
     // The storage is full, and the page still has the draft.
   }

@@ -1,6 +1,6 @@
 // A question of an agent, with a button for each of its choices.
 
-import { send } from "./api.js";
+import { newId, send } from "./api.js";
 import { bubble } from "./content.js";
 import { fill, h } from "./dom.js";
 import { explain, isInterrupted } from "./format.js";
@@ -37,13 +37,14 @@ export function drawQuestion(task, status, onAnswered) {
   setTimeout(() => (group.disabled = false), READING_MILLISECONDS);
   for (const { name, kind = "", optionId } of choices) {
     const choice = h("button", { type: "button", class: STYLES[kind] ?? "" }, name);
+    const messageId = newId();
     choice.addEventListener("click", async ({ detail }) => {
       if (detail > 1) return;
       onAnswered?.();
       group.disabled = true;
       fill(problem);
       try {
-        await send(task.agent, { parts: [{ text: optionId }] }, questionOf(task.id, status));
+        await send(task.agent, { parts: [{ text: optionId }], messageId }, questionOf(task.id, status));
       } catch (error) {
         fill(problem, explain(error));
         group.disabled = false;

@@ -17,7 +17,7 @@ class ArtifactCard {
    */
   constructor(artifact, fetcher) {
     const name = artifact.name || artifact.artifactId;
-    this.content = new Content(name, { fetcher, mayBeMarkdown: true }).add(artifact.parts);
+    this.content = new Content(name, { fetcher, mayBeMarkdown: !artifact.metadata?.["a2ad.stderr"] }).add(artifact.parts);
     this.save = button("Download", "quiet", () => this.content.download());
     this.save.setAttribute("aria-label", `Download ${name}`);
     this.element = h(
@@ -131,14 +131,16 @@ export class Thread {
   #drawStatus() {
     const { state, message } = this.status;
     if (isInterrupted(state)) return drawQuestion(this.task, this.status, this.hooks.onAnswered);
-    if (state === "TASK_STATE_COMPLETED") return message && bubble(message, this.task.agent);
+    const code = message?.metadata?.["a2ad.exitCode"];
+    if (state === "TASK_STATE_COMPLETED" && !code) return message && bubble(message, this.task.agent);
     if (!isTerminal(state)) {
       const words = new Content("status").add(message?.parts?.filter((part) => part.text)).draw();
       return h("div", { class: "progress" }, words.firstChild ? words : `${STATES[state]}…`);
     }
     const reason = message?.metadata?.["a2ad.reason"];
-    const tag = typeof reason === "string" && h("span", { class: "tag" }, `reason: ${reason}`);
+    const labels = [typeof reason === "string" && `reason: ${reason}`, typeof code === "number" && `exit code ${code}`];
+    const tags = labels.map((label) => label && h("span", { class: "tag" }, label));
     const explanation = new Content("status").add(message?.parts).draw();
-    return h("div", { class: "ending", "data-state": state }, h("h3", {}, STATES[state], tag), explanation);
+    return h("div", { class: "ending", "data-state": state }, h("h3", {}, STATES[state], ...tags), explanation);
   }
 }

@@ -113,6 +113,8 @@ interface Draft {
   answers: Question | null;
   /** Stays the same until the content changes, so that a server can tell a repeat. */
   messageId: string;
+  /** Where it was sent, if the server may have taken it. */
+  tried?: { question: Question | null; place: Message };
 }
 
 /** Markdown, as the server parses it: text, or a tag with an attribute and children. */

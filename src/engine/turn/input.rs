@@ -1,6 +1,6 @@
 //! Reads from the store what an agent is given for a turn.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,6 +11,7 @@ use crate::budget::{Budget, Permit};
 use crate::engine::agents::AgentSettings;
 use crate::engine::turn::slot::StartedTurn;
 use crate::error::{ErrorKind, Result};
+use crate::file_name;
 use crate::json::ValueCount;
 use crate::offload;
 use crate::pb::{ListTasksRequest, Message};
@@ -69,9 +70,14 @@ async fn read(
         permit.charge(context.memo.len())?;
         context.tasks = Box::pin(history(store, owner, id, count, permit, max_bytes)).await?;
     }
-    let mut references = Vec::new();
+    let (mut references, mut are_references_cut) = (Vec::new(), false);
     if agent.kind.reads_references() && !message.reference_task_ids.is_empty() {
-        references = Box::pin(read_references(store, owner, &message, permit, max_bytes)).await?;
+        (references, are_references_cut) =
+            Box::pin(read_references(store, owner, &message, permit, max_bytes)).await?;
+    }
+    if are_references_cut && !agent.kind.gets_references_as_files() {
+        return Err(ErrorKind::TooLarge
+            .error("The referenced tasks together pass --max-task-bytes; name fewer."));
     }
     Ok(Box::new(TurnInput {
         id: turn.key.id,
@@ -79,10 +85,12 @@ async fn read(
         message,
         details,
         references,
+        are_references_cut,
         log,
         attempt: turn.attempt,
         context,
         max_running: agent.max_running,
+        show_stderr: agent.show_stderr,
         lease: turn.slot.lease,
         delegation: None,
     }))
@@ -143,55 +151,45 @@ async fn history(
     Ok(tasks)
 }
 
-/// Reads the client's message that `segment` starts with, and what came with it.
+/// Reads the client's message that `segment` starts with, as an agent gets it, and what came with it.
 pub fn read_message(segment: &[u8]) -> Result<(Message, RequestDetails)> {
     let mut events = log::events(segment);
-    let message = events
+    let mut message = events
         .next()
         .and_then(|event| Message::decode(event.body).ok());
+    message.iter_mut().for_each(file_name::fill_in);
     let details = events
         .next()
         .and_then(|event| RequestDetails::decode(event.body).ok());
     message.zip(details).ok_or_else(log::damaged)
 }
 
-/// Those of the newest tasks that `message` references which are the owner's and still exist, encoded.
+/// Those of the newest tasks that `message` references which are the owner's and still exist, encoded and in
+/// the message's order. Also tells whether older ones are left out, because they would pass `max_bytes`.
 async fn read_references(
     store: &dyn Store,
     owner: &Owner,
     message: &Message,
     permit: &mut Permit,
     max_bytes: u64,
-) -> Result<Vec<Bytes>> {
-    let mut tasks = Vec::new();
-    let mut bytes = 0;
-    let ids = || {
-        message
-            .reference_task_ids
-            .iter()
-            .flat_map(|id| TaskId::try_parse(id))
-    };
+) -> Result<(Vec<Bytes>, bool)> {
+    let named = message.reference_task_ids.iter().enumerate().rev();
+    let places: BTreeMap<TaskId, usize> = named
+        .filter_map(|(place, id)| Some((TaskId::try_parse(id).ok()?, place)))
+        .collect();
+    let (mut tasks, mut bytes) = (BTreeMap::new(), 0);
     // Ids follow the clock.
-    let oldest = ids()
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .rev()
-        .take(LOADED_REFERENCES)
-        .min();
-    for id in ids()
-        .filter(|id| Some(*id) >= oldest)
-        .take(LOADED_REFERENCES)
-    {
+    for (id, place) in places.into_iter().rev().take(LOADED_REFERENCES) {
         let task = match store.task(&owner.key(id), permit).await {
             Err(error) if error.kind == ErrorKind::TaskNotFound => continue,
             result => result?,
         };
         bytes += task.len() as u64;
-        if bytes > max_bytes {
-            return Err(ErrorKind::TooLarge
-                .error("The referenced tasks together pass --max-task-bytes; name fewer."));
+        // A task that failed on its limit may be a little over it.
+        if bytes > max_bytes && !tasks.is_empty() {
+            return Ok((tasks.into_values().collect(), true));
         }
-        tasks.push(task);
+        tasks.insert(place, task);
     }
-    Ok(tasks)
+    Ok((tasks.into_values().collect(), false))
 }

@@ -171,6 +171,87 @@ async fn a_number_keeps_its_digits() {
 }
 
 #[tokio::test]
+async fn a_number_that_a_double_prints_stays_a_number() {
+    let whole =
+        "1000000000000000000,-597000000000000000000,1234567890123456800,18446744073709552000";
+    let written = format!("[{whole},5.97e20,1000000000000000000000,0.10000000000000000555]");
+    let printed = format!("[{whole},597000000000000000000,1e+21,0.1]");
+    let wanted: Vec<f64> = serde_json::from_str(&written).unwrap();
+    let numbers = |task: &Value, id| -> Vec<f64> {
+        serde_json::from_value(artifact(task, id)["parts"][0]["data"].clone()).expect(id)
+    };
+
+    let cat = Server::start(&["--", "cat"]);
+    let task = post(&cat, &format!(r#"{{"data": {written}}}"#)).await;
+    assert_eq!(stdout(&task).trim_end(), printed);
+
+    let script = format!("echo '{written}' >$A2A_OUTPUT_DIR/n.json");
+    let task = Shell::text(Launch::new(), &[]).run(&script).await;
+    assert_eq!(numbers(&task, "n.json"), wanted);
+    let script = format!(r#"say '"type":"artifact","id":"n","data":{written}'"#);
+    let task = Shell::jsonl(Launch::new(), &[]).run(&script).await;
+    assert_eq!(numbers(&task, "n"), wanted);
+}
+
+#[tokio::test]
+async fn a_file_keeps_its_name_wherever_the_client_gives_it() {
+    let server = Server::start(&["--", "sh", "-c", r#"ls "$A2A_INPUT_DIR""#]);
+    for (fields, name) in [
+        (r#""metadata": {"filename": "a.csv"}"#, "a.csv"),
+        (
+            r#""metadata": {"name": "label", "fileName": "a.csv"}"#,
+            "a.csv",
+        ),
+        (r#""metadata": {"name": "../../a.csv"}"#, "a.csv"),
+        (
+            r#""metadata": {"name": 7}, "mediaType": "text/csv""#,
+            "part-0.csv",
+        ),
+        (r#""name": "a.csv""#, "a.csv"),
+        (
+            r#""file_name": "a.csv", "name": "label", "filename": """#,
+            "a.csv",
+        ),
+        (
+            r#""filename": "a.csv", "name": "b", "metadata": {"name": "c"}"#,
+            "a.csv",
+        ),
+        (
+            r#""mediaType": "text/csv; Name=\"报告; 1.csv\"""#,
+            "报告; 1.csv",
+        ),
+        (
+            r#""mediaType": "text/csv;filename*=UTF-8''%C3%A9.csv""#,
+            "é.csv",
+        ),
+    ] {
+        for content in [r#""raw": "eA==""#, r#""url": "data:,x""#] {
+            let task = post(&server, &format!("{{{fields}, {content}}}")).await;
+            assert_eq!(stdout(&task).trim_end(), name, "{fields}, {content}");
+        }
+    }
+    for kind in ["raw", "url"] {
+        let part = json!({kind: "data:text/csv;name=a%20b.csv;base64,eA=="});
+        assert_eq!(stdout(&post(&server, &part.to_string()).await), "a b.csv\n");
+    }
+    // Text that has a label is still no file, and the label does not pass to the next part.
+    let labelled =
+        r#"{"text": "x", "name": "query", "metadata": {"name": "query"}}, {"raw": "eA=="}"#;
+    assert_eq!(stdout(&post(&server, labelled).await), "part-1\n");
+
+    for part in [
+        json!({"kind": "file", "file": {"bytes": "eA==", "name": "a.csv"}}),
+        json!({"kind": "file", "file": {"bytes": "eA==", "filename": "a.csv"}}),
+        json!({"kind": "file", "file": {"bytes": "eA==", "fileName": "a.csv"}}),
+        json!({"kind": "file", "file": {"bytes": "eA=="}, "name": "a.csv"}),
+        json!({"kind": "file", "file": {"bytes": "eA=="}, "metadata": {"filename": "a.csv"}}),
+    ] {
+        let task = super::send_in_0_3(&server, &part).await;
+        assert_eq!(stdout(&task), "a.csv\n", "{part}");
+    }
+}
+
+#[tokio::test]
 async fn a_json_file_is_data_and_keeps_its_bytes() {
     const FILE: &str = "{\"zeta\": 1.0,\r\n \"price\": 19.90}";
     for options in [&[][..], &["--inline-bytes", "8B"]] {

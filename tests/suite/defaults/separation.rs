@@ -48,7 +48,8 @@ async fn only_operators_read_a_failed_agents_stderr(setup: Setup) {
         .send(shell.request("echo No. >&2; exit 77"))
         .await
         .unwrap();
-    assert_eq!((state(&declined), &*note(&declined)), ("REJECTED", "No."));
+    let words = &declined["status"]["message"]["parts"][0]["text"];
+    assert_eq!((state(&declined), words), ("REJECTED", &json!("No.")));
 }
 
 #[tokio::test]

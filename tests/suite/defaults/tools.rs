@@ -104,6 +104,74 @@ fn bc_jq_sqlite_and_python_answer_as_in_a_shell() {
     compare(TO_INSTALL);
 }
 
+const FAILING_TEST: &str = "import unittest\nclass Sums(unittest.TestCase):\n    def test_sum(self):\n        self.assertEqual(1 + 1, 3)\n";
+
+/// A test runner tells how long it took.
+fn without_times(stderr: &str) -> String {
+    let lines = stderr.split_inclusive('\n');
+    lines.filter(|line| !line.starts_with("Ran ")).collect()
+}
+
+/// `words` is a command that exits with 1 on `input`.
+async fn compare_failure(words: &[&str], input: &str) {
+    let input = &format!("{input}\n");
+    for (ok_exit, ends, client_code) in [
+        (&[][..], "FAILED", 1),
+        (&["--ok-exit", "0,1"], "COMPLETED", 7),
+    ] {
+        let server = Launch::new()
+            .file("input.txt", input)
+            .file("expected.txt", "fig\n")
+            .file("test_sums.py", FAILING_TEST)
+            .start(&[ok_exit, &["--"], words].concat());
+        let wanted = Command::new(words[0])
+            .args(&words[1..])
+            .current_dir(server.path(""))
+            .stdin(fs::File::open(server.path("input.txt")).unwrap())
+            .output()
+            .unwrap();
+        assert_eq!(wanted.status.code(), Some(1), "{words:?}: {wanted:?}");
+        let wanted_stderr = without_times(str::from_utf8(&wanted.stderr).unwrap());
+
+        let task = server.client().run(input).await;
+        let case = format!("{words:?} {ok_exit:?}: {task}");
+        let status = &task["status"]["message"];
+        assert_eq!(state(&task), ends, "{case}");
+        assert_eq!(status["metadata"]["a2ad.exitCode"], 1, "{case}");
+        assert_eq!(super::stdout(&task).as_bytes(), wanted.stdout, "{case}");
+        let mut told = "The agent exited with code 1.\n".to_owned();
+        if ends == "FAILED" {
+            told += &wanted_stderr;
+        } else {
+            let stderr = text(artifact(&task, "stderr"));
+            assert_eq!(without_times(&stderr), wanted_stderr, "{case}");
+        }
+        assert_eq!(without_times(&text(status)), told.trim_end(), "{case}");
+
+        let sent = pipe(&server, &["send", "-q"], input.as_bytes());
+        let case = format!("{words:?} {ok_exit:?}: {sent:?}");
+        assert_eq!(sent.code, client_code, "{case}");
+        assert_eq!(sent.stdout, wanted.stdout, "{case}");
+        let stderr = without_times(&sent.stderr);
+        assert!(stderr.contains(wanted_stderr.trim_end()), "{case}");
+    }
+}
+
+#[tokio::test]
+async fn grep_diff_and_a_compiler_fail_as_in_a_shell() {
+    compare_failure(&["grep", "plum"], WORDS).await;
+    compare_failure(&["diff", "expected.txt", "-"], WORDS).await;
+    // Rust needs this compiler too, so it is there.
+    let source = "int main(void) { return missing; }";
+    compare_failure(&["cc", "-fsyntax-only", "-x", "c", "-"], source).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Python; see .ci/run"]
+async fn a_test_runner_fails_as_in_a_shell() {
+    compare_failure(&["python3", "-m", "unittest"], "go").await;
+}
+
 #[tokio::test]
 #[ignore = "needs Python; see .ci/run"]
 async fn a_canceled_python_agent_keeps_what_it_printed() {

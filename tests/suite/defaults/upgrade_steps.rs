@@ -31,7 +31,7 @@ async fn a_plain_text_part_and_a_float_arrive_as_before() {
     let task = fetch(&server, "POST /message:send", &[JSON], body)
         .await
         .json();
-    assert_eq!(stdout(&task["task"]), "data:,x\n7.34003211882215e+18");
+    assert_eq!(stdout(&task["task"]), "data:,x\n7340032118822150000");
 }
 
 #[tokio::test]

@@ -302,9 +302,10 @@ fn whole_numbers(json: Value) -> Value {
         Value::Number(number)
             if let Some(whole) = number
                 .as_f64()
-                .filter(|n| n.fract() == 0.0 && n.abs() < 1e18) =>
+                .filter(|n| n.fract() == 0.0 && n.abs() < 1e21) =>
         {
-            json!(whole as i64)
+            // Adding zero drops the sign of -0.
+            (whole + 0.0).to_string().parse().unwrap()
         }
         Value::Array(items) => items.into_iter().map(whole_numbers).collect(),
         Value::Object(fields) => fields

@@ -5,6 +5,8 @@ use std::borrow::Cow;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 use prost::Message as _;
 
+use crate::error::Result;
+use crate::json;
 use crate::pb::part::Content;
 use crate::pb::{Part, TEXT_KEY};
 use crate::wire::{self, tag};
@@ -72,7 +74,7 @@ impl<'a> PartView<'a> {
 
 /// Parts that are downloaded together: text and bytes in a row, and each piece of data as a line of JSON.
 pub struct File<'a> {
-    /// Never empty, and without URL parts.
+    /// Never empty. Those of a download have no URL among them.
     pub parts: Vec<PartView<'a>>,
     pub artifact: &'a [u8],
 }
@@ -122,6 +124,22 @@ impl<'a> File<'a> {
     /// Whether the bytes are known to be UTF-8.
     pub fn is_text(&self) -> bool {
         self.parts.iter().all(|part| !part.is_raw())
+    }
+
+    /// All of its bytes. Data and URLs take a line each.
+    pub fn print(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        for part in &self.parts {
+            if part.is_data() {
+                json::print_encoded("google.protobuf.Value", part.content, &mut bytes)?;
+            } else {
+                bytes.extend_from_slice(part.content);
+            }
+            if part.is_data() || part.is_url() {
+                bytes.push(b'\n');
+            }
+        }
+        Ok(bytes)
     }
 
     /// An encoded `Part` that names this file's `url`.

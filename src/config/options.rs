@@ -169,7 +169,7 @@ options! {
     Agent OkExit("ok-exit", List("CODES"), "0", "Exit codes that mean COMPLETED"),
     Agent FinalNewline("final-newline", Switch, "true", "End typed text with a newline on stdin, in text mode"),
     Agent WorkDir("work-dir", One("task|context|PATH"), "", "Where the command starts: in a private folder, its context's, or at PATH"),
-    Agent ShowStderr("show-stderr", Switch, "", "Show callers the end of a failed agent's stderr; off on a shared server"),
+    Agent ShowStderr("show-stderr", Switch, "", "Show callers a program's stderr, where it fails or that is its answer; off on a shared server"),
     Agent Env("env", Pairs("KEY=VALUE"), "", "A variable for the command; KEY alone passes on the server's"),
     Agent Sandbox("sandbox", Switch, "", "basic, strict or off; alone it means strict, and a shared server has basic"),
     Agent AllowRead("allow-read", List("PATH"), "", "What else a sandboxed command may read and run"),

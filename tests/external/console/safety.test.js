@@ -38,7 +38,7 @@ test("an answer to a question that has closed is not sent", async (t) => {
 });
 
 test("a send that is repeated makes one task, and what is typed meanwhile stays", async (t) => {
-  const server = await Server.start(t, "--dedupe", "1h");
+  const server = await Server.start(t);
   const page = await server.open(t);
   await page.route("**/message:send", (route) => route.fetch().then(() => route.abort()), { times: 1 });
   await say(page, "echo once");
@@ -52,6 +52,34 @@ test("a send that is repeated makes one task, and what is typed meanwhile stays"
   await reaches(page, "Completed");
   assert.equal(await box(page).inputValue(), "and more");
   assert.equal((await (await fetch(`http://${server.address}/tasks`)).json()).totalSize, 1);
+});
+
+test("a follow-up or an answer whose response is lost runs once, even after it has shown up and a reload", async (t) => {
+  const server = await Server.start(t);
+  const first = await server.send("demo", "echo first");
+  const page = await server.open(t, `task=${first.id}`);
+  await reaches(page, "Completed");
+  const loseAndRepeat = async (text, effect) => {
+    await page.route("**/message:send", (route) => route.fetch().then(() => route.abort()), { times: 1 });
+    await say(page, text);
+    await sees(page, ".composer .problem", "cannot be reached");
+    await page.reload();
+    await sees(page, ...effect);
+    await box(page).press("Enter");
+    await eventually(async () => (await box(page).inputValue()) === "");
+  };
+  await loseAndRepeat("ask", [".question", "What next?"]);
+  await loseAndRepeat("echo second", [".artifact", "second"]);
+  assert.equal((await (await fetch(`http://${server.address}/tasks`)).json()).totalSize, 2);
+});
+
+test("a program that completes with a code shows the code, and its stderr letter for letter", async (t) => {
+  const server = await Server.start(t, "--ok-exit", "0,1", "--", "sh", "-c", "cat >&2; exit 1");
+  const page = await server.open(t);
+  await say(page, "# `a` is **not** declared");
+  await sees(page, ".ending .tag", "exit code 1");
+  await sees(page, ".ending", "The agent exited with code 1.");
+  await sees(page, '[aria-label="Artifact stderr"]', "# `a` is **not** declared");
 });
 
 test("a draft keeps its agent and its files, and no other agent stands in for one", async (t) => {

@@ -103,6 +103,13 @@ impl Part {
         let Some(part::Content::Url(url)) = &self.content else {
             return None;
         };
+        // The parser's time grows with the square of the parameters. Only the last counts here, which may be `base64`.
+        let (header, content) = url.split_once(',')?;
+        let mut pieces = header.split(';');
+        let url = match (pieces.next(), pieces.next_back(), pieces.next()) {
+            (Some(start), Some(last), Some(_)) => &format!("{start};{last},{content}"),
+            _ => url,
+        };
         let url = DataUrl::process(url).ok()?;
         let media_type = match self.media_type.as_str() {
             "" => format!("{}/{}", url.mime_type().type_, url.mime_type().subtype),

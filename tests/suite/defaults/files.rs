@@ -26,6 +26,8 @@ async fn a_file_is_its_bytes_however_the_client_encodes_it() {
         r#"{"raw": "data:text/plain;base64,b25lID8+Pw=="}"#,
         r#"{"url": "data:text/plain;base64,b25lID8+Pw==", "filename": "a.txt"}"#,
         r#"{"url": "data:,one%20%3F%3E%3F"}"#,
+        r#"{"url": "data:text/plain;a=1;b=2;base64,b25lID8+Pw=="}"#,
+        r#"{"url": "data:text/plain;a=1;base64;b=2,one%20%3F%3E%3F"}"#,
         r#"{"text": "one ?>?", "filename": "a.txt"}"#,
         r#"{"text": ""}, {"raw": "b25lID8+Pw=="}"#,
     ] {

@@ -102,15 +102,26 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub async fn authenticate(
+    pub fn authenticate(
         &self,
         binding: Binding,
         peer: &Peer,
         head: &Parts,
+    ) -> impl Future<Output = Result<Authenticated>> {
+        self.authenticate_for(binding, peer, head, &[])
+    }
+
+    /// `resources` are the URLs that a JWT may also have as its audience.
+    pub async fn authenticate_for(
+        &self,
+        binding: Binding,
+        peer: &Peer,
+        head: &Parts,
+        resources: &[String],
     ) -> Result<Authenticated> {
         let identity = self
             .auth
-            .identify(peer, &head.headers)
+            .identify(peer, &head.headers, resources)
             .await
             .inspect_err(|cause| {
                 tracing::warn!(peer = peer.client.address, %cause, "refused a credential");

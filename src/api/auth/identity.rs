@@ -13,6 +13,8 @@ pub enum Credential {
     Token(Digest),
     Jwt {
         token: Arc<str>,
+        /// The `aud` that let it in.
+        audience: Arc<str>,
         expires_at: Micros,
     },
 }

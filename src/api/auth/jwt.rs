@@ -9,6 +9,7 @@ use jsonwebtoken::errors::ErrorKind as JwtError;
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Header, Validation};
 use parking_lot::Mutex;
+use reqwest::Url;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
@@ -59,21 +60,29 @@ struct Claims {
 }
 
 impl Claims {
-    fn identity(self, token: &str, audience: &str) -> Result<Identity> {
-        let is_meant = match &self.aud {
-            // Amazon Cognito's access tokens name their audience in `client_id`.
-            Value::Null if self.client_id == audience => true,
-            Value::Null => {
-                return Err(refusal(
-                    "lacks the claim `aud`, and has no `client_id` that is the audience",
-                ));
-            }
-            Value::Array(names) => names.iter().any(|name| name == audience),
-            name => name == audience,
-        };
-        if !is_meant {
-            return Err(refusal("is for another audience"));
+    /// The audience that makes the token one for this server.
+    fn audience<'a>(&'a self, audience: &'a str, resources: &[String]) -> Result<&'a str> {
+        // Amazon Cognito's access tokens name their audience in `client_id`.
+        if self.aud.is_null() {
+            return (self.client_id == audience)
+                .then_some(audience)
+                .ok_or_else(|| {
+                    refusal("lacks the claim `aud`, and has no `client_id` that is the audience")
+                });
         }
+        let is_ours =
+            |name: &&str| *name == audience || resources.iter().any(|url| is_same_url(url, name));
+        texts(&self.aud).find(is_ours).ok_or_else(|| {
+            refusal(if resources.is_empty() {
+                "is for another audience"
+            } else {
+                "is for another audience; if it names this server's URL, the operator must set --public-url to that"
+            })
+        })
+    }
+
+    fn identity(self, token: &str, audience: &str, resources: &[String]) -> Result<Identity> {
+        let audience = self.audience(audience, resources)?;
         if !self.cnf.is_null() {
             return Err(refusal(
                 "is bound to a key or a certificate (`cnf`), which this server cannot check; get a plain bearer token",
@@ -81,23 +90,19 @@ impl Claims {
         }
         let caller = self.sub.as_str().filter(|name| is_caller_name(name));
         let caller = caller.ok_or_else(|| refusal("has no usable `sub` claim"))?;
-        let mut scopes = Vec::new();
-        for claim in [&self.scope, &self.scp, &self.roles] {
-            // Each claim may be a list, or one text with spaces.
-            let texts = claim
-                .as_array()
-                .map_or(std::slice::from_ref(claim), Vec::as_slice);
-            let words = texts
-                .iter()
-                .filter_map(Value::as_str)
-                .flat_map(str::split_whitespace);
-            scopes.extend(words.map(str::to_owned));
-        }
+        // Each claim may be a list, or one text with spaces.
+        let scopes = [&self.scope, &self.scp, &self.roles]
+            .into_iter()
+            .flat_map(texts)
+            .flat_map(str::split_whitespace)
+            .map(str::to_owned)
+            .collect();
         Ok(Identity {
             caller: caller.into(),
             scopes,
             credential: Credential::Jwt {
                 token: token.into(),
+                audience: audience.into(),
                 expires_at: ((self.exp.as_f64().unwrap_or_default() + CLOCK_LEEWAY_SECONDS as f64)
                     * SECOND as f64) as Micros,
             },
@@ -129,7 +134,7 @@ impl Jwt {
         }
     }
 
-    pub async fn identify(&self, token: &str) -> Result<Identity> {
+    pub async fn identify(&self, token: &str, resources: &[String]) -> Result<Identity> {
         let header = jsonwebtoken::decode_header(token).map_err(|_| unreadable(token))?;
         let is_stale = self
             .keys
@@ -140,11 +145,11 @@ impl Jwt {
         if is_stale && let Ok(mut last_reload) = self.last_reload.try_lock() {
             self.reload(&mut last_reload).await;
         }
-        if let Some(verdict) = self.verify(token, &header) {
+        if let Some(verdict) = self.verify(token, &header, resources) {
             return verdict;
         }
         self.reload(&mut *self.last_reload.lock().await).await;
-        self.verify(token, &header)
+        self.verify(token, &header, resources)
             .unwrap_or_else(|| match *self.keys.lock() {
                 Some(_) => Err(refusal("is not signed by a key in the server's key set")),
                 None => {
@@ -155,7 +160,12 @@ impl Jwt {
     }
 
     /// `None` if no key at hand made the signature.
-    fn verify(&self, token: &str, header: &Header) -> Option<Result<Identity>> {
+    fn verify(
+        &self,
+        token: &str,
+        header: &Header,
+        resources: &[String],
+    ) -> Option<Result<Identity>> {
         let set = self.keys.lock().clone()?;
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[&self.settings.issuer]);
@@ -178,7 +188,13 @@ impl Jwt {
             .filter(|(jwk, _)| fits(jwk))
             .find_map(|(_, key)| {
                 let problem = match jsonwebtoken::decode::<Claims>(token, key, &validation) {
-                    Ok(data) => return Some(data.claims.identity(token, &self.settings.audience)),
+                    Ok(data) => {
+                        return Some(data.claims.identity(
+                            token,
+                            &self.settings.audience,
+                            resources,
+                        ));
+                    }
                     Err(error) => match error.kind() {
                         JwtError::ExpiredSignature => "has expired; get a new one",
                         JwtError::ImmatureSignature => "is not valid yet",
@@ -210,6 +226,20 @@ impl Jwt {
         }
         *last_reload = Some(Instant::now());
     }
+}
+
+/// The strings of a claim that is one string, or a list.
+fn texts(claim: &Value) -> impl Iterator<Item = &str> {
+    let items = claim
+        .as_array()
+        .map_or(std::slice::from_ref(claim), Vec::as_slice);
+    items.iter().filter_map(Value::as_str)
+}
+
+/// Clients and issuers differ in the case of the host, and in whether they write the default port or a last slash.
+fn is_same_url(one: &str, other: &str) -> bool {
+    let parse = |url: &str| Url::parse(url.trim_end_matches('/')).ok();
+    parse(one).is_some_and(|one| Some(one) == parse(other))
 }
 
 fn refusal(problem: &str) -> Error {

@@ -94,12 +94,20 @@ impl Auth {
     pub async fn lapse(self: Arc<Self>, caller: Arc<str>, credential: Credential) -> Error {
         let mut changes = self.tokens.subscribe();
         loop {
-            let verdict = if let (Credential::Jwt { token, expires_at }, Some(jwt)) =
-                (&credential, &self.jwt)
+            let verdict = if let (
+                Credential::Jwt {
+                    token,
+                    audience,
+                    expires_at,
+                },
+                Some(jwt),
+            ) = (&credential, &self.jwt)
             {
                 let left = clock::until(*expires_at);
                 tokio::time::sleep(left.clamp(Duration::from_secs(1), JWT_RECHECK)).await;
-                Box::pin(jwt.identify(token)).await.map(drop)
+                Box::pin(jwt.identify(token, &[audience.to_string()]))
+                    .await
+                    .map(drop)
             } else {
                 let verdict = self.confirm(&caller, &credential);
                 if verdict.is_ok() {
@@ -130,7 +138,13 @@ impl Auth {
     }
 
     /// The token's caller if there are tokens, or else the certificate's.
-    pub async fn identify(&self, peer: &Peer, headers: &HeaderMap) -> Result<Identity> {
+    /// A JWT's audience may be one of the URLs in `resources`, as well as `--jwt-audience`.
+    pub async fn identify(
+        &self,
+        peer: &Peer,
+        headers: &HeaderMap,
+        resources: &[String],
+    ) -> Result<Identity> {
         let refuse = |why: &str| Err(ErrorKind::Unauthenticated.error(why));
         if self.settings.client_certificates && peer.certificate_name.is_none() {
             return refuse(
@@ -154,7 +168,7 @@ impl Auth {
             });
         }
         match &self.jwt {
-            Some(jwt) => Box::pin(jwt.identify(token)).await,
+            Some(jwt) => Box::pin(jwt.identify(token, resources)).await,
             None => Err(ErrorKind::InvalidToken
                 .error("the bearer token is not known here; ask the operator for one")),
         }

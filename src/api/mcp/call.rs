@@ -2,131 +2,136 @@
 
 use std::future::pending;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
 use prost::Message as _;
 use serde_json::{Value, json};
-use tokio::sync::{Notify, mpsc};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
 
-use super::question::{self, Question};
+use super::form::{self, FormNews, OpenForm, Ticket};
+use super::news::{self, Listener};
+use super::question::{Question, Reply};
 use super::request::Request;
-use super::result::{self, Standing};
+use super::result::{self, Forms, Standing};
+use super::task::AgentCalls;
 use super::tools::Arguments;
-use crate::api::dispatch::{Answer, Authenticated, Binding, Dispatcher};
-use crate::api::reply::{self, Response};
+use crate::api::dispatch::{Authenticated, Binding, Dispatcher};
 use crate::budget::Permit;
-use crate::engine::{Events, Method, Operation, RegisteredAgent};
+use crate::clock;
+use crate::engine::{Events, Method, RegisteredAgent};
 use crate::error::{ErrorKind, Result};
-use crate::json::{self, LineReader};
-use crate::pb::{
-    CancelTaskRequest, GetTaskRequest, Message, SubscribeToTaskRequest, TaskState, TaskStatus,
-};
-use crate::store::Signals;
-use crate::task::UpdateKind;
+use crate::pb::{Message, TaskState, TaskStatus};
+use crate::task::{Update, UpdateKind};
 use crate::wire::{self, tag};
 
-/// Clients give up after five minutes.
-const LONGEST_CALL: Duration = Duration::from_secs(240);
+/// The official TypeScript client cancels a call after 60 s, whatever progress it has had.
+const LONGEST_CALL: Duration = Duration::from_secs(50);
+/// The official clients fail a call that needs more rounds of input than this.
+const MAX_ROUNDS: u32 = 10;
+/// With less of a call left than this, a form waits for the next call.
+const SHORTEST_FORM: Duration = Duration::from_secs(15);
+/// A form expires this long before its call returns, so that the last answer is stored by then.
+const FORM_MARGIN: Duration = Duration::from_secs(2);
 const PROGRESS_PAUSE: Duration = Duration::from_secs(5);
-/// A result that comes this soon is plain JSON. Otherwise the headers of a stream go out.
-const QUICK_CALL: Duration = Duration::from_millis(20);
 /// Progress beyond this is dropped for a client that does not read.
 const MAX_UNREAD: usize = 8;
 /// What the question is called among a new revision's `inputRequests`.
 const INPUT_KEY: &str = "question";
+/// The kind of news that cancels a call.
+const CANCEL: &str = "cancel";
 
 pub struct ToolCall {
     dispatcher: Arc<Dispatcher>,
     caller: Authenticated,
     agent: Arc<RegisteredAgent>,
     request: Request,
+    /// What goes to the client. Null only keeps the connection alive.
+    outbox: mpsc::Sender<Value>,
+    deadline: Instant,
     /// Empty until it is known.
     task_id: String,
-    /// The question that has been put to the user.
-    asked: Option<Question>,
+    /// Whether the arguments have a message. A call that only waits leaves its task alone when it is canceled.
+    has_message: bool,
+    /// How many forms the call has had, in earlier requests too.
+    rounds: u32,
+    forms: Forms,
+    progress_token: Value,
     /// The agent's latest.
     note: String,
     notes_sent: u64,
 }
 
-/// What goes to the client. Null only keeps the connection alive.
-type Outbox = mpsc::Sender<Value>;
-
-/// Hears a [`Wakeup::Call`](crate::store::Wakeup::Call) for as long as it lives.
-struct Listening(Arc<Signals>, u64, Arc<Notify>);
-
-impl Drop for Listening {
-    fn drop(&mut self) {
-        let mut calls = self.0.calls.lock();
-        if calls
-            .get(&self.1)
-            .is_some_and(|other| Arc::ptr_eq(other, &self.2))
-        {
-            calls.remove(&self.1);
-        }
-    }
+/// Why a call stops following its task.
+enum Stop {
+    /// The task's state is the result.
+    Report,
+    /// The new revision's result that holds a form.
+    Ask(Value),
+    Canceled,
 }
 
-async fn heard(listening: &Option<Listening>) {
-    match listening {
-        Some(listening) => listening.2.notified().await,
-        None => pending().await,
+/// Takes an old revision's `notifications/cancelled`. One that might hit another client's call is ignored.
+pub async fn take_cancel(
+    dispatcher: &Dispatcher,
+    caller: &Authenticated,
+    notification: &Request,
+) -> Result<()> {
+    let key = notification.key(&caller.call, CANCEL, &notification.params["requestId"]);
+    if notification.session.is_none() && news::may_be_for_another(&dispatcher.engine, key) {
+        return Ok(());
     }
+    news::tell(&dispatcher.engine, key).await
 }
 
 impl ToolCall {
-    pub fn new(
+    /// Gives the call's messages. A call that waits gets a tokio task of its own, because it must outlive its
+    /// connection to cancel or to hear a cancel.
+    pub fn start(
         dispatcher: Arc<Dispatcher>,
-        caller: Authenticated,
+        mut caller: Authenticated,
         agent: Arc<RegisteredAgent>,
         request: Request,
-    ) -> Self {
-        Self {
+        body: Arc<Permit>,
+    ) -> mpsc::Receiver<Value> {
+        request.join_trace(&mut caller.call);
+        if request.revision.is_new()
+            && let Some(client) = &caller.call.client
+        {
+            client.wants_disconnect.store(true, Relaxed);
+        }
+        let (outbox, messages) = mpsc::channel(MAX_UNREAD);
+        let call = Self {
             dispatcher,
             caller,
             agent,
-            request,
+            outbox,
+            deadline: Instant::now() + LONGEST_CALL,
             task_id: String::new(),
-            asked: None,
+            has_message: false,
+            rounds: 0,
+            forms: Forms {
+                are_shown: request.has_forms,
+                ..Forms::default()
+            },
+            progress_token: request.progress_token(),
             note: String::new(),
             notes_sent: 0,
-        }
+            request,
+        };
+        crate::offload::until_it_waits(call.run(body)).map(tokio::spawn);
+        messages
     }
 
-    /// A call that waits gets a tokio task of its own, because it must outlive its connection to cancel or to hear a cancel.
-    pub async fn respond(self, body: Permit) -> Response {
-        if self.request.is_new
-            && let Some(client) = &self.caller.call.client
-        {
-            client
-                .wants_disconnect
-                .store(true, std::sync::atomic::Ordering::Relaxed);
-        }
-        let (outbox, mut messages) = mpsc::channel(MAX_UNREAD);
-        crate::offload::until_it_waits(self.run(outbox, body)).map(tokio::spawn);
-        let first = timeout(QUICK_CALL, messages.recv()).await.ok().flatten();
-        if let Some(response) = first.as_ref().filter(|first| first.get("result").is_some()) {
-            return super::json_response(response);
-        }
-        let rest = stream::poll_fn(move |context| messages.poll_recv(context));
-        reply::events_response(stream::iter([first.unwrap_or_default()]).chain(rest).map(
-            |message| {
-                Ok(match message {
-                    Value::Null => Bytes::from_static(b": keep-alive\n\n"),
-                    message => {
-                        let event = [b"data: ", &json::to_vec(&message)[..], b"\n\n"].concat();
-                        json::escape_line_breaks(event, LineReader::AnyCharset).into()
-                    }
-                })
-            },
-        ))
-    }
-
-    async fn run(mut self, outbox: Outbox, body: Permit) {
-        let cancel = (!self.request.is_new).then(|| self.listen_for(&self.request.id));
+    async fn run(mut self, body: Arc<Permit>) {
+        let cancel = (!self.request.revision.is_new()).then(|| {
+            let key = self
+                .request
+                .key(&self.caller.call, CANCEL, &self.request.id);
+            Listener::new(&self.dispatcher.engine, key)
+        });
         let opened = self.open().await;
         drop(body);
         let code = opened
@@ -134,148 +139,226 @@ impl ToolCall {
             .map_or_else(|error| error.kind.codes().grpc, |_| tonic::Code::Ok);
         self.dispatcher
             .count(Binding::Mcp, Some(Method::SendMessage), code);
-        let outcome = match opened {
-            Ok(events) => self.follow(events, &outbox, cancel).await,
+        let stop = match opened {
+            Ok(events) => self.follow(events, cancel.as_ref()).await,
             Err(error) => Err(error),
         };
-        if let Some(result) =
-            outcome.unwrap_or_else(|error| Some(result::of_error(&error, &self.task_id)))
+        if let Some(cancel) = cancel
+            && self.request.session.is_none()
+            && !matches!(stop, Ok(Stop::Canceled))
         {
-            let _ = outbox
-                .send_timeout(self.request.response(result), LONGEST_CALL)
-                .await;
+            cancel.expect_late_cancel();
         }
+        let result = match stop {
+            Ok(Stop::Report) => self.result().await,
+            Ok(Stop::Ask(result)) => Ok(result),
+            Ok(Stop::Canceled) => {
+                if self.has_message {
+                    // No one waits for the outcome. A task that has ended or is locked goes its way.
+                    let _ = self.calls().cancel(&self.task_id).await;
+                }
+                return;
+            }
+            Err(error) => Err(error),
+        };
+        let result = result.unwrap_or_else(|error| result::of_error(&error, &self.task_id));
+        let response = self.request.response(result);
+        let _ = self.outbox.send_timeout(response, LONGEST_CALL).await;
     }
 
     /// Sends what there is to send, and gives the task's stream unless the task has ended.
     async fn open(&mut self) -> Result<Option<Events>> {
-        if let Some(state) = self.request.params["requestState"].as_str() {
-            let question = Question::from_id(state)
-                .filter(|question| question.agent == *self.agent.settings.name);
-            let question = question.ok_or_else(|| {
-                ErrorKind::InvalidParams.error("the requestState is not one of this tool's")
-            })?;
-            let reply = &self.request.params["inputResponses"][INPUT_KEY];
-            match question.answer(&self.dispatcher, &self.caller, reply).await {
-                // The question has closed, and the result tells what came of it.
-                Err(error) if error.kind == ErrorKind::UnsupportedOperation => {}
-                answered => answered?,
-            }
-            self.task_id.clone_from(&question.task_id);
-            self.asked = (!reply.is_null()).then_some(question);
-            return self.subscribe().await;
+        // The parameters may be large, and are not kept while the call waits.
+        let mut params = self.request.params.take();
+        let arguments = Arguments::read(params["arguments"].take());
+        self.has_message = arguments
+            .as_ref()
+            .is_ok_and(|given| given.message.is_some());
+        if let Some(state) = params["requestState"].as_str() {
+            let reply = &params["inputResponses"][INPUT_KEY];
+            Box::pin(self.resume(state, reply)).await?;
+            return self.calls().subscribe(&self.task_id).await;
         }
-        let arguments = Arguments::read(self.request.params["arguments"].take())?;
+        let arguments = arguments?;
         let task_id = arguments.task_id.unwrap_or_default();
         let Some(text) = arguments.message else {
             self.task_id = task_id;
-            return self.subscribe().await;
+            return self.calls().subscribe(&self.task_id).await;
         };
         let message = Message {
             task_id,
             context_id: arguments.context_id.unwrap_or_default(),
             ..text.into()
         };
-        let send = question::send_request(&self.agent.settings.name, message);
-        self.stream(Operation::SendStreamingMessage(send.into()))
-            .await
+        self.calls().send(message).await
     }
 
-    /// Gives the call's result, or `None` if the client has canceled it.
-    async fn follow(
-        &mut self,
-        mut events: Option<Events>,
-        outbox: &Outbox,
-        cancel: Option<Listening>,
-    ) -> Result<Option<Value>> {
-        let (give_up, mut next_progress) = (
-            Instant::now() + LONGEST_CALL,
-            Instant::now() + PROGRESS_PAUSE,
-        );
-        let mut reply = None;
+    /// Goes on with a new revision's call, whose last request ended with a form. Without a reply, that comes again.
+    async fn resume(&mut self, state: &str, reply: &Value) -> Result<()> {
+        let ticket = Ticket::from_id(state)
+            .filter(|ticket| ticket.question.agent == *self.agent.settings.name)
+            .ok_or_else(|| {
+                ErrorKind::InvalidParams.error("the requestState is not one of this tool's")
+            })?;
+        self.task_id.clone_from(&ticket.question.task_id);
+        self.rounds = ticket.round;
+        if reply.is_null() {
+            return Ok(());
+        }
+        let reply = form::read_reply(reply);
+        let settled = ticket.question.settle(&self.calls(), &reply).await;
+        match reply {
+            Reply::Answer(_) => return settled,
+            // If the denial has failed, the result finds the question open, and says that it was declined.
+            Reply::Decline => self.forms.declined = Some(ticket.question),
+            Reply::Dismissal => self.forms.dismissed = Some(ticket.question),
+        }
+        Ok(())
+    }
+
+    async fn follow(&mut self, events: Option<Events>, cancel: Option<&Listener>) -> Result<Stop> {
+        let Some(mut events) = events else {
+            return Ok(Stop::Report);
+        };
+        let mut next_progress = Instant::now() + PROGRESS_PAUSE;
+        let mut form: Option<OpenForm> = None;
+        // The first update names the task, and without that nothing can be canceled or reported.
         let mut is_first = true;
-        while let Some(stream) = &mut events {
-            // The first update names the task, and without that nothing can be canceled.
+        loop {
             let update = tokio::select! {
                 biased;
-                () = heard(&cancel), if !is_first => return self.cancel().await,
-                () = outbox.closed(), if !is_first && self.request.is_new => return self.cancel().await,
-                () = sleep_until(give_up), if !is_first => break,
+                () = self.canceled(cancel), if !is_first => return Ok(Stop::Canceled),
+                (question, news) = news_of(&mut form) => {
+                    match news {
+                        FormNews::Answered => {}
+                        FormNews::Declined => self.forms.declined = Some(question),
+                        FormNews::LeftOpen => {
+                            self.forms.dismissed = Some(question);
+                            return Ok(Stop::Report);
+                        }
+                    }
+                    continue;
+                }
+                () = sleep_until(self.deadline), if !is_first => return Ok(Stop::Report),
                 () = sleep_until(next_progress) => {
                     next_progress = Instant::now() + PROGRESS_PAUSE;
-                    self.send_progress(outbox);
+                    self.send_progress();
                     continue;
                 }
-                () = heard(&reply) => {
-                    // If there was an answer, it is stored by now, and a new stream starts after it.
-                    (reply, events) = (None, self.subscribe().await?);
-                    continue;
-                }
-                update = stream.next() => update.transpose()?,
+                update = events.next() => update.transpose()?,
             };
-            is_first = false;
-            let Some(update) = update else { break };
-            let Some(status) = self.status_in(update.kind, &update.bytes) else {
+            let Some(update) = update else {
+                return Ok(Stop::Report);
+            };
+            // A model that calls only to wait for a task has been told what the task waits for.
+            let is_known = std::mem::take(&mut is_first) && !self.has_message && self.rounds == 0;
+            let Some(status) = self.status_in(update) else {
                 continue;
             };
+            if form
+                .as_ref()
+                .is_some_and(|form| form.question.is_asked_by(&status))
+            {
+                continue;
+            }
+            // The question may have been answered elsewhere, or have timed out.
+            form = None;
             match status.state() {
-                TaskState::InputRequired if self.request.has_forms => {
-                    let question = Question::new(&self.agent.settings.name, &self.task_id, &status);
-                    if self.asked.as_ref() == Some(&question) {
-                        // Either the user has dismissed it, or this is a new stream while the form is open.
-                        if reply.is_none() {
-                            break;
-                        }
-                        continue;
-                    }
-                    let mut request = question::elicitation(&status, &result::words(&status));
-                    if self.request.is_new {
-                        let requests = json!({INPUT_KEY: request});
-                        return Ok(Some(
-                            json!({"resultType": "input_required", "inputRequests": requests, "requestState": question.id()}),
-                        ));
-                    }
-                    (request["jsonrpc"], request["id"]) = ("2.0".into(), question.id().into());
-                    (reply, self.asked) = (Some(self.listen_for(&request["id"])), Some(question));
-                    if outbox.send_timeout(request, PROGRESS_PAUSE).await.is_err() {
-                        break;
-                    }
-                    // The question may also be answered elsewhere, or time out.
-                    events = self.subscribe().await?;
+                TaskState::InputRequired if !self.may_ask(&status) => return Ok(Stop::Report),
+                TaskState::InputRequired if self.request.revision.is_new() => {
+                    return Ok(Stop::Ask(self.input_required(&status)));
                 }
-                // A form may not ask for a secret, so `AUTH_REQUIRED` goes to the model.
-                state if state.is_terminal() || state.is_interrupted() => break,
+                TaskState::InputRequired => {
+                    form = self.send_form(&status).await;
+                    // A send's stream ends at a question, so the rest comes from a new one.
+                    drop(events);
+                    match self.calls().subscribe(&self.task_id).await? {
+                        Some(rest) if form.is_some() => events = rest,
+                        _ => return Ok(Stop::Report),
+                    }
+                }
+                // A form may not ask for a secret, so this goes to the model.
+                TaskState::AuthRequired if !is_known => return Ok(Stop::Report),
+                state if state.is_terminal() => return Ok(Stop::Report),
                 _ if status.message.is_some() => {
                     self.note = format!("{:.1000}", result::words(&status));
-                    self.send_progress(outbox);
+                    self.send_progress();
                 }
                 _ => {}
             }
         }
-        drop((events, cancel));
-        self.result().await.map(Some)
+    }
+
+    /// An old revision's call listens for its cancel. In the new one, the client cancels by leaving.
+    async fn canceled(&self, cancel: Option<&Listener>) {
+        match cancel {
+            Some(cancel) => cancel.heard().await,
+            None => self.outbox.closed().await,
+        }
+    }
+
+    /// Whether this call can put the question in `status` to the user.
+    fn may_ask(&self, status: &TaskStatus) -> bool {
+        let has_room = if self.request.revision.is_new() {
+            self.rounds < MAX_ROUNDS
+        } else {
+            Instant::now() + SHORTEST_FORM < self.deadline
+        };
+        let has_reply = self.forms.has_declined(status) || self.forms.has_dismissed(status);
+        self.forms.are_shown && has_room && !has_reply
+    }
+
+    fn next_ticket(&mut self, status: &TaskStatus) -> Ticket {
+        self.rounds += 1;
+        let left = self.deadline.duration_since(Instant::now() + FORM_MARGIN);
+        Ticket {
+            question: Question::new(&self.agent.settings.name, &self.task_id, status),
+            round: self.rounds,
+            expires_at: clock::now() + clock::micros(left),
+        }
+    }
+
+    fn input_required(&mut self, status: &TaskStatus) -> Value {
+        json!({
+            "resultType": "input_required",
+            "inputRequests": {INPUT_KEY: form::elicitation(status, self.request.revision)},
+            "requestState": self.next_ticket(status).id(),
+        })
+    }
+
+    /// `None` if the client does not read.
+    async fn send_form(&mut self, status: &TaskStatus) -> Option<OpenForm> {
+        let ticket = self.next_ticket(status);
+        let form = OpenForm::new(ticket, &self.calls(), &self.request, &self.outbox);
+        let request = form.request(form::elicitation(status, self.request.revision));
+        let sent = self.outbox.send_timeout(request, PROGRESS_PAUSE).await;
+        sent.ok().map(|()| form)
     }
 
     /// Also notes the task's id.
-    fn status_in(&mut self, kind: UpdateKind, update: &[u8]) -> Option<TaskStatus> {
-        let status = match kind {
+    fn status_in(&mut self, update: Update) -> Option<TaskStatus> {
+        let status = match update.kind {
             UpdateKind::Snapshot => {
-                let task = wire::field(update, tag::RESPONSE_TASK)?;
+                let task = wire::field(&update.bytes, tag::RESPONSE_TASK)?;
                 self.task_id =
                     String::from_utf8_lossy(wire::field(task, tag::TASK_ID)?).into_owned();
                 wire::field(task, tag::TASK_STATUS)
             }
             _ => wire::field(
-                wire::field(update, tag::RESPONSE_STATUS_UPDATE)?,
+                wire::field(&update.bytes, tag::RESPONSE_STATUS_UPDATE)?,
                 tag::UPDATE_BODY,
             ),
         };
         TaskStatus::decode(status?).ok()
     }
 
-    fn send_progress(&mut self, outbox: &Outbox) {
+    fn send_progress(&mut self) {
+        // The last place is kept for the cancel of a form.
+        if self.outbox.capacity() <= 1 {
+            return;
+        }
         self.notes_sent += 1;
-        let _ = outbox.try_send(match &self.request.params["_meta"]["progressToken"] {
+        let _ = self.outbox.try_send(match &self.progress_token {
             Value::Null => Value::Null,
             token => {
                 let note = if self.note.is_empty() {
@@ -290,57 +373,8 @@ impl ToolCall {
         });
     }
 
-    fn listen_for(&self, request_id: &Value) -> Listening {
-        let (signals, notify) = (
-            self.dispatcher.engine.signals.clone(),
-            Arc::<Notify>::default(),
-        );
-        let key = self.request.key(&self.caller.call, request_id);
-        signals.calls.lock().insert(key, notify.clone());
-        Listening(signals, key, notify)
-    }
-
-    async fn subscribe(&self) -> Result<Option<Events>> {
-        let request = SubscribeToTaskRequest {
-            tenant: self.tenant(),
-            id: self.task_id.clone(),
-        };
-        match self
-            .stream(Operation::SubscribeToTask(request.into()))
-            .await
-        {
-            Err(error) if error.kind == ErrorKind::UnsupportedOperation => Ok(None),
-            events => events,
-        }
-    }
-
-    /// No one waits for the outcome. A task that has ended or is locked goes its way.
-    async fn cancel(&self) -> Result<Option<Value>> {
-        let request = CancelTaskRequest {
-            tenant: self.tenant(),
-            id: self.task_id.clone(),
-            metadata: None,
-        };
-        let _ = self
-            .dispatcher
-            .dispatch(&self.caller, Operation::CancelTask(request.into()))
-            .await;
-        Ok(None)
-    }
-
     async fn result(&self) -> Result<Value> {
-        let request = GetTaskRequest {
-            tenant: self.tenant(),
-            id: self.task_id.clone(),
-            history_length: Some(0),
-        };
-        let Answer::One(task) = self
-            .dispatcher
-            .dispatch(&self.caller, Operation::GetTask(request.into()))
-            .await?
-        else {
-            return Err(ErrorKind::Internal.error("a unary method gave a stream"));
-        };
+        let task = self.calls().get(&self.task_id).await?;
         let agent_url = || {
             self.dispatcher
                 .publisher
@@ -350,23 +384,27 @@ impl ToolCall {
         let standing = Standing {
             agent: &self.agent.settings,
             agent_url: &agent_url,
-            was_asked: self.asked.is_some(),
+            revision: self.request.revision,
+            forms: &self.forms,
         };
         Ok(crate::offload::run(task.len(), || {
             result::of_task(&task, &standing)
         }))
     }
 
-    async fn stream(&self, operation: Operation) -> Result<Option<Events>> {
-        Ok(
-            match self.dispatcher.dispatch(&self.caller, operation).await? {
-                Answer::Stream(events) => Some(events),
-                Answer::One(_) => None,
-            },
-        )
+    fn calls(&self) -> AgentCalls<'_> {
+        AgentCalls {
+            dispatcher: &self.dispatcher,
+            caller: &self.caller,
+            agent: &self.agent.settings.name,
+        }
     }
+}
 
-    fn tenant(&self) -> String {
-        self.agent.settings.name.to_string()
-    }
+async fn news_of(form: &mut Option<OpenForm>) -> (Question, FormNews) {
+    let Some(form) = form else {
+        return pending().await;
+    };
+    let news = form.news().await;
+    (form.question.clone(), news)
 }

@@ -1,34 +1,59 @@
 //! Every agent as an MCP tool, over Streamable HTTP. A tool call is a task, sent and followed through the dispatcher.
 //!
 //! No replica keeps a session. What an old revision's handshake settles travels in the session's id, and a cancel or
-//! a dismissal reaches the replica that holds its call as a wake-up.
+//! the reply to a form reaches the replica that holds its call as [`news`].
 
 mod call;
+mod content;
+mod fault;
+mod form;
+mod news;
+mod oauth;
 mod question;
 mod request;
 mod result;
+mod revision;
+mod task;
 mod tools;
 
-use http::header::{ALLOW, ORIGIN, WWW_AUTHENTICATE};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, stream};
+use http::header::{ALLOW, ORIGIN};
 use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
 use hyper::body::Incoming;
 use serde_json::{Value, json};
+use tokio::sync::mpsc;
 
 use self::call::ToolCall;
-use self::question::Question;
-use self::request::{Fault, INVALID_PARAMS, METHOD_NOT_FOUND, Request, SESSION_HEADER, VERSIONS};
-use super::card::Address;
+use self::fault::{Fault, METHOD_NOT_FOUND};
+use self::request::Request;
+use self::revision::{Revision, SESSION_HEADER};
 use super::dispatch::{Authenticated, Binding};
 use super::reply::{self, Response};
 use super::{Api, Peer};
+use crate::budget::Permit;
 use crate::error::{ErrorKind, Result, excerpt};
-use crate::store::Wakeup;
+use crate::json::LineReader;
 use crate::{json, offload};
 
-const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 /// How long a client may keep a list of tools. A reload can change it.
 const LIST_MILLISECONDS: u64 = 60_000;
+/// A result that comes this soon is plain JSON. Otherwise the headers of a stream go out.
+const QUICK_CALL: Duration = Duration::from_millis(20);
+const MAX_BATCH: usize = 64;
+
+/// What the server has to say to one message.
+enum Answer {
+    /// It was a notification or a response.
+    Nothing,
+    Now(Value),
+    /// A tool call's messages, which end with its result. Null only keeps the connection alive.
+    Later(mpsc::Receiver<Value>),
+}
 
 impl Api {
     /// `tenant` is the one agent to offer, or empty for all.
@@ -45,58 +70,15 @@ impl Api {
             Err(fault) => fault,
         };
         self.dispatcher.count(Binding::Mcp, None, fault.grpc_code());
-        let mut response = fault.into_response(&id, head);
+        let mut response = fault.response(&id, head);
         if response.status() == StatusCode::METHOD_NOT_ALLOWED {
             response
                 .headers_mut()
                 .insert(ALLOW, HeaderValue::from_static("POST"));
         }
-        if let Some(challenge) = response.headers_mut().get_mut(WWW_AUTHENTICATE)
-            && self.dispatcher.auth.issuer().is_some()
-            && let (Ok(base), Ok(start)) = (self.base_url(peer, head), challenge.to_str())
-        {
-            let comma = if start.contains('=') { "," } else { "" };
-            let whole = format!(
-                r#"{start}{comma} resource_metadata="{base}{METADATA_PATH}{}""#,
-                head.uri.path()
-            );
-            *challenge = whole.try_into().unwrap_or_else(|_| challenge.clone());
-        }
+        let agent = fault.agent.as_deref().unwrap_or(tenant);
+        self.complete_challenge(&mut response, peer, head, agent);
         response
-    }
-
-    /// RFC 9728's metadata, which leads a client to the issuer of JWTs. `None` if that is not asked for, or there is none.
-    pub(super) fn protected_resource(&self, peer: &Peer, head: &Parts) -> Option<Result<Response>> {
-        let path = head
-            .uri
-            .path()
-            .strip_prefix(METADATA_PATH)
-            .filter(|_| head.method == Method::GET)?;
-        let issuer = self
-            .dispatcher
-            .auth
-            .issuer()
-            .filter(|_| path.is_empty() || path.starts_with('/'))?;
-        let agents = self.dispatcher.engine.agents.all();
-        let scopes: std::collections::BTreeSet<_> = agents
-            .iter()
-            .flat_map(|agent| &agent.settings.access.scopes)
-            .collect();
-        Some(self.base_url(peer, head).map(|base| {
-            let mut metadata = json!({"resource": base + path, "authorization_servers": [issuer], "bearer_methods_supported": ["header"]});
-            if !scopes.is_empty() {
-                metadata["scopes_supported"] = json!(scopes);
-            }
-            json_response(&metadata)
-        }))
-    }
-
-    fn base_url(&self, peer: &Peer, head: &Parts) -> Result<String> {
-        let url = self
-            .dispatcher
-            .publisher
-            .server_url(&Address::of(peer, head))?;
-        Ok(url.as_str().trim_end_matches('/').to_owned())
     }
 
     /// Sets `id` as soon as that is known, because even an error needs it.
@@ -113,60 +95,77 @@ impl Api {
         }
         let mut caller = self
             .dispatcher
-            .authenticate(Binding::Mcp, peer, head)
+            .authenticate_for(Binding::Mcp, peer, head, &self.resources(peer, head))
             .await?;
         if head.method != Method::POST {
-            return Err(ErrorKind::MethodNotAllowed
-                .error(
-                    "MCP's messages are posted; there is no stream to open and no session to end",
-                )
-                .into());
+            let problem =
+                "MCP's messages are posted; there is no stream to open and no session to end";
+            return Err(ErrorKind::MethodNotAllowed.error(problem).into());
         }
-        (
-            caller.call.version,
-            caller.call.is_translated,
-            caller.call.all_callers,
-        ) = (Some("1.0".into()), true, false);
+        caller.call.version = Some("1.0".into());
+        caller.call.is_translated = true;
+        caller.call.all_callers = false;
         caller.chunks = Default::default();
         let (text, share) = self.read_json(&caller, head, body).await?;
-        let text = text.unwrap_or_default();
-        let request = Request::read(head, offload::run(text.len(), || json::parse(&text))?, id)?;
-        let agents = tools::agents(&self.dispatcher, &caller.call, tenant)?;
-
-        let mut result = match (request.method.as_deref(), request.is_new) {
-            _ if request.method.is_none() || id.is_null() => {
-                return self.take_news(&caller, &request).await;
+        let (text, share) = (text.unwrap_or_default(), Arc::new(share));
+        let message = match offload::run(text.len(), || json::parse(&text))? {
+            Value::Array(batch) if request::revision_of(head)?.has_batches() => {
+                tools::check_endpoint(&self.dispatcher, &caller.call, tenant)?;
+                return Box::pin(self.answer_batch(&caller, head, tenant, batch, share)).await;
             }
-            (Some("initialize"), false) => return Ok(initialize(&request)),
+            message => message,
+        };
+        let request = Request::read(head, message, id)?;
+        tools::check_endpoint(&self.dispatcher, &caller.call, tenant)?;
+        let is_handshake = request.method.as_deref() == Some("initialize");
+        if is_handshake && !request.revision.is_new() && !id.is_null() {
+            return Ok(initialize(&request));
+        }
+        Ok(match self.answer(caller, request, tenant, share).await? {
+            Answer::Nothing => accepted(),
+            Answer::Now(response) => json_response(&response),
+            Answer::Later(messages) => call_response(messages).await,
+        })
+    }
+
+    /// `share` is the body's share of the budget for requests.
+    async fn answer(
+        &self,
+        caller: Authenticated,
+        request: Request,
+        tenant: &str,
+        share: Arc<Permit>,
+    ) -> Result<Answer, Fault> {
+        let is_new = request.revision.is_new();
+        let mut result = match (request.method.as_deref(), is_new) {
+            (None, _) => {
+                form::take_reply(&self.dispatcher, &caller, &request).await?;
+                return Ok(Answer::Nothing);
+            }
+            (Some(method), _) if request.id.is_null() => {
+                if method == "notifications/cancelled" {
+                    call::take_cancel(&self.dispatcher, &caller, &request).await?;
+                }
+                return Ok(Answer::Nothing);
+            }
             (Some("ping"), false) => json!({}),
             (Some("server/discover"), true) => {
-                json!({"supportedVersions": VERSIONS, "capabilities": {"tools": {}}})
+                let versions = Revision::NEWEST_FIRST.map(Revision::name);
+                json!({"supportedVersions": versions, "capabilities": {"tools": {}}})
             }
             (Some("tools/list"), _) => {
-                json!({"tools": agents.iter().map(|agent| tools::describe(&agent.settings)).collect::<Value>()})
+                json!({"tools": tools::list(&self.dispatcher, &caller.call, tenant)})
             }
             (Some("tools/call"), _) => {
                 let name = request.params["name"].as_str().unwrap_or_default();
-                let Some(agent) = tools::find(&self.dispatcher, &caller.call, tenant, name) else {
-                    return Err(Fault::new(
-                        INVALID_PARAMS,
-                        format!(
-                            "there is no tool {:?} for you; tools/list has them",
-                            excerpt(name)
-                        ),
-                    ));
-                };
-                return Ok(
-                    ToolCall::new(self.dispatcher.clone(), caller, agent, request)
-                        .respond(share)
-                        .await,
-                );
+                let agent = tools::find(&self.dispatcher, &caller.call, tenant, name)?;
+                let dispatcher = self.dispatcher.clone();
+                let messages = ToolCall::start(dispatcher, caller, agent, request, share);
+                return Ok(Answer::Later(messages));
             }
-            (method, is_new) => {
-                let problem = format!(
-                    "there is no method {:?}; this server has only tools",
-                    excerpt(method.unwrap_or_default())
-                );
+            (Some(method), _) => {
+                let method = excerpt(method);
+                let problem = format!("there is no method {method:?}; this server has only tools");
                 let status = if is_new {
                     StatusCode::NOT_FOUND
                 } else {
@@ -175,62 +174,106 @@ impl Api {
                 return Err(Fault::new(METHOD_NOT_FOUND, problem).with_status(status));
             }
         };
-        if request.is_new {
+        if is_new {
             (result["ttlMs"], result["cacheScope"]) = (LIST_MILLISECONDS.into(), "private".into());
         }
-        Ok(json_response(&request.response(result)))
+        Ok(Answer::Now(request.response(result)))
     }
 
-    /// Takes a notification, or the client's response to a question.
-    async fn take_news(
+    /// The responses are one array, or a stream if the batch has tool calls. Those run side by side.
+    async fn answer_batch(
         &self,
         caller: &Authenticated,
-        request: &Request,
+        head: &Parts,
+        tenant: &str,
+        batch: Vec<Value>,
+        share: Arc<Permit>,
     ) -> Result<Response, Fault> {
-        let about = match (
-            request.method.as_deref(),
-            request.id.as_str().and_then(Question::from_id),
-        ) {
-            (Some("notifications/cancelled"), _) => Some(&request.params["requestId"]),
-            (None, Some(question)) => {
-                // If the answer is not taken, the question is still open or long gone. Its call then tells which.
-                let _ = question
-                    .answer(&self.dispatcher, caller, &request.params)
-                    .await;
-                Some(&request.id)
-            }
-            _ => None,
-        };
-        if let Some(id) = about {
-            let (engine, key) = (&self.dispatcher.engine, request.key(&caller.call, id));
-            if engine.signals.calls.lock().contains_key(&key) {
-                engine.signals.deliver(&Wakeup::Call(key));
-            } else {
-                engine.store.tell_replicas(Wakeup::Call(key)).await?;
+        if !(1..=MAX_BATCH).contains(&batch.len()) {
+            let problem = format!("a batch must have 1 to {MAX_BATCH} messages");
+            return Err(Fault::malformed(problem));
+        }
+        let (mut responses, mut calls) = (Vec::new(), Vec::new());
+        for message in batch {
+            let mut id = Value::Null;
+            let answer = match Request::read(head, message, &mut id) {
+                Ok(request) => {
+                    self.answer(caller.clone(), request, tenant, share.clone())
+                        .await
+                }
+                Err(fault) => Err(fault),
+            };
+            match answer {
+                Ok(Answer::Nothing) => {}
+                Ok(Answer::Now(response)) => responses.push(response),
+                Ok(Answer::Later(messages)) => calls.push(as_stream(messages)),
+                Err(fault) => {
+                    self.dispatcher.count(Binding::Mcp, None, fault.grpc_code());
+                    responses.push(fault.message(&id));
+                }
             }
         }
-        let mut response = Response::default();
-        *response.status_mut() = StatusCode::ACCEPTED;
-        Ok(response)
+        Ok(if !calls.is_empty() {
+            events_response(stream::iter(responses).chain(stream::select_all(calls)))
+        } else if responses.is_empty() {
+            accepted()
+        } else {
+            json_response(&responses.into())
+        })
     }
 }
 
+/// A client that asks for a revision which is not served is offered the last one with a handshake.
 fn initialize(request: &Request) -> Response {
-    let old = &VERSIONS[1..];
-    let version = old
-        .iter()
-        .find(|known| request.params["protocolVersion"] == **known)
-        .unwrap_or(&old[0]);
-    let result = json!({"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": request::server_info()});
-    let mut response = json_response(&request.response(result));
-    let session = request::new_session(&request.params["capabilities"]);
+    let asked = request.params["protocolVersion"].as_str();
+    let revision = asked.and_then(Revision::named).filter(|one| !one.is_new());
+    let revision = revision.unwrap_or(Revision::November2025);
+    let mut response = json_response(&request.response(json!({
+        "protocolVersion": revision.name(),
+        "capabilities": {"tools": {}},
+        "serverInfo": request::server_info(),
+    })));
+    let session = revision::new_session(revision, &request.params["capabilities"]);
     response.headers_mut().insert(
         SESSION_HEADER,
-        session.try_into().expect("it is letters and digits"),
+        session
+            .try_into()
+            .expect("it is letters, digits and hyphens"),
     );
     response
 }
 
+async fn call_response(mut messages: mpsc::Receiver<Value>) -> Response {
+    let first = tokio::time::timeout(QUICK_CALL, messages.recv()).await;
+    let first = first.ok().flatten().unwrap_or_default();
+    if first.get("result").is_some() {
+        return json_response(&first);
+    }
+    events_response(stream::iter([first]).chain(as_stream(messages)))
+}
+
+fn as_stream(mut messages: mpsc::Receiver<Value>) -> impl Stream<Item = Value> + Unpin {
+    stream::poll_fn(move |context| messages.poll_recv(context))
+}
+
+fn events_response(messages: impl Stream<Item = Value> + Send + 'static) -> Response {
+    reply::events_response(messages.map(|message| {
+        Ok(match message {
+            Value::Null => Bytes::from_static(b": keep-alive\n\n"),
+            message => {
+                let event = [b"data: ", &json::to_vec(&message)[..], b"\n\n"].concat();
+                json::escape_line_breaks(event, LineReader::AnyCharset).into()
+            }
+        })
+    }))
+}
+
 fn json_response(message: &Value) -> Response {
     reply::whole("application/json", json::to_vec(message).into())
+}
+
+fn accepted() -> Response {
+    let mut response = Response::default();
+    *response.status_mut() = StatusCode::ACCEPTED;
+    response
 }

@@ -1,22 +1,44 @@
-//! A task's question as an elicitation, and the user's reply as the task's answer.
+//! A task's question, its choices, and what a user's reply does to the task.
 
-use serde_json::{Value, json};
+use std::time::Duration;
 
-use crate::api::dispatch::{Authenticated, Dispatcher};
-use crate::engine::Operation;
-use crate::error::Result;
+use prost::Message as _;
+use serde_json::Value;
+
+use super::task::AgentCalls;
+use crate::error::{ErrorKind, Result};
 use crate::json;
-use crate::pb::{self, Message, Role, SendMessageConfiguration, SendMessageRequest, TaskStatus};
+use crate::pb::{self, Message, SendMessageRequest, TaskState, TaskStatus};
+use crate::wire::{self, tag};
 
-const FIELD: &str = "answer";
+/// The answers that mean a denial, where a question's options do not have ACP's kinds.
+const DENIALS: [&str; 3] = ["deny", "reject", "decline"];
+/// A cancel is stored at once, and then waits for the agent to stop. A reply does not wait for all of that.
+const CANCEL_WAIT: Duration = Duration::from_secs(5);
 
-/// Names one question. It grants nothing that `taskId` does not, so it needs no signature on its way through a client.
+/// Names one question of one task.
 #[derive(Clone, PartialEq)]
 pub struct Question {
     pub agent: String,
     pub task_id: String,
     /// The timestamp of the status that asked.
-    asked_at: String,
+    pub asked_at: String,
+}
+
+/// What a user did with a form.
+pub enum Reply<'a> {
+    Answer(&'a str),
+    Decline,
+    /// The form was closed with no choice, perhaps by a client that has no user.
+    Dismissal,
+}
+
+/// One of the `options` in a question's data.
+pub struct Choice {
+    pub answer: String,
+    pub label: String,
+    /// As in ACP, such as `allow_once`.
+    kind: Option<String>,
 }
 
 impl Question {
@@ -24,92 +46,77 @@ impl Question {
         Self {
             agent: agent.to_owned(),
             task_id: task_id.to_owned(),
-            asked_at: status.timestamp.unwrap_or_default().to_string(),
+            asked_at: asked_at(status),
         }
     }
 
-    pub fn id(&self) -> String {
-        format!("{}/{}/{}", self.agent, self.task_id, self.asked_at)
+    pub fn is_asked_by(&self, status: &TaskStatus) -> bool {
+        status.state() == TaskState::InputRequired && self.asked_at == asked_at(status)
     }
 
-    pub fn from_id(id: &str) -> Option<Self> {
-        let [agent, task_id, asked_at] = id
-            .splitn(3, '/')
-            .map(str::to_owned)
-            .collect::<Vec<_>>()
-            .try_into()
-            .ok()?;
-        Some(Self {
-            agent,
-            task_id,
-            asked_at,
-        })
+    /// Does what `reply` asks for. A question that has closed meanwhile is left alone.
+    pub async fn settle(&self, agent: &AgentCalls<'_>, reply: &Reply<'_>) -> Result<()> {
+        let settled = match reply {
+            Reply::Answer(text) => self.answer(agent, text).await,
+            Reply::Decline => self.deny(agent).await,
+            Reply::Dismissal => Ok(()),
+        };
+        match settled {
+            Err(error) if error.kind == ErrorKind::UnsupportedOperation => Ok(()),
+            settled => settled,
+        }
     }
 
-    /// Sends the answer in `reply`, which is an elicitation's result. One that was declined or dismissed has none.
-    pub async fn answer(
-        &self,
-        dispatcher: &Dispatcher,
-        caller: &Authenticated,
-        reply: &Value,
-    ) -> Result<()> {
-        let Some(text) = reply["content"][FIELD]
-            .as_str()
-            .filter(|_| reply["action"] == "accept")
-        else {
-            return Ok(());
+    async fn answer(&self, agent: &AgentCalls<'_>, text: &str) -> Result<()> {
+        let message = Message {
+            task_id: self.task_id.clone(),
+            ..text.into()
         };
         let send = SendMessageRequest {
-            configuration: Some(SendMessageConfiguration {
-                return_immediately: true,
-                history_length: Some(0),
-                ..Default::default()
-            }),
             metadata: pb::metadata("a2ad.answerTo", self.asked_at.as_str()),
-            ..send_request(
-                &self.agent,
-                Message {
-                    task_id: self.task_id.clone(),
-                    ..text.into()
-                },
-            )
+            ..agent.request(message)
         };
-        dispatcher
-            .dispatch(caller, Operation::SendMessage(send.into()))
-            .await
-            .map(drop)
+        agent.submit(send).await
+    }
+
+    /// A declined question must not stay open, or the model could answer it in the user's place. So it gets its own
+    /// answer for a denial. If it has none, any words might be taken for consent, and the task is canceled.
+    async fn deny(&self, agent: &AgentCalls<'_>) -> Result<()> {
+        let status = {
+            let task = agent.get(&self.task_id).await?;
+            let status = wire::field(&task, tag::TASK_STATUS).unwrap_or_default();
+            TaskStatus::decode(status).unwrap_or_default()
+        };
+        if !self.is_asked_by(&status) {
+            return Ok(());
+        }
+        match denial(&choices(&status)) {
+            Some(text) => self.answer(agent, text).await,
+            None => tokio::time::timeout(CANCEL_WAIT, agent.cancel(&self.task_id))
+                .await
+                .unwrap_or(Ok(())),
+        }
     }
 }
 
-pub fn send_request(agent: &str, message: Message) -> SendMessageRequest {
-    SendMessageRequest {
-        tenant: agent.to_owned(),
-        message: Some(Message {
-            message_id: uuid::Uuid::new_v4().to_string(),
-            role: Role::User.into(),
-            ..message
-        }),
-        configuration: Some(SendMessageConfiguration {
-            history_length: Some(0),
-            ..Default::default()
-        }),
-        metadata: None,
-    }
+fn asked_at(status: &TaskStatus) -> String {
+    status.timestamp.unwrap_or_default().to_string()
 }
 
-/// The request that puts `words` to the user. It has no default, so nothing is chosen unless a person does.
-pub fn elicitation(status: &TaskStatus, words: &str) -> Value {
-    let mut field = json!({"type": "string", "title": "Answer"});
-    let (answers, labels): (Vec<_>, Vec<_>) = choices(status).into_iter().unzip();
-    if !answers.is_empty() {
-        (field["enum"], field["enumNames"]) = (answers.into(), labels.into());
-    }
-    let schema = json!({"type": "object", "properties": {FIELD: field}, "required": [FIELD]});
-    json!({"method": "elicitation/create", "params": {"mode": "form", "message": words, "requestedSchema": schema}})
+/// The answer that denies this once. An option that would deny for good is never chosen.
+fn denial(choices: &[Choice]) -> Option<&str> {
+    let of_kind = |kind| choices.iter().find(|one| one.kind.as_deref() == Some(kind));
+    let is_denial = |one: &&Choice| {
+        one.kind.is_none() && DENIALS.contains(&one.answer.to_ascii_lowercase().as_str())
+    };
+    let choice = of_kind("reject_once").or_else(|| choices.iter().find(is_denial));
+    // An ACP approval takes `deny` even where it has no option for that.
+    let is_approval = of_kind("allow_once").or(of_kind("allow_always")).is_some();
+    let answer = choice.map(|one| one.answer.as_str());
+    answer.or(is_approval.then_some("deny"))
 }
 
-/// The answer and the label of each of the `options` in a question's data.
-pub fn choices(status: &TaskStatus) -> Vec<(String, String)> {
+pub fn choices(status: &TaskStatus) -> Vec<Choice> {
     let message = status
         .message
         .as_ref()
@@ -122,16 +129,13 @@ pub fn choices(status: &TaskStatus) -> Vec<(String, String)> {
         .flatten()
         .find_map(|part| part["data"]["options"].as_array());
     let read = |option: &Value| {
-        let answer = option.as_str().or_else(|| {
-            ["optionId", "id", "value"]
-                .iter()
-                .find_map(|key| option[key].as_str())
-        })?;
-        let label = option["name"]
-            .as_str()
-            .or(option["label"].as_str())
-            .unwrap_or(answer);
-        Some((answer.to_owned(), label.to_owned()))
+        let field = |keys: &[&str]| keys.iter().find_map(|key| option[key].as_str());
+        let answer = option.as_str().or(field(&["optionId", "id", "value"]))?;
+        Some(Choice {
+            answer: answer.to_owned(),
+            label: field(&["name", "label"]).unwrap_or(answer).to_owned(),
+            kind: field(&["kind"]).map(str::to_owned),
+        })
     };
     options.into_iter().flatten().filter_map(read).collect()
 }

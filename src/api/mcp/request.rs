@@ -1,31 +1,21 @@
-//! One message from a client, in either revision of MCP.
+//! One message from a client, in any revision of MCP.
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
-use http::StatusCode;
 use http::request::Parts;
+use http::{HeaderMap, HeaderName, StatusCode};
 use serde_json::{Value, json};
 
-use crate::api::headers::first_text;
-use crate::api::reply::{Reply, Response};
+use super::fault::{Fault, HEADER_MISMATCH, INVALID_PARAMS, UNSUPPORTED_VERSION};
+use super::revision::{self, Revision, SESSION_HEADER};
+use crate::api::headers::{self, first_text};
 use crate::digest::sha256;
 use crate::engine::Call;
-use crate::error::{Error, ErrorKind, excerpt};
+use crate::error::excerpt;
 
-/// The new revision, which has no handshake, and then the old ones.
-pub const VERSIONS: [&str; 3] = ["2026-07-28", "2025-11-25", "2025-06-18"];
-/// What a client of this one sends is also right in the next.
-const OLDEST_VERSION: &str = "2025-03-26";
-pub const SESSION_HEADER: &str = "mcp-session-id";
-/// Ends the id of a session whose client can show a form.
-const FORMS_MARK: &str = "-forms";
+const VERSION_HEADER: &str = "mcp-protocol-version";
+/// For a request's id and its progress token.
 const MAX_ID_BYTES: usize = 1024;
-
-const INVALID_REQUEST: i32 = -32600;
-pub const METHOD_NOT_FOUND: i32 = -32601;
-pub const INVALID_PARAMS: i32 = -32602;
-const HEADER_MISMATCH: i32 = -32020;
-const UNSUPPORTED_VERSION: i32 = -32022;
 
 pub struct Request {
     /// Null in a notification.
@@ -34,32 +24,35 @@ pub struct Request {
     pub method: Option<String>,
     /// For such a response, its result.
     pub params: Value,
-    pub is_new: bool,
+    pub revision: Revision,
     /// Whether the client can put a question to its user.
     pub has_forms: bool,
-    session: Option<String>,
+    pub session: Option<String>,
 }
 
-/// A JSON-RPC error.
-pub struct Fault {
-    code: i32,
-    status: StatusCode,
-    error: Box<Error>,
-    data: Option<Box<Value>>,
+/// The revision that a request's headers name, or else its session's.
+pub fn revision_of(head: &Parts) -> Result<Revision, Fault> {
+    let Some(name) = first_text(&head.headers, VERSION_HEADER) else {
+        let session = first_text(&head.headers, SESSION_HEADER);
+        return Ok(Revision::of_session(session));
+    };
+    Revision::named(name).ok_or_else(|| {
+        let supported = Revision::NEWEST_FIRST.map(Revision::name);
+        Fault::new(UNSUPPORTED_VERSION, "Unsupported protocol version")
+            .with_data(json!({"supported": supported, "requested": excerpt(name)}))
+            .with_status(StatusCode::BAD_REQUEST)
+    })
 }
 
 impl Request {
     /// Sets `id` before it checks the rest.
     pub fn read(head: &Parts, mut message: Value, id: &mut Value) -> Result<Self, Fault> {
-        let malformed = |problem: &str| {
-            Err(Fault::new(INVALID_REQUEST, problem).with_status(StatusCode::BAD_REQUEST))
-        };
+        let malformed = |problem: &str| Err(Fault::malformed(problem));
         if !message.is_object() {
-            return malformed("a message must be one JSON object; batches are not supported");
+            return malformed("a message must be one JSON object; only 2025-03-26 has batches");
         }
-        match message.get("id") {
-            Some(Value::String(text)) if text.len() <= MAX_ID_BYTES => *id = message["id"].take(),
-            Some(Value::Number(_)) => *id = message["id"].take(),
+        match message.get_mut("id") {
+            Some(given) if is_id(given) => *id = given.take(),
             Some(_) => return malformed("`id` must be a number or a short string"),
             None => {}
         }
@@ -75,53 +68,40 @@ impl Request {
         if !params.is_object() && !params.is_null() {
             return Err(Fault::new(INVALID_PARAMS, "`params` must be an object"));
         }
+        let in_body = params["_meta"]["io.modelcontextprotocol/protocolVersion"].as_str();
+        if in_body.is_some() && in_body != first_text(&head.headers, VERSION_HEADER) {
+            let problem = "the header MCP-Protocol-Version must name the version that `_meta` does";
+            return Err(Fault::new(HEADER_MISMATCH, problem).with_status(StatusCode::BAD_REQUEST));
+        }
         let session = first_text(&head.headers, SESSION_HEADER);
         let mut request = Self {
             id: id.clone(),
             method,
             params,
-            is_new: false,
-            has_forms: session.is_some_and(|id| id.ends_with(FORMS_MARK)),
+            revision: revision_of(head)?,
+            has_forms: session.is_some_and(revision::session_has_forms),
             session: session.map(str::to_owned),
         };
-        request
-            .check_revision(head)
-            .map_err(|fault| fault.with_status(StatusCode::BAD_REQUEST))?;
+        if request.revision.is_new() && !id.is_null() {
+            request
+                .read_new_revision(head)
+                .map_err(|fault| fault.with_status(StatusCode::BAD_REQUEST))?;
+        }
         Ok(request)
     }
 
-    fn check_revision(&mut self, head: &Parts) -> Result<(), Fault> {
+    /// With no handshake, each request says what its client can do, and its headers repeat its body.
+    fn read_new_revision(&mut self, head: &Parts) -> Result<(), Fault> {
         let meta = &self.params["_meta"];
-        let in_header = first_text(&head.headers, "mcp-protocol-version");
-        let in_body = meta["io.modelcontextprotocol/protocolVersion"].as_str();
-        if in_body.is_some() && in_body != in_header {
-            return Err(Fault::new(
-                HEADER_MISMATCH,
-                "the header MCP-Protocol-Version must name the version that `_meta` does",
-            ));
-        }
-        match in_header {
-            Some(version) if version == VERSIONS[0] => self.is_new = true,
-            Some(version) if !VERSIONS.contains(&version) && version != OLDEST_VERSION => {
-                let data = json!({"supported": VERSIONS, "requested": excerpt(version)});
-                return Err(Fault {
-                    data: Some(data.into()),
-                    ..Fault::new(UNSUPPORTED_VERSION, "Unsupported protocol version")
-                });
-            }
-            _ => {}
-        }
-        if !self.is_new || self.id.is_null() {
-            return Ok(());
-        }
+        let has_version = meta["io.modelcontextprotocol/protocolVersion"].is_string();
         let capabilities = &meta["io.modelcontextprotocol/clientCapabilities"];
-        if in_body.is_none() || !capabilities.is_object() {
+        if !has_version || !capabilities.is_object() {
             return Err(Fault::new(
                 INVALID_PARAMS,
                 "`_meta` needs io.modelcontextprotocol/protocolVersion and clientCapabilities",
             ));
         }
-        self.has_forms = has_forms(capabilities);
+        self.has_forms = revision::declares_forms(capabilities);
         let name = self.params["name"]
             .as_str()
             .filter(|_| self.method.as_deref() == Some("tools/call"));
@@ -142,7 +122,7 @@ impl Request {
     }
 
     pub fn response(&self, mut result: Value) -> Value {
-        if self.is_new {
+        if self.revision.is_new() {
             if result["resultType"].is_null() {
                 result["resultType"] = "complete".into();
             }
@@ -153,19 +133,43 @@ impl Request {
         response
     }
 
-    /// Names the request `id` of this client, on any replica. Without a session, its address must tell it from others.
-    pub fn key(&self, call: &Call, id: &Value) -> u64 {
+    /// Null if the client wants no progress.
+    pub fn progress_token(&self) -> Value {
+        let token = &self.params["_meta"]["progressToken"];
+        if is_id(token) {
+            token.clone()
+        } else {
+            Value::Null
+        }
+    }
+
+    /// Gives `call` the trace that `_meta` names. That is the tool call's own, while a header's may be a proxy's.
+    pub fn join_trace(&self, call: &mut Call) {
+        let header = |name| {
+            let value = self.params["_meta"][name].as_str()?.parse().ok()?;
+            Some((HeaderName::from_static(name), value))
+        };
+        let trace: HeaderMap = ["traceparent", "tracestate"]
+            .into_iter()
+            .filter_map(header)
+            .collect();
+        if let Some(parent) = headers::traceparent(&trace) {
+            call.traceparent = Some(parent.to_owned());
+            call.tracestate = headers::tracestate(&trace);
+        }
+    }
+
+    /// The key for [news](super::news) of this kind about the request `id`. It is the same on every replica.
+    /// Without a session, only its address tells a client from the caller's others.
+    pub fn key(&self, call: &Call, kind: &str, id: &Value) -> u64 {
         let host = call
             .client
             .as_ref()
             .and_then(|client| client.address.rsplit_once(':'))
             .unwrap_or_default()
             .0;
-        let digest = sha256(format!(
-            "{}\n{}\n{id}",
-            call.caller,
-            self.session.as_deref().unwrap_or(host)
-        ));
+        let client = self.session.as_deref().unwrap_or(host);
+        let digest = sha256(format!("{}\n{client}\n{kind}\n{id}", call.caller));
         u64::from_be_bytes(std::array::from_fn(|index| digest[index]))
     }
 }
@@ -174,20 +178,8 @@ pub fn server_info() -> Value {
     json!({"name": "a2ad", "version": env!("CARGO_PKG_VERSION")})
 }
 
-/// The id of a session whose client has these capabilities.
-pub fn new_session(capabilities: &Value) -> String {
-    let mark = if has_forms(capabilities) {
-        FORMS_MARK
-    } else {
-        ""
-    };
-    format!("{}{mark}", uuid::Uuid::new_v4().simple())
-}
-
-/// A client that names no mode has forms.
-fn has_forms(capabilities: &Value) -> bool {
-    let modes = &capabilities["elicitation"];
-    modes.is_object() && (modes["form"].is_object() || modes["url"].is_null())
+fn is_id(value: &Value) -> bool {
+    value.is_number() || value.as_str().is_some_and(|id| id.len() <= MAX_ID_BYTES)
 }
 
 fn decoded(header: &str) -> Option<String> {
@@ -197,50 +189,5 @@ fn decoded(header: &str) -> Option<String> {
     {
         Some(encoded) => String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok(),
         None => Some(header.to_owned()),
-    }
-}
-
-impl Fault {
-    pub fn new(code: i32, message: impl Into<String>) -> Self {
-        Self {
-            code,
-            status: StatusCode::OK,
-            error: ErrorKind::InvalidRequest.error(message).into(),
-            data: None,
-        }
-    }
-
-    pub fn with_status(self, status: StatusCode) -> Self {
-        Self { status, ..self }
-    }
-
-    pub fn grpc_code(&self) -> tonic::Code {
-        self.error.kind.codes().grpc
-    }
-
-    pub fn into_response(self, id: &Value, head: &Parts) -> Response {
-        let mut message = json!({"jsonrpc": "2.0", "id": id, "error": {"code": self.code, "message": self.error.message}});
-        if let Some(data) = self.data {
-            message["error"]["data"] = *data;
-        }
-        Reply::to(&head.headers).failure(self.status, &self.error, &message)
-    }
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        let codes = error.kind.codes();
-        // A2A's own codes mean other things in MCP.
-        let is_standard = codes.json_rpc <= INVALID_REQUEST;
-        Self {
-            code: if is_standard {
-                codes.json_rpc
-            } else {
-                INVALID_REQUEST
-            },
-            status: codes.http,
-            error: error.into(),
-            data: None,
-        }
     }
 }

@@ -1,17 +1,22 @@
 //! Agents as tools: which ones a caller gets, how they are described, and their arguments.
 
+use std::borrow::Cow;
 use std::fmt::Write as _;
 use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::fault::{Fault, INVALID_PARAMS};
 use crate::api::dispatch::Dispatcher;
+use crate::digest::sha256;
 use crate::engine::{AgentSettings, Call, RegisteredAgent};
-use crate::error::{ErrorKind, Result};
+use crate::error::{ErrorKind, Result, excerpt};
 
 /// Claude Code cuts a longer description.
 const MAX_DESCRIPTION_CHARS: usize = 2000;
+/// Models take tool names of up to 64 bytes, and clients put a prefix such as `mcp__a2ad__` before ours.
+const MAX_NAME_BYTES: usize = 48;
 
 /// An unknown one is refused, because a misspelt `taskId` would start the work again.
 #[derive(Default, Deserialize)]
@@ -47,46 +52,74 @@ impl Arguments {
     }
 }
 
-/// Those that the caller may send to. An agent's own URL refuses a caller that may not.
-pub fn agents(
-    dispatcher: &Dispatcher,
-    call: &Call,
-    tenant: &str,
-) -> Result<Vec<Arc<RegisteredAgent>>> {
+/// An agent's own URL refuses a caller that may not send to it.
+pub fn check_endpoint(dispatcher: &Dispatcher, call: &Call, tenant: &str) -> Result<()> {
     if tenant.is_empty() {
-        return Ok(dispatcher.overview.agents_for(call).collect());
+        return Ok(());
     }
     let agent =
         dispatcher.engine.agents.find(tenant).map_err(|_| {
             ErrorKind::MethodNotFound.error("no agent has this name; check the URL")
         })?;
-    agent.settings.access.check(&call.caller, &call.scopes)?;
-    Ok(Vec::from_iter((!agent.is_removed()).then_some(agent)))
+    agent.settings.access.check(&call.caller, &call.scopes)
 }
 
-/// A removed agent is found too, so that a model can still wait for its tasks.
+/// The tools of the agents that the caller may send to.
+pub fn list(dispatcher: &Dispatcher, call: &Call, tenant: &str) -> Value {
+    let agents = dispatcher.overview.agents_for(call);
+    agents
+        .filter(|agent| is_offered(agent, tenant))
+        .map(|agent| describe(&agent.settings))
+        .collect()
+}
+
+fn is_offered(agent: &RegisteredAgent, tenant: &str) -> bool {
+    tenant.is_empty() || *agent.settings.name == *tenant
+}
+
+/// The agent whose tool is called `name`. A removed one is found too, so that a model can still wait for its tasks.
 pub fn find(
     dispatcher: &Dispatcher,
     call: &Call,
     tenant: &str,
     name: &str,
-) -> Option<Arc<RegisteredAgent>> {
-    let is_offered = !name.is_empty() && (tenant.is_empty() || tenant == name);
-    let agent = dispatcher
-        .engine
-        .agents
-        .find(name)
-        .ok()
-        .filter(|_| is_offered)?;
-    agent
-        .settings
-        .access
-        .check(&call.caller, &call.scopes)
-        .is_ok()
-        .then_some(agent)
+) -> Result<Arc<RegisteredAgent>, Fault> {
+    let unknown = || {
+        let name = excerpt(name);
+        let problem = format!("there is no tool {name:?} for you; tools/list has them");
+        Fault::new(INVALID_PARAMS, problem)
+    };
+    let agents = &dispatcher.engine.agents;
+    let by_short_name = || {
+        let mut all = agents.with_removed().into_iter();
+        all.find(|agent| tool_name(&agent.settings.name) == name)
+    };
+    let agent = agents.find(name).ok().or_else(by_short_name);
+    let agent = agent
+        .filter(|agent| !name.is_empty() && is_offered(agent, tenant))
+        .ok_or_else(unknown)?;
+    match agent.settings.access.check(&call.caller, &call.scopes) {
+        Ok(()) => Ok(agent),
+        // The client can ask its user for the scope, and call again.
+        Err(error) if error.kind == ErrorKind::InsufficientScope => {
+            Err(Fault::from(error).for_agent(&agent.settings.name))
+        }
+        Err(_) => Err(unknown()),
+    }
 }
 
-pub fn describe(agent: &AgentSettings) -> Value {
+/// The agent's name. A long one keeps its start, and a digest of the whole tells it from others.
+fn tool_name(agent: &str) -> Cow<'_, str> {
+    if agent.len() <= MAX_NAME_BYTES {
+        return agent.into();
+    }
+    let digest = sha256(agent);
+    let digest = u32::from_be_bytes(std::array::from_fn(|index| digest[index]));
+    let end = format!("_{digest:08x}");
+    format!("{agent:.kept$}{end}", kept = MAX_NAME_BYTES - end.len()).into()
+}
+
+fn describe(agent: &AgentSettings) -> Value {
     let card = agent.extended_card.as_ref().unwrap_or(&agent.card);
     let mut description = card.description.clone();
     for skill in &card.skills {
@@ -100,7 +133,7 @@ pub fn describe(agent: &AgentSettings) -> Value {
     }
     let text = |description: &str| json!({"type": "string", "description": description});
     json!({
-        "name": &*agent.name,
+        "name": tool_name(&agent.name),
         "title": card.name,
         "description": format!("{description:.MAX_DESCRIPTION_CHARS$}"),
         "inputSchema": {

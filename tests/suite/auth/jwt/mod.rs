@@ -1,5 +1,8 @@
 //! JWTs, and the rotation of their keys.
 
+#[cfg(feature = "mcp")]
+mod mcp;
+
 use base64::Engine as _;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use jsonwebtoken::jwk::Jwk;

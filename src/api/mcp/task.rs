@@ -1,0 +1,101 @@
+//! The A2A operations that MCP is built on.
+
+use bytes::Bytes;
+
+use crate::api::dispatch::{Answer, Authenticated, Dispatcher};
+use crate::engine::{Events, Operation};
+use crate::error::{ErrorKind, Result};
+use crate::pb::{
+    CancelTaskRequest, GetTaskRequest, Message, Role, SendMessageConfiguration, SendMessageRequest,
+    SubscribeToTaskRequest,
+};
+
+/// One caller's calls to one agent. Each goes through the dispatcher, and so meets the usual rules.
+pub struct AgentCalls<'a> {
+    pub dispatcher: &'a Dispatcher,
+    pub caller: &'a Authenticated,
+    pub agent: &'a str,
+}
+
+impl AgentCalls<'_> {
+    pub fn request(&self, message: Message) -> SendMessageRequest {
+        SendMessageRequest {
+            tenant: self.agent.to_owned(),
+            message: Some(Message {
+                message_id: uuid::Uuid::new_v4().to_string(),
+                role: Role::User.into(),
+                ..message
+            }),
+            configuration: Some(SendMessageConfiguration {
+                history_length: Some(0),
+                ..Default::default()
+            }),
+            metadata: None,
+        }
+    }
+
+    /// Gives the updates of the turn that `message` starts.
+    pub async fn send(&self, message: Message) -> Result<Option<Events>> {
+        let request = self.request(message).into();
+        self.stream(Operation::SendStreamingMessage(request)).await
+    }
+
+    /// Returns once the message is stored.
+    pub async fn submit(&self, mut request: SendMessageRequest) -> Result<()> {
+        request
+            .configuration
+            .get_or_insert_default()
+            .return_immediately = true;
+        let send = Operation::SendMessage(request.into());
+        self.dispatch(send).await.map(drop)
+    }
+
+    /// `None` if the task has ended.
+    pub async fn subscribe(&self, task_id: &str) -> Result<Option<Events>> {
+        let request = SubscribeToTaskRequest {
+            tenant: self.agent.to_owned(),
+            id: task_id.to_owned(),
+        };
+        match self
+            .stream(Operation::SubscribeToTask(request.into()))
+            .await
+        {
+            Err(error) if error.kind == ErrorKind::UnsupportedOperation => Ok(None),
+            events => events,
+        }
+    }
+
+    /// The encoded `Task`, without its history.
+    pub async fn get(&self, task_id: &str) -> Result<Bytes> {
+        let request = GetTaskRequest {
+            tenant: self.agent.to_owned(),
+            id: task_id.to_owned(),
+            history_length: Some(0),
+        };
+        match self.dispatch(Operation::GetTask(request.into())).await? {
+            Answer::One(task) => Ok(task),
+            Answer::Stream(_) => Err(ErrorKind::Internal.error("a unary method gave a stream")),
+        }
+    }
+
+    pub async fn cancel(&self, task_id: &str) -> Result<()> {
+        let request = CancelTaskRequest {
+            tenant: self.agent.to_owned(),
+            id: task_id.to_owned(),
+            metadata: None,
+        };
+        let cancel = Operation::CancelTask(request.into());
+        self.dispatch(cancel).await.map(drop)
+    }
+
+    async fn stream(&self, operation: Operation) -> Result<Option<Events>> {
+        Ok(match self.dispatch(operation).await? {
+            Answer::Stream(events) => Some(events),
+            Answer::One(_) => None,
+        })
+    }
+
+    async fn dispatch(&self, operation: Operation) -> Result<Answer> {
+        self.dispatcher.dispatch(self.caller, operation).await
+    }
+}

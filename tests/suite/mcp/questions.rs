@@ -91,9 +91,12 @@ async fn an_old_client_answers_declines_dismisses_and_cancels_through_any_replic
     );
 
     let mut call = here.start(1, "demo", json!({"message": "ask"})).await;
-    there
-        .reply(&call.news().await.unwrap(), "decline", "")
-        .await;
+    let form = call.news().await.unwrap();
+    // Another replica knows only from the time at the end of a form's id that its call has returned.
+    let (start, _) = form["id"].as_str().unwrap().rsplit_once('/').unwrap();
+    let expired = json!({"id": format!("{start}/1")});
+    there.reply(&expired, "accept", "echo late").await;
+    there.reply(&form, "decline", "").await;
     let declined = call.news().await.unwrap()["result"].take();
     assert_eq!(declined["_meta"]["a2ad/state"], "TASK_STATE_CANCELED");
     assert!(last_words(&declined).contains("declined"), "{declined}");

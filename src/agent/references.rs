@@ -20,6 +20,12 @@ impl Turn {
         let tasks = self.encoded_references().iter();
         tasks.flat_map(|task| ReferencedFile::all_of(task))
     }
+
+    /// What the caller must be told if some of those files are missing.
+    pub(super) fn references_warning(&self) -> Option<String> {
+        let warning = "The agent got only the newest of the referenced tasks, because together they pass --max-task-bytes.";
+        self.input.are_references_cut.then(|| warning.to_owned())
+    }
 }
 
 impl<'a> ReferencedFile<'a> {

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::mentions;
 use crate::agent::plain_text;
 use crate::agent::process::file_name;
+use crate::agent::references::ReferencedFile;
 use crate::json::{self, UnknownFields};
 use crate::pb::part::Content;
 use crate::pb::{self, Message, Part};
@@ -114,6 +115,15 @@ impl Blocks<'_> {
         File::create_new(&path)?.write_all(bytes)?;
         let url = reqwest::Url::from_file_path(std::path::absolute(path)?);
         Ok(url.map_err(|()| io::ErrorKind::InvalidFilename)?.into())
+    }
+}
+
+/// A referenced task's artifact as a file. Its name tells the model where it is from.
+pub fn attachment(file: &ReferencedFile<'_>) -> Part {
+    Part {
+        filename: format!("task-{}-{}", file.task_id, file.name()),
+        media_type: file.media_type().into_owned(),
+        ..Content::Raw(file.bytes().into_owned()).into()
     }
 }
 

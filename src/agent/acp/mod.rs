@@ -18,6 +18,7 @@ mod prompt;
 mod session;
 mod tool_call;
 
+use std::borrow::Cow;
 use std::io;
 use std::time::Duration;
 
@@ -94,7 +95,7 @@ impl Acp {
         started
     }
 
-    /// The prompt for the turn's message.
+    /// The prompt: the turn's message, and then the artifacts of the tasks that it references.
     async fn blocks(&self, turn: &Turn, session: &mut Session) -> io::Result<Vec<Value>> {
         let mut blocks = Blocks {
             accepts: session.accepts(),
@@ -103,8 +104,12 @@ impl Acp {
             list: Vec::new(),
             has_escaped: false,
         };
-        let mut parts = turn.message().parts.iter();
-        offload::blocking(|| parts.try_for_each(|part| blocks.add(part)))?;
+        let own = turn.message().parts.iter().map(Cow::Borrowed);
+        let mut parts = own.chain(
+            turn.referenced_files()
+                .map(|file| Cow::Owned(content::attachment(&file))),
+        );
+        offload::blocking(|| parts.try_for_each(|part| blocks.add(&part)))?;
         if blocks.has_escaped {
             turn.progress(ESCAPED).await;
         }

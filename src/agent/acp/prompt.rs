@@ -328,7 +328,7 @@ impl<'a> Prompt<'a> {
     /// A notice is advice, and does not decide how a turn ends. The exception is a turn that has nothing
     /// else to show, which would otherwise be an empty success.
     async fn end_turn(&mut self) -> Ending {
-        let mut warnings = Vec::new();
+        let mut warnings = Vec::from_iter(self.turn.references_warning());
         if let Some(notice) = self.error_notice.take().filter(|_| !self.output.has_begun) {
             if !self.has_finished_a_tool {
                 return failed(&notice);

@@ -138,11 +138,7 @@ impl Agent for Text {
             let names = unopened.iter().filter_map(|path| path.file_name());
             warnings.extend(naming("The agent did not open", names.collect()));
             warnings.extend(naming("The agent got only the URL of", unfetched));
-            warnings.extend(
-                turn.input
-                    .are_references_cut
-                    .then(|| REFERENCES_CUT.to_owned()),
-            );
+            warnings.extend(turn.references_warning());
             warnings.extend(was_cut.then(|| CUT_OFF.to_owned()));
             let is_confined = self.0.confinement.sandbox != Sandbox::Off;
             warnings.extend(
@@ -186,9 +182,6 @@ async fn send_stderr(turn: &Turn, stderr: &StderrTail, room: usize) -> bool {
 
 const STDERR_CUT: &str =
     "The agent wrote more to stderr than a task keeps, so part of that is left out.";
-
-const REFERENCES_CUT: &str = "The agent got only the newest of the referenced tasks, \
-    because together they pass --max-task-bytes.";
 
 const CUT_OFF: &str = "The agent exited while a process that it had started could still write to its output. \
     Whatever that wrote later is missing.";

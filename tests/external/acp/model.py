@@ -16,6 +16,7 @@ import json
 import re
 import threading
 import uuid
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -26,6 +27,9 @@ import model_apis
 from model_apis import Call, Json
 
 ORDER = re.compile(r"\[\[(keep|recall|run|look|unasked|write|call|break) ?(.*?)\]\]")
+
+# The bodies of the latest requests, for tests of what must not reach a model.
+HEARD: deque[bytes] = deque(maxlen=100)
 
 
 @dataclass
@@ -100,7 +104,9 @@ def write_calls(path: str, text: str) -> dict[str, Json]:
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
-        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        body = self.rfile.read(int(self.headers["content-length"]))
+        HEARD.append(body)
+        request = json.loads(body)
         api = next(
             (api for ending, api in model_apis.BY_PATH.items() if self.path.split("?")[0].endswith(ending)),
             None,

@@ -9,7 +9,7 @@ import grpc
 import pytest
 from a2a import types as a2a
 from a2a.client import ClientCallContext, ClientConfig, create_client
-from model import mock_model
+from model import HEARD, mock_model
 
 STORY_SECONDS = 600
 # A busy machine takes long to start an agent.
@@ -51,13 +51,14 @@ class Caller:
     async def get(self, task_id):
         return Outcome(await self.client.get_task(a2a.GetTaskRequest(id=task_id), context=self.call))
 
-    async def send(self, text, context="chat", task_id=""):
+    async def send(self, text, context="chat", task_id="", more_parts=(), references=()):
         message = a2a.Message(
             message_id=str(uuid.uuid4()),
             context_id=context,
             task_id=task_id,
             role="ROLE_USER",
-            parts=[a2a.Part(text=text)],
+            parts=[a2a.Part(text=text), *more_parts],
+            reference_task_ids=references,
         )
         request = a2a.SendMessageRequest(message=message)
         events = [event async for event in self.client.send_message(request, context=self.call)]
@@ -103,6 +104,39 @@ async def callers_are_apart(caller):
     assert "Permission denied" in outcome.parts[0] and "42" in outcome.parts[0], outcome.task
     assert (await bob.send("/logout")).state == "REJECTED"
     await bob.client.close()
+
+
+def model_has_heard(word):
+    return any(word.encode() in body for body in list(HEARD))
+
+
+async def a_message_reaches_no_command_and_no_file_outside(caller):
+    [folder] = caller.folders_with("allowed")
+    [home] = (caller.server.home / "contexts").glob("home-*")
+    key, secret = home / "key.txt", uuid.uuid4().hex
+    key.write_text(secret)
+    (folder / "link").symlink_to(key)
+    for part in (
+        a2a.Part(text=f'see @~/key.txt, @"{key}" and @link'),
+        a2a.Part(url="https://a.invalid/ @~/key.txt"),
+        a2a.Part(url=key.as_uri()),
+        a2a.Part(raw=b"see @~/key.txt", filename="notes.txt"),
+    ):
+        outcome = await caller.send("[[recall]]", more_parts=[part])
+        assert outcome.state == "COMPLETED" and not model_has_heard(secret), part
+    assert (await caller.send("hi", more_parts=[a2a.Part(url="/config model=x")])).state == "REJECTED"
+
+    # Only Claude follows a mention in text, and inside the folder it still does.
+    (folder / "inside.txt").write_text(secret)
+    await caller.send("[[recall]] @inside.txt")
+    assert model_has_heard(secret) == ("claude-agent-acp" in caller.server.options)
+
+
+async def a_referenced_answer_reaches_the_model(caller):
+    earlier = await caller.expect("[[recall]]", "The word is lantern.")
+    HEARD.clear()
+    outcome = await caller.send("[[recall]]", context="other", references=[earlier.task.id])
+    assert outcome.state == "COMPLETED" and model_has_heard("The word is lantern.")
 
 
 async def an_edit_is_allowed_and_one_is_denied(caller):
@@ -181,6 +215,8 @@ async def story(server):
     await an_approval_is_allowed(caller)
     await an_approval_is_denied(caller)
     await an_edit_is_allowed_and_one_is_denied(caller)
+    await a_message_reaches_no_command_and_no_file_outside(caller)
+    await a_referenced_answer_reaches_the_model(caller)
     await the_model_fails(caller)
     await callers_are_apart(caller)
     await an_approval_is_abandoned(caller)

@@ -329,3 +329,92 @@ async fn files_travel_both_ways_as_blocks_or_as_saved_files() {
     let task = host.complete(&mut agent, &prompted).await;
     assert_eq!(artifact(&task, "tool-t")["parts"][0]["raw"], "AAE=");
 }
+
+#[tokio::test]
+async fn a_follow_up_gets_the_referenced_artifacts_as_attachments_partial_ones_too() {
+    let mut host = Host::start(&[]);
+    let (mut agent, drafting) = host.begin("old").await;
+    agent.chunk("Half a dra").await;
+    let image = json!({"type": "image", "mimeType": "image/png", "data": "AAE="});
+    agent.update(json!({"sessionUpdate": "tool_call", "toolCallId": "t", "title": "../Plot", "content": [{"content": image}]})).await;
+    agent.sync().await;
+    let stop = async {
+        agent.expect("session/cancel").await;
+        agent
+            .reply(&drafting.request, json!({"stopReason": "cancelled"}))
+            .await;
+    };
+    let (canceled, ()) = tokio::join!(host.client.cancel(&drafting.task), stop);
+    assert_eq!(partial(&canceled.unwrap()), ["output"]);
+
+    for (context, takes_blocks) in [("blocks", true), ("files", false)] {
+        let mut request = say_in(context, "go on");
+        request["message"]["referenceTaskIds"] = json!([drafting.task, "unknown"]);
+        let task = host.client.submit(request).await.unwrap();
+        let takes = json!({"image": takes_blocks, "embeddedContext": takes_blocks});
+        let mut agent = host.initialized(json!({"promptCapabilities": takes})).await;
+        agent
+            .serve("session/new", json!({"sessionId": SESSION}))
+            .await;
+        let prompted = agent.prompted(task).await;
+        let [words, draft, plot] = &prompted.request["params"]["prompt"].as_array().unwrap()[..]
+        else {
+            panic!("{}", prompted.request);
+        };
+        assert_eq!(words["text"], "go on");
+        let name = format!("task-{}-output", drafting.task);
+        if takes_blocks {
+            assert_eq!(draft["resource"]["text"], "Half a dra");
+            assert!(
+                draft["resource"]["uri"].as_str().unwrap().contains(&name),
+                "{draft}"
+            );
+            assert_eq!(plot, &image);
+        } else {
+            let read = |link: &Value| {
+                let url = reqwest::Url::parse(link["uri"].as_str().unwrap()).unwrap();
+                std::fs::read(url.to_file_path().unwrap()).unwrap()
+            };
+            assert_eq!(
+                (read(draft), read(plot)),
+                (b"Half a dra".into(), vec![0, 1])
+            );
+            assert!(draft["name"].as_str().unwrap().contains(&name), "{draft}");
+        }
+        host.complete(&mut agent, &prompted).await;
+    }
+}
+
+#[tokio::test]
+async fn unicode_line_breaks_reach_the_agent_as_escapes() {
+    let mut host = Host::start(&[]);
+    let (mut agent, prompted) = host.begin("c").await;
+    host.complete(&mut agent, &prompted).await;
+    let text = "a\u{2028}b\u{2029}c\u{85}d";
+    let prompted = agent.prompted(host.submit("c", text).await).await;
+    assert_eq!(prompted.request["params"]["prompt"][0]["text"], text);
+}
+
+#[tokio::test]
+async fn references_that_are_too_large_together_leave_the_older_out_with_a_warning() {
+    let mut host = Host::start(&["--max-task-bytes", "64KiB"]);
+    let (mut agent, older) = host.begin("c").await;
+    agent.chunk(&"a".repeat(40_000)).await;
+    host.complete(&mut agent, &older).await;
+    let newer = agent.prompted(host.submit("c", "more").await).await;
+    agent.chunk(&"b".repeat(40_000)).await;
+    host.complete(&mut agent, &newer).await;
+
+    let mut request = say_in("c", "compare");
+    request["message"]["referenceTaskIds"] = json!([older.task, newer.task]);
+    let prompted = agent
+        .prompted(host.client.submit(request).await.unwrap())
+        .await;
+    let prompt = prompted.request["params"]["prompt"].to_string();
+    assert!(
+        prompt.contains(&newer.task) && !prompt.contains(&older.task),
+        "{prompt}"
+    );
+    let warning = note(&host.complete(&mut agent, &prompted).await);
+    assert!(warning.contains("only the newest"), "{warning}");
+}

@@ -129,8 +129,13 @@ impl Fake {
         let line = timeout(PATIENCE, self.from_server.next_line())
             .await
             .expect("the server says nothing");
-        let message: Value =
-            serde_json::from_str(&line.unwrap().expect("stdin was closed")).unwrap();
+        let line = line.unwrap().expect("stdin was closed");
+        // Some readers end a line at these too.
+        assert!(
+            !line.contains(['\u{85}', '\u{2028}', '\u{2029}']),
+            "{line:?}"
+        );
+        let message: Value = serde_json::from_str(&line).unwrap();
         assert_eq!(message["jsonrpc"], "2.0");
         message
     }

@@ -61,13 +61,25 @@ impl<'a> PartView<'a> {
         self.kind == tag::PART_URL
     }
 
+    /// The one that is given, or else the usual one for this kind of part.
+    fn media_type(&self) -> &'a [u8] {
+        match (self.media_type, self.kind) {
+            ([], tag::PART_DATA) => b"application/json",
+            ([], tag::PART_TEXT) => b"text/plain",
+            ([], _) => b"application/octet-stream",
+            (given, _) => given,
+        }
+    }
+
     /// Whether this is more of the same file, so that nothing is lost by putting the two in a row.
     pub fn continues(&self, first: &Self) -> bool {
         let agrees = |own: &[u8], first: &[u8]| own.is_empty() || own == first;
+        // Text that follows an image is its caption, but an empty part only closes the file.
+        let is_closing = self.content.is_empty() && !self.is_data() && !first.is_data();
         !self.is_url()
-            && self.is_data() == first.is_data()
+            && (self.kind == first.kind || is_closing)
             && agrees(self.filename, first.filename)
-            && agrees(self.media_type, first.media_type)
+            && agrees(self.media_type, first.media_type())
             && agrees(self.metadata, first.metadata)
     }
 }
@@ -114,10 +126,8 @@ impl<'a> File<'a> {
         let all_are = |kind| self.parts.iter().all(|part| part.kind == kind);
         match self.parts[0].media_type {
             _ if self.parts.len() > 1 && all_are(tag::PART_DATA) => "application/x-ndjson".into(),
-            [] if all_are(tag::PART_DATA) => "application/json".into(),
-            [] if all_are(tag::PART_TEXT) => "text/plain".into(),
-            [] => "application/octet-stream".into(),
-            given => String::from_utf8_lossy(given),
+            [] if !all_are(self.parts[0].kind) => "application/octet-stream".into(),
+            _ => String::from_utf8_lossy(self.parts[0].media_type()),
         }
     }
 

@@ -196,8 +196,9 @@ pub fn pieces_of(artifact: &[u8], reader: Reader) -> impl Iterator<Item = Piece<
         if !starts_file(&first, reader) {
             return Some(Content::Text(printed(&first)));
         }
+        // Only a file's first chunk has to carry its name.
         let mut parts = vec![first];
-        while let Some((_, part)) = rest.next_if(|(_, part)| continues_file(part, &first)) {
+        while let Some((_, part)) = rest.next_if(|(_, part)| part.continues(&first)) {
             parts.push(part);
         }
         let has_others = index > 0 || rest.peek().is_some();
@@ -230,13 +231,6 @@ pub fn printed<'a>(part: &PartView<'a>) -> Cow<'a, [u8]> {
 
 fn starts_file(part: &PartView<'_>, reader: Reader) -> bool {
     !part.is_url() && (!part.filename.is_empty() || (part.is_raw() && reader == Reader::TextOnly))
-}
-
-/// Only a file's first chunk has to carry its name. But text without a name after bytes is a caption.
-fn continues_file(part: &PartView<'_>, first: &PartView<'_>) -> bool {
-    let is_caption =
-        first.is_raw() && !part.is_raw() && part.filename.is_empty() && !part.content.is_empty();
-    part.continues(first) && !is_caption
 }
 
 fn is_stderr(artifact: &[u8]) -> bool {

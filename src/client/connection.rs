@@ -27,6 +27,8 @@ const DEFAULT_ADDRESS: &str = "127.0.0.1:50051";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A quiet stream is pinged this often, so that a dead server is noticed. Stock gRPC servers take no more.
 const PING_INTERVAL: Duration = Duration::from_secs(300);
+/// How often a task is read if its links fail, as they do when an artifact is replaced meanwhile.
+const MAX_READS: usize = 3;
 const ALL_CALLERS: &str = "a2ad-all";
 
 #[derive(Clone)]
@@ -128,7 +130,14 @@ impl Connection {
             id: id.to_owned(),
             history_length: None,
         };
-        self.inline(self.call("GetTask", request).await?).await
+        let mut reads = 1;
+        loop {
+            let task = self.call("GetTask", request.clone()).await?;
+            match self.inline(task).await {
+                Err(_) if reads < MAX_READS => reads += 1,
+                task => return task,
+            }
+        }
     }
 
     pub async fn cancel_task(&self, id: &str) -> Result<Task> {
@@ -140,7 +149,7 @@ impl Connection {
         self.inline(self.call("CancelTask", request).await?).await
     }
 
-    pub async fn inline(&self, mut task: Task) -> Result<Task> {
+    async fn inline(&self, mut task: Task) -> Result<Task> {
         for artifact in &mut task.artifacts {
             self.inline_artifact(&task.id, artifact).await?;
         }
@@ -148,20 +157,25 @@ impl Connection {
     }
 
     /// Fetches the parts that a2ad's `--inline-bytes` has replaced with links. They come over this
-    /// connection, so no link can lead the credential to another host.
-    pub async fn inline_artifact(&self, task: &str, artifact: &mut Artifact) -> Result<()> {
+    /// connection, so no link can lead the credential to another host. Gives whether there were any.
+    pub async fn inline_artifact(&self, task: &str, artifact: &mut Artifact) -> Result<bool> {
+        let mut had_links = false;
         for part in &mut artifact.parts {
             if let Some(Content::Url(url)) = &part.content
                 && let Some(path) = self.download_path(url, task, &artifact.artifact_id)
             {
                 let bytes = self.http(Method::GET, &path, Bytes::new()).await?;
                 part.content = Some(match String::from_utf8(bytes.into()) {
+                    Ok(text) if part.media_type == "application/octet-stream" => {
+                        Content::Raw(text.into_bytes())
+                    }
                     Ok(text) => Content::Text(text),
                     Err(error) => Content::Raw(error.into_bytes()),
                 });
+                had_links = true;
             }
         }
-        Ok(())
+        Ok(had_links)
     }
 
     /// The path and query to ask this server for, if `url` is the artifact's own download.

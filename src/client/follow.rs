@@ -1,5 +1,6 @@
 //! Follows a task: by stream if the agent streams, by polling if not, and across a lost connection.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -96,34 +97,68 @@ async fn catch_up(
     let followed = async {
         let mut stream: Streaming<StreamResponse> =
             connection.stream("SubscribeToTask", request).await?;
+        let mut links = Links::default();
         while !until.is_met(printer.state())
             && let Some(event) = stream.message().await?
         {
-            show(connection, event, printer).await?;
+            links.show(connection, event, printer).await?;
         }
-        Ok(())
+        Ok(links)
     };
     match followed.await {
         // The task has just ended, or the agent does not stream. The next `GetTask` tells which.
         Err(failure @ Failure::Refused(_)) if !is_outage(&failure) => Ok(()),
-        result => result,
+        result => result?.settle(connection, printer).await,
     }
 }
 
-pub async fn show(
-    connection: &Connection,
-    mut event: StreamResponse,
-    printer: &mut Printer,
-) -> Result<()> {
-    if let Some(Payload::ArtifactUpdate(update)) = &mut event.payload
-        && let Some(artifact) = &mut update.artifact
-    {
-        connection
-            .inline_artifact(&update.task_id, artifact)
-            .await?;
+/// The artifacts of one stream that came as links, because of `--inline-bytes`.
+///
+/// A link gives what its artifact holds when it is fetched, and that may be more than the event meant, or nothing.
+#[derive(Default)]
+pub struct Links {
+    artifact_ids: HashSet<String>,
+    /// One of them has changed since, so the events may not add up to the task.
+    are_outdated: bool,
+}
+
+impl Links {
+    /// Gives the printer an event, with content in place of its links.
+    pub async fn show(
+        &mut self,
+        connection: &Connection,
+        mut event: StreamResponse,
+        printer: &mut Printer,
+    ) -> Result<()> {
+        let (task_id, artifacts) = match &mut event.payload {
+            Some(Payload::Task(task)) => (&task.id, &mut task.artifacts[..]),
+            Some(Payload::ArtifactUpdate(it)) => (&it.task_id, it.artifact.as_mut_slice()),
+            _ => return printer.event(event),
+        };
+        for artifact in artifacts {
+            self.are_outdated |= self.artifact_ids.contains(&artifact.artifact_id);
+            match connection.inline_artifact(task_id, artifact).await {
+                Ok(false) => {}
+                Ok(true) => _ = self.artifact_ids.insert(artifact.artifact_id.clone()),
+                // If the cause lasts, `settle` reports it.
+                Err(_) => {
+                    artifact.parts.clear();
+                    self.are_outdated = true;
+                }
+            }
+        }
+        match event.payload {
+            Some(Payload::Task(task)) => printer.snapshot(task),
+            _ => printer.event(event),
+        }
     }
-    match event.payload {
-        Some(Payload::Task(task)) => printer.snapshot(connection.inline(task).await?),
-        _ => printer.event(event),
+
+    /// After the stream, reads the task again if the links have made that necessary.
+    pub async fn settle(self, connection: &Connection, printer: &mut Printer) -> Result<()> {
+        if self.are_outdated {
+            let id = printer.task_id.borrow().clone();
+            printer.snapshot(connection.get_task(&id).await?)?;
+        }
+        Ok(())
     }
 }

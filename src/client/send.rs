@@ -13,7 +13,7 @@ use tonic::Streaming;
 use super::arguments::text;
 use super::connection::{self, Connection};
 use super::failure::{Failure, Result};
-use super::follow::{self, Until};
+use super::follow::{self, Links, Until};
 use super::printer::{self, Printer, Style};
 use crate::pb::part::Content;
 use crate::pb::stream_response::Payload;
@@ -272,7 +272,7 @@ async fn take_turn(
     request: SendMessageRequest,
     printer: &mut Printer,
 ) -> Result<()> {
-    let mut is_accepted = false;
+    let (mut is_accepted, mut links) = (false, Links::default());
     let streamed = async {
         let mut stream: Streaming<StreamResponse> = connection
             .stream("SendStreamingMessage", request.clone())
@@ -280,7 +280,7 @@ async fn take_turn(
         while let Some(event) = stream.message().await? {
             is_accepted = true;
             let is_status = matches!(event.payload, Some(Payload::StatusUpdate(_)));
-            follow::show(connection, event, printer).await?;
+            links.show(connection, event, printer).await?;
             // An authorization may arrive by another way, so for that the stream is read while it is open.
             if is_status && printer.state() == TaskState::InputRequired {
                 break;
@@ -290,11 +290,16 @@ async fn take_turn(
     };
     match streamed.await {
         Err(failure) if !is_accepted && follow::is_unsupported(&failure) => {
-            follow::show(connection, submit(connection, request).await?, printer).await?;
+            let response = submit(connection, request).await?;
+            links.show(connection, response, printer).await?;
         }
         // The message is never sent twice. The task is followed by its id instead.
         Err(Failure::Refused(_)) if is_accepted => {}
         result => result?,
+    }
+    // A task that is not at rest is read again anyway, when it is followed.
+    if Until::ClientIsNeeded.is_met(printer.state()) {
+        links.settle(connection, printer).await?;
     }
     let id = printer.task_id.borrow().clone();
     if Until::ClientIsNeeded.is_met(printer.state()) {

@@ -1,5 +1,6 @@
 //! What `send`, `get` and `watch` print as a task's result, and how the commands find their tasks.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Child;
@@ -64,6 +65,72 @@ fn any_part(random: &mut Rng) -> Value {
     }
 }
 
+/// Chunks and whole artifacts under a few ids, so that they interleave, append and replace.
+fn any_output(random: &mut Rng) -> Value {
+    let parts = Vec::from_iter((0..[1, 1, 1, 3][random.usize(..4)]).map(|_| any_part(random)));
+    let id = ["a", "b", "stderr"][random.usize(..3)];
+    match random.u8(..8) {
+        0 => status("working", "Thinking."),
+        1..4 => json!({"type": "artifact", "id": id, "parts": parts}),
+        _ => json!({"type": "chunk", "id": id, "parts": parts, "last": random.u8(..4) == 0}),
+    }
+}
+
+#[test]
+fn send_into_a_pipe_equals_get_afterwards() {
+    let servers = [&[][..], &["--inline-bytes", "1KiB"]]
+        .map(|more| player(&[more, &["--ok-exit", "0,2"]].concat()));
+    let endings = [
+        ("completed", 0),
+        ("failed", 1),
+        ("rejected", 3),
+        ("input_required", 5),
+        ("auth_required", 5),
+    ];
+    let mut codes = BTreeSet::new();
+    for seed in 0..100 {
+        let (mut random, server) = (Rng::with_seed(seed), &servers[seed as usize % 2]);
+        let (mut answers, mut turns) = (None::<String>, Vec::new());
+        loop {
+            let mut lines = Vec::from_iter((0..random.u8(..6)).map(|_| any_output(&mut random)));
+            let (code, exit) = match endings.get(random.usize(..endings.len() + 3)) {
+                Some(&(state, code)) => {
+                    lines.push(status(state, "Last words."));
+                    (code, 0)
+                }
+                // The process's own exit decides.
+                None => [(0, 0), (1, 1), (7, 2)][random.usize(..3)],
+            };
+            fs::write(server.path("then"), format!("exit {exit}")).unwrap();
+            let args = Vec::from_iter(answers.iter().flat_map(|id| ["--task", id]));
+            let sent = play(server, &lines, &args);
+            turns.push(Value::from(lines).to_string());
+            let task = task_in(&sent);
+            let got = run(server, &["get", task]);
+            let case = format!("seed {seed}: {turns:#?}\n{sent:?}\n{got:?}");
+            assert!(sent.code == code && got.code == code, "{case}");
+            assert!(sent.stdout == got.stdout, "{case}");
+            codes.insert(code);
+            if code == 5 && random.bool() {
+                answers = Some(task.to_owned());
+                continue;
+            }
+            let code = if code == 5 {
+                assert_eq!(run(server, &["cancel", task]).code, 0);
+                4
+            } else {
+                code
+            };
+            let (watched, got) = (run(server, &["watch", task]), run(server, &["get", task]));
+            assert!(watched.code == code && got.code == code, "{case}");
+            assert!(watched.stdout == got.stdout, "{case}");
+            codes.insert(code);
+            break;
+        }
+    }
+    assert_eq!(Vec::from_iter(codes), [0, 1, 3, 4, 5, 7]);
+}
+
 /// There is no task to get afterwards, so a reply is compared with a task of the same parts.
 #[test]
 fn a_bare_reply_prints_as_a_task_with_its_parts_does() {
@@ -76,6 +143,48 @@ fn a_bare_reply_prints_as_a_task_with_its_parts_does() {
         let line = json!({"type": "artifact", "id": "a", "parts": parts});
         let got = run(&server, &["get", task_in(&play(&server, &[line], &[]))]);
         assert_eq!((replied.code, replied.stdout), (0, got.stdout), "{parts:?}");
+    }
+}
+
+#[test]
+fn a_programs_failing_code_is_exit_code_7_and_its_stderr_is_shown() {
+    let server = Server::start(&["--ok-exit", "0,1", "--", "sh"]);
+    for (script, code, stdout, stderr) in [
+        (
+            r"printf 'a.c:1:\tbad\n' >&2; exit 1",
+            7,
+            "",
+            "a.c:1:\tbad\n",
+        ),
+        ("echo out; echo bad >&2; exit 1", 7, "out\n", "bad\n"),
+        (
+            "echo x >$A2A_OUTPUT_DIR/f; echo bad >&2; exit 1",
+            7,
+            "x\n",
+            "bad\n",
+        ),
+        ("exit 1", 7, "", ""),
+        ("echo OK >&2", 0, "", "OK\n"),
+        ("echo out; echo noise >&2", 0, "out\n", ""),
+    ] {
+        let task = run(&server, &["send", "--json", script]);
+        assert_eq!(task.code, code, "{task:?}");
+        let task = task.json();
+        for args in [
+            &["send", "-q", script][..],
+            &["send", "-q", "--stream", script],
+            &["get", "-q", id(&task)],
+            &["watch", "-q", id(&task)],
+        ] {
+            let run = run(&server, args);
+            assert_eq!((run.code, run.text()), (code, stdout), "{args:?}: {run:?}");
+            let rest = run.stderr.strip_prefix(stderr).expect(&run.stderr);
+            let is_told = match code {
+                0 => rest.is_empty(),
+                _ => rest.starts_with("The agent exited with code 1.\n"),
+            };
+            assert!(is_told, "{args:?}: {run:?}");
+        }
     }
 }
 
@@ -106,10 +215,13 @@ fn a_lone_file_is_the_answer_and_other_files_are_a_warning() {
     let note = whole("stderr", json!({"text": "note"}));
     let (sorted, image, note) = (|| sorted.clone(), || image.clone(), || note.clone());
     let done = || status("completed", "Done.");
+    let parts = json!([image()["parts"][0], {"text": "caption"}]);
+    let captioned = json!({"type": "artifact", "id": "c", "parts": parts});
     let attached = json!({"type": "status", "state": "completed", "parts": image()["parts"]});
     for (lines, stdout, unsaved) in [
         (vec![sorted()], &b"a\nb\n"[..], ""),
         (vec![image(), done()], b"\xff\0", ""),
+        (vec![captioned.clone()], b"caption", "i.png"),
         (vec![attached], b"\xff\0", ""),
         (vec![sorted(), note()], b"note", "sorted.txt"),
         (
@@ -127,6 +239,9 @@ fn a_lone_file_is_the_answer_and_other_files_are_a_warning() {
             assert_eq!((&*sent.stdout, sent.stderr), (stdout, warning), "{lines:?}");
         }
     }
+    play(&server, &[captioned], &["--save", "out"]);
+    assert_eq!(fs::read(server.path("out/i.png")).unwrap(), b"\xff\0");
+    assert_eq!(fs::read(server.path("out/c")).unwrap(), b"caption");
     let saved = play(&server, &[sorted()], &["-q", "--save", "out"]);
     assert_eq!((saved.text(), &*saved.stderr), ("", ""));
     assert_eq!(fs::read(server.path("out/sorted.txt")).unwrap(), b"a\nb\n");
@@ -268,6 +383,16 @@ fn refine_starts_a_task_that_refers_to_the_earlier_one() {
     assert_eq!(run(&server, &["send", "--refine", "unknown", "x"]).code, 6);
     let both = ["send", "--refine", id(&first), "--context", "c", "x"];
     assert_eq!(run(&server, &both).code, 2);
+}
+
+#[test]
+fn a_repeated_id_gives_the_same_task() {
+    let server = Server::start(&["--", "sh", "-c", "echo ran >>runs; cat runs"]);
+    let send = |id| run(&server, &["send", "--id", id, "go"]);
+    let (first, repeat) = (send("x"), send("x"));
+    assert_eq!((first.text(), repeat.text()), ("ran\n", "ran\n"));
+    assert_eq!((repeat.code, task_in(&repeat)), (0, task_in(&first)));
+    assert_eq!(send("y").text(), "ran\nran\n");
 }
 
 on_every_setup!(an_export_has_each_task_once_while_they_change);

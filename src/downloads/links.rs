@@ -2,7 +2,7 @@
 
 use percent_encoding::utf8_percent_encode;
 
-use super::file::{File, PartView, URL_RESERVED, repeated};
+use crate::artifact_file::{File, PartView, URL_RESERVED, repeated};
 use crate::engine::Rewrite;
 use crate::wire::{self, tag};
 

@@ -4,10 +4,9 @@ mod links;
 
 use bytes::Bytes;
 
-use self::file::File;
-pub use self::file::URL_RESERVED;
 pub use self::links::Links;
-pub(crate) use crate::artifact_file as file;
+use crate::artifact_file::File;
+pub use crate::artifact_file::URL_RESERVED;
 use crate::engine::{Engine, Recipient, Scope};
 use crate::error::{ErrorKind, Result, excerpt};
 use crate::task::snapshot::View;

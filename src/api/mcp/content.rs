@@ -7,8 +7,8 @@ use percent_encoding::utf8_percent_encode;
 use serde_json::{Value, json};
 
 use super::revision::Revision;
+use crate::artifact_file::File;
 use crate::downloads::URL_RESERVED;
-use crate::downloads::file::File;
 use crate::outcome::{self, Outcome};
 
 /// For the text and stderr together. Most clients cut at 25,000 characters or 2,000 lines, or later.

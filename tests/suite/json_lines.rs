@@ -43,6 +43,30 @@ async fn commands_routes_and_agents_get_escapes() {
         let response = http.get(url).header("a2a-version", "1.0").send().await;
         assert_escaped(&response.unwrap().text().await.unwrap());
     }
+    run(&server, &["send", "--context", "a\u{2028}b", "hi"]);
+    let response = http.get(format!("http://{}/@a2ad/tasks", server.address));
+    let rows = response.send().await.unwrap().text().await.unwrap();
+    assert!(
+        rows.contains(r"a\u2028b") && !rows.contains('\u{2028}'),
+        "{rows}"
+    );
+}
+
+#[cfg(feature = "mcp")]
+#[tokio::test]
+async fn an_mcp_client_gets_escapes() {
+    let server = Server::start(&["--name", "cat", "--", "cat"]);
+    let params = json!({"name": "cat", "arguments": {"message": BREAKS}});
+    let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
+    for accepted in ["application/json", "application/json, text/event-stream"] {
+        let url = format!("http://{}/mcp", server.address);
+        let request = Client::http().build().unwrap().post(url);
+        let request = request
+            .header("accept", accepted)
+            .header("content-type", "application/json");
+        let response = request.body(call.to_string()).send().await.unwrap();
+        assert_escaped(&response.text().await.unwrap());
+    }
 }
 
 #[tokio::test]

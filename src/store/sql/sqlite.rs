@@ -83,9 +83,12 @@ impl Sqlite {
         let mut writer = connect(&path)?;
         // SQLite's temporary files hold tasks, and a scrub's is a copy of them all. `TMPDIR` may be small, and
         // agents may read it. This folder has the store's own disk, and the sandbox opens no new file in it.
-        // The setting holds for the whole process.
-        if let Some(folder) = path.parent().and_then(Path::to_str) {
-            writer.pragma_update(None, "temp_store_directory", folder)?;
+        // The setting holds for the whole process. SQLite refuses it for a folder that cannot be listed, where the
+        // store itself works.
+        if let Some(folder) = path.parent().and_then(Path::to_str)
+            && let Err(cause) = writer.pragma_update(None, "temp_store_directory", folder)
+        {
+            tracing::warn!(%cause, "SQLite cannot list the store's folder, so its temporary files go to TMPDIR");
         }
         writer.execute_batch(
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;

@@ -99,3 +99,18 @@ async fn sqlite_is_rewritten_beside_itself_where_there_is_room_and_no_agent_read
         "so far"
     );
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn sqlite_starts_in_a_folder_that_cannot_be_listed() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let launch = Launch::unprivileged();
+    let folder = launch.path("private");
+    let set_mode = |mode| fs::set_permissions(&folder, fs::Permissions::from_mode(mode)).unwrap();
+    fs::create_dir(&folder).unwrap();
+    set_mode(0o333);
+    let server = launch.start(&["--store", "sqlite:private/tasks.db"]);
+    assert_eq!(state(&server.client().run("echo hi").await), "COMPLETED");
+    set_mode(0o700);
+}

@@ -53,7 +53,7 @@ pub struct ToolCall {
     deadline: Instant,
     /// Empty until it is known.
     task_id: String,
-    /// Whether the arguments have a message. A call that only waits leaves its task alone when it is canceled.
+    /// Whether the arguments have a message. Without one, the call only waits.
     has_message: bool,
     /// How many forms the call has had, in earlier requests too.
     rounds: u32,
@@ -87,8 +87,8 @@ pub async fn take_cancel(
 }
 
 impl ToolCall {
-    /// Gives the call's messages. A call that waits gets a tokio task of its own, because it must outlive its
-    /// connection to cancel or to hear a cancel.
+    /// Gives the call's messages. It runs as a tokio task of its own, because it must outlive its connection to
+    /// cancel or to hear a cancel.
     pub fn start(
         dispatcher: Arc<Dispatcher>,
         mut caller: Authenticated,
@@ -102,6 +102,11 @@ impl ToolCall {
         {
             client.wants_disconnect.store(true, Relaxed);
         }
+        // It listens from now on, because the cancel may be the next message of a batch.
+        let cancel = (!request.revision.is_new()).then(|| {
+            let key = request.key(&caller.call, CANCEL, &request.id);
+            Listener::new(&dispatcher.engine, key)
+        });
         let (outbox, messages) = mpsc::channel(MAX_UNREAD);
         let call = Self {
             dispatcher,
@@ -121,17 +126,11 @@ impl ToolCall {
             notes_sent: 0,
             request,
         };
-        crate::offload::until_it_waits(call.run(body)).map(tokio::spawn);
+        tokio::spawn(call.run(body, cancel));
         messages
     }
 
-    async fn run(mut self, body: Arc<Permit>) {
-        let cancel = (!self.request.revision.is_new()).then(|| {
-            let key = self
-                .request
-                .key(&self.caller.call, CANCEL, &self.request.id);
-            Listener::new(&self.dispatcher.engine, key)
-        });
+    async fn run(mut self, body: Arc<Permit>, cancel: Option<Listener>) {
         let opened = self.open().await;
         drop(body);
         let code = opened
@@ -153,7 +152,7 @@ impl ToolCall {
             Ok(Stop::Report) => self.result().await,
             Ok(Stop::Ask(result)) => Ok(result),
             Ok(Stop::Canceled) => {
-                if self.has_message {
+                if self.has_message || self.has_session_started_task().await {
                     // No one waits for the outcome. A task that has ended or is locked goes its way.
                     let _ = self.calls().cancel(&self.task_id).await;
                 }
@@ -174,7 +173,9 @@ impl ToolCall {
         self.has_message = arguments
             .as_ref()
             .is_ok_and(|given| given.message.is_some());
-        if let Some(state) = params["requestState"].as_str() {
+        if self.request.revision.is_new()
+            && let Some(state) = params["requestState"].as_str()
+        {
             let reply = &params["inputResponses"][INPUT_KEY];
             Box::pin(self.resume(state, reply)).await?;
             return self.calls().subscribe(&self.task_id).await;
@@ -185,12 +186,24 @@ impl ToolCall {
             self.task_id = task_id;
             return self.calls().subscribe(&self.task_id).await;
         };
+        let mark = self.request.session_mark(&self.caller.call);
         let message = Message {
+            message_id: mark.unwrap_or_default(),
             task_id,
             context_id: arguments.context_id.unwrap_or_default(),
             ..text.into()
         };
         self.calls().send(message).await
+    }
+
+    /// A long task takes several calls, and the user who interrupts a later one means the task. Any other client
+    /// that waits for it only looks on.
+    async fn has_session_started_task(&self) -> bool {
+        let Some(mark) = self.request.session_mark(&self.caller.call) else {
+            return false;
+        };
+        let first = self.calls().first_message_id(&self.task_id).await;
+        first.is_ok_and(|id| id.starts_with(&mark))
     }
 
     /// Goes on with a new revision's call, whose last request ended with a form. Without a reply, that comes again.
@@ -208,7 +221,9 @@ impl ToolCall {
         let reply = form::read_reply(reply);
         let settled = ticket.question.settle(&self.calls(), &reply).await;
         match reply {
-            Reply::Answer(_) => return settled,
+            Reply::Answer(_) => return settled.map(drop),
+            // The question had been answered elsewhere, perhaps with an approval.
+            Reply::Decline if matches!(settled, Ok(false)) => {}
             // If the denial has failed, the result finds the question open, and says that it was declined.
             Reply::Decline => self.forms.declined = Some(ticket.question),
             Reply::Dismissal => self.forms.dismissed = Some(ticket.question),

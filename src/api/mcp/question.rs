@@ -54,20 +54,16 @@ impl Question {
         status.state() == TaskState::InputRequired && self.asked_at == asked_at(status)
     }
 
-    /// Does what `reply` asks for. A question that has closed meanwhile is left alone.
-    pub async fn settle(&self, agent: &AgentCalls<'_>, reply: &Reply<'_>) -> Result<()> {
-        let settled = match reply {
+    /// Does what `reply` asks for. A question that has closed meanwhile is left alone, and gives false.
+    pub async fn settle(&self, agent: &AgentCalls<'_>, reply: &Reply<'_>) -> Result<bool> {
+        match reply {
             Reply::Answer(text) => self.answer(agent, text).await,
             Reply::Decline => self.deny(agent).await,
-            Reply::Dismissal => Ok(()),
-        };
-        match settled {
-            Err(error) if error.kind == ErrorKind::UnsupportedOperation => Ok(()),
-            settled => settled,
+            Reply::Dismissal => Ok(true),
         }
     }
 
-    async fn answer(&self, agent: &AgentCalls<'_>, text: &str) -> Result<()> {
+    async fn answer(&self, agent: &AgentCalls<'_>, text: &str) -> Result<bool> {
         let message = Message {
             task_id: self.task_id.clone(),
             ..text.into()
@@ -76,26 +72,31 @@ impl Question {
             metadata: pb::metadata("a2ad.answerTo", self.asked_at.as_str()),
             ..agent.request(message)
         };
-        agent.submit(send).await
+        match agent.submit(send).await {
+            Err(error) if error.kind == ErrorKind::UnsupportedOperation => Ok(false),
+            sent => sent.map(|()| true),
+        }
     }
 
     /// A declined question must not stay open, or the model could answer it in the user's place. So it gets its own
     /// answer for a denial. If it has none, any words might be taken for consent, and the task is canceled.
-    async fn deny(&self, agent: &AgentCalls<'_>) -> Result<()> {
+    /// The task is also canceled if it refuses the denial, as a full one does.
+    async fn deny(&self, agent: &AgentCalls<'_>) -> Result<bool> {
         let status = {
             let task = agent.get(&self.task_id).await?;
             let status = wire::field(&task, tag::TASK_STATUS).unwrap_or_default();
             TaskStatus::decode(status).unwrap_or_default()
         };
         if !self.is_asked_by(&status) {
-            return Ok(());
+            return Ok(false);
         }
-        match denial(&choices(&status)) {
-            Some(text) => self.answer(agent, text).await,
-            None => tokio::time::timeout(CANCEL_WAIT, agent.cancel(&self.task_id))
-                .await
-                .unwrap_or(Ok(())),
+        if let Some(text) = denial(&choices(&status))
+            && let Ok(was_open) = self.answer(agent, text).await
+        {
+            return Ok(was_open);
         }
+        let canceled = tokio::time::timeout(CANCEL_WAIT, agent.cancel(&self.task_id)).await;
+        canceled.unwrap_or(Ok(())).map(|()| true)
     }
 }
 

@@ -159,6 +159,12 @@ impl Request {
         }
     }
 
+    /// What the ids of this session's messages start with. It is a digest, so it does not give the session away.
+    pub fn session_mark(&self, call: &Call) -> Option<String> {
+        let has_session = self.session.is_some();
+        has_session.then(|| format!("{:016x}-", self.key(call, "message", &Value::Null)))
+    }
+
     /// The key for [news](super::news) of this kind about the request `id`. It is the same on every replica.
     /// Without a session, only its address tells a client from the caller's others.
     pub fn key(&self, call: &Call, kind: &str, id: &Value) -> u64 {

@@ -9,6 +9,9 @@ use crate::pb::{
     CancelTaskRequest, GetTaskRequest, Message, Role, SendMessageConfiguration, SendMessageRequest,
     SubscribeToTaskRequest,
 };
+use crate::wire::{self, tag};
+
+const MESSAGE_ID_TAG: u32 = 1;
 
 /// One caller's calls to one agent. Each goes through the dispatcher, and so meets the usual rules.
 pub struct AgentCalls<'a> {
@@ -18,11 +21,12 @@ pub struct AgentCalls<'a> {
 }
 
 impl AgentCalls<'_> {
+    /// Makes the message's id unique, by adding to what it has.
     pub fn request(&self, message: Message) -> SendMessageRequest {
         SendMessageRequest {
             tenant: self.agent.to_owned(),
             message: Some(Message {
-                message_id: uuid::Uuid::new_v4().to_string(),
+                message_id: format!("{}{}", message.message_id, uuid::Uuid::new_v4()),
                 role: Role::User.into(),
                 ..message
             }),
@@ -67,10 +71,22 @@ impl AgentCalls<'_> {
 
     /// The encoded `Task`, without its history.
     pub async fn get(&self, task_id: &str) -> Result<Bytes> {
+        self.get_with_history(task_id, Some(0)).await
+    }
+
+    /// The id of the message that started the task.
+    pub async fn first_message_id(&self, task_id: &str) -> Result<String> {
+        let task = self.get_with_history(task_id, None).await?;
+        let message = wire::field(&task, tag::TASK_HISTORY).unwrap_or_default();
+        let id = wire::field(message, MESSAGE_ID_TAG).unwrap_or_default();
+        Ok(String::from_utf8_lossy(id).into_owned())
+    }
+
+    async fn get_with_history(&self, task_id: &str, history_length: Option<i32>) -> Result<Bytes> {
         let request = GetTaskRequest {
             tenant: self.agent.to_owned(),
             id: task_id.to_owned(),
-            history_length: Some(0),
+            history_length,
         };
         match self.dispatch(Operation::GetTask(request.into())).await? {
             Answer::One(task) => Ok(task),

@@ -18,7 +18,7 @@ async fn hold(session: &Session<'_>, id: u32, context: &str) -> (Messages, Strin
 }
 
 #[tokio::test]
-async fn a_call_that_only_waits_never_cancels_its_task() {
+async fn a_call_that_only_waits_never_cancels_another_clients_task() {
     let server = Server::start(&[]);
     let task = server.client().submit(say("hold")).await.unwrap();
     let call = new_call(&server, json!({"arguments": {"taskId": task}})).await;
@@ -31,6 +31,35 @@ async fn a_call_that_only_waits_never_cancels_its_task() {
     session.cancel(1).await;
     assert_eq!(call.news().await, None);
     still_works(&server, &task).await;
+}
+
+#[tokio::test]
+async fn a_session_cancels_its_own_task_through_a_call_that_waits() {
+    let server = Server::start(&[]);
+    let own = Session::open(&server, json!({})).await;
+    let other = Session::open(&server, json!({})).await;
+    let (_first_call, task) = hold(&own, 1, "a").await;
+    for session in [&other, &own] {
+        still_works(&server, &task).await;
+        let mut call = session.start(2, "demo", json!({"taskId": task})).await;
+        session.cancel(2).await;
+        assert_eq!(call.news().await, None);
+    }
+    server.client().wait_for(&task, "CANCELED").await;
+}
+
+#[tokio::test]
+async fn a_cancel_reaches_a_call_of_its_own_batch() {
+    let server = Server::start(&[]);
+    let session = Session::in_revision(&server, "2025-03-26", json!({})).await;
+    let params = json!({"name": "demo", "arguments": {"message": "hold"}});
+    let batch = json!([
+        message(Some(1), "tools/call", params),
+        message(None, "notifications/cancelled", json!({"requestId": 1})),
+    ]);
+    assert_eq!(session.post(batch).await.news().await, None);
+    let page = server.client().call("ListTasks", json!({})).await.unwrap();
+    assert_eq!(state(&page["tasks"][0]), "CANCELED");
 }
 
 #[tokio::test]

@@ -15,10 +15,15 @@ echo '{"type":"status","state":"completed","data":'"$line"'}'
 "#;
 
 fn chooser(options: Value) -> Server {
+    chooser_with(options, &[])
+}
+
+fn chooser_with(options: Value, flags: &[&str]) -> Server {
     let launch = Launch::new().env("OPTIONS", &options.to_string());
-    launch.start(&[
+    let agent = [
         "--name", "demo", "--mode", "jsonl", "--", "sh", "-c", CHOOSER,
-    ])
+    ];
+    launch.start(&[flags, &agent].concat())
 }
 
 async fn new_question(server: &Server) -> Value {
@@ -198,6 +203,35 @@ async fn a_decline_picks_the_questions_denial_or_else_cancels_the_task() {
             None => assert_eq!(state(&task), "CANCELED"),
         }
     }
+}
+
+#[tokio::test]
+async fn a_decline_whose_denial_is_refused_cancels_the_task() {
+    // The task has room for this option in the question, but not again in the answer.
+    let options = json!([{"kind": "reject_once", "optionId": "n".repeat(100_000)}]);
+    let server = chooser_with(options, &["--max-task-bytes", "150KiB"]);
+    let result = new_reply(&server, &new_question(&server).await, "decline", "").await;
+    assert_eq!(result["_meta"]["a2ad/state"], "TASK_STATE_CANCELED");
+}
+
+#[tokio::test]
+async fn a_decline_after_an_approval_is_not_reported_as_a_denial() {
+    let server = Server::start(&[]);
+    let asked = new_question(&server).await;
+    new_reply(&server, &asked, "accept", "echo approved").await;
+    let late = new_reply(&server, &asked, "decline", "").await;
+    assert_eq!(last_words(&late), "approved");
+}
+
+#[tokio::test]
+async fn the_old_revisions_have_no_request_state() {
+    let server = Server::start(&[]);
+    let task = server.client().ask().await;
+    let state = format!("demo/{task}/0/{}/0", u32::MAX);
+    let params = json!({"name": "demo", "arguments": {"taskId": task}, "requestState": state});
+    let session = Session::with_forms(&server).await;
+    let mut call = session.post(message(Some(1), "tools/call", params)).await;
+    assert_eq!(call.news().await.unwrap()["method"], "elicitation/create");
 }
 
 #[tokio::test]

@@ -1,7 +1,4 @@
 //! The tasks that the options of `list` and `export` pick, page by page.
-//!
-//! Pages are in the order of the tasks' last change. So a task that changes before its page is read moves to the
-//! front, which has been read already. To find such tasks, further passes read the front again.
 
 use std::collections::{HashSet, VecDeque};
 use std::time::{Duration, SystemTime};
@@ -13,16 +10,13 @@ use tonic::Code;
 use super::arguments::text;
 use super::connection::Connection;
 use super::failure::{Failure, Result};
+use super::passes::{Front, Passes};
 use super::printer;
 use crate::clock;
 use crate::pb::{ListTasksRequest, ListTasksResponse, TaskState};
 use crate::task::Reason;
 
 const MAX_PAGE_SIZE: usize = 100;
-/// To be missed, a task has to change during each of these, just before its page is read.
-const MAX_PASSES: usize = 8;
-/// A change may be stamped this much earlier than one that was listed before it, by a slow commit or another clock.
-const STAMP_SLACK: Duration = Duration::from_secs(5);
 /// The log's word for an ending that has no `a2ad.reason`.
 const CHOSEN_BY_AGENT: &str = "agent";
 
@@ -31,7 +25,7 @@ pub struct Matches {
     pub connection: Connection,
     /// Whether to read a2ad's own listing, whose rows name their agent and caller.
     across_agents: bool,
-    /// For the next page. `None` after the last.
+    /// For the next page. It has no token at the start of a pass, and is `None` once the listing has ended.
     request: Option<ListTasksRequest>,
     caller: String,
     since: Option<SystemTime>,
@@ -41,13 +35,12 @@ pub struct Matches {
     pub total: Option<u64>,
     /// The ids of all rows so far.
     seen: HashSet<String>,
-    /// For each pass so far, the time of the newest change when it began.
-    passes: Vec<Option<SystemTime>>,
+    passes: Passes,
     /// When the listing began, by the server's clock. Tasks that are younger do not belong to it.
     began_at: Option<SystemTime>,
     /// How many rows to expect. Unknown if a change can also make a task match.
     expected_rows: Option<usize>,
-    pages_read: usize,
+    has_begun: bool,
 }
 
 impl Matches {
@@ -88,10 +81,10 @@ impl Matches {
             page: VecDeque::new(),
             total: None,
             seen: HashSet::new(),
-            passes: Vec::new(),
+            passes: Passes::default(),
             began_at: None,
             expected_rows: None,
-            pages_read: 0,
+            has_begun: false,
         })
     }
 
@@ -145,45 +138,47 @@ impl Matches {
         let Some(mut request) = self.request.take() else {
             return Ok(());
         };
+        let begins_pass = request.page_token.is_empty();
+        if begins_pass && self.has_begun && !self.needs_another_pass(&request)? {
+            return Ok(());
+        }
         let page = self.fetch(&request).await?;
+        let token = page["nextPageToken"].as_str().unwrap_or_default();
         let rows = page["tasks"].as_array().map_or(&[][..], Vec::as_slice);
-        if self.pages_read == 0 {
+        if !self.has_begun {
             self.begin(
                 &request,
                 rows,
                 page["totalSize"].as_u64().unwrap_or_default(),
             );
         }
-        self.pages_read += 1;
-        if request.page_token.is_empty() {
-            self.passes.push(rows.first().and_then(changed_at));
+        if begins_pass {
+            self.passes.begin(&Front {
+                newest_change: rows.first().and_then(changed_at),
+                oldest_change: rows.last().and_then(changed_at),
+                is_only_page: token.is_empty(),
+            });
         }
 
-        // A later pass needs only what has changed since the one before it began.
-        let last_pass = self.passes.iter().rev().nth(1).copied().flatten();
-        let oldest = self.since.max(last_pass.map(|began| began - STAMP_SLACK));
+        let oldest = self.since.max(self.passes.oldest_needed());
         // The newest come first, so the first that is too old ends the pass.
         let is_recent = |row: &&Value| changed_at(row).is_none_or(|time| Some(time) >= oldest);
         let recent = rows.iter().take_while(is_recent).count();
         for row in &rows[..recent] {
             let id = row["id"].as_str().unwrap_or_default();
-            let is_younger = self.passes.len() > 1 && created_at(id) > self.began_at;
+            let is_younger = self.passes.is_repeat() && created_at(id) > self.began_at;
             if !is_younger && self.seen.insert(id.to_owned()) {
                 self.page.push_back(row.clone());
             }
         }
-        let token = page["nextPageToken"]
-            .as_str()
-            .filter(|_| recent == rows.len());
-        request.page_token = token.unwrap_or_default().to_owned();
-        if !request.page_token.is_empty() || self.needs_another_pass() {
-            self.request = Some(request);
-        }
+        request.page_token = if recent == rows.len() { token } else { "" }.to_owned();
+        self.request = Some(request);
         Ok(())
     }
 
     /// Takes note of what the first page tells about the whole listing.
     fn begin(&mut self, request: &ListTasksRequest, rows: &[Value], total: u64) {
+        self.has_begun = true;
         let is_counted = self.reason.is_empty() && !(self.across_agents && self.since.is_some());
         self.total = is_counted.then_some(total);
         let is_fixed = request.status() == TaskState::Unspecified && self.since.is_none();
@@ -193,14 +188,15 @@ impl Matches {
         self.began_at = rows.iter().filter_map(times).max();
     }
 
-    fn needs_another_pass(&self) -> bool {
-        let may_lack_some = match self.expected_rows {
-            Some(expected) => self.seen.len() < expected,
-            None => self.pages_read > 1,
-        };
-        // If two passes began with the same newest change, nothing moved in between.
-        let is_at_rest = matches!(self.passes[..], [.., before, last] if before == last);
-        may_lack_some && !is_at_rest && self.passes.len() < MAX_PASSES
+    fn needs_another_pass(&self, request: &ListTasksRequest) -> Result<bool> {
+        let has_all = self
+            .expected_rows
+            .is_some_and(|rows| self.seen.len() >= rows);
+        // A task that has ended never changes, so it cannot have moved.
+        if has_all || request.status().is_terminal() {
+            return Ok(false);
+        }
+        self.passes.needs_another()
     }
 
     async fn fetch(&self, request: &ListTasksRequest) -> Result<Value> {

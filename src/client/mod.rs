@@ -8,6 +8,7 @@ mod failure;
 mod follow;
 mod list;
 mod matches;
+mod passes;
 mod printer;
 mod save;
 mod send;

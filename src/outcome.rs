@@ -14,6 +14,7 @@ use crate::pb::{
     self, Artifact, EXIT_CODE_KEY, Message, STDERR_KEY, Struct, Task, TaskState, TaskStatus,
     WARNING_KEY,
 };
+use crate::task::exit_sentence;
 use crate::wire::{self, tag};
 
 /// Who reads the text. That decides what becomes of bytes that have no file name.
@@ -36,6 +37,8 @@ pub struct Piece<'a> {
     /// Empty if the piece is the status message.
     pub artifact_id: Cow<'a, str>,
     pub content: Content<'a>,
+    /// Data and a URL begin on a line of their own.
+    pub begins_line: bool,
 }
 
 pub enum Content<'a> {
@@ -80,7 +83,8 @@ impl<'a> Outcome<'a> {
     pub fn pieces(&self) -> impl Iterator<Item = Piece<'a>> {
         let answer = self.is_answered_by_status().then(|| Piece {
             artifact_id: Cow::default(),
-            content: Content::Text(words(&self.status).into_bytes().into()),
+            content: Content::Text(self.status_as_answer().into_bytes().into()),
+            begins_line: true,
         });
         self.artifact_pieces().chain(answer)
     }
@@ -106,9 +110,7 @@ impl<'a> Outcome<'a> {
     pub fn remark(&self) -> String {
         match (words(&self.status), self.exit_code()) {
             _ if self.is_answered_by_status() => String::new(),
-            (words, Some(code)) if words.is_empty() => {
-                format!("The agent exited with code {code}.")
-            }
+            (words, Some(code)) if words.is_empty() => exit_sentence(code),
             (words, _) => words,
         }
     }
@@ -121,6 +123,15 @@ impl<'a> Outcome<'a> {
             && self.exit_code().is_none()
             && !self.artifact_pieces().any(is_text)
             && !words(&self.status).is_empty()
+    }
+
+    /// The status message's text, and then a line for each piece of data and each URL.
+    pub fn status_as_answer(&self) -> String {
+        let Some(message) = &self.status.message else {
+            return String::new();
+        };
+        let stretches = [text(message), data_lines(message)];
+        Vec::from_iter(stretches.into_iter().filter(|one| !one.is_empty())).join("\n")
     }
 
     fn status_entry(&self, key: &str) -> Option<&Kind> {
@@ -136,10 +147,13 @@ impl<'a> Outcome<'a> {
             .flat_map(move |piece| {
                 let mut line_break = None;
                 if let Content::Text(text) = &piece.content {
-                    let other = open_line.take().filter(|id| *id != piece.artifact_id);
+                    let other = open_line
+                        .take()
+                        .filter(|id| piece.begins_line || *id != piece.artifact_id);
                     line_break = other.map(|_| Piece {
                         artifact_id: piece.artifact_id.clone(),
                         content: Content::Text(b"\n".into()),
+                        begins_line: false,
                     });
                     open_line = (!text.ends_with(b"\n")).then(|| piece.artifact_id.clone());
                 }
@@ -170,17 +184,33 @@ pub fn words(status: &TaskStatus) -> String {
     let Some(message) = &status.message else {
         return String::new();
     };
-    let mut words = message.text().into_owned();
-    if words.is_empty() {
-        for part in message.parts.iter().map(|part| part.encode_to_vec()) {
-            let part = PartView::of(&part);
-            if !starts_file(&part, Reader::TextOnly) {
-                words += &String::from_utf8_lossy(&printed(&part));
+    Some(text(message))
+        .filter(|text| !text.is_empty())
+        .unwrap_or_else(|| data_lines(message))
+}
+
+/// Each text part begins on a line of its own.
+fn text(message: &Message) -> String {
+    let mut text = String::new();
+    for part in &message.parts {
+        if let Some(pb::part::Content::Text(more)) = &part.content {
+            if !text.is_empty() && !text.ends_with('\n') && !more.starts_with('\n') {
+                text.push('\n');
             }
+            text += more;
         }
     }
-    words.truncate(words.trim_end().len());
-    words
+    text.trim_end().to_owned()
+}
+
+fn data_lines(message: &Message) -> String {
+    let mut lines = String::new();
+    for part in &message.parts {
+        if let Some(pb::part::Content::Data(_) | pb::part::Content::Url(_)) = part.content {
+            lines += &String::from_utf8_lossy(&printed(&PartView::of(&part.encode_to_vec())));
+        }
+    }
+    lines.trim_end().to_owned()
 }
 
 /// The text and the files of one encoded `Artifact`.
@@ -191,10 +221,15 @@ pub fn pieces_of(artifact: &[u8], reader: Reader) -> impl Iterator<Item = Piece<
         .map(PartView::of)
         .enumerate()
         .peekable();
-    let contents = std::iter::from_fn(move || {
+    let pieces = std::iter::from_fn(move || {
         let (index, first) = rest.next()?;
+        let piece = |content| Piece {
+            artifact_id: id.clone(),
+            content,
+            begins_line: first.is_data() || first.is_url(),
+        };
         if !starts_file(&first, reader) {
-            return Some(Content::Text(printed(&first)));
+            return Some(piece(Content::Text(printed(&first))));
         }
         // Only a file's first chunk has to carry its name.
         let mut parts = vec![first];
@@ -202,17 +237,12 @@ pub fn pieces_of(artifact: &[u8], reader: Reader) -> impl Iterator<Item = Piece<
             parts.push(part);
         }
         let has_others = index > 0 || rest.peek().is_some();
-        Some(Content::File {
+        Some(piece(Content::File {
             part: (has_others && parts.len() == 1).then_some(index),
             file: File { parts, artifact },
-        })
+        }))
     });
-    contents
-        .filter(|content| !matches!(content, Content::Text(text) if text.is_empty()))
-        .map(move |content| Piece {
-            artifact_id: id.clone(),
-            content,
-        })
+    pieces.filter(|piece| !matches!(&piece.content, Content::Text(text) if text.is_empty()))
 }
 
 /// A part as bytes. Data and a URL take a line each.

@@ -20,6 +20,7 @@ use tower::ServiceExt;
 
 use super::arguments::text;
 use super::failure::{Failure, Result};
+use crate::json;
 use crate::pb::part::Content;
 use crate::pb::{self, Artifact, CancelTaskRequest, GetTaskRequest, Task};
 
@@ -168,6 +169,11 @@ impl Connection {
                 part.content = Some(match String::from_utf8(bytes.into()) {
                     Ok(text) if part.media_type == "application/octet-stream" => {
                         Content::Raw(text.into_bytes())
+                    }
+                    Ok(text)
+                        if part.media_type == "application/json" && part.filename.is_empty() =>
+                    {
+                        data_printed_as(&text).map_or(Content::Text(text), Content::Data)
                     }
                     Ok(text) => Content::Text(text),
                     Err(error) => Content::Raw(error.into_bytes()),
@@ -340,4 +346,15 @@ fn tls(arguments: &ArgMatches) -> Result<ClientTlsConfig> {
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     std::fs::read(path)
         .map_err(|error| Failure::Usage(format!("cannot read {}: {error}", path.display())))
+}
+
+/// The data that a download was printed from, so that a linked part shows as an inline one does.
+fn data_printed_as(download: &str) -> Option<pb::Value> {
+    let line = download.strip_suffix('\n')?.as_bytes();
+    let data = json::read_exact(line)?;
+    let printed = json::to_text(
+        "google.protobuf.Value",
+        &prost::Message::encode_to_vec(&data),
+    );
+    (printed.ok()? == line).then_some(data)
 }

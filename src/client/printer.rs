@@ -302,7 +302,7 @@ impl Printer {
             if let Some(bytes) = self.lone_file(outcome) {
                 self.stdout.write(&bytes)?;
                 if outcome.is_answered_by_status() {
-                    remark = self.status_words();
+                    remark = outcome.status_as_answer();
                 }
             } else {
                 self.print_pieces(outcome)?;

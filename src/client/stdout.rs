@@ -106,11 +106,14 @@ impl Streamed {
     /// Gives the text that `chunk` adds.
     fn add(&mut self, mut chunk: Artifact, reader: Reader) -> Vec<u8> {
         chunk.parts.splice(..0, self.open_file.take());
-        let (mut more, mut ends_in_file) = (Vec::new(), false);
+        let (start, mut ends_in_file) = (self.text.len(), false);
         for piece in outcome::pieces_of(&chunk.encode_to_vec(), reader) {
             ends_in_file = matches!(piece.content, Content::File { .. });
             if let Content::Text(text) = piece.content {
-                more.extend_from_slice(&text);
+                if piece.begins_line && self.text.last().is_some_and(|last| *last != b'\n') {
+                    self.text.push(b'\n');
+                }
+                self.text.extend_from_slice(&text);
             }
         }
         let mut parts = chunk.parts.into_iter();
@@ -120,8 +123,7 @@ impl Streamed {
             Some(part::Content::Raw(bytes)) => *bytes = Vec::new(),
             _ => {}
         }
-        self.text.extend_from_slice(&more);
-        more
+        self.text[start..].to_vec()
     }
 }
 

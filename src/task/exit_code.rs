@@ -10,9 +10,12 @@ pub fn exit_sentence(code: i32) -> String {
 
 /// Puts `code` in the message's metadata, and in its text unless that begins with it already.
 pub(super) fn tell_exit_code(message: &mut Message, code: i32) {
-    let sentence = exit_sentence(code);
-    if !message.text().starts_with(&sentence) {
-        message.parts.push(sentence.into());
+    let (sentence, text) = (exit_sentence(code), message.text());
+    if !text.starts_with(&sentence) {
+        // Many clients join the parts with nothing between them.
+        let is_in_line = !text.is_empty() && !text.ends_with('\n');
+        let gap = if is_in_line { "\n" } else { "" };
+        message.parts.push(format!("{gap}{sentence}").into());
     }
     set_metadata(message, EXIT_CODE_KEY, f64::from(code).into());
 }

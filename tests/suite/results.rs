@@ -395,6 +395,30 @@ fn a_repeated_id_gives_the_same_task() {
     assert_eq!(send("y").text(), "ran\nran\n");
 }
 
+#[test]
+fn data_and_urls_take_a_line_each_and_none_is_lost() {
+    let data = json!({"long": "x".repeat(2000)});
+    let parts =
+        json!([{"text": "See"}, {"data": data}, {"text": "and"}, {"url": "https://example.com/a"}]);
+    for options in [&[][..], &["--inline-bytes", "1KiB"]] {
+        let server = player(options);
+        let chunk = |part| json!({"type": "chunk", "id": "a", "parts": [part]});
+        let chunks = Vec::from_iter(parts.as_array().unwrap().iter().map(chunk));
+        let whole = [json!({"type": "artifact", "id": "a", "parts": parts})];
+        for (lines, args) in [
+            (&chunks[..], &["--stream"][..]),
+            (&chunks, &[]),
+            (&whole, &[]),
+        ] {
+            let wanted = format!("See\n{data}\nand\nhttps://example.com/a\n");
+            assert_eq!(play(&server, lines, args).text(), wanted);
+        }
+        let answer = json!({"type": "status", "state": "completed", "parts": parts});
+        let wanted = format!("See\nand\n{data}\nhttps://example.com/a");
+        assert_eq!(play(&server, &[answer], &[]).text(), wanted);
+    }
+}
+
 on_every_setup!(an_export_has_each_task_once_while_they_change);
 
 async fn an_export_has_each_task_once_while_they_change(setup: Setup) {

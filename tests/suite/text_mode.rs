@@ -207,12 +207,12 @@ async fn the_exit_decides_the_state_and_output_is_kept_on_every_ending() {
         (
             "echo not on Fridays >&2; exit 77",
             ("REJECTED", ""),
-            "not on FridaysThe agent exited with code 77.",
+            "not on Fridays\nThe agent exited with code 77.",
         ),
         (
             "exit 77",
             ("REJECTED", ""),
-            "The agent declined the task.The agent exited with code 77.",
+            "The agent declined the task.\nThe agent exited with code 77.",
         ),
         (
             "echo oops >&2; exit 1",

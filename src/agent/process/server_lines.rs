@@ -104,6 +104,7 @@ fn to_line(json: &Value) -> Vec<u8> {
     end_line(json::to_vec(json))
 }
 
+/// The memos are an agent's own JSON text, which no printer has escaped.
 fn end_line(text: Vec<u8>) -> Vec<u8> {
     let mut line = json::escape_line_breaks(text, LineReader::Unicode);
     line.push(b'\n');

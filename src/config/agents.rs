@@ -1,5 +1,6 @@
 //! The agents' options.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use rustix::fs::{Access, access};
@@ -92,7 +93,7 @@ pub fn read_all(
     report: &mut String,
     warnings: &mut Vec<String>,
 ) -> Vec<AgentSettings> {
-    let mut agents: Vec<AgentSettings> = Vec::new();
+    let (mut agents, mut names) = (Vec::new(), HashSet::new());
     for Declaration {
         name,
         is_rust,
@@ -115,7 +116,7 @@ pub fn read_all(
             if safe != name {
                 let rule = "up to 64 letters, digits, `-` and `_`, and not a route";
                 resolver.fault_at(format!("{origin}: an agent's name is {rule}; use `{safe}`"));
-            } else if agents.iter().any(|other| *other.name == *name) {
+            } else if !names.insert(name) {
                 resolver.fault_at(format!("{origin}: two agents have this name"));
             }
         }

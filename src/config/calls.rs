@@ -35,7 +35,10 @@ pub fn faults(agents: &[AgentSettings]) -> Vec<String> {
         }
     }
     // Takes away the agents that call none of the rest, or that none of the rest calls. What stays has a circle.
-    let mut rest: Vec<_> = agents.iter().collect();
+    let mut rest: Vec<_> = agents
+        .iter()
+        .filter(|one| !one.may_call.is_empty())
+        .collect();
     let calls = |from: &AgentSettings, to: &AgentSettings| from.may_call.contains(&to.name);
     while let Some(end) = rest.iter().position(|one| {
         !(rest.iter().any(|other| calls(one, other)) && rest.iter().any(|other| calls(other, one)))

@@ -8,7 +8,7 @@ use toml::de::{DeTable, DeValue};
 use super::expand::expand;
 use super::options::{self, Level, OPTIONS, Shape};
 use super::sources::{ConfigFile, Faults, FileAgent, Layer, Setting};
-use super::text_file::{self, line_at};
+use super::text_file;
 
 /// Gives what could be read, and adds the rest to `faults`.
 pub fn read(path: &Path, faults: &mut Faults) -> ConfigFile {
@@ -24,7 +24,7 @@ pub fn read(path: &Path, faults: &mut Faults) -> ConfigFile {
         .and_then(|path| path.parent().map(Path::to_owned));
     let mut reader = FileReader {
         path,
-        text: &text,
+        line_ends: text.match_indices('\n').map(|(at, _)| at).collect(),
         base,
         faults,
     };
@@ -61,17 +61,18 @@ pub fn read(path: &Path, faults: &mut Faults) -> ConfigFile {
 
 type TomlKey<'a> = Spanned<std::borrow::Cow<'a, str>>;
 
-/// Knows the file's text, so that each setting and fault can name its line.
+/// Knows where the file's lines end, so that each setting and fault can name its line.
 struct FileReader<'a> {
     path: &'a Path,
-    text: &'a str,
+    line_ends: Vec<usize>,
     base: Option<PathBuf>,
     faults: &'a mut Faults,
 }
 
 impl FileReader<'_> {
     fn place(&self, offset: usize) -> String {
-        format!("{}:{}", self.path.display(), line_at(self.text, offset))
+        let line = 1 + self.line_ends.partition_point(|end| *end < offset);
+        format!("{}:{line}", self.path.display())
     }
 
     fn origin(&self, key: &TomlKey<'_>) -> String {

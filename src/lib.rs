@@ -30,6 +30,8 @@ mod downloads;
 mod overview;
 mod webhooks;
 
+mod contexts;
+
 mod engine;
 
 mod agent;
@@ -38,6 +40,7 @@ mod store;
 mod task;
 
 mod budget;
+mod rates;
 
 mod clock;
 mod digest;

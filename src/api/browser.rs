@@ -2,14 +2,34 @@
 
 use std::net::IpAddr;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::Request;
 use http::header::ORIGIN;
 use http::request::Parts;
 use http::uri::{Authority, Uri};
+use hyper::body::Incoming;
 
-use super::{Api, Peer, headers};
+use super::reply::{Reply, Response};
+use super::{Api, Peer, cors, headers};
 use crate::error::{ErrorKind, Result, excerpt};
 
 impl Api {
+    /// Web pages can send gRPC-Web, so it passes their guard before it is answered as gRPC.
+    pub(super) fn grpc_web<'a>(
+        &'a self,
+        peer: &'a Peer,
+        request: Request<Incoming>,
+    ) -> BoxFuture<'a, Response> {
+        let (head, body) = request.into_parts();
+        if let Err(error) = self.keep_out_web_pages(peer, &head) {
+            return std::future::ready(Reply::to(&head.headers).error(error)).boxed();
+        }
+        cors::grpc_web(Request::from_parts(head, body), |request| {
+            self.grpc(peer, request).boxed()
+        })
+    }
+
     pub(super) fn keep_out_web_pages(&self, peer: &Peer, head: &Parts) -> Result<()> {
         if self.dispatcher.auth.is_on() {
             return Ok(());

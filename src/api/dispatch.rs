@@ -18,12 +18,15 @@ use super::card::{Address, Draft, Publisher};
 use super::extensions::ActiveExtensions;
 use super::peer::Peer;
 use super::{headers, reply};
-use crate::delegation::TurnTokens;
+use crate::delegation::{self, ParentTurn, TurnTokens};
 use crate::downloads::Links;
 use crate::engine::{Call, Engine, Events, Method, Operation, Scope};
 use crate::error::{ErrorKind, Result, excerpt};
 use crate::overview::Overview;
+use crate::pb::CancelTaskRequest;
+use crate::rates::Rates;
 use crate::spans::{self, Span, SpanKind};
+use crate::task::snapshot::View;
 use crate::webhooks::Webhooks;
 
 /// A way to carry A2A over the network.
@@ -37,6 +40,10 @@ pub enum Binding {
 }
 
 impl Binding {
+    pub fn is_a2a(self) -> bool {
+        matches!(self, Self::Grpc | Self::JsonRpc | Self::Rest)
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Grpc => "grpc",
@@ -75,7 +82,9 @@ pub enum Answer {
 #[derive(Clone)]
 pub struct Authenticated {
     pub call: Call,
-    binding: Binding,
+    /// Set if the call comes from a running turn, with that turn's token.
+    pub turn: Option<Arc<ParentTurn>>,
+    pub binding: Binding,
     /// How a stream that this call opens sends chunks.
     pub chunks: Chunks,
     /// The `host:port` that the client asked for, and the socket's own address. Cards name one of them.
@@ -93,6 +102,7 @@ pub struct Dispatcher {
     pub engine: Arc<Engine>,
     pub webhooks: Arc<Webhooks>,
     pub overview: Arc<Overview>,
+    pub rates: Arc<Rates>,
     /// Set on the listener for turns, which takes no other credential.
     pub turn_tokens: Option<Arc<TurnTokens>>,
     pub auth: Arc<Auth>,
@@ -141,11 +151,14 @@ impl Dispatcher {
 
             ..Call::default()
         };
+        let mut turn = None;
         if let Some(tokens) = &self.turn_tokens {
-            Box::pin(tokens.identify(headers::bearer(&head.headers), &mut call)).await?;
+            let token = headers::bearer(&head.headers);
+            turn = Some(tokens.identify(token, &mut call).await?);
         }
         Ok(Authenticated {
             call,
+            turn,
             binding,
             chunks: head.extensions.get().copied().unwrap_or_default(),
             authority: headers::authority(head),
@@ -233,7 +246,7 @@ impl Dispatcher {
         }
     }
 
-    async fn run(&self, request: &Authenticated, mut operation: Operation) -> Result<Answer> {
+    async fn run(&self, request: &Authenticated, operation: Operation) -> Result<Answer> {
         let mut scope = if request.call.all_callers {
             Box::pin(self.operator_scope(&request.call, &operation)).await?
         } else {
@@ -254,27 +267,27 @@ impl Dispatcher {
         request.activate_extensions(scope);
         let (engine, webhooks) = (&self.engine, &self.webhooks);
         let adapt = |stream| Answer::Stream(request.chunks.adapt(stream));
-        // The rare operations are boxed, so that they do not add to the size of every call's future.
-        if let Operation::SendMessage(send) | Operation::SendStreamingMessage(send) = &mut operation
-            && let Some(configuration) = &mut send.configuration
-            && let Some(config) = &mut configuration.task_push_notification_config
-        {
-            let path = "configuration.taskPushNotificationConfig.";
-            Box::pin(webhooks.check(scope, config, path)).await?;
-        }
         let response = match operation {
             Operation::SendStreamingMessage(send) => {
-                return Box::pin(engine.send_streaming(scope, send))
-                    .await
-                    .map(adapt);
+                request.require_streaming(scope)?;
+                let permit = engine.stream_permit(scope)?;
+                let accepted = self.accept(request, scope, send, true).await?;
+                return accepted.stream(permit).await.map(adapt);
             }
             Operation::SubscribeToTask(task) => {
-                return Box::pin(engine.subscribe(scope, *task)).await.map(adapt);
+                request.require_streaming(scope)?;
+                return engine.subscribe(scope, *task).await.map(adapt);
             }
-            Operation::SendMessage(send) => engine.send_message(scope, send).await,
+            Operation::SendMessage(send) => {
+                let accepted = self.accept(request, scope, send, false).await?;
+                accepted.response().await
+            }
             Operation::GetTask(task) => engine.get_task(scope, *task).await,
-            Operation::ListTasks(query) => engine.list_tasks(scope, *query).await,
-            Operation::CancelTask(task) => Box::pin(engine.cancel_task(scope, *task)).await,
+            Operation::ListTasks(query) => match &request.turn {
+                Some(turn) => delegation::list_children(engine, scope, turn, *query).await,
+                None => engine.list_tasks(scope, *query).await,
+            },
+            Operation::CancelTask(task) => self.cancel_tree(request, scope, *task).await,
             Operation::CreateTaskPushNotificationConfig(config) => {
                 Box::pin(webhooks.create(scope, *config)).await
             }
@@ -286,6 +299,21 @@ impl Dispatcher {
             Operation::GetExtendedAgentCard(_) => self.extended_card(scope, request),
         };
         response.map(Answer::One)
+    }
+
+    /// Cancels a task, and gives it once its descendants have ended too.
+    async fn cancel_tree(
+        &self,
+        request: &Authenticated,
+        scope: &Scope<'_>,
+        task: CancelTaskRequest,
+    ) -> Result<Bytes> {
+        if let Some(turn) = &request.turn {
+            turn.require_running()?;
+        }
+        let mut ended = self.engine.cancel_task(scope, task).await?;
+        delegation::wait_for_descendants(&self.engine, scope, &ended.head).await?;
+        ended.current_task(View::WHOLE).await
     }
 
     /// `method` is `None` if the call failed before its method was known.
@@ -388,6 +416,15 @@ impl Dispatcher {
 impl Authenticated {
     pub fn address(&self) -> Address {
         Address::new(self.authority.as_ref(), self.local, self.is_behind_tls)
+    }
+
+    /// The card speaks only for A2A. Another protocol's binding follows a task by its stream, whatever the card says.
+    fn require_streaming(&self, scope: &Scope<'_>) -> Result<()> {
+        match &scope.agent.settings.card.capabilities {
+            Some(capabilities) if capabilities.streaming() || !self.binding.is_a2a() => Ok(()),
+            _ => Err(ErrorKind::UnsupportedOperation
+                .error("this agent's card turns streaming off; use SendMessage and GetTask")),
+        }
     }
 
     fn activate_extensions(&self, scope: &Scope<'_>) {

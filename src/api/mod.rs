@@ -19,6 +19,7 @@ mod outgoing;
 mod peer;
 mod reply;
 mod routes;
+mod send;
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -42,6 +43,7 @@ use self::extensions::ActiveExtensions;
 use self::outgoing::Outgoing;
 pub use self::peer::Peer;
 use self::reply::{Reply, Response};
+use self::routes::grpc::OpenServices;
 use self::routes::health::{self, Drain};
 use self::routes::{download, overview};
 use crate::delegation::TurnTokens;
@@ -57,7 +59,8 @@ pub struct Api {
     cards_changed_at: Mutex<SystemTime>,
     bodies: BodyReader,
     outgoing: Outgoing,
-    grpc: grpc::Services,
+    grpc: grpc::Service,
+    open_services: OpenServices,
     cors: Option<Cors>,
     pub health: HealthReporter,
     pub drain: Drain,
@@ -81,21 +84,25 @@ impl Api {
         engine: Arc<Engine>,
         webhooks: Arc<Webhooks>,
         overview: Arc<Overview>,
-        turn_tokens: Option<Arc<TurnTokens>>,
         auth: Auth,
         publisher: Publisher,
         settings: ApiSettings,
     ) -> Arc<Self> {
-        let dispatcher = Arc::new(Dispatcher {
+        let dispatcher = Dispatcher {
             engine,
             webhooks,
             overview,
-            turn_tokens,
+            rates: Arc::default(),
+            turn_tokens: None,
             auth: Arc::new(auth),
             publisher,
             strict_version: settings.strict_version,
             inline_bytes: settings.inline_bytes,
-        });
+        };
+        Self::with_dispatcher(dispatcher.into(), settings)
+    }
+
+    fn with_dispatcher(dispatcher: Arc<Dispatcher>, settings: ApiSettings) -> Arc<Self> {
         let health = HealthReporter::new();
         Arc::new(Self {
             cards_changed_at: SystemTime::UNIX_EPOCH.into(),
@@ -103,7 +110,8 @@ impl Api {
             outgoing: Outgoing {
                 write_timeout: settings.write_timeout,
             },
-            grpc: grpc::Services::new(dispatcher.clone(), &health, settings.max_request_bytes),
+            grpc: grpc::Service::new(dispatcher.clone(), settings.max_request_bytes),
+            open_services: OpenServices::new(&health),
             cors: Cors::new(&settings.cors_origins),
             settings,
             drain: Drain::default(),
@@ -124,22 +132,19 @@ impl Api {
                 ..Default::default()
             }),
         };
-        let Dispatcher {
-            engine,
-            webhooks,
-            overview,
-            ..
-        } = &*self.dispatcher;
-        let (auth, settings) = (Auth::new(Default::default())?, self.settings.clone());
-        let api = Self::new(
-            engine.clone(),
-            webhooks.clone(),
-            overview.clone(),
-            Some(tokens),
-            auth,
+        let public = &self.dispatcher;
+        let dispatcher = Dispatcher {
+            engine: public.engine.clone(),
+            webhooks: public.webhooks.clone(),
+            overview: public.overview.clone(),
+            rates: public.rates.clone(),
+            turn_tokens: Some(tokens),
+            auth: Auth::new(Default::default())?.into(),
             publisher,
-            settings,
-        );
+            strict_version: public.strict_version,
+            inline_bytes: public.inline_bytes,
+        };
+        let api = Self::with_dispatcher(dispatcher.into(), self.settings.clone());
         *api.cards_changed_at.lock() = SystemTime::now();
         Ok(api)
     }

@@ -6,10 +6,9 @@ use std::sync::Arc;
 use tokio::sync::Mutex;
 
 use super::host;
-use crate::agent::AgentKind;
+use crate::agent::{AgentKind, AgentSettings};
 use crate::config;
 use crate::config::sources::{Faults, Layer};
-use crate::engine::AgentSettings;
 use crate::server::Host;
 use crate::signals::Hangups;
 

@@ -5,10 +5,10 @@ use std::path::Path;
 use super::options::Key;
 use super::program::ServerContext;
 use super::resolver::Resolver;
+use crate::agent::Homes;
 use crate::agent::acp::{AcpSettings, Approve};
 use crate::agent::process::PoolSize;
 use crate::agent::process::os::real_path;
-use crate::engine::Homes;
 
 pub const OPTIONS: [Key; 6] = [
     Key::Approve,

@@ -11,9 +11,9 @@ use super::program::ServerContext;
 use super::resolver::Resolver;
 use super::sources::{ConfigFile, Faults, Layer};
 use super::{acp, cards, program, security};
-use crate::agent::AgentKind;
+use crate::agent::{AgentKind, AgentSettings, Naming};
 use crate::clock;
-use crate::engine::{AgentSettings, Naming, Rate};
+use crate::rates::Rate;
 
 const MAX_CONTEXT_HISTORY: usize = 100;
 

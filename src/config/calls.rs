@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use super::options::Key;
 use super::resolver::Resolver;
-use crate::agent::AgentKind;
-use crate::engine::AgentSettings;
+use crate::agent::{AgentKind, AgentSettings};
 
 pub fn names(resolver: &mut Resolver<'_>, key: Key) -> Vec<Arc<str>> {
     resolver.list(key, |name| Ok::<_, Infallible>(name.into()))

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::options::Key;
 use super::resolver::{Resolver, without_secrets};
+use crate::agent::Access;
 use crate::api::auth::{
     AuthSettings, Jwt, JwtSettings, KeySource, TokenFile, Tokens, is_caller_name,
 };
 use crate::api::card::signer::Signer;
-use crate::engine::Access;
 use crate::server::CardKey;
 use crate::server::tls::{self, TlsSettings};
 

@@ -4,8 +4,8 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::agent::AgentSettings;
 use crate::agent::process::remove_all;
-use crate::engine::AgentSettings;
 use crate::store::ContextKey;
 use crate::task::Owner;
 

@@ -9,14 +9,13 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::agents::{AgentSettings, RegisteredAgent, Registry};
+use super::agents::{RegisteredAgent, Registry};
 use super::queue::AgentQueue;
-use super::rates::Rates;
 use super::scheduler::{AwaitedTasks, Scheduler};
-use super::timers::{Ticker, Timers};
+use super::services::{Ticker, parents, purging, timers, unblocking};
 use super::turn::TurnRunner;
 use super::writer::TaskWriter;
-use crate::agent::AnyAgent;
+use crate::agent::{AgentSettings, AnyAgent};
 use crate::budget::{Budget, SMALL_BYTES};
 use crate::error::Result;
 use crate::metrics::Metrics;
@@ -24,7 +23,7 @@ use crate::metrics::Metrics;
 use crate::store::{Signals, Store};
 use crate::task::{Command, Micros, Reason};
 
-/// After the longest grace: for agents to clean up, and for their endings to be stored.
+/// How long a shutdown waits after the longest grace, for agents to clean up and for their endings to be stored.
 const LAST_WRITES: Duration = Duration::from_millis(1100);
 
 /// The settings that hold for every agent. A field without a comment is the option of the same name.
@@ -36,7 +35,7 @@ pub struct Policy {
     pub max_input_bytes: usize,
     pub max_streams: usize,
     pub drain: Duration,
-    /// Callers cannot be told apart, so only a context's id shows that its tasks are one's own.
+    /// The server cannot tell its callers apart. A listing must then name a context, whose id only its own caller knows.
     pub lists_need_context: bool,
 }
 
@@ -48,7 +47,7 @@ pub struct NewAgent {
     pub keeps_counts: bool,
 }
 
-/// `operations/` gives it one method for each operation. The public fields are what extras build on.
+/// Answers the A2A operations, with the methods in `operations/`. Webhooks and the other extras use its public fields.
 pub struct Engine {
     pub agents: Arc<Registry>,
     pub signals: Arc<Signals>,
@@ -59,12 +58,11 @@ pub struct Engine {
     pub writer: Arc<TaskWriter>,
     pub(super) scheduler: Arc<Scheduler>,
     pub(super) runner: Arc<TurnRunner>,
-    pub(super) rates: Rates,
     /// Counts the open streams.
     pub(super) streams: Arc<Budget>,
     /// Counts the large responses that are under way.
     pub(super) sending: Arc<Budget>,
-    /// With replicas, the sends that wait for a task, which another server may be running.
+    /// Counts the sends that wait for their tasks, if another replica may be running those. A shutdown waits for them.
     pub(super) senders: TaskTracker,
 }
 
@@ -88,7 +86,6 @@ impl Engine {
             sending,
             streams: Budget::shown_by(metrics.open_streams.clone(), policy.max_streams, 0, full),
             senders: TaskTracker::new(),
-            rates: Rates::default(),
             signals,
             metrics,
             policy,
@@ -98,29 +95,24 @@ impl Engine {
         })
     }
 
-    /// Ends what a predecessor left running, then starts the timers. They, and the agents' queues, run until the set
-    /// is dropped.
+    /// Ends the turns that an earlier server on this store left running, and starts the services. Dropping the set stops
+    /// them, and the agents' queues too.
     pub async fn start(&self, ticker: impl Ticker) -> Result<JoinSet<()>> {
-        let orphans = self.store.orphans().await?;
-        try_join_all(
-            orphans
-                .iter()
-                .map(|key| self.writer.apply(key, Command::Orphan)),
-        )
-        .await?;
-        let timers = Timers::new(
-            self.writer.clone(),
-            self.signals.clone(),
-            ticker,
-            self.policy.retain,
-        );
+        let (store, writer, signals) = (&self.store, &self.writer, &self.signals);
+        let orphans = store.orphans().await?;
+        try_join_all(orphans.iter().map(|key| writer.apply(key, Command::Orphan))).await?;
+
+        let mut services = JoinSet::new();
+        services.spawn(timers::run(store.clone(), signals.clone(), ticker));
+        services.spawn(purging::run(store.clone(), self.policy.retain));
+        services.spawn(unblocking::run(writer.clone(), signals.clone()));
+        services.spawn(parents::run(writer.clone(), signals.clone()));
         let closes_queues = self.runner.closed.clone().drop_guard();
-        let mut jobs = JoinSet::new();
-        jobs.spawn(async move {
-            let _held = closes_queues;
-            timers.run().await;
+        services.spawn(async move {
+            let _until_dropped = closes_queues;
+            std::future::pending().await
         });
-        Ok(jobs)
+        Ok(services)
     }
 
     /// Serves these agents in place of the present ones. A call or a turn that is under way keeps the one that it has.
@@ -188,10 +180,10 @@ impl Engine {
             .unwrap_or_default()
     }
 
-    /// Lets running turns have the drain time, then stops them. Returns until when others may finish their writes.
+    /// Lets running turns have the drain time, then stops them. Returns the time by which the shutdown's last writes must be done.
     pub async fn end_turns(&self) -> Instant {
         self.draining().cancel();
-        // Those that are left afterwards are stopped below.
+        // The turns that outlast this wait are stopped below.
         let _ = timeout(self.policy.drain, self.runner.idle()).await;
         self.runner.closed.cancel();
 

@@ -4,11 +4,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use super::agents::{Access, RegisteredAgent};
+use super::agents::RegisteredAgent;
 use super::stream::Rewrite;
-use crate::error::{Error, ErrorKind, Result};
-
-use crate::task::{Head, Owner, TaskId, TaskKey, WebhookBody};
+use crate::error::{Error, Result};
+use crate::task::{Owner, TaskId, TaskKey, WebhookBody};
 
 /// What the headers of a request say, whatever its binding.
 #[derive(Clone, Default)]
@@ -18,59 +17,33 @@ pub struct Call {
     /// What the caller's JWT grants.
     pub scopes: Vec<String>,
     pub client: Option<Arc<Client>>,
-    /// Set if the call comes from a turn. It then reaches only the children of that turn's task.
-    pub parent: Option<Arc<ParentTurn>>,
+    /// Set if the credential has rules of its own, as a turn's token has.
+    pub restriction: Option<Arc<dyn Restriction>>,
     /// It asks to reach every caller's tasks, which only an operator may.
     pub all_callers: bool,
-    /// It stands for a call of another protocol, which needs a task's id at once and its stream, whatever the card says.
-    pub is_translated: bool,
     /// The version of A2A that the client named, if it did.
     pub version: Option<String>,
     /// The URIs of the extensions that the client asks for.
     pub extensions: Vec<String>,
     pub traceparent: Option<String>,
     pub tracestate: Option<String>,
-
     /// What a webhook that this call registers is sent.
     pub webhook_body: WebhookBody,
 }
 
-/// A running turn that calls other agents.
-pub struct ParentTurn {
-    pub key: TaskKey,
-    pub lease: u64,
-    pub may_call: Arc<[Callee]>,
-    /// As the call began.
-    pub head: Arc<Head>,
-}
+/// Takes the place of the agents' access rules for one credential, and narrows the tasks that it can name.
+pub trait Restriction: Send + Sync {
+    fn check_access(&self, agent: &str, call: &Call) -> Result<()>;
 
-/// An agent that a turn may call, with the access rules that it had when the turn began.
-pub struct Callee {
-    pub name: Arc<str>,
-    pub access: Access,
-}
-
-impl ParentTurn {
-    fn check_access(&self, agent: &Arc<str>, call: &Call) -> Result<()> {
-        let Some(callee) = self.may_call.iter().find(|callee| callee.name == *agent) else {
-            let names: Vec<_> = self.may_call.iter().map(|callee| &*callee.name).collect();
-            return Err(ErrorKind::Forbidden.error(format!(
-                "this turn may not call {agent}; as the tenant or with --agent, name one of its --may-call: {}",
-                names.join(", ")
-            )));
-        };
-        if callee.access.agents.contains(&self.key.owner.agent) {
-            return Ok(());
-        }
-        callee.access.check(&call.caller, &call.scopes)
-    }
+    fn reaches(&self, task: TaskId) -> bool;
 }
 
 /// The far end of the connection that a call came on.
 pub struct Client {
     /// As the logs print it.
     pub address: String,
-    /// The call under way has asked for a cancel if its client leaves, so even a half-close counts as that.
+    /// The call under way has `a2ad.cancelOnDisconnect`. The connection then counts as gone as soon as the client stops
+    /// writing to it, even if it may still be reading.
     pub wants_disconnect: AtomicBool,
 }
 
@@ -88,15 +61,15 @@ pub struct Scope<'a> {
     pub call: &'a Call,
     pub agent: Arc<RegisteredAgent>,
     pub owner: Owner,
-    /// For the call's responses.
+    /// Changes the call's responses on their way out.
     pub rewrite: Option<Arc<dyn Rewrite>>,
 }
 
 impl<'a> Scope<'a> {
     /// Fails if the caller can have no task at the agent.
     pub fn new(call: &'a Call, agent: Arc<RegisteredAgent>) -> Result<Self> {
-        // Through a parent, anyone may have got one.
-        if call.parent.is_some() || agent.settings.access.agents.is_empty() {
+        // Where other agents may send, a caller with no access of its own may still own the tasks that they made for it.
+        if call.restriction.is_some() || agent.settings.access.agents.is_empty() {
             require_access(call, &agent)?;
         }
         let owner = Owner {
@@ -111,10 +84,10 @@ impl<'a> Scope<'a> {
         })
     }
 
-    /// For what goes beyond the caller's existing tasks.
+    /// Fails unless the caller may start a task at the agent, which takes more than to reach a task that it has.
     pub fn require_access(&self) -> Result<()> {
         // A turn finishes with the agents that it could call when it began.
-        if self.agent.is_removed() && self.call.parent.is_none() {
+        if self.agent.is_removed() && self.call.restriction.is_none() {
             return Err(Error::invalid(
                 "tenant",
                 format_args!(
@@ -129,33 +102,17 @@ impl<'a> Scope<'a> {
     /// `field` is where in the request `id` came from.
     pub fn key(&self, field: &str, id: &str) -> Result<TaskKey> {
         let id = task_id(field, id)?;
-        match &self.call.parent {
-            Some(parent)
-                if !parent
-                    .head
-                    .children
-                    .iter()
-                    .any(|child| child.task_id() == id) =>
-            {
-                Err(Error::task_not_found(id))
-            }
+        match &self.call.restriction {
+            Some(restriction) if !restriction.reaches(id) => Err(Error::task_not_found(id)),
             _ => Ok(self.owner.key(id)),
-        }
-    }
-
-    pub(super) fn require_streaming(&self) -> Result<()> {
-        match &self.agent.settings.card.capabilities {
-            Some(capabilities) if capabilities.streaming() || self.call.is_translated => Ok(()),
-            _ => Err(ErrorKind::UnsupportedOperation
-                .error("this agent's card turns streaming off; use SendMessage and GetTask")),
         }
     }
 }
 
 fn require_access(call: &Call, agent: &RegisteredAgent) -> Result<()> {
     let settings = &agent.settings;
-    let verdict = match &call.parent {
-        Some(parent) => parent.check_access(&settings.name, call),
+    let verdict = match &call.restriction {
+        Some(restriction) => restriction.check_access(&settings.name, call),
         None => settings.access.check(&call.caller, &call.scopes),
     };
     verdict.inspect_err(|cause| {

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::stream::Cursor;
 use super::*;
-use crate::agent::{Agent, AgentKind, Turn};
+use crate::agent::{Access, Agent, AgentKind, AgentSettings, Naming, Turn};
 
 use crate::pb::{Artifact, Message, Task, TaskPushNotificationConfig, TaskState};
 use crate::store::{self, Limits, Location, Signals};

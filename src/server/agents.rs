@@ -10,11 +10,11 @@ use super::call_graph::CallGraph;
 use super::listener::{ConnectionLimits, Listener};
 use super::pools::Pools;
 use super::{BindError, listen, names};
-use crate::agent::{AnyAgent, Traced};
+use crate::agent::{AgentSettings, AnyAgent, Traced};
 use crate::api::Api;
 use crate::context_folders::{self, Remover, WithFolder};
 use crate::delegation::TurnTokens;
-use crate::engine::{AgentSettings, Engine, NewAgent};
+use crate::engine::{Engine, NewAgent};
 use crate::overview::LiveStderr;
 use crate::spans;
 

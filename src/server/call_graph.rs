@@ -6,7 +6,8 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::engine::{AgentSettings, RegisteredAgent};
+use crate::agent::AgentSettings;
+use crate::engine::RegisteredAgent;
 
 /// The agents that may call others, under all the settings that are served or that a turn still holds.
 #[derive(Default)]

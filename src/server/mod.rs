@@ -123,7 +123,6 @@ impl Server {
             engine.clone(),
             webhooks.clone(),
             overview,
-            None,
             auth,
             publisher,
             settings.api,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::engine::{AgentSettings, Naming};
+use crate::agent::{AgentSettings, Naming};
 
 /// The store has tasks, and none of them would be found.
 #[derive(Debug, thiserror::Error)]

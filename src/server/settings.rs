@@ -7,11 +7,12 @@ use reqwest::Url;
 
 use super::ConnectionLimits;
 use super::tls::TlsSettings;
+use crate::agent::AgentSettings;
 use crate::api::ApiSettings;
 use crate::api::auth::AuthSettings;
 use crate::api::card::Publisher;
 use crate::api::card::signer::{Signer, UnusableKey};
-use crate::engine::{AgentSettings, Policy};
+use crate::engine::Policy;
 use crate::store::{Limits, Location};
 use crate::webhooks::Guard;
 

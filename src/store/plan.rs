@@ -104,13 +104,13 @@ pub fn plan(
 
     let mut adoption = None;
     if let Some(parent) = command.parent() {
-        let head = records.relative(&parent.key);
-        if let Some(twin) = head.as_ref().and_then(|head| head.twin_of(&parent.child))
+        let (head, child) = (records.relative(&parent.key), parent.relative(key));
+        if let Some(twin) = head.as_ref().and_then(|head| head.twin_of(&child))
             && records.relative(&twin.key(&key.owner)).is_some()
         {
             return Ok(Plan::Duplicate(twin.task_id()));
         }
-        let (lease, child) = (parent.lease, parent.child.clone().into());
+        let (lease, child) = (parent.lease, child.into());
         let adopt = Write::new(parent.key.clone(), Command::Adopt { lease, child });
         // If the parent would refuse the child, the child must not be made.
         plan(records, &adopt, head.as_deref(), now)?;
@@ -160,7 +160,11 @@ pub fn plan(
     }
 
     let job = |kind| move |id: &TaskId| Job::new(kind, id.into_bytes());
-    let mut jobs: Vec<Job> = change.released.iter().map(job(JobKind::Unblock)).collect();
+    let mut jobs: Vec<Job> = change
+        .to_unblock
+        .iter()
+        .map(job(JobKind::Unblock))
+        .collect();
     let children = change.head.children_to_stop(before);
     jobs.extend(children.iter().map(job(JobKind::CheckParent)));
     let mut wakeups = Wakeup::for_change(key, before, &change.head);

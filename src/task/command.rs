@@ -74,12 +74,16 @@ impl Command {
         }
     }
 
-    /// The turn that must adopt the task which this command creates.
-    pub fn parent(&self) -> Option<&Parent> {
+    pub fn client_message(&self) -> Option<&ClientMessage> {
         match self {
-            Self::Send(message) => message.parent.as_deref(),
+            Self::Send(message) => Some(message),
             _ => None,
         }
+    }
+
+    /// The turn that must adopt the task which this command creates.
+    pub fn parent(&self) -> Option<&Parent> {
+        self.client_message()?.parent.as_deref()
     }
 
     /// The context whose queue this command may join. `head` is the task's, if it exists.

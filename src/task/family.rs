@@ -19,8 +19,22 @@ const MAX_CHILDREN: usize = 1000;
 pub struct Parent {
     pub key: TaskKey,
     pub lease: u64,
-    /// The new task, as the parent will list it.
-    pub child: Relative,
+    /// A digest of the message's id, by which the parent knows a repeat.
+    pub message_digest: Vec<u8>,
+    /// The child runs on when the parent ends.
+    pub outlives: bool,
+}
+
+impl Parent {
+    /// The task `key`, which is the child or the parent, as the other will list it.
+    pub fn relative(&self, key: &TaskKey) -> Relative {
+        Relative {
+            id: key.id.into_bytes().into(),
+            agent: key.owner.agent.to_string(),
+            message_digest: self.message_digest.clone(),
+            outlives: self.outlives,
+        }
+    }
 }
 
 impl Relative {
@@ -90,10 +104,8 @@ impl Transition {
 
     pub fn note_parent(&mut self, parent: &Parent) {
         let parent = Relative {
-            id: parent.key.id.into_bytes().into(),
-            agent: parent.key.owner.agent.to_string(),
             message_digest: Vec::new(),
-            outlives: parent.child.outlives,
+            ..parent.relative(&parent.key)
         };
         self.record(EventKind::Parent, &parent.encode_to_vec());
         self.head.parent = (!parent.outlives).then(|| parent.into());

@@ -44,8 +44,8 @@ pub struct Change {
     /// Where the updates begin that the command's sender follows. That is the log's new end, except
     /// for a message: its sender first sees the task as accepted, and then sees its turn start.
     pub follow_from: u64,
-    /// The blocked tasks that waited for this one to end.
-    pub released: Vec<TaskId>,
+    /// The blocked tasks that must be looked at: those that waited for this one to end, or this one if it is due.
+    pub to_unblock: Vec<TaskId>,
     /// Set if this change ended a task that clients can see.
     pub ended_by: Option<EndedBy>,
     /// The server's own sentence for that ending, or empty. It quotes no message, so it may be logged.
@@ -91,6 +91,7 @@ pub fn apply(
         now,
         segment: Vec::new(),
         follow_from: None,
+        to_unblock: Vec::new(),
         cause: String::new(),
         ended_by: None,
         context: ContextChange::default(),
@@ -169,6 +170,7 @@ pub(super) struct Transition {
     /// The events that this transition has recorded.
     pub segment: Vec<u8>,
     pub follow_from: Option<u64>,
+    to_unblock: Vec<TaskId>,
     cause: String,
     pub ended_by: Option<EndedBy>,
     pub context: ContextChange,
@@ -188,13 +190,12 @@ impl Transition {
             self.head.retries = None;
         }
         self.context.in_queue = queue_change(before, &self.head);
-        let mut released = Vec::new();
         if self.head.is_finished() {
-            released = std::mem::take(&mut self.head.awaited_by);
+            self.to_unblock.append(&mut self.head.awaited_by);
         }
         Change {
             context: self.context,
-            released,
+            to_unblock: self.to_unblock,
             stderr: self.stderr,
             cause: self.cause,
             follow_from: self.follow_from.unwrap_or(self.head.log_len),
@@ -313,7 +314,10 @@ impl Transition {
                 question.abandon_at = None;
                 self.stop(Reason::Abandoned);
             }
-            Phase::Blocked { check_at, .. } => *check_at = now + CLAIM_TIME,
+            Phase::Blocked { check_at, .. } => {
+                *check_at = now + CLAIM_TIME;
+                self.to_unblock.push(self.id);
+            }
             Phase::BackingOff { until } if *until <= now => self.head.phase = self.queued_again(),
             _ => {}
         }

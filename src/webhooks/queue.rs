@@ -12,7 +12,7 @@ use crate::budget::{Budget, Permit};
 use crate::engine::{Ticker, log_failure};
 use crate::error::{ErrorKind, Result};
 use crate::store::{StoredTask, random_id};
-use crate::task::{Command, Head, TaskId, TaskKey};
+use crate::task::{Command, TaskId, TaskKey};
 
 /// How many tasks may have deliveries under way at once.
 const MAX_UNDER_WAY: usize = 1024;
@@ -65,7 +65,7 @@ impl Queue {
 
 #[async_trait]
 impl Ticker for Arc<Webhooks> {
-    async fn tick(&self, key: &TaskKey) -> Result<Arc<Head>> {
+    async fn tick(&self, key: &TaskKey) -> Result<()> {
         let (permit, lease) = (
             self.queue.under_way.take_one(&key.owner.caller),
             random_id(),
@@ -75,15 +75,14 @@ impl Ticker for Arc<Webhooks> {
             must_wait: permit.is_err(),
         };
         let task = self.engine.writer.apply(key, tick).await?.task;
-        let head = task.head.clone();
-        let has_claimed = head.webhooks.iter().any(|one| one.lease == Some(lease));
+        let has_claimed = task.head.webhooks.iter().any(|one| one.lease == Some(lease));
         match permit {
             Ok(permit) if has_claimed => self.spawn(key.clone(), Some(task), lease, permit),
             Err(_) if has_claimed => self.queue.push(key.clone(), lease),
             unused => drop(unused),
         }
         self.start_waiting();
-        Ok(head)
+        Ok(())
     }
 }
 

@@ -2,10 +2,13 @@
 
 use std::collections::VecDeque;
 
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
+use crate::budget::Permit;
 use crate::engine::{Events, TaskStream};
 use crate::error::Result;
+use crate::task::snapshot::View;
 use crate::task::{Update, UpdateKind};
 
 /// How a stream sends an artifact that its agent writes in chunks.
@@ -57,12 +60,40 @@ impl WholeArtifacts {
             let position = update.position;
             let update = is_sent.then_some(update);
             if !closed.is_empty() {
-                let whole = self.stream.source.artifacts(position, &closed).await?;
+                let whole = self.artifacts(position, &closed).await?;
                 self.ready.extend(whole);
             }
             self.ready.extend(update);
         }
         Ok(self.ready.pop_front())
+    }
+
+    /// An update that holds all of each of these artifacts, as of `position` or later.
+    async fn artifacts(&mut self, position: u64, ids: &[Vec<u8>]) -> Result<Vec<Update>> {
+        let source = &self.stream.source;
+        let copy = async |permit: &mut Permit| {
+            // The task waits for a permit of its own, so none may be held meanwhile.
+            permit.shrink_to(0);
+            let mut cursor = source.clone();
+            cursor.seek(position);
+            let task = cursor.current_task(View::WHOLE).await?;
+            let whole = cursor.update_encoder().whole_artifacts(&task, ids);
+            drop(task);
+            let len = whole.iter().map(Bytes::len).sum();
+            permit.charge(len).map(|()| whole)
+        };
+        let whole = source.recipient.load(copy).await?;
+        let update = |bytes| Update {
+            kind: UpdateKind::Artifact { is_joined: false },
+            position,
+            is_last: false,
+            bytes,
+        };
+        Ok(whole
+            .permit
+            .attach_to_all(whole.value)
+            .map(update)
+            .collect())
     }
 
     /// The artifacts that `update` closes, and whether it is itself sent.

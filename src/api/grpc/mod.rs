@@ -1,31 +1,27 @@
-//! gRPC (§10), with health and reflection.
+//! A2A over gRPC (§10).
 
 pub mod codec;
 mod deadline;
 mod messages;
-mod open;
 
 use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, stream};
 use http_body_util::Full;
-use hyper::body::Incoming;
-
 use tonic::body::Body;
 use tonic::codec::CompressionEncoding::Gzip;
 use tonic::codegen::{BoxStream, Service as _};
 use tonic::{Code, Request, Response, Status};
-use tonic_health::server::HealthReporter;
 
+pub use self::deadline::cut_off;
 use self::generated::a2a_service_server::{A2aService, A2aServiceServer, SERVICE_NAME};
 use self::messages::{COPIED_BYTES, Messages};
-use self::open::OpenService;
 use crate::api::body::{Framing, RequestBody, SMALL_BYTES, gunzipped_size, plain_message};
 use crate::api::dispatch::{Answer, Authenticated, Binding, Dispatcher};
-use crate::api::{Api, Peer, cors, reply, require_tls};
+use crate::api::routes::grpc::HEALTH;
+use crate::api::{Api, Peer, reply, require_tls};
 use crate::engine::{Method, Operation};
 use crate::error::{Error, Result};
 use crate::json::ValueCount;
@@ -36,44 +32,19 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/service.rs"));
 }
 
-/// Every gRPC service on the port.
-pub struct Services {
-    a2a: A2aServiceServer<Handlers>,
-    open: [(&'static str, OpenService); 3],
-}
+/// The server that tonic has generated for `A2AService`.
+pub struct Service(A2aServiceServer<Handlers>);
 
-impl Services {
-    pub fn new(
-        dispatcher: Arc<Dispatcher>,
-        health: &HealthReporter,
-        max_request_bytes: usize,
-    ) -> Self {
-        Self {
-            a2a: A2aServiceServer::new(Handlers(dispatcher))
-                .accept_compressed(Gzip)
-                .send_compressed(Gzip)
-                .max_decoding_message_size(max_request_bytes),
-            open: open::services(health),
-        }
+impl Service {
+    pub fn new(dispatcher: Arc<Dispatcher>, max_request_bytes: usize) -> Self {
+        let server = A2aServiceServer::new(Handlers(dispatcher))
+            .accept_compressed(Gzip)
+            .send_compressed(Gzip);
+        Self(server.max_decoding_message_size(max_request_bytes))
     }
 }
 
 impl Api {
-    /// Web pages can send this, so it passes their guard first.
-    pub fn grpc_web<'a>(
-        &'a self,
-        peer: &'a Peer,
-        request: http::Request<Incoming>,
-    ) -> BoxFuture<'a, reply::Response> {
-        let (head, body) = request.into_parts();
-        if let Err(error) = self.keep_out_web_pages(peer, &head) {
-            return std::future::ready(reply::Reply::to(&head.headers).error(error)).boxed();
-        }
-        cors::grpc_web(http::Request::from_parts(head, body), |request| {
-            self.grpc(peer, request).boxed()
-        })
-    }
-
     pub async fn grpc(
         &self,
         peer: &Peer,
@@ -85,33 +56,23 @@ impl Api {
             .trim_start_matches('/')
             .split_once('/')
             .unwrap_or_default();
-        if service != open::HEALTH
+        if service != HEALTH
             && let Err(error) = require_tls(peer)
         {
             return Status::from(error).into_http();
         }
-        if service == SERVICE_NAME {
-            let method = Method::from_name(method);
-            let response = self.a2a_in_time(peer, method, request).await;
-            let status = response.headers().get(Status::GRPC_STATUS);
-            let code = status.map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()));
-            self.dispatcher.count(Binding::Grpc, method, code);
-            return response;
+        if service != SERVICE_NAME {
+            return self.open_service(service, request.map(Body::new)).await;
         }
-        let Some((_, open)) = self.grpc.open.iter().find(|(name, _)| *name == service) else {
-            let problem = format!("no such service; use {SERVICE_NAME}");
-            return Status::new(Code::Unimplemented, problem).into_http();
-        };
-        let Ok(response) = open(request.map(Body::new)).await;
-        // A health watch or a reflection stream may stay open for ever, and must not hold up an exit.
-        let ending = self.drain.ending.clone().cancelled_owned();
-        deadline::cut_off(
-            response,
-            ending.map(|()| Status::unavailable("the server is shutting down")),
-        )
+        let method = Method::from_name(method);
+        let response = self.a2a_in_time(peer, method, request).await;
+        let status = response.headers().get(Status::GRPC_STATUS);
+        let code = status.map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()));
+        self.dispatcher.count(Binding::Grpc, method, code);
+        response
     }
 
-    /// Holds the call, but not its task, to the client's `grpc-timeout`.
+    /// Ends the call when the client's `grpc-timeout` runs out. A task that the call has started goes on.
     async fn a2a_in_time(
         &self,
         peer: &Peer,
@@ -175,14 +136,14 @@ impl Api {
             }
         }
         let (body, mut share) = self.bodies.read(&caller, body, Framing::Grpc).await?;
-        // Only a send can hold much data.
+        // Decoded values take far more memory than their bytes, so they are counted first. Only a send can have many.
         if let Some(message) = plain_message(&body).filter(|message| message.len() > SMALL_BYTES) {
             let count = || ValueCount::of_encoded("SendMessageRequest", message);
             let count = offload::run(message.len(), count);
             crate::api::body::admit_values(&mut share, count)?;
         }
         let size = gunzipped_size(&body).unwrap_or(body.len());
-        let mut service = self.grpc.a2a.clone();
+        let mut service = self.grpc.0.clone();
         if let Some(size) = gunzipped_size(&body) {
             service = service.max_decoding_message_size(size);
         }
@@ -228,78 +189,35 @@ fn split<T>(request: Request<T>) -> (Box<Authenticated>, T) {
     (authenticated, message)
 }
 
-#[tonic::async_trait]
-impl A2aService for Handlers {
-    type SendStreamingMessageStream = BoxStream<Bytes>;
-    type SubscribeToTaskStream = BoxStream<Bytes>;
+/// Implements the generated trait from a table of its methods.
+macro_rules! handlers {
+    ($($method:ident($request:ident) -> $answer:ident = $handle:ident($operation:ident);)*) => {
+        #[tonic::async_trait]
+        impl A2aService for Handlers {
+            type SendStreamingMessageStream = BoxStream<Bytes>;
+            type SubscribeToTaskStream = BoxStream<Bytes>;
 
-    async fn send_message(&self, request: Request<Box<pb::SendMessageRequest>>) -> Unary {
-        self.unary(request, Operation::SendMessage).await
-    }
+            $(async fn $method(&self, request: Request<Box<pb::$request>>) -> $answer {
+                self.$handle(request, Operation::$operation).await
+            })*
+        }
+    };
+}
 
-    async fn send_streaming_message(
-        &self,
-        request: Request<Box<pb::SendMessageRequest>>,
-    ) -> Streaming {
-        self.streaming(request, Operation::SendStreamingMessage)
-            .await
-    }
-
-    async fn get_task(&self, request: Request<Box<pb::GetTaskRequest>>) -> Unary {
-        self.unary(request, Operation::GetTask).await
-    }
-
-    async fn list_tasks(&self, request: Request<Box<pb::ListTasksRequest>>) -> Unary {
-        self.unary(request, Operation::ListTasks).await
-    }
-
-    async fn cancel_task(&self, request: Request<Box<pb::CancelTaskRequest>>) -> Unary {
-        self.unary(request, Operation::CancelTask).await
-    }
-
-    async fn subscribe_to_task(
-        &self,
-        request: Request<Box<pb::SubscribeToTaskRequest>>,
-    ) -> Streaming {
-        self.streaming(request, Operation::SubscribeToTask).await
-    }
-
-    async fn create_task_push_notification_config(
-        &self,
-        request: Request<Box<pb::TaskPushNotificationConfig>>,
-    ) -> Unary {
-        self.unary(request, Operation::CreateTaskPushNotificationConfig)
-            .await
-    }
-
-    async fn get_task_push_notification_config(
-        &self,
-        request: Request<Box<pb::GetTaskPushNotificationConfigRequest>>,
-    ) -> Unary {
-        self.unary(request, Operation::GetTaskPushNotificationConfig)
-            .await
-    }
-
-    async fn list_task_push_notification_configs(
-        &self,
-        request: Request<Box<pb::ListTaskPushNotificationConfigsRequest>>,
-    ) -> Unary {
-        self.unary(request, Operation::ListTaskPushNotificationConfigs)
-            .await
-    }
-
-    async fn delete_task_push_notification_config(
-        &self,
-        request: Request<Box<pb::DeleteTaskPushNotificationConfigRequest>>,
-    ) -> Unary {
-        self.unary(request, Operation::DeleteTaskPushNotificationConfig)
-            .await
-    }
-
-    async fn get_extended_agent_card(
-        &self,
-        request: Request<Box<pb::GetExtendedAgentCardRequest>>,
-    ) -> Unary {
-        self.unary(request, Operation::GetExtendedAgentCard).await
-    }
+handlers! {
+    send_message(SendMessageRequest) -> Unary = unary(SendMessage);
+    send_streaming_message(SendMessageRequest) -> Streaming = streaming(SendStreamingMessage);
+    get_task(GetTaskRequest) -> Unary = unary(GetTask);
+    list_tasks(ListTasksRequest) -> Unary = unary(ListTasks);
+    cancel_task(CancelTaskRequest) -> Unary = unary(CancelTask);
+    subscribe_to_task(SubscribeToTaskRequest) -> Streaming = streaming(SubscribeToTask);
+    create_task_push_notification_config(TaskPushNotificationConfig)
+        -> Unary = unary(CreateTaskPushNotificationConfig);
+    get_task_push_notification_config(GetTaskPushNotificationConfigRequest)
+        -> Unary = unary(GetTaskPushNotificationConfig);
+    list_task_push_notification_configs(ListTaskPushNotificationConfigsRequest)
+        -> Unary = unary(ListTaskPushNotificationConfigs);
+    delete_task_push_notification_config(DeleteTaskPushNotificationConfigRequest)
+        -> Unary = unary(DeleteTaskPushNotificationConfig);
+    get_extended_agent_card(GetExtendedAgentCardRequest) -> Unary = unary(GetExtendedAgentCard);
 }

@@ -103,7 +103,6 @@ impl Api {
             return Err(ErrorKind::MethodNotAllowed.error(problem).into());
         }
         caller.call.version = Some("1.0".into());
-        caller.call.is_translated = true;
         caller.call.all_callers = false;
         caller.chunks = Default::default();
         let (text, share) = self.read_json(&caller, head, body).await?;

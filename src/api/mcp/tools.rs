@@ -8,9 +8,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::fault::{Fault, INVALID_PARAMS};
+use crate::agent::AgentSettings;
 use crate::api::dispatch::Dispatcher;
 use crate::digest::sha256;
-use crate::engine::{AgentSettings, Call, RegisteredAgent};
+use crate::engine::{Call, RegisteredAgent};
 use crate::error::{ErrorKind, Result, excerpt};
 
 /// Claude Code cuts a longer description.

@@ -1,6 +1,7 @@
-//! The HTTP routes that are no part of A2A.
+//! The routes that are no part of A2A.
 
 pub mod download;
+pub mod grpc;
 pub mod health;
 pub mod metrics;
 pub mod overview;

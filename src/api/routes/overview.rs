@@ -63,7 +63,7 @@ impl Api {
     /// All that a turn gets of a task's outline: which agent has its child `id`.
     pub async fn agent_of_child(&self, peer: &Peer, head: &Parts, id: &str) -> Result<Response> {
         let request = self.dispatcher.authenticate(Binding::Rest, peer, head);
-        let (parent, child_id) = (request.await?.call.parent, task_id("id", id)?);
+        let (parent, child_id) = (request.await?.turn, task_id("id", id)?);
         let mut children = parent.iter().flat_map(|parent| &parent.head.children);
         let child = children.find(|child| child.task_id() == child_id);
         let agent = &child.ok_or_else(|| Error::task_not_found(id))?.agent;

@@ -1,11 +1,13 @@
 //! The operations of A2A, as every binding hands them over.
 
-mod answers;
-mod children;
+mod checked_send;
 mod lifecycle_options;
 mod send;
 mod tasks;
 
+pub use self::checked_send::CheckedSend;
+pub use self::lifecycle_options::status_time;
+pub use self::send::Accepted;
 use crate::pb;
 
 /// Declares [`Method`] and [`Operation`] from one list, so that the two cannot differ.

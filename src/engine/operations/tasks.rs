@@ -3,20 +3,15 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use prost::Message as _;
 
 use crate::budget::Permit;
 use crate::engine::parts::Engine;
 use crate::engine::scope::Scope;
-use crate::engine::stream::{
-    Cursor, DisconnectGuard, Recipient, TaskStream, Until, follow, with_room,
-};
+use crate::engine::stream::{Cursor, DisconnectGuard, Recipient, TaskStream, Until, follow};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pb::{
-    CancelTaskRequest, GetTaskRequest, ListTasksRequest, ListTasksResponse, SubscribeToTaskRequest,
-    TaskState,
+    CancelTaskRequest, GetTaskRequest, ListTasksRequest, SubscribeToTaskRequest, TaskState,
 };
-
 use crate::task::page::Query;
 use crate::task::snapshot::View;
 use crate::task::{Command, Reason, TaskKey, check, finished_error};
@@ -39,47 +34,12 @@ impl Engine {
     }
 
     pub async fn list_tasks(&self, scope: &Scope<'_>, request: ListTasksRequest) -> Result<Bytes> {
-        let reader = self.reader(scope);
-        let (page, permit) = if let Some(parent) = &scope.call.parent {
-            let query = Query::new(request)?;
-            with_room!(reader, |permit| Box::pin(
-                self.list_children(scope, parent, &query, permit)
-            )
-            .await)
-        } else {
-            let query = self.query(request)?;
-            with_room!(reader, |permit| self
-                .store
-                .list(&scope.owner, &query, permit)
-                .await)
-        };
-        let page = page?;
-        let linked = reader.rewrite.and_then(|rewrite| rewrite.in_page(&page));
-        Ok(permit.attach(linked.map_or(page, Bytes::from)))
+        let (query, reader) = (self.query(request)?, self.reader(scope));
+        let list = async |permit: &mut Permit| self.store.list(&scope.owner, &query, permit).await;
+        reader.load_page(list).await
     }
 
-    /// A page with only a context's latest task, without its history. `Unspecified` matches every state.
-    pub(super) async fn latest_in_context(
-        &self,
-        scope: &Scope<'_>,
-        context_id: &str,
-        state: TaskState,
-    ) -> Result<ListTasksResponse> {
-        let query = Query::new(ListTasksRequest {
-            context_id: context_id.to_owned(),
-            status: state.into(),
-            page_size: Some(1),
-            history_length: Some(0),
-            ..Default::default()
-        })?;
-        let (page, _permit) = with_room!(self.reader(scope), |permit| self
-            .store
-            .list(&scope.owner, &query, permit)
-            .await);
-        Ok(ListTasksResponse::decode(page?).unwrap_or_default())
-    }
-
-    /// Every listing starts here.
+    /// Checks a `ListTasksRequest`, also for the listings that extras make.
     pub fn query(&self, request: ListTasksRequest) -> Result<Query> {
         if self.policy.lists_need_context && request.context_id.is_empty() {
             let problem = "is missing; this server cannot tell its callers apart, so it lists only by context, \
@@ -89,7 +49,7 @@ impl Engine {
         Query::new(request)
     }
 
-    /// The recipient of a call that changes nothing.
+    /// The recipient of a call that changes nothing, and so may be refused when there is no room for its response.
     pub fn reader(&self, scope: &Scope<'_>) -> Recipient {
         Recipient {
             may_refuse: true,
@@ -114,27 +74,21 @@ impl Engine {
         }
     }
 
-    /// Stores the decision, then waits for the task and its descendants to end.
+    /// Stores the decision to cancel, and waits until the task has ended. The cursor is then at its end.
     ///
-    /// In between, the store wakes the turn's pump, on
-    /// whichever server runs it, and the task ends when the agent has stopped.
+    /// In between, the store wakes the task's turn on whichever server runs it, and that turn stops its agent.
     pub async fn cancel_task(
         &self,
         scope: &Scope<'_>,
         request: CancelTaskRequest,
-    ) -> Result<Bytes> {
+    ) -> Result<Cursor> {
         let key = scope.key("id", &request.id)?;
-        if let Some(parent) = &scope.call.parent {
-            parent.head.require_running(parent.lease)?;
-        }
         let by = if key.owner.caller == scope.call.caller {
             Reason::Client
         } else {
             Reason::Operator
         };
         let committed = self.writer.apply(&key, Command::Cancel(by)).await?;
-        let children = committed.task.head.bound_children();
-        let children = children.map(|child| child.key(&key.owner)).collect();
         let stop = committed
             .task
             .head
@@ -152,8 +106,7 @@ impl Engine {
                 "be canceled",
             ));
         }
-        Box::pin(self.wait_for_tree(scope, children)).await?;
-        cursor.current_task(View::WHOLE).await
+        Ok(cursor)
     }
 
     pub async fn subscribe(
@@ -161,7 +114,6 @@ impl Engine {
         scope: &Scope<'_>,
         request: SubscribeToTaskRequest,
     ) -> Result<TaskStream> {
-        scope.require_streaming()?;
         let task = self.store.head(&scope.key("id", &request.id)?).await?;
         if task.head.is_finished() {
             return Err(finished_error(

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::{Buf, Bytes};
 
-use super::recipient::{Recipient, with_room};
+use super::recipient::{Loaded, Recipient};
 use crate::budget::{Permit, SMALL_BYTES};
 use crate::error::{ErrorKind, Result};
 use crate::offload;
@@ -42,8 +42,8 @@ pub struct Cursor {
     may_be_reply: bool,
     /// Tells the store which events a stream still needs.
     needs_from: Option<Arc<AtomicU64>>,
-    /// As it was when the cursor was made.
-    head: Arc<Head>,
+    /// The task's head when the cursor was made.
+    pub head: Arc<Head>,
 }
 
 /// What a task is sent as.
@@ -148,16 +148,15 @@ impl Cursor {
         }
         // Even an empty slice keeps its segment alive.
         self.unread = Bytes::new();
-        let (segment, permit) = with_room!(self.recipient, |permit| {
-            self.log
-                .read(self.position, permit)
-                .await
-                .and_then(|segment| {
-                    let first = split_event(&mut &segment[..]).map_or(0, |event| event.body.len());
-                    permit.charge(first).map(|()| segment)
-                })
-        });
-        self.unread = segment.map_err(|error| error.following(self.id))?;
+        let read = async |permit: &mut Permit| {
+            let segment = self.log.read(self.position, permit).await;
+            let segment = segment.map_err(|error| error.following(self.id))?;
+            // The reader is about to copy the first event.
+            let first = split_event(&mut &segment[..]).map_or(0, |event| event.body.len());
+            permit.charge(first).map(|()| segment)
+        };
+        let Loaded { value, permit } = self.recipient.load(read).await?;
+        self.unread = value;
         Ok((permit.is_counted() || self.unread.len() > SMALL_BYTES).then_some(permit))
     }
 
@@ -175,18 +174,16 @@ impl Cursor {
     pub async fn catch_up(&mut self) -> Result<()> {
         let jump = async {
             let position = self.log.compacted_to().await?;
-            let (log, _permit) = with_room!(self.recipient, |permit| self
-                .log
-                .prefix(position, permit)
-                .await);
-            let log = log?;
+            let read = async |permit: &mut Permit| self.log.prefix(position, permit).await;
+            let log = self.recipient.load(read).await?;
             let kinds = log
+                .value
                 .iter()
                 .flat_map(|segment| events(segment))
                 .map(|event| event.kind);
             Ok((position, kinds.filter(|kind| sets_status(*kind)).last()))
         };
-        let jumped: Result<_> = Box::pin(jump).await;
+        let jumped: Result<_> = jump.await;
         match jumped {
             Ok((position, status)) => {
                 self.status = status.unwrap_or(self.status);
@@ -207,14 +204,11 @@ impl Cursor {
 
     async fn render_current(&mut self, view: View, form: Form) -> Result<Bytes> {
         loop {
-            let (task, permit) = with_room!(self.recipient, |permit| self
-                .render(view, form, permit)
-                .await);
-            match task {
-                Err(error) if error.kind == ErrorKind::FellBehind => drop(permit),
-                task => return Ok(permit.attach(task?)),
+            let render = async |permit: &mut Permit| self.render(view, form, permit).await;
+            match self.recipient.load(render).await {
+                Err(error) if error.kind == ErrorKind::FellBehind => self.catch_up().await?,
+                task => return task.map(|task| task.permit.attach(task.value)),
             }
-            self.catch_up().await?;
         }
     }
 

@@ -12,8 +12,8 @@ use crate::task::{Command, Reason, TaskKey};
 pub struct DisconnectGuard(Option<(Arc<TaskWriter>, TaskKey)>);
 
 impl DisconnectGuard {
-    pub fn new(writer: Arc<TaskWriter>, key: TaskKey) -> Self {
-        Self(Some((writer, key)))
+    pub fn new(writer: &Arc<TaskWriter>, key: TaskKey, is_armed: bool) -> Self {
+        Self(is_armed.then(|| (writer.clone(), key)))
     }
 
     pub fn disarm(&mut self) {

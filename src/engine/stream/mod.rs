@@ -7,6 +7,5 @@ mod updates;
 
 pub use self::cursor::{Cursor, Until};
 pub use self::disconnect::DisconnectGuard;
-pub(crate) use self::recipient::with_room;
 pub use self::recipient::{Recipient, Rewrite};
 pub use self::updates::{Events, TaskStream, Updates, follow};

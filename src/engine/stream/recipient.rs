@@ -8,8 +8,8 @@ use bytes::Bytes;
 use crate::budget::{Budget, Permit, SMALL_BYTES};
 use crate::error::Result;
 
-/// How long a read waits for room. Less than the default write timeout, so that readers who have
-/// stalled cannot hand the budget on to one another.
+/// How long a read waits for room in the budget. A client that has stopped reading keeps its room until the write
+/// timeout. This is shorter than that default, so a queue of such clients is refused and cannot hold the budget in turn.
 const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Changes responses on their way out, as `--inline-bytes` does. Each method gives `None` to leave one as it is.
@@ -36,20 +36,41 @@ pub struct Recipient {
     pub copies: usize,
 }
 
+/// What has been read from the store, and the permit that counts it.
+pub struct Loaded<T> {
+    pub value: T,
+    pub permit: Permit,
+}
+
 impl Recipient {
     pub fn permit(&self) -> Permit {
         self.budget.permit(&self.caller).with_copies(self.copies)
     }
 
-    /// Whether the load that used `permit` must start over. If so, it has room now.
-    pub async fn has_waited(&self, permit: &mut Permit) -> Result<bool> {
-        if !permit.is_short() {
-            return Ok(false);
+    /// Runs `load`, which charges its permit before it reads. If the budget has no room, this waits and runs it again.
+    pub async fn load<T>(&self, load: impl AsyncFn(&mut Permit) -> Result<T>) -> Result<Loaded<T>> {
+        let mut permit = self.permit();
+        loop {
+            let loaded = load(&mut permit).await;
+            if !permit.is_short() {
+                return loaded.map(|value| Loaded { value, permit });
+            }
+            drop(loaded);
+            self.wait(permit.wait()).await?;
         }
-        Box::pin(self.wait(permit.wait())).await.map(|()| true)
     }
 
-    /// Counts a task that the store holds in one buffer.
+    /// Loads an encoded `ListTasksResponse`, and makes it ready to send.
+    pub async fn load_page(
+        &self,
+        load: impl AsyncFn(&mut Permit) -> Result<Bytes>,
+    ) -> Result<Bytes> {
+        let Loaded { value, permit } = self.load(load).await?;
+        let rewritten = self.rewrite.as_ref().and_then(|one| one.in_page(&value));
+        Ok(permit.attach(rewritten.map_or(value, Bytes::from)))
+    }
+
+    /// Counts a finished task that the store holds in one buffer. All of its readers share one permit.
     pub async fn share(&self, task: Bytes) -> Result<Bytes> {
         if task.len() <= SMALL_BYTES {
             return Ok(task);
@@ -65,18 +86,3 @@ impl Recipient {
         room.map_err(|_| self.permit().refusal())
     }
 }
-
-/// Evaluates `$load`, which charges `$permit`, until that has had room. Gives its result, and the permit.
-macro_rules! with_room {
-    ($recipient:expr, |$permit:ident| $load:expr) => {{
-        let mut permit = $recipient.permit();
-        loop {
-            let $permit = &mut permit;
-            let loaded = $load;
-            if !$recipient.has_waited(&mut permit).await? {
-                break (loaded, permit);
-            }
-        }
-    }};
-}
-pub(crate) use with_room;

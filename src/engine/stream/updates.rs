@@ -8,7 +8,7 @@ use futures_util::stream::{self, BoxStream};
 
 use super::cursor::{Cursor, Until};
 use super::disconnect::DisconnectGuard;
-use super::recipient::{Recipient, with_room};
+use super::recipient::Recipient;
 use crate::error::Result;
 use crate::store::StoredTask;
 use crate::task::log::{Event, UpdateEncoder};
@@ -22,7 +22,7 @@ pub struct TaskStream {
     /// The task, and then its updates.
     pub updates: Events,
     /// A second reader, for a wrapper that needs more than the updates tell.
-    pub source: Updates,
+    pub source: Cursor,
 }
 
 /// One reader of one task.
@@ -63,32 +63,6 @@ impl Updates {
     /// The same, as a `StreamResponse`.
     pub async fn snapshot(&mut self) -> Result<Bytes> {
         self.cursor.response(View::WHOLE, None).await
-    }
-
-    /// An update that holds all of each of these artifacts, as of `position` or later.
-    pub async fn artifacts(&mut self, position: u64, ids: &[Vec<u8>]) -> Result<Vec<Update>> {
-        self.seek(position);
-
-        let recipient = self.cursor.recipient.clone();
-        let (whole, permit) = with_room!(recipient, |permit| {
-            // The task waits for a permit of its own, so none may be held meanwhile.
-            permit.shrink_to(0);
-            let task = self.task().await?;
-            let whole = self.encoder.whole_artifacts(&task, ids);
-            drop(task);
-            let len = whole.iter().map(Bytes::len).sum();
-
-            permit.charge(len).map(|()| whole)
-        });
-        let whole = whole?;
-        let kind = UpdateKind::Artifact { is_joined: false };
-        let update = |bytes| Update {
-            kind,
-            position,
-            is_last: false,
-            bytes,
-        };
-        Ok(permit.attach_to_all(whole).map(update).collect())
     }
 
     /// Waits for the next update. `None` once the reader has reached `until`.
@@ -146,7 +120,7 @@ pub async fn follow(
     held: impl Send + 'static,
     mut guard: DisconnectGuard,
 ) -> Result<TaskStream> {
-    let mut plain = cursor.clone();
+    let mut source = cursor.clone();
     cursor.keep_events();
     let first = cursor.response(view, None).await;
     // An error ends the stream from the server's side, which is no disconnect.
@@ -156,8 +130,7 @@ pub async fn follow(
         cursor.position,
         cursor.has_reached(until),
     ));
-    (cursor.recipient.may_refuse, plain.recipient.may_refuse) = (false, false);
-    let source = Updates::new(plain);
+    (cursor.recipient.may_refuse, source.recipient.may_refuse) = (false, false);
 
     // Most events have been read already, and need no future.
     let (mut idle, mut waiting) = (Some(Box::new(Updates::new(cursor))), None);

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::*;
-use crate::task::{Head, Output, Parent, Reason, Relative, Report};
+use crate::task::{Head, Output, Parent, Reason, Report};
 
 const LEASE: u64 = 1;
 
@@ -59,16 +59,11 @@ impl Forest {
             0..7 => {
                 let ((child, mut message), outlives) =
                     (new_task("other", random), random.u8(..8) == 0);
-                let relative = Relative {
-                    message_digest: child.id.into_bytes().into(),
-                    id: child.id.into_bytes().into(),
-                    agent: child.owner.agent.to_string(),
-                    outlives,
-                };
                 message.parent = Some(Box::new(Parent {
                     key: key.clone(),
                     lease: LEASE,
-                    child: relative,
+                    message_digest: child.id.into_bytes().into(),
+                    outlives,
                 }));
                 let is_made = self.apply(&child, Command::Send(message.into())).await;
                 let siblings = self.head(&key).await.unwrap().children.clone();

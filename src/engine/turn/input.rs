@@ -6,9 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use prost::Message as _;
 
-use crate::agent::{ContextInput, TurnInput};
+use crate::agent::{AgentSettings, ContextInput, TurnInput};
 use crate::budget::{Budget, Permit};
-use crate::engine::agents::AgentSettings;
 use crate::engine::turn::slot::StartedTurn;
 use crate::error::{ErrorKind, Result};
 use crate::file_name;

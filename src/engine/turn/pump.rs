@@ -6,9 +6,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::input;
-use crate::agent::TurnChannel;
+use crate::agent::{AgentSettings, TurnChannel};
 use crate::budget::{Budget, Permit};
-use crate::engine::agents::AgentSettings;
 use crate::engine::turn::slot::StartedTurn;
 use crate::engine::writer::{RETRY_PAUSE, TaskWriter, log_failure};
 use crate::error::{ErrorKind, Result};

@@ -235,7 +235,8 @@ impl<'a> Batch<'a> {
     fn twin(&self, write: &Write) -> Option<TaskKey> {
         let parent = write.command.parent()?;
         let head = self.relative(&parent.key)?;
-        Some(head.twin_of(&parent.child)?.key(&write.key.owner))
+        let twin = head.twin_of(&parent.relative(&write.key))?;
+        Some(twin.key(&write.key.owner))
     }
 
     /// Reads those of the tasks that the batch does not have yet.

@@ -3,16 +3,20 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tonic::body::Body;
 use tonic::codec::CompressionEncoding::Gzip;
 use tonic::codegen::Service;
 use tonic::server::Grpc;
+use tonic::{Code, Status};
 use tonic_health::pb::health_server::{Health as _, HealthServer};
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 use tonic_health::server::{HealthReporter, HealthService};
 use tonic_prost::ProstCodec;
 
+use crate::api::Api;
+use crate::api::grpc::cut_off;
 use crate::api::reply::Response;
 use crate::pb;
 
@@ -21,10 +25,34 @@ const MAX_REQUEST_BYTES: usize = 4096;
 
 type Served = BoxFuture<'static, Result<Response, Infallible>>;
 /// A service with its type erased.
-pub type OpenService = Box<dyn Fn(http::Request<Body>) -> Served + Send + Sync>;
+type OpenService = Box<dyn Fn(http::Request<Body>) -> Served + Send + Sync>;
 
-/// Each with its name.
-pub fn services(health: &HealthReporter) -> [(&'static str, OpenService); 3] {
+/// The services, each with its name.
+pub struct OpenServices([(&'static str, OpenService); 3]);
+
+impl OpenServices {
+    pub fn new(health: &HealthReporter) -> Self {
+        Self(services(health))
+    }
+}
+
+impl Api {
+    /// Answers a gRPC call to any `service` but A2A's.
+    pub async fn open_service(&self, service: &str, request: http::Request<Body>) -> Response {
+        let mut services = self.open_services.0.iter();
+        let Some((_, open)) = services.find(|(name, _)| *name == service) else {
+            let problem = format!("no such service; use {}", pb::SERVICE);
+            return Status::new(Code::Unimplemented, problem).into_http();
+        };
+        let Ok(response) = open(request).await;
+        // A health watch or a reflection stream may stay open for ever, and must not hold up an exit.
+        let ending = self.drain.ending.clone().cancelled_owned();
+        let ending = ending.map(|()| Status::unavailable("the server is shutting down"));
+        cut_off(response, ending)
+    }
+}
+
+fn services(health: &HealthReporter) -> [(&'static str, OpenService); 3] {
     const VALID: &str = "the descriptors are valid";
     // grpcurl prints an error's details only if reflection can describe them.
     let reflection = || {

@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 
-use super::writer::{RETRY_PAUSE, log_failure};
+use crate::engine::writer::{RETRY_PAUSE, log_failure};
 use crate::error::{ErrorKind, Result};
 use crate::store::{Job, JobKind, Signals, Store};
 
@@ -21,7 +21,7 @@ pub async fn work_off<F: Future<Output = Result<()>>>(
         let round = async {
             let jobs = store.jobs(kind, JOBS_AT_ONCE).await?;
             let (mut done, mut outcome) = (Vec::new(), Ok(jobs.len()));
-            // Side by side, so that their writes share commits.
+            // The jobs run side by side, so that a SQL store can put their writes in one commit.
             let results = join_all(jobs.iter().map(|job| handle(*job))).await;
             for (job, result) in jobs.into_iter().zip(results) {
                 match result {

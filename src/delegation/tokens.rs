@@ -1,7 +1,4 @@
-//! Lets turns call other agents (`--may-call`). Each gets a token, which only this server knows and only in memory.
-//!
-//! The calls come in on a listener of their own, on loopback. So they need no certificate, reach the replica that
-//! knows the token, and are still taken in a drain.
+//! Gives each turn that may call other agents a token, which only this server knows and only in memory.
 
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
@@ -11,9 +8,10 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use crate::agent::{Agent, AnyAgent, Delegation, Turn};
+use super::turn::{Callee, ParentTurn};
+use crate::agent::{Agent, AgentSettings, AnyAgent, Delegation, Turn};
 use crate::digest::{Digest, sha256};
-use crate::engine::{AgentSettings, AwaitedTasks, Call, Callee, Engine, ParentTurn};
+use crate::engine::{AwaitedTasks, Call, Engine};
 use crate::error::{ErrorKind, Result};
 use crate::store::{Signals, Store, Wakeup};
 use crate::task::{Ending, Owner, Relative, TaskId, TaskKey};
@@ -73,7 +71,7 @@ impl TurnTokens {
     }
 
     /// Makes `call` one of the turn that has this token.
-    pub async fn identify(&self, token: Option<&str>, call: &mut Call) -> Result<()> {
+    pub async fn identify(&self, token: Option<&str>, call: &mut Call) -> Result<Arc<ParentTurn>> {
         let unknown = || {
             ErrorKind::InvalidToken.error("this address takes only the token of a running turn; send the header `authorization: Bearer $A2AD_CLIENT_TOKEN`")
         };
@@ -94,13 +92,14 @@ impl TurnTokens {
             (call.traceparent, call.tracestate) =
                 (grant.traceparent.clone(), grant.tracestate.clone());
         }
-        call.parent = Some(Arc::new(ParentTurn {
+        let turn = Arc::new(ParentTurn {
             key: grant.key.clone(),
             lease: grant.lease,
             may_call: grant.may_call.clone(),
             head,
-        }));
-        Ok(())
+        });
+        call.restriction = Some(turn.clone());
+        Ok(turn)
     }
 }
 

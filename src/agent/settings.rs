@@ -1,0 +1,104 @@
+//! How one agent is hosted, as plain values that `config/` has checked.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::AgentKind;
+use crate::error::{ErrorKind, Result};
+use crate::pb::AgentCard;
+use crate::rates::Rate;
+use crate::task::Micros;
+
+/// Where an agent's name comes from. Its tasks are stored under that name.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Naming {
+    Given,
+    /// From the command, so it changes when a script is renamed.
+    Derived {
+        /// The name of the command's first word, which a store may know the agent by.
+        program_name: Arc<str>,
+        /// The public and the extended card under that name.
+        program_cards: Box<(AgentCard, Option<AgentCard>)>,
+    },
+}
+
+/// How one agent is hosted. A field without a comment is the option of the same name.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AgentSettings {
+    /// What requests give as their `tenant`, and the first segment of the agent's own URL.
+    pub name: Arc<str>,
+    pub naming: Naming,
+    pub kind: AgentKind,
+    /// Without the interfaces and signatures, which depend on where it is asked for.
+    pub card: AgentCard,
+    pub extended_card: Option<AgentCard>,
+    pub access: Access,
+    pub may_call: Vec<Arc<str>>,
+    pub max_running: usize,
+    pub max_running_per_caller: Option<usize>,
+    pub rate: Option<Rate>,
+    pub answer_by_context: bool,
+    pub may_reply: bool,
+    pub show_stderr: bool,
+    pub cancel_grace: Duration,
+    pub task_timeout: Option<Micros>,
+    pub input_timeout: Option<Micros>,
+    pub dedupe: Option<Micros>,
+    pub retries: u32,
+    pub serial_contexts: bool,
+    pub context_history: usize,
+    /// An absolute path.
+    pub context_dir: Option<PathBuf>,
+    pub homes: Option<Homes>,
+}
+
+/// Each caller has a HOME of its own, under `--context-dir`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Homes {
+    /// The value of `--home`.
+    pub template: Option<PathBuf>,
+}
+
+impl AgentSettings {
+    /// The media types that the cards name as input, as their default or for a skill.
+    pub fn input_modes(&self) -> impl Iterator<Item = &str> + Clone {
+        let cards = std::iter::once(&self.card).chain(&self.extended_card);
+        let modes = cards.flat_map(|card| {
+            let of_skills = card.skills.iter().flat_map(|skill| &skill.input_modes);
+            card.default_input_modes.iter().chain(of_skills)
+        });
+        modes.map(String::as_str)
+    }
+}
+
+/// An agent's `--allow-callers`, `--require-scope` and `--allow-agents`. A caller must pass the first two, and an
+/// empty list asks nothing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Access {
+    pub callers: Vec<String>,
+    pub scopes: Vec<String>,
+    /// The turns of these may send, whoever their caller is.
+    pub agents: Vec<Arc<str>>,
+}
+
+impl Access {
+    /// `scopes` are those that the caller's credential grants.
+    pub fn check(&self, caller: &str, scopes: &[String]) -> Result<()> {
+        if !self.agents.is_empty() && self.callers.is_empty() && self.scopes.is_empty() {
+            let agents = self.agents.join(", ");
+            return Err(ErrorKind::Forbidden
+                .error(format!("only other agents may send to this one: {agents}")));
+        }
+        if !self.callers.is_empty() && !self.callers.iter().any(|allowed| allowed == caller) {
+            return Err(ErrorKind::Forbidden.error(format!(
+                "{caller:?} may not use this agent; the operator can add the name to --allow-callers"
+            )));
+        }
+        match self.scopes.iter().find(|scope| !scopes.contains(scope)) {
+            Some(missing) => Err(ErrorKind::InsufficientScope
+                .error(format!("this agent needs a JWT with the scope {missing:?}"))),
+            None => Ok(()),
+        }
+    }
+}

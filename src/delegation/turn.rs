@@ -1,0 +1,110 @@
+//! What a call may do when it comes from a running turn, and how its sends differ from a client's.
+
+use std::sync::Arc;
+
+use crate::agent::Access;
+use crate::contexts::latest_task;
+use crate::digest::sha256;
+use crate::engine::{Call, CheckedSend, Engine, Restriction, Scope};
+use crate::error::{ErrorKind, Result};
+use crate::pb::{self, TaskState};
+use crate::task::{Head, PARENT_KEY, Parent, TaskId, TaskKey};
+
+/// A running turn that calls other agents.
+pub struct ParentTurn {
+    pub key: TaskKey,
+    pub lease: u64,
+    pub may_call: Arc<[Callee]>,
+    /// The head of its task, as the call began.
+    pub head: Arc<Head>,
+}
+
+/// An agent that a turn may call, with the access rules that it had when the turn began.
+pub struct Callee {
+    pub name: Arc<str>,
+    pub access: Access,
+}
+
+impl Restriction for ParentTurn {
+    fn check_access(&self, agent: &str, call: &Call) -> Result<()> {
+        let Some(callee) = self.may_call.iter().find(|callee| *callee.name == *agent) else {
+            let names: Vec<_> = self.may_call.iter().map(|callee| &*callee.name).collect();
+            return Err(ErrorKind::Forbidden.error(format!(
+                "this turn may not call {agent}; as the tenant or with --agent, name one of its --may-call: {}",
+                names.join(", ")
+            )));
+        };
+        if callee.access.agents.contains(&self.key.owner.agent) {
+            return Ok(());
+        }
+        callee.access.check(&call.caller, &call.scopes)
+    }
+
+    fn reaches(&self, task: TaskId) -> bool {
+        self.head.children.iter().any(|one| one.task_id() == task)
+    }
+}
+
+impl ParentTurn {
+    /// A turn that is being stopped may no longer send or cancel.
+    pub fn require_running(&self) -> Result<()> {
+        self.head.require_running(self.lease)
+    }
+
+    /// Makes `send` one for a child of this turn, be that a new one or one that has asked a question.
+    pub async fn claim(
+        &self,
+        engine: &Engine,
+        scope: &Scope<'_>,
+        send: &mut CheckedSend,
+    ) -> Result<()> {
+        self.require_running()?;
+        send.is_awaited = true;
+        // A receipt is for one caller, but two of its parents may use the same id. Each parent knows its own repeats.
+        send.receipt = None;
+        let references = &mut send.message.reference_task_ids;
+        references.retain(|id| scope.key("", id).is_ok());
+        if send.creates_task() {
+            self.check_context(engine, scope, &send.message.context_id)
+                .await?;
+            // A child must be a task, so that its parent's caller can find it.
+            send.stored.may_reply = false;
+            send.stored.parent = Some(Box::new(Parent {
+                key: self.key.clone(),
+                lease: self.lease,
+                message_digest: sha256(&send.message.message_id)[..16].into(),
+                outlives: send.options.outlive_parent,
+            }));
+        }
+        Ok(())
+    }
+
+    /// A context shows its memo, its history and its folder to whoever joins it. So a child joins only one that is named
+    /// for its parent's, is new, or has a sibling's as its latest task.
+    async fn check_context(
+        &self,
+        engine: &Engine,
+        scope: &Scope<'_>,
+        context_id: &str,
+    ) -> Result<()> {
+        // `chat-10` is not named for `chat-1`.
+        let suffix = context_id.strip_prefix(&self.head.context_id);
+        if context_id.is_empty()
+            || suffix.is_some_and(|suffix| !suffix.starts_with(char::is_alphanumeric))
+        {
+            return Ok(());
+        }
+        let latest = latest_task(engine, scope, context_id, TaskState::Unspecified).await?;
+        let parents_id = pb::Value::from(self.key.id.to_string());
+        if latest
+            .tasks
+            .iter()
+            .all(|task| pb::entry(&task.metadata, PARENT_KEY) == parents_id.kind.as_ref())
+        {
+            return Ok(());
+        }
+        Err(ErrorKind::Forbidden.error(
+            "that context has other tasks than this turn's children; use a new one, or one whose id is the turn's own with a suffix such as `-review`",
+        ))
+    }
+}

@@ -2,7 +2,6 @@
 
 use prost::Message as _;
 
-use crate::budget::Permit;
 use crate::engine::{Engine, Scope};
 use crate::error::Result;
 use crate::pb::{ListTasksRequest, ListTasksResponse, TaskState};
@@ -22,7 +21,13 @@ pub async fn latest_task(
         history_length: Some(0),
         ..Default::default()
     })?;
-    let list = async |permit: &mut Permit| engine.store.list(&scope.owner, &query, permit).await;
-    let page = engine.reader(scope).load(list).await?;
-    Ok(ListTasksResponse::decode(page.value).unwrap_or_default())
+    let reader = engine.reader(scope);
+    let mut permit = reader.permit();
+    let page = loop {
+        let page = engine.store.list(&scope.owner, &query, &mut permit).await;
+        if !reader.must_start_over(&mut permit).await? {
+            break page?;
+        }
+    };
+    Ok(ListTasksResponse::decode(page).unwrap_or_default())
 }

@@ -1,6 +1,7 @@
 //! Reads the files that people write.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use encoding_rs::UTF_8;
@@ -32,9 +33,9 @@ pub fn read_bytes(path: &Path) -> std::io::Result<Vec<u8>> {
     if let Some(bytes) = PIPES.lock().get(path) {
         return Ok(bytes.clone());
     }
-    let is_file = path.is_file();
-    let bytes = std::fs::read(path)?;
-    if !is_file {
+    let (mut file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
+    file.read_to_end(&mut bytes)?;
+    if !file.metadata()?.is_file() {
         PIPES.lock().insert(path.to_owned(), bytes.clone());
     }
     Ok(bytes)

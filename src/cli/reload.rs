@@ -21,48 +21,51 @@ pub struct Reloader {
     pub served: Served,
 }
 
-/// The names of the agents that have been served, by kind.
+/// What a reload must know of the agents that have been served.
 #[derive(Default)]
 pub struct Served {
+    /// The present agents that have no command.
     demos: BTreeSet<Arc<str>>,
+    /// All that have ever had one.
     commands: BTreeSet<Arc<str>>,
-    /// Also those that earlier reloads have removed.
-    all_commands: BTreeSet<Arc<str>>,
     /// The first agent answers the requests that name none.
     first_is_command: bool,
 }
 
 impl Served {
     pub fn set(&mut self, agents: &[AgentSettings]) {
-        (self.demos, self.commands) = (names(agents, true), names(agents, false));
-        self.first_is_command = agents[0].kind != AgentKind::Demo;
-        self.all_commands.extend(self.commands.iter().cloned());
+        let (demos, commands): (Vec<_>, Vec<_>) = agents.iter().partition(|agent| is_demo(agent));
+        self.demos = demos.iter().map(|agent| agent.name.clone()).collect();
+        self.commands
+            .extend(commands.iter().map(|agent| agent.name.clone()));
+        self.first_is_command = !is_demo(&agents[0]);
     }
 
-    /// An agent with no command is the demo, and so a file that was cut short can still be valid. But the demo's echo
-    /// would pass for a command's result.
+    /// An agent with no command is the demo, so a file that was cut short can still be valid, and the demo's echo would
+    /// pass for a command's result. Where there are commands, a new demo must therefore be called `demo`.
     fn check(&self, agents: &[AgentSettings]) -> Result<(), Faults> {
-        let drops_a_command = !self.commands.is_subset(&names(agents, false));
-        let demos = names(agents, true);
-        let takes_a_place = |name: &&Arc<str>| {
-            let is_new = !self.demos.contains(*name);
-            (is_new && (drops_a_command || self.all_commands.contains(*name)))
-                || (self.first_is_command && agents[0].name == **name)
-        };
-        match demos.iter().find(takes_a_place) {
-            Some(name) => Err(vec![format!(
-                "{name} has no command, so the demo agent would take a command's place; \
-                 if the file is whole and that is meant, restart the server"
-            )]),
-            None => Ok(()),
+        for (index, agent) in agents
+            .iter()
+            .enumerate()
+            .filter(|(_, agent)| is_demo(agent))
+        {
+            let name = &agent.name;
+            let is_meant = self.commands.is_empty()
+                || self.demos.contains(name)
+                || (**name == *"demo" && !self.commands.contains(name));
+            if !is_meant || (index == 0 && self.first_is_command) {
+                return Err(vec![format!(
+                    "{name} has no command, so the demo agent would take a command's place; \
+                     if the file is whole and that is meant, restart the server"
+                )]);
+            }
         }
+        Ok(())
     }
 }
 
-fn names(agents: &[AgentSettings], of_demos: bool) -> BTreeSet<Arc<str>> {
-    let is_meant = |agent: &&AgentSettings| (agent.kind == AgentKind::Demo) == of_demos;
-    let meant = agents.iter().filter(is_meant);
-    meant.map(|agent| agent.name.clone()).collect()
+fn is_demo(agent: &AgentSettings) -> bool {
+    agent.kind == AgentKind::Demo
 }
 
 impl Reloader {

@@ -7,13 +7,13 @@ use crate::budget::Permit;
 use crate::engine::{Cursor, Engine, Scope, Until};
 use crate::error::{ErrorKind, Result};
 use crate::pb::ListTasksRequest;
-use crate::store::StoredTask;
+use crate::store::{Store, StoredTask};
 use crate::task::page::{Page, Query, SortKey};
 use crate::task::{Head, TaskKey};
 
-/// `None` for a child that has been purged.
-async fn find_child(engine: &Engine, key: &TaskKey) -> Result<Option<StoredTask>> {
-    match engine.store.head(key).await {
+/// `None` for a task that has been purged.
+pub(super) async fn find_task(store: &dyn Store, key: &TaskKey) -> Result<Option<StoredTask>> {
+    match store.head(key).await {
         Err(error) if error.kind == ErrorKind::TaskNotFound => Ok(None),
         task => task.map(Some),
     }
@@ -24,7 +24,7 @@ pub async fn wait_for_descendants(engine: &Engine, scope: &Scope<'_>, parent: &H
     let children = parent.bound_children();
     let mut keys: Vec<_> = children.map(|child| child.key(&scope.owner)).collect();
     while let Some(key) = keys.pop() {
-        let Some(mut task) = find_child(engine, &key).await? else {
+        let Some(mut task) = find_task(&*engine.store, &key).await? else {
             continue;
         };
         if !task.head.is_finished() {
@@ -35,7 +35,7 @@ pub async fn wait_for_descendants(engine: &Engine, scope: &Scope<'_>, parent: &H
                 .await
             {
                 Err(error) if error.kind != ErrorKind::TaskNotFound => return Err(error),
-                _ if may_have_more => task = find_child(engine, &key).await?.unwrap_or(task),
+                _ if may_have_more => task = find_task(&*engine.store, &key).await?.unwrap_or(task),
                 _ => {}
             }
         }
@@ -56,8 +56,15 @@ pub async fn list_children(
     request: ListTasksRequest,
 ) -> Result<Bytes> {
     let query = Query::new(request)?;
-    let read = async |permit: &mut Permit| read_page(engine, scope, parent, &query, permit).await;
-    engine.reader(scope).load_page(read).await
+    let reader = engine.reader(scope);
+    let mut permit = reader.permit();
+    let page = loop {
+        let page = read_page(engine, scope, parent, &query, &mut permit).await;
+        if !reader.must_start_over(&mut permit).await? {
+            break page?;
+        }
+    };
+    Ok(reader.page(page, permit))
 }
 
 async fn read_page(
@@ -75,7 +82,7 @@ async fn read_page(
         .filter(|child| *child.agent == *scope.owner.agent)
     {
         if let Some(StoredTask { id, head, .. }) =
-            find_child(engine, &child.key(&scope.owner)).await?
+            find_task(&*engine.store, &child.key(&scope.owner)).await?
             && let Some(state) = head.listed_state()
             && query.state.is_none_or(|wanted| wanted == state)
             && query

@@ -4,6 +4,7 @@
 //! knows the token, and are still taken in a drain.
 
 mod children;
+mod drain;
 mod tokens;
 mod turn;
 

@@ -1,6 +1,6 @@
 //! Gives each turn that may call other agents a token, which only this server knows and only in memory.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -8,13 +8,13 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::turn::{Callee, ParentTurn};
+use super::turn::{Callee, Grant, ParentTurn};
 use crate::agent::{Agent, AgentSettings, AnyAgent, Delegation, Turn};
 use crate::digest::{Digest, sha256};
-use crate::engine::{AwaitedTasks, Call, Engine};
+use crate::engine::{Call, Engine};
 use crate::error::{ErrorKind, Result};
 use crate::store::{Signals, Store, Wakeup};
-use crate::task::{Ending, Owner, Relative, TaskId, TaskKey};
+use crate::task::{Ending, Owner};
 
 /// Lets `a2ad send` tell that a token is for this server alone.
 pub const TOKEN_PREFIX: &str = "a2ad-turn-";
@@ -22,19 +22,10 @@ pub const TOKEN_PREFIX: &str = "a2ad-turn-";
 /// The tokens of the running turns, by their digests.
 pub struct TurnTokens {
     address: SocketAddr,
-    store: Arc<dyn Store>,
+    pub(super) store: Arc<dyn Store>,
     signals: Arc<Signals>,
     draining: CancellationToken,
     grants: Mutex<HashMap<Digest, Arc<Grant>>>,
-}
-
-struct Grant {
-    key: TaskKey,
-    lease: u64,
-    may_call: Arc<[Callee]>,
-    scopes: Vec<String>,
-    traceparent: Option<String>,
-    tracestate: Option<String>,
 }
 
 impl TurnTokens {
@@ -70,6 +61,17 @@ impl TurnTokens {
         })
     }
 
+    /// The grants of the running turns that may call `agent`.
+    pub(super) fn parents_of(&self, agent: &str) -> Vec<Arc<Grant>> {
+        let may_call = |grant: &&Arc<Grant>| grant.may_call.iter().any(|one| *one.name == *agent);
+        self.grants
+            .lock()
+            .values()
+            .filter(may_call)
+            .cloned()
+            .collect()
+    }
+
     /// Makes `call` one of the turn that has this token.
     pub async fn identify(&self, token: Option<&str>, call: &mut Call) -> Result<Arc<ParentTurn>> {
         let unknown = || {
@@ -92,29 +94,9 @@ impl TurnTokens {
             (call.traceparent, call.tracestate) =
                 (grant.traceparent.clone(), grant.tracestate.clone());
         }
-        let turn = Arc::new(ParentTurn {
-            key: grant.key.clone(),
-            lease: grant.lease,
-            may_call: grant.may_call.clone(),
-            head,
-        });
+        let turn = Arc::new(ParentTurn { grant, head });
         call.restriction = Some(turn.clone());
         Ok(turn)
-    }
-}
-
-#[tonic::async_trait]
-impl AwaitedTasks for TurnTokens {
-    async fn at(&self, agent: &str) -> Result<HashSet<TaskId>> {
-        let grants: Vec<_> = self.grants.lock().values().cloned().collect();
-        let mut children = HashSet::new();
-        for grant in grants {
-            if grant.may_call.iter().any(|callee| *callee.name == *agent) {
-                let parent = self.store.head(&grant.key).await?.head;
-                children.extend(parent.children.iter().map(Relative::task_id));
-            }
-        }
-        Ok(children)
     }
 }
 
@@ -150,6 +132,7 @@ impl Agent for Delegating {
             .key(input.id),
             lease: input.lease,
             may_call: self.may_call.clone(),
+            waits_for: Mutex::default(),
             scopes: input.details.scopes.clone(),
             traceparent: input.details.traceparent.clone(),
             tracestate: input.details.tracestate.clone(),

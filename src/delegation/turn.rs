@@ -1,6 +1,9 @@
 //! What a call may do when it comes from a running turn, and how its sends differ from a client's.
 
+use std::collections::HashSet;
 use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use crate::agent::Access;
 use crate::contexts::latest_task;
@@ -8,33 +11,53 @@ use crate::digest::sha256;
 use crate::engine::{Call, CheckedSend, Engine, Restriction, Scope};
 use crate::error::{ErrorKind, Result};
 use crate::pb::{self, TaskState};
-use crate::task::{Head, PARENT_KEY, Parent, TaskId, TaskKey};
+use crate::task::{Head, MAX_CHILDREN, PARENT_KEY, Parent, TaskId, TaskKey};
 
-/// A running turn that calls other agents.
-pub struct ParentTurn {
+/// What one turn's token stands for.
+pub(super) struct Grant {
     pub key: TaskKey,
     pub lease: u64,
     pub may_call: Arc<[Callee]>,
-    /// The head of its task, as the call began.
-    pub head: Arc<Head>,
+    /// The digests of the messages whose children will outlive the turn, and which it has sent without `returnImmediately`.
+    pub waits_for: Mutex<HashSet<Vec<u8>>>,
+    pub scopes: Vec<String>,
+    pub traceparent: Option<String>,
+    pub tracestate: Option<String>,
 }
 
 /// An agent that a turn may call, with the access rules that it had when the turn began.
-pub struct Callee {
+pub(super) struct Callee {
     pub name: Arc<str>,
     pub access: Access,
 }
 
+/// A running turn, for the length of one of its calls.
+pub struct ParentTurn {
+    pub(super) grant: Arc<Grant>,
+    /// The head of its task, as the call began.
+    pub head: Arc<Head>,
+}
+
 impl Restriction for ParentTurn {
     fn check_access(&self, agent: &str, call: &Call) -> Result<()> {
-        let Some(callee) = self.may_call.iter().find(|callee| *callee.name == *agent) else {
-            let names: Vec<_> = self.may_call.iter().map(|callee| &*callee.name).collect();
+        let Some(callee) = self
+            .grant
+            .may_call
+            .iter()
+            .find(|callee| *callee.name == *agent)
+        else {
+            let names: Vec<_> = self
+                .grant
+                .may_call
+                .iter()
+                .map(|callee| &*callee.name)
+                .collect();
             return Err(ErrorKind::Forbidden.error(format!(
                 "this turn may not call {agent}; as the tenant or with --agent, name one of its --may-call: {}",
                 names.join(", ")
             )));
         };
-        if callee.access.agents.contains(&self.key.owner.agent) {
+        if callee.access.agents.contains(&self.grant.key.owner.agent) {
             return Ok(());
         }
         callee.access.check(&call.caller, &call.scopes)
@@ -48,7 +71,7 @@ impl Restriction for ParentTurn {
 impl ParentTurn {
     /// A turn that is being stopped may no longer send or cancel.
     pub fn require_running(&self) -> Result<()> {
-        self.head.require_running(self.lease)
+        self.head.require_running(self.grant.lease)
     }
 
     /// Makes `send` one for a child of this turn, be that a new one or one that has asked a question.
@@ -69,12 +92,17 @@ impl ParentTurn {
                 .await?;
             // A child must be a task, so that its parent's caller can find it.
             send.stored.may_reply = false;
-            send.stored.parent = Some(Box::new(Parent {
-                key: self.key.clone(),
-                lease: self.lease,
+            let parent = Parent {
+                key: self.grant.key.clone(),
+                lease: self.grant.lease,
                 message_digest: sha256(&send.message.message_id)[..16].into(),
                 outlives: send.options.outlive_parent,
-            }));
+            };
+            let mut waits_for = self.grant.waits_for.lock();
+            if parent.outlives && send.wait.is_some() && waits_for.len() < MAX_CHILDREN {
+                waits_for.insert(parent.message_digest.clone());
+            }
+            send.stored.parent = Some(parent.into());
         }
         Ok(())
     }
@@ -95,7 +123,7 @@ impl ParentTurn {
             return Ok(());
         }
         let latest = latest_task(engine, scope, context_id, TaskState::Unspecified).await?;
-        let parents_id = pb::Value::from(self.key.id.to_string());
+        let parents_id = pb::Value::from(self.grant.key.id.to_string());
         if latest
             .tasks
             .iter()

@@ -25,6 +25,11 @@ pub struct RegisteredAgent {
 }
 
 impl RegisteredAgent {
+    /// Whether any of the agent's turns runs here, under these settings or earlier ones.
+    pub fn is_busy(&self) -> bool {
+        self.queue.busy_callers() > 0
+    }
+
     pub fn is_removed(&self) -> bool {
         self.is_removed.load(Relaxed)
     }

@@ -1,6 +1,5 @@
 //! Gives each agent's slots to tasks. The store is the queue, so any replica can take any task.
 
-use std::collections::HashSet;
 use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -26,7 +25,11 @@ const WHOLE_QUEUE: usize = i32::MAX as usize;
 /// Knows which tasks the turns on this server wait for. A drain starts only those, so that the turns can finish.
 #[tonic::async_trait]
 pub trait AwaitedTasks: Send + Sync {
-    async fn at(&self, agent: &str) -> Result<HashSet<TaskId>>;
+    /// Whether any running turn may wait for a task of this agent.
+    fn may_be_at(&self, agent: &str) -> bool;
+
+    /// Those of one agent's `tasks` that a running turn waits for.
+    async fn among(&self, agent: &str, tasks: Vec<TaskKey>) -> Result<Vec<TaskKey>>;
 }
 
 /// Decides when a turn starts: at once if a slot is free and no task waits, and else from the
@@ -77,12 +80,27 @@ impl Scheduler {
         (!refusal.is_cancelled()).then_some(token)
     }
 
-    /// In a drain, the only tasks of `agent` that may start. `None` at any other time.
-    async fn only_awaited(&self, agent: &RegisteredAgent) -> Result<Option<HashSet<TaskId>>> {
+    /// Whether the server drains, and a turn that runs here waits for this task.
+    pub async fn is_awaited(&self, key: &TaskKey) -> Result<bool> {
+        let Some(awaited) = self.awaited.get().filter(|_| self.runner.is_draining()) else {
+            return Ok(false);
+        };
+        let found = awaited.among(&key.owner.agent, vec![key.clone()]).await?;
+        Ok(!found.is_empty())
+    }
+
+    /// The first `limit` tasks of the queue, or in a drain all those that a running turn waits for.
+    async fn next_in_queue(&self, last: &Owner, limit: usize) -> Result<Vec<TaskKey>> {
+        let store = &self.writer.store;
+        if !self.runner.is_draining() {
+            return store.queued(last, limit).await;
+        }
         match self.awaited.get() {
-            _ if !self.runner.draining.is_cancelled() => Ok(None),
-            Some(awaited) => awaited.at(&agent.settings.name).await.map(Some),
-            None => Ok(Some(HashSet::new())),
+            Some(awaited) if awaited.may_be_at(&last.agent) => {
+                let all = store.queued(last, WHOLE_QUEUE).await?;
+                awaited.among(&last.agent, all).await
+            }
+            _ => Ok(Vec::new()),
         }
     }
 
@@ -152,13 +170,9 @@ impl Scheduler {
         let pause = Duration::from_micros(OFFER_TIME.unsigned_abs()) / 3;
         while !agent.retired.is_cancelled() {
             if let Ok(permit) = timeout(pause, &mut slot).await {
-                let Some(_admitted) = self.admit(true) else {
+                let Some(_admitted) = self.admit(self.is_awaited(&key).await?) else {
                     break;
                 };
-                let awaited = self.only_awaited(agent).await?;
-                if awaited.is_some_and(|ids| !ids.contains(&id)) {
-                    break;
-                }
                 let Some(place) = Self::place(agent, &key.owner.caller) else {
                     break;
                 };
@@ -198,15 +212,7 @@ impl Scheduler {
         };
         // One more than can start shows whether these empty the queue. Callers at their limit must not hide the others.
         let limit = permits.len() + 1 + agent.queue.busy_callers();
-        let keys = match self.only_awaited(agent).await? {
-            None => self.writer.store.queued(last, limit).await?,
-            Some(awaited) if awaited.is_empty() => Vec::new(),
-            Some(awaited) => {
-                let mut keys = self.writer.store.queued(last, WHOLE_QUEUE).await?;
-                keys.retain(|key| awaited.contains(&key.id));
-                keys
-            }
-        };
+        let keys = self.next_in_queue(last, limit).await?;
         let (is_all, mut keys, mut starts) = (keys.len() < limit, keys.into_iter(), Vec::new());
         while !permits.is_empty()
             && let Some(key) = keys.next()

@@ -17,7 +17,6 @@ use self::acts::Acts;
 pub use self::live_stderr::LiveStderr;
 pub use self::tables::Summary;
 use self::tables::{Outline, Owners, Tables};
-use crate::budget::Permit;
 use crate::engine::{Call, Engine, RegisteredAgent, Scope, task_id};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pb::ListTasksRequest;
@@ -187,8 +186,14 @@ impl Overview {
 
     async fn outline_in(&self, scope: &Scope<'_>, id: &str) -> Result<Outline> {
         let key = scope.key("id", id)?;
-        let read = async |permit: &mut Permit| self.tables.outline(&key, permit).await;
-        let mut outline = self.engine.reader(scope).load(read).await?.value;
+        let reader = self.engine.reader(scope);
+        let mut permit = reader.permit();
+        let mut outline = loop {
+            let outline = self.tables.outline(&key, &mut permit).await;
+            if !reader.must_start_over(&mut permit).await? {
+                break outline?;
+            }
+        };
         outline.children = self.engine.store.head(&key).await?.head.children.clone();
         let stderr = outline.stderr.or_else(|| self.live_stderr.tail(key.id));
         outline.stderr = stderr.filter(|_| scope.call.all_callers);

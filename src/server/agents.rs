@@ -69,13 +69,13 @@ impl Host {
         if self.for_turns.is_none() && agents.iter().any(|agent| !agent.may_call.is_empty()) {
             self.listen_for_turns()?;
         }
+        let uncounted = self.call_graph.break_circles(&agents)?;
         let has_new_roots = !roots.is_subset(&self.roots);
         if has_new_roots {
             Arc::make_mut(&mut self.roots).extend(roots);
         }
         context_folders::hide_roots(&mut agents, &self.roots);
 
-        let uncounted = self.call_graph.break_circles(&agents);
         let implementations = self.pools.build(&agents, rust_agents);
         let new = |(settings, implementation): (&AgentSettings, _)| NewAgent {
             implementation: self.layered(settings, &agents, implementation),

@@ -19,6 +19,14 @@ struct Caller {
     holds_slots: bool,
 }
 
+/// A turn cannot give up its place in a serial context, as it can its slot.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the new `may-call` leads back to {0}, whose running turns may still make their old calls and have serial contexts; \
+     reload again when they have ended"
+)]
+pub struct CircleInUse(Arc<str>);
+
 type Edges<'a> = HashMap<&'a Arc<str>, HashSet<&'a Arc<str>>>;
 
 impl CallGraph {
@@ -44,7 +52,7 @@ impl CallGraph {
 
     /// The settings allow no circle, but old and `new` ones together can make one. Two turns could then each wait for
     /// the other's slot. This gives the agents whose running turns must stop counting, so that they cannot.
-    pub fn break_circles(&self, new: &[AgentSettings]) -> HashSet<Arc<str>> {
+    pub fn break_circles(&self, new: &[AgentSettings]) -> Result<HashSet<Arc<str>>, CircleInUse> {
         let mut callers = self.0.lock();
         let counted = callers.iter().filter(|caller| caller.holds_slots);
         let old: Vec<_> = counted.filter_map(|one| one.agent.upgrade()).collect();
@@ -60,12 +68,17 @@ impl CallGraph {
                 uncounted.insert(agent.name.clone());
             }
         }
+        for agent in old.iter().filter(|agent| agent.settings.serial_contexts) {
+            if agent.is_busy() && uncounted.contains(&agent.settings.name) {
+                return Err(CircleInUse(agent.settings.name.clone()));
+            }
+        }
         for caller in callers.iter_mut() {
             if let Some(agent) = caller.agent.upgrade() {
                 caller.holds_slots &= !uncounted.contains(&agent.settings.name);
             }
         }
-        uncounted
+        Ok(uncounted)
     }
 }
 

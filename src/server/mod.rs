@@ -56,6 +56,8 @@ pub enum BindError {
     Store(#[from] store::OpenError),
     #[error(transparent)]
     Names(#[from] names::OtherNames),
+    #[error(transparent)]
+    Circle(#[from] call_graph::CircleInUse),
     #[error("cannot start: {0}")]
     Engine(#[from] crate::error::Error),
     #[error("cannot use the key set: {0}")]

@@ -12,7 +12,7 @@ use crate::error::{ErrorKind, Result};
 use crate::pb::{Struct, Value};
 
 pub const PARENT_KEY: &str = "a2ad.parent";
-const MAX_CHILDREN: usize = 1000;
+pub const MAX_CHILDREN: usize = 1000;
 
 /// The running turn that sends a new task.
 #[derive(Clone, Debug)]

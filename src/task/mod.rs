@@ -41,7 +41,7 @@ use std::sync::Arc;
 pub use self::command::{ClientMessage, Command, Report};
 pub use self::context::{ContextChange, ContextQueue, is_same_memo};
 pub use self::exit_code::exit_sentence;
-pub use self::family::{PARENT_KEY, Parent};
+pub use self::family::{MAX_CHILDREN, PARENT_KEY, Parent};
 pub use self::head::{Activity, Head, Outcome, Phase, Question, RunningTurn, Stop};
 pub use self::offer::OFFER_TIME;
 pub use self::output::{Ending, EndingKind, Output};

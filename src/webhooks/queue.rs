@@ -75,7 +75,11 @@ impl Ticker for Arc<Webhooks> {
             must_wait: permit.is_err(),
         };
         let task = self.engine.writer.apply(key, tick).await?.task;
-        let has_claimed = task.head.webhooks.iter().any(|one| one.lease == Some(lease));
+        let has_claimed = task
+            .head
+            .webhooks
+            .iter()
+            .any(|one| one.lease == Some(lease));
         match permit {
             Ok(permit) if has_claimed => self.spawn(key.clone(), Some(task), lease, permit),
             Err(_) if has_claimed => self.queue.push(key.clone(), lease),

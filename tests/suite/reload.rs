@@ -171,6 +171,7 @@ async fn a_cut_file_never_puts_the_demo_in_a_commands_place() {
         "retain = '1h'\n[agents.count]\n",
         "retain = '1h'\n[agents.cou]\n",
         "[agents.demo]\n",
+        &format!("{whole}[agents.tests]\ndescription = 'Runs the tests'\n"),
     ];
     for cut in cuts {
         reload(&server, cut).await;
@@ -320,6 +321,7 @@ done"#;
     // An old worker must not run a new command's turn, so that waits for room.
     reload(&server, &file(1)).await;
     let waiting = client.submit(say("hi")).await.unwrap();
+    server.logs(&["WARN", "twice --workers"]).await;
     for task in asked.drain(2..) {
         client.answer(id(&task), "yes").await.unwrap();
     }

@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
-use crate::budget::Permit;
 use crate::engine::{Events, TaskStream};
 use crate::error::Result;
 use crate::task::snapshot::View;
@@ -70,30 +69,28 @@ impl WholeArtifacts {
 
     /// An update that holds all of each of these artifacts, as of `position` or later.
     async fn artifacts(&mut self, position: u64, ids: &[Vec<u8>]) -> Result<Vec<Update>> {
-        let source = &self.stream.source;
-        let copy = async |permit: &mut Permit| {
+        let source = &mut self.stream.source;
+        source.seek(position);
+        let mut permit = source.recipient.permit();
+        let whole = loop {
             // The task waits for a permit of its own, so none may be held meanwhile.
             permit.shrink_to(0);
-            let mut cursor = source.clone();
-            cursor.seek(position);
-            let task = cursor.current_task(View::WHOLE).await?;
-            let whole = cursor.update_encoder().whole_artifacts(&task, ids);
+            let task = source.current_task(View::WHOLE).await?;
+            let whole = source.update_encoder().whole_artifacts(&task, ids);
             drop(task);
             let len = whole.iter().map(Bytes::len).sum();
-            permit.charge(len).map(|()| whole)
+            let whole = permit.charge(len).map(|()| whole);
+            if !source.recipient.must_start_over(&mut permit).await? {
+                break whole?;
+            }
         };
-        let whole = source.recipient.load(copy).await?;
         let update = |bytes| Update {
             kind: UpdateKind::Artifact { is_joined: false },
             position,
             is_last: false,
             bytes,
         };
-        Ok(whole
-            .permit
-            .attach_to_all(whole.value)
-            .map(update)
-            .collect())
+        Ok(permit.attach_to_all(whole).map(update).collect())
     }
 
     /// The artifacts that `update` closes, and whether it is itself sent.

@@ -19,13 +19,13 @@ pub struct CheckedSend {
     pub options: LifecycleOptions,
     /// Set if a repeat of the message must get the same task.
     pub receipt: Option<Receipt>,
-    /// A running turn waits for the task, so it may start in a drain.
+    /// A running turn has sent the message, and so it is taken in a drain too.
     pub is_awaited: bool,
     /// What is known so far of the message that will be stored.
     pub stored: Box<ClientMessage>,
     pub(super) view: View,
     /// How far the call follows the task. `None` if it returns at once.
-    pub(super) wait: Option<Until>,
+    pub wait: Option<Until>,
 }
 
 impl CheckedSend {

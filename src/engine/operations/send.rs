@@ -60,7 +60,8 @@ impl Engine {
         let cancels_on_disconnect = send.options.cancel_on_disconnect && wait.is_some();
 
         let Target { key, supersedes } = self.find_target(scope, &send).await?;
-        let admission = self.admit(scope, send.is_awaited)?;
+        let is_awaited = send.is_awaited || self.scheduler.is_awaited(&key).await?;
+        let admission = self.admit(scope, is_awaited)?;
         let mut message = send.into_stored(&scope.agent.settings, self.has_replicas());
         message.supersedes = supersedes;
         message.lease = admission.slot.as_ref().map(|slot| slot.lease);

@@ -35,8 +35,14 @@ impl Engine {
 
     pub async fn list_tasks(&self, scope: &Scope<'_>, request: ListTasksRequest) -> Result<Bytes> {
         let (query, reader) = (self.query(request)?, self.reader(scope));
-        let list = async |permit: &mut Permit| self.store.list(&scope.owner, &query, permit).await;
-        reader.load_page(list).await
+        let mut permit = reader.permit();
+        let page = loop {
+            let page = self.store.list(&scope.owner, &query, &mut permit).await;
+            if !reader.must_start_over(&mut permit).await? {
+                break page?;
+            }
+        };
+        Ok(reader.page(page, permit))
     }
 
     /// Checks a `ListTasksRequest`, also for the listings that extras make.

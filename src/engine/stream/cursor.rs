@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::{Buf, Bytes};
 
-use super::recipient::{Loaded, Recipient};
+use super::recipient::Recipient;
 use crate::budget::{Permit, SMALL_BYTES};
 use crate::error::{ErrorKind, Result};
 use crate::offload;
@@ -148,15 +148,22 @@ impl Cursor {
         }
         // Even an empty slice keeps its segment alive.
         self.unread = Bytes::new();
-        let read = async |permit: &mut Permit| {
-            let segment = self.log.read(self.position, permit).await;
-            let segment = segment.map_err(|error| error.following(self.id))?;
-            // The reader is about to copy the first event.
-            let first = split_event(&mut &segment[..]).map_or(0, |event| event.body.len());
-            permit.charge(first).map(|()| segment)
+        let mut permit = self.recipient.permit();
+        let segment = loop {
+            let segment = self
+                .log
+                .read(self.position, &mut permit)
+                .await
+                .and_then(|segment| {
+                    // The reader is about to copy the first event.
+                    let first = split_event(&mut &segment[..]).map_or(0, |event| event.body.len());
+                    permit.charge(first).map(|()| segment)
+                });
+            if !self.recipient.must_start_over(&mut permit).await? {
+                break segment;
+            }
         };
-        let Loaded { value, permit } = self.recipient.load(read).await?;
-        self.unread = value;
+        self.unread = segment.map_err(|error| error.following(self.id))?;
         Ok((permit.is_counted() || self.unread.len() > SMALL_BYTES).then_some(permit))
     }
 
@@ -170,31 +177,32 @@ impl Cursor {
         Ok(())
     }
 
-    /// Jumps over the events that are gone.
+    /// Jumps over the events that a compaction has dropped.
     pub async fn catch_up(&mut self) -> Result<()> {
-        let jump = async {
-            let position = self.log.compacted_to().await?;
-            let read = async |permit: &mut Permit| self.log.prefix(position, permit).await;
-            let log = self.recipient.load(read).await?;
-            let kinds = log
-                .value
-                .iter()
-                .flat_map(|segment| events(segment))
-                .map(|event| event.kind);
-            Ok((position, kinds.filter(|kind| sets_status(*kind)).last()))
-        };
-        let jumped: Result<_> = jump.await;
-        match jumped {
-            Ok((position, status)) => {
-                self.status = status.unwrap_or(self.status);
-                self.position = position;
-                self.unread.clear();
-                Ok(())
-            }
-            // There is a newer compacted prefix already, and the next read leads here again.
+        match self.jump_past_compacted_prefix().await {
+            // There is a newer compacted prefix already. The next read will fall behind too, and so come back here.
             Err(error) if error.kind == ErrorKind::FellBehind => Ok(()),
-            Err(error) => Err(error.following(self.id)),
+            result => result.map_err(|error| error.following(self.id)),
         }
+    }
+
+    async fn jump_past_compacted_prefix(&mut self) -> Result<()> {
+        let position = self.log.compacted_to().await?;
+        let mut permit = self.recipient.permit();
+        let log = loop {
+            let log = self.log.prefix(position, &mut permit).await;
+            if !self.recipient.must_start_over(&mut permit).await? {
+                break log?;
+            }
+        };
+        let all = log.iter().flat_map(|segment| events(segment));
+        let statuses = all
+            .map(|event| event.kind)
+            .filter(|kind| sets_status(*kind));
+        self.status = statuses.last().unwrap_or(self.status);
+        self.position = position;
+        self.unread.clear();
+        Ok(())
     }
 
     /// The encoded `Task` as of the cursor, which moves on if its position is no longer stored.
@@ -203,12 +211,17 @@ impl Cursor {
     }
 
     async fn render_current(&mut self, view: View, form: Form) -> Result<Bytes> {
+        let mut permit = self.recipient.permit();
         loop {
-            let render = async |permit: &mut Permit| self.render(view, form, permit).await;
-            match self.recipient.load(render).await {
-                Err(error) if error.kind == ErrorKind::FellBehind => self.catch_up().await?,
-                task => return task.map(|task| task.permit.attach(task.value)),
+            let task = self.render(view, form, &mut permit).await;
+            if self.recipient.must_start_over(&mut permit).await? {
+                continue;
             }
+            match task {
+                Err(error) if error.kind == ErrorKind::FellBehind => permit.shrink_to(0),
+                task => return Ok(permit.attach(task?)),
+            }
+            self.catch_up().await?;
         }
     }
 

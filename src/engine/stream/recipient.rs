@@ -36,38 +36,24 @@ pub struct Recipient {
     pub copies: usize,
 }
 
-/// What has been read from the store, and the permit that counts it.
-pub struct Loaded<T> {
-    pub value: T,
-    pub permit: Permit,
-}
-
 impl Recipient {
     pub fn permit(&self) -> Permit {
         self.budget.permit(&self.caller).with_copies(self.copies)
     }
 
-    /// Runs `load`, which charges its permit before it reads. If the budget has no room, this waits and runs it again.
-    pub async fn load<T>(&self, load: impl AsyncFn(&mut Permit) -> Result<T>) -> Result<Loaded<T>> {
-        let mut permit = self.permit();
-        loop {
-            let loaded = load(&mut permit).await;
-            if !permit.is_short() {
-                return loaded.map(|value| Loaded { value, permit });
-            }
-            drop(loaded);
-            self.wait(permit.wait()).await?;
+    /// Call this after each load that was given `permit`. If the budget had no room for that load, this waits until it
+    /// has, and the load must be tried again.
+    pub async fn must_start_over(&self, permit: &mut Permit) -> Result<bool> {
+        if !permit.is_short() {
+            return Ok(false);
         }
+        self.wait(permit.wait()).await.map(|()| true)
     }
 
-    /// Loads an encoded `ListTasksResponse`, and makes it ready to send.
-    pub async fn load_page(
-        &self,
-        load: impl AsyncFn(&mut Permit) -> Result<Bytes>,
-    ) -> Result<Bytes> {
-        let Loaded { value, permit } = self.load(load).await?;
-        let rewritten = self.rewrite.as_ref().and_then(|one| one.in_page(&value));
-        Ok(permit.attach(rewritten.map_or(value, Bytes::from)))
+    /// Makes an encoded `ListTasksResponse`, which was loaded with `permit`, ready to send.
+    pub fn page(&self, page: Bytes, permit: Permit) -> Bytes {
+        let rewritten = self.rewrite.as_ref().and_then(|one| one.in_page(&page));
+        permit.attach(rewritten.map_or(page, Bytes::from))
     }
 
     /// Counts a finished task that the store holds in one buffer. All of its readers share one permit.

@@ -76,6 +76,10 @@ impl TurnRunner {
         self.turns.token()
     }
 
+    pub fn is_draining(&self) -> bool {
+        self.draining.is_cancelled()
+    }
+
     pub fn running(&self) -> usize {
         self.turns.len()
     }

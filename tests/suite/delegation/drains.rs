@@ -11,6 +11,9 @@ on_every_store!(
     children_take_turns_in_a_serial_context,
     a_child_that_was_queued_earlier_passes_the_other_tasks,
     a_caller_keeps_its_limit,
+    a_child_behind_another_task_of_its_context_has_that_started,
+    a_child_that_outlives_its_parent_starts_only_if_the_parent_waits,
+    a_person_answers_a_child,
 );
 
 const AGENTS: &str = r#"
@@ -29,6 +32,7 @@ max-running = 1
 [agents.serial]
 command = ["sh", "agent.sh"]
 serial-contexts = true
+max-running = 1
 
 [agents.limited]
 command = ["sh", "agent.sh"]
@@ -48,7 +52,9 @@ fn serve(family: &Family) -> Server {
 async fn across_a_drain(family: &Family, mut server: Server, before: &str, after: &str) -> String {
     let script = format!("set -e; {before}; echo >$SITE/started; await go; {after}");
     let client = server.client();
-    let (parent, ()) = tokio::join!(client.run(&script), async {
+    let mut request = say(&script);
+    request["message"]["contextId"] = "c".into();
+    let (parent, ()) = tokio::join!(async { client.send(request).await.unwrap() }, async {
         family.written("started").await;
         server.signal(Signal::TERM);
         server.logs(&["shutting down"]).await;
@@ -110,4 +116,48 @@ async fn a_caller_keeps_its_limit(store: Store) {
         touch $SITE/sent; send limited again --id second"#;
     let output = across_a_drain(&family, serve(&family), ":", after).await;
     assert_eq!(output, "TASK_STATE_SUBMITTED\nsecond\n");
+}
+
+async fn a_child_behind_another_task_of_its_context_has_that_started(store: Store) {
+    let family = Family::new(store);
+    let server = serve(&family);
+    for (context, script) in [("other", "await go"), ("c-1", "echo first >$SITE/order")] {
+        let mut request = to("serial", say(script));
+        request["message"]["contextId"] = context.into();
+        server.client().submit(request).await.unwrap();
+    }
+    let after = "send serial 'cat $SITE/order' --context c-1";
+    assert_eq!(across_a_drain(&family, server, ":", after).await, "first\n");
+}
+
+async fn a_child_that_outlives_its_parent_starts_only_if_the_parent_waits(store: Store) {
+    let family = Family::new(store);
+    let before = "send single 'await go' --detach >/dev/null
+        send single 'touch $SITE/ran' --outlive --detach >/dev/null";
+    let after = "send single 'echo awaited' --outlive";
+    let output = across_a_drain(&family, serve(&family), before, after).await;
+    assert_eq!(output, "awaited\n");
+    assert!(!family.site.path().join("ran").exists());
+}
+
+async fn a_person_answers_a_child(store: Store) {
+    let family = Family::new(store);
+    let server = serve(&family);
+    let address = server.address.clone();
+    let before = "send asks go --id child --detach >$SITE/child";
+    let after = "send asks go --id child --wait";
+    let (output, ()) = tokio::join!(across_a_drain(&family, server, before, after), async {
+        let (child, client) = (
+            family.written("child").await,
+            Client::new(Binding::Rest, &address),
+        );
+        let is_draining = async || family.site.path().join("go").exists().then_some(());
+        eventually("the drain begins", is_draining).await;
+        reaches(&client, "asks", &child, "INPUT_REQUIRED").await;
+        client
+            .submit(to("asks", say_to(&child, "yes")))
+            .await
+            .unwrap();
+    });
+    assert_eq!(output.trim(), "answered");
 }

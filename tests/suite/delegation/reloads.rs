@@ -74,6 +74,29 @@ async fn turning_the_calls_around_is_no_deadlock() {
     );
 }
 
+#[tokio::test]
+async fn calls_between_serial_contexts_are_turned_around_only_once_the_old_turns_have_ended() {
+    let family = Family::new(Store::Memory);
+    let file = |of_a: &str, of_b: &str| {
+        let one = |name, calls| table(name, &format!("may-call = [{calls}]"));
+        format!(
+            "serial-contexts = true\n{}{}",
+            one("a", of_a),
+            one("b", of_b)
+        )
+    };
+    let server = family.launch(&file("'b'", "")).start(&[]);
+    let client = server.client();
+    let old = client.submit(say("await go")).await.unwrap();
+    reload(&server, &file("", "'a'")).await;
+    server.logs(&["could not reload", "leads back to a"]).await;
+    family.release("go");
+    client.wait_for(&old, "COMPLETED").await;
+    reload(&server, &file("", "'a'")).await;
+    let new = client.send(to("b", say("send a 'echo a'"))).await;
+    assert_eq!(output(&new.unwrap()), "a\n");
+}
+
 /// A server whose tasks each wait for a gate, which the test opens at random.
 struct Mix<'a> {
     family: &'a Family,

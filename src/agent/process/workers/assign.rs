@@ -100,6 +100,7 @@ impl Pool {
     async fn find_open<'a>(self: &'a Arc<Self>, turn: &'a Turn) -> io::Result<Assignment<'a>> {
         // A serial context is bound to its worker, so new ones are spread over all the workers.
         let spreads = turn.context().is_serial;
+        let mut has_warned = false;
         loop {
             let changed = self.lineage.changed.notified();
             let retry_at = {
@@ -129,6 +130,12 @@ impl Pool {
                 }
                 if !has_room {
                     turn.show_task();
+                    if state.workers.is_empty() && !std::mem::replace(&mut has_warned, true) {
+                        tracing::warn!(
+                            agent = %self.program.agent,
+                            "a turn waits, because twice --workers are still busy with turns or open questions from before a reload"
+                        );
+                    }
                 }
                 paused_until
             };

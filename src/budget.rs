@@ -190,7 +190,7 @@ impl Permit {
     /// so they cannot all wait for each other.
     pub async fn grow_to(&mut self, total: usize) {
         if total > self.used && !self.resize(total, true) {
-            Box::pin(self.wait_until(|permit| permit.resize(total, true))).await;
+            self.wait_until(|permit| permit.resize(total, true)).await;
         }
         self.used = self.used.max(total);
     }

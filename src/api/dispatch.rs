@@ -172,7 +172,7 @@ impl Dispatcher {
 
     pub async fn dispatch(&self, request: &Authenticated, operation: Operation) -> Result<Answer> {
         let answer = if spans::are_on() {
-            Box::pin(self.run_in_span(request, operation)).await?
+            self.run_in_span(request, operation).await?
         } else {
             self.run(request, operation).await?
         };
@@ -248,7 +248,7 @@ impl Dispatcher {
 
     async fn run(&self, request: &Authenticated, operation: Operation) -> Result<Answer> {
         let mut scope = if request.call.all_callers {
-            Box::pin(self.operator_scope(&request.call, &operation)).await?
+            self.operator_scope(&request.call, &operation).await?
         } else {
             self.scope(&request.call, operation.tenant())?
         };
@@ -289,7 +289,7 @@ impl Dispatcher {
             },
             Operation::CancelTask(task) => self.cancel_tree(request, scope, *task).await,
             Operation::CreateTaskPushNotificationConfig(config) => {
-                Box::pin(webhooks.create(scope, *config)).await
+                webhooks.create(scope, *config).await
             }
             Operation::GetTaskPushNotificationConfig(config) => webhooks.get(scope, *config).await,
             Operation::ListTaskPushNotificationConfigs(query) => webhooks.list(scope, *query).await,

@@ -104,7 +104,7 @@ impl Scheduler {
         }
     }
 
-    /// A slot that no queued task is waiting for.
+    /// A slot for a new task, unless queued tasks are waiting for one or the caller is at its limit.
     pub fn free_slot(&self, agent: &RegisteredAgent, caller: &Arc<str>) -> Option<Slot> {
         if !agent.queue.signal.is_clear() {
             return None;
@@ -139,8 +139,10 @@ impl Scheduler {
         }
     }
 
-    /// Takes the tasks of contexts whose last turn ran here. Only twice as many wait as there
-    /// are slots, so that the queue gets its share. The other offers run out.
+    /// Starts the tasks that are offered to this server because their contexts' workers are here; see `task/offer.rs`.
+    ///
+    /// Offers compete for slots with the queue, so at most twice as many are held as there are slots. The others run
+    /// out, and their tasks join the queue.
     async fn serve_offers(
         self: Arc<Self>,
         agent: Arc<RegisteredAgent>,
@@ -161,6 +163,7 @@ impl Scheduler {
         offers.for_each_concurrent(most, take).await;
     }
 
+    /// Waits for a slot, and renews the offer meanwhile so that it does not run out.
     async fn take_offer(&self, agent: &Arc<RegisteredAgent>, id: TaskId) -> Result<()> {
         let key = self.writer.store.owner_of(id).await?.key(id);
         if key.owner.agent != agent.settings.name {
@@ -199,7 +202,8 @@ impl Scheduler {
         permits
     }
 
-    /// `hints` is the signal's count from before the queue is read.
+    /// Starts a queued task with each of `permits`. `hints` is the signal's count from before the queue is read, so a
+    /// task that is queued meanwhile is not forgotten.
     async fn start_next(
         &self,
         agent: &Arc<RegisteredAgent>,
@@ -210,7 +214,8 @@ impl Scheduler {
         let Some(_admitted) = self.admit(true) else {
             return Ok(());
         };
-        // One more than can start shows whether these empty the queue. Callers at their limit must not hide the others.
+        // Reading one task more than can start shows whether the queue is then empty. A caller who is at its limit has its
+        // task passed over, so one more is read for each caller who may be.
         let limit = permits.len() + 1 + agent.queue.busy_callers();
         let keys = self.next_in_queue(last, limit).await?;
         let (is_all, mut keys, mut starts) = (keys.len() < limit, keys.into_iter(), Vec::new());
@@ -224,7 +229,7 @@ impl Scheduler {
                 starts.push(self.start_task(agent, key, Slot::new(permit, place, &self.signals)));
             }
         }
-        // A task that only its caller's limit holds back is hinted at again when that has room.
+        // Nothing more can start now. If a caller's limit has held a task back, the end of one of its turns signals again.
         if (is_all && keys.len() == 0) || starts.is_empty() {
             agent.queue.signal.clear(hints);
         }

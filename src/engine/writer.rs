@@ -62,7 +62,7 @@ pub async fn retry_while_unavailable<T, F: Future<Output = Result<T>>>(
     }
 }
 
-/// For an error of the store that no caller is waiting to hear. `action` completes "could not …".
+/// Logs an error of the store that no client is waiting to hear. `action` completes "could not …".
 pub fn log_failure(action: &str, error: &Error) {
     match error.kind {
         // The store logs an outage once, and a task that has been purged needs nothing more.

@@ -105,9 +105,7 @@ impl Auth {
             {
                 let left = clock::until(*expires_at);
                 tokio::time::sleep(left.clamp(Duration::from_secs(1), JWT_RECHECK)).await;
-                Box::pin(jwt.identify(token, &[audience.to_string()]))
-                    .await
-                    .map(drop)
+                jwt.identify(token, &[audience.to_string()]).await.map(drop)
             } else {
                 let verdict = self.confirm(&caller, &credential);
                 if verdict.is_ok() {
@@ -168,7 +166,7 @@ impl Auth {
             });
         }
         match &self.jwt {
-            Some(jwt) => Box::pin(jwt.identify(token, resources)).await,
+            Some(jwt) => jwt.identify(token, resources).await,
             None => Err(ErrorKind::InvalidToken
                 .error("the bearer token is not known here; ask the operator for one")),
         }

@@ -9,8 +9,9 @@ use tonic::codec::{BufferSettings, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use crate::error::Error;
 use crate::json::{self, ValueCount};
 
-/// Small to start with, because every open stream has one; large at the end, so ready events share a frame.
+/// The size that tonic's buffer starts with. It is small, because every open call has one.
 const BUFFER_BYTES: usize = 1 << 10;
+/// tonic sends what it has gathered at this size.
 const FRAME_BYTES: usize = 32 << 10;
 
 pub struct Codec<Request>(PhantomData<Request>);

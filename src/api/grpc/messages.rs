@@ -23,10 +23,10 @@ use crate::engine::Events;
 use crate::error::{Error, Result};
 use crate::offload;
 
-/// Messages up to this size are copied side by side.
+/// Messages up to this size are copied into one buffer, so that they share a frame. A larger one is sent from where it is.
 pub const COPIED_BYTES: usize = 128 << 10;
 
-/// The messages of a response, on their way past tonic as one of its extensions.
+/// The messages of a response. A handler puts them in the response's extensions, so that tonic does not encode them.
 #[derive(Clone)]
 pub struct Messages(Arc<Mutex<Option<Events>>>);
 
@@ -74,7 +74,7 @@ fn trailers(failure: Option<Error>) -> Result<Frame<Bytes>, Status> {
 struct Batch {
     copied: Vec<u8>,
     large: Bytes,
-    /// The large message before it was compressed. It carries the room in the budget for both.
+    /// The large message before it was compressed. Its permit is attached to it, and must last until the copy is sent.
     _original: Option<Bytes>,
 }
 

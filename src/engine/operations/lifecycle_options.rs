@@ -17,12 +17,13 @@ pub struct LifecycleOptions {
     pub dedupe: bool,
     /// A child runs on when its parent ends.
     pub outlive_parent: bool,
-    /// See `RequestDetails`.
+    /// How many calls of `a2ad send` have led to this one.
     pub calls_before: u32,
-    /// See `ClientMessage::answers`.
+    /// The message may answer only the question that was asked at this time.
     pub answers: Option<Micros>,
 }
 
+/// A status's timestamp, as the head has it.
 pub fn status_time(time: Timestamp) -> Micros {
     time.seconds
         .saturating_mul(SECOND)

@@ -34,7 +34,8 @@ pub struct Cursor {
     log: Arc<dyn Log>,
     pub position: u64,
     pub recipient: Recipient,
-    /// Read from the log, and starting at `position`. It has only small events, so a reader that stalls needs no permit.
+    /// The events from `position` on that have been read ahead. Only small ones are kept here, so a reader that stalls
+    /// holds little memory and needs no permit.
     unread: Bytes,
     /// The kind of the last status or reply before `position`.
     status: EventKind,
@@ -46,14 +47,30 @@ pub struct Cursor {
     pub head: Arc<Head>,
 }
 
+/// What a reader has made of one event.
+pub struct Seen<T> {
+    pub value: T,
+    /// Set for a large event. It counts one copy of it.
+    pub permit: Option<Permit>,
+}
+
 /// What a task is sent as.
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
     Task,
     /// In a `SendMessageResponse`.
     Response,
-    /// The same, with chunks perhaps to follow. So an unfinished artifact is never rewritten.
+    /// The same, as the start of a stream. Chunks may follow, so an unfinished artifact is never replaced by a link.
     Snapshot,
+}
+
+/// What an event says about whether a hidden task answers with a bare message.
+enum Output {
+    Reply(Bytes),
+    /// No client sees it, so a reply may still follow.
+    Unseen,
+    /// It shows the task.
+    OfTask,
 }
 
 impl Cursor {
@@ -88,7 +105,7 @@ impl Cursor {
         }
     }
 
-    /// For a stream, which needs even the events that later ones make obsolete.
+    /// Asks the store not to compact away what this cursor has yet to read. A stream must send every update.
     pub fn keep_events(&mut self) {
         let position = Arc::new(AtomicU64::new(self.position));
         self.log.keep_from(&position);
@@ -110,23 +127,21 @@ impl Cursor {
         }
     }
 
-    /// Waits for the next event, shows it to `look`, and moves past it. A large one comes with a permit for a copy.
-    pub async fn next<T>(
-        &mut self,
-        look: impl FnOnce(Event<'_>) -> T,
-    ) -> Result<(T, Option<Permit>)> {
+    /// Waits for the next event, shows it to `look`, and moves past it.
+    pub async fn next<T>(&mut self, look: impl FnOnce(Event<'_>) -> T) -> Result<Seen<T>> {
         let mut permit = None;
         if self.unread.is_empty() {
             permit = self.read_more().await?;
         }
-        let seen = self.next_read(look).ok_or_else(damaged)?;
+        let value = self.next_read(look).ok_or_else(damaged)?;
+        // The rest is copied, so that it does not keep the large segment in memory.
         if permit.is_some() {
             self.unread = Bytes::copy_from_slice(small_events(&self.unread));
         }
-        Ok((seen, permit))
+        Ok(Seen { value, permit })
     }
 
-    /// The same without a wait. `None` unless the event has been read.
+    /// Like [`next`](Self::next), but only for an event that has been read ahead.
     #[inline]
     pub fn next_read<T>(&mut self, look: impl FnOnce(Event<'_>) -> T) -> Option<T> {
         let mut rest = &self.unread[..];
@@ -141,7 +156,7 @@ impl Cursor {
         Some(seen)
     }
 
-    /// Gives a permit if what it has read must not be kept.
+    /// Fills `unread`. Gives a permit if that is large, and the caller must then not keep it.
     async fn read_more(&mut self) -> Result<Option<Permit>> {
         if let Some(needs_from) = &self.needs_from {
             needs_from.store(self.position, Relaxed);
@@ -167,6 +182,7 @@ impl Cursor {
         Ok((permit.is_counted() || self.unread.len() > SMALL_BYTES).then_some(permit))
     }
 
+    /// Waits until the task has reached `until`, and ignores the events on the way.
     pub async fn skip(&mut self, until: Until) -> Result<()> {
         while !self.has_reached(until) {
             match self.next(|_| ()).await {
@@ -225,7 +241,7 @@ impl Cursor {
         }
     }
 
-    /// Every task that is sent is made here.
+    /// Encodes the task as of the cursor. A finished one may be at hand in the store, and any other is folded from its log.
     async fn render(&self, view: View, form: Form, permit: &mut Permit) -> Result<Bytes> {
         let recipient = &self.recipient;
         let shape = |task: Bytes| {
@@ -267,7 +283,7 @@ impl Cursor {
                 error.following(self.id)
             }
         })?;
-        // First the log and the task are in memory together, and then the task and the response.
+        // Two copies are in memory at a time: first the log and the task, and then the task and the response.
         let len = log.iter().map(Bytes::len).sum();
         permit.charge(len)?;
         Ok(offload::run(len, || {
@@ -304,27 +320,27 @@ impl Cursor {
         }
         loop {
             let before = (self.position, self.status, self.unread.clone());
-            let look = |event: Event<'_>| {
-                let is_reply = event.kind == EventKind::Reply;
-                (
-                    event.kind,
-                    is_reply.then(|| wire::wrap(tag::RESPONSE_MESSAGE, &[event.body])),
-                )
+            let look = |event: Event<'_>| match event.kind {
+                EventKind::Reply => Output::Reply(wire::wrap(tag::RESPONSE_MESSAGE, &[event.body])),
+                EventKind::Memo | EventKind::Child => Output::Unseen,
+                _ => Output::OfTask,
             };
-            match self.next(look).await {
-                // Only a task that clients can see writes that much.
+            let seen = match self.next(look).await {
+                // The log has been compacted, and a hidden task never writes enough for that.
                 Err(error) if error.kind == ErrorKind::FellBehind && !is_answered => {
                     return Ok(None);
                 }
-                Err(error) => return Err(error),
-                Ok(((_, Some(reply)), Some(permit))) => return Ok(Some(permit.attach(reply))),
-                Ok(((_, Some(reply)), None)) => return Ok(Some(reply)),
-                Ok(((kind, None), _))
-                    if is_answered || matches!(kind, EventKind::Memo | EventKind::Child) => {}
-                Ok(_) => {
+                seen => seen?,
+            };
+            match (seen.value, seen.permit) {
+                (Output::Reply(reply), Some(permit)) => return Ok(Some(permit.attach(reply))),
+                (Output::Reply(reply), None) => return Ok(Some(reply)),
+                (Output::OfTask, _) if !is_answered => {
+                    // A stream must still send this event, so the cursor goes back to it.
                     (self.position, self.status, self.unread) = before;
                     return Ok(None);
                 }
+                (Output::OfTask | Output::Unseen, _) => {}
             }
         }
     }
@@ -341,7 +357,7 @@ fn small_events(segment: &[u8]) -> &[u8] {
     &segment[..len]
 }
 
-/// A message is always followed by a status, so an earlier question no longer stands.
+/// A client's message counts too. It answers the question before it, so a reader must not stop for that question.
 fn sets_status(kind: EventKind) -> bool {
     kind.is_status() || matches!(kind, EventKind::Reply | EventKind::Message)
 }

@@ -32,7 +32,7 @@ pub struct Recipient {
     pub rewrite: Option<Arc<dyn Rewrite>>,
     /// The call has changed nothing, so it may be refused. Any other waits for as long as it takes.
     pub may_refuse: bool,
-    /// More than 1 if a response is held whole in another form too.
+    /// How many times a response will be in memory. It is more than 1 if the reader converts it, as to JSON for a webhook.
     pub copies: usize,
 }
 
@@ -61,7 +61,7 @@ impl Recipient {
         if task.len() <= SMALL_BYTES {
             return Ok(task);
         }
-        Box::pin(self.wait(self.permit().share(task))).await
+        self.wait(self.permit().share(task)).await
     }
 
     async fn wait<T>(&self, room: impl Future<Output = T>) -> Result<T> {

@@ -21,7 +21,7 @@ pub type Events = BoxStream<'static, Result<Update>>;
 pub struct TaskStream {
     /// The task, and then its updates.
     pub updates: Events,
-    /// A second reader, for a wrapper that needs more than the updates tell.
+    /// A second cursor on the same log, for a wrapper that must read whole artifacts.
     pub source: Cursor,
 }
 
@@ -69,9 +69,10 @@ impl Updates {
     pub async fn next(&mut self, until: Until) -> Result<Option<Update>> {
         while !self.cursor.has_reached(until) {
             let next = self.cursor.next(|event| encode(&self.encoder, event));
-            if let (Some(encoded), permit) = next.await? {
+            let seen = next.await?;
+            if let Some(encoded) = seen.value {
                 let mut update = self.update(encoded, until);
-                if let Some(permit) = permit {
+                if let Some(permit) = seen.permit {
                     update.bytes = permit.attach(update.bytes);
                 }
                 return Ok(Some(update));
@@ -80,7 +81,7 @@ impl Updates {
         Ok(None)
     }
 
-    /// The next update, if there is nothing to wait for: it has been read, and so is small.
+    /// The next update, if the cursor has read it ahead. Such an update is small, and needs no permit.
     #[inline]
     fn ready(&mut self, until: Until) -> Option<Update> {
         while !self.cursor.has_reached(until) {
@@ -130,9 +131,11 @@ pub async fn follow(
         cursor.position,
         cursor.has_reached(until),
     ));
+    // Once a stream has begun, it waits for room in the budget and is no longer refused.
     (cursor.recipient.may_refuse, source.recipient.may_refuse) = (false, false);
 
-    // Most events have been read already, and need no future.
+    // Most events have been read ahead, and are sent with no future of their own. The reader is `idle` then. When it has
+    // to wait for the log, it moves into the future `waiting`, which gives it back.
     let (mut idle, mut waiting) = (Some(Box::new(Updates::new(cursor))), None);
     let updates = stream::poll_fn(move |context| {
         let _held = &held;

@@ -20,26 +20,35 @@ use crate::task::page::Query;
 use crate::task::{Owner, RequestDetails, TaskId, compaction, log};
 use crate::wire::{self, tag};
 
-/// What is loaded is also held in one other form: decoded, folded or printed.
+/// Each byte that a turn loads is in memory twice: as it was stored, and decoded, folded or printed for the agent.
 const COPIES: usize = 2;
 
-/// What a turn is given, and the permit for it. Waits until `budget` has that room.
+/// What a turn is given.
+pub struct Loaded {
+    pub input: Box<TurnInput>,
+    /// Counts the input for as long as the turn runs.
+    pub _permit: Permit,
+}
+
+/// Waits until `budget` has room for the input.
 pub async fn load(
     store: &dyn Store,
     agent: &AgentSettings,
     turn: &StartedTurn,
     budget: &Arc<Budget>,
     max_reference_bytes: u64,
-) -> Result<(Box<TurnInput>, Permit)> {
+) -> Result<Loaded> {
     let mut permit = budget.permit(&turn.key.owner.caller).with_copies(COPIES);
     loop {
         let input = read(store, agent, turn, &mut permit, max_reference_bytes).await;
         if !permit.is_short() {
+            // A wait may have taken more room than the load needed.
             permit.shrink_to(usize::MAX);
-            return Ok((input?, permit));
+            let (input, _permit) = (input?, permit);
+            return Ok(Loaded { input, _permit });
         }
         turn.slot.channel.show_task();
-        Box::pin(permit.wait()).await;
+        permit.wait().await;
     }
 }
 
@@ -67,12 +76,12 @@ async fn read(
             .await?
             .unwrap_or_default();
         permit.charge(context.memo.len())?;
-        context.tasks = Box::pin(history(store, owner, id, count, permit, max_bytes)).await?;
+        context.tasks = history(store, owner, id, count, permit, max_bytes).await?;
     }
     let (mut references, mut are_references_cut) = (Vec::new(), false);
     if agent.kind.reads_references() && !message.reference_task_ids.is_empty() {
         (references, are_references_cut) =
-            Box::pin(read_references(store, owner, &message, permit, max_bytes)).await?;
+            read_references(store, owner, &message, permit, max_bytes).await?;
     }
     if are_references_cut && !agent.kind.gets_references_as_files() {
         return Err(ErrorKind::TooLarge
@@ -95,7 +104,8 @@ async fn read(
     }))
 }
 
-/// What the values of the message that `segment` starts with, and of its request's metadata, decode to.
+/// How much memory the JSON values take once they are decoded, in the message that `segment` starts with and in its
+/// request's metadata.
 fn decoded_bytes(segment: &[u8]) -> usize {
     /// No shorter message can decode to much.
     const SHORT_BYTES: usize = 4 << 10;
@@ -177,14 +187,14 @@ async fn read_references(
         .filter_map(|(place, id)| Some((TaskId::try_parse(id).ok()?, place)))
         .collect();
     let (mut tasks, mut bytes) = (BTreeMap::new(), 0);
-    // Ids follow the clock.
+    // A task's id starts with the time at which it was made, so the newest come first here.
     for (id, place) in places.into_iter().rev().take(LOADED_REFERENCES) {
         let task = match store.task(&owner.key(id), permit).await {
             Err(error) if error.kind == ErrorKind::TaskNotFound => continue,
             result => result?,
         };
         bytes += task.len() as u64;
-        // A task that failed on its limit may be a little over it.
+        // The first always counts, since a task that failed on `--max-task-bytes` may be a little larger than that.
         if bytes > max_bytes && !tasks.is_empty() {
             return Ok((tasks.into_values().collect(), true));
         }

@@ -25,7 +25,7 @@ pub struct Pump<'a> {
     agent: &'a AgentSettings,
     turn: &'a StartedTurn,
     channel: &'a TurnChannel,
-    /// The runner's deadline for a shutdown.
+    /// Is set when a shutdown stops all turns: the time at which even a locked one is cut off.
     stop_by: &'a OnceLock<Instant>,
     has_reported_shutdown: bool,
     /// Set where replicas share the store.
@@ -104,7 +104,7 @@ impl<'a> Pump<'a> {
             self.stop_lost_agent();
             break;
         }
-        // An agent that has ended its turn early gets this long to clean up.
+        // The turn is over in the store, but the agent may still be running. It gets the grace to clean up.
         self.channel.close();
         self.channel
             .expire_at(Instant::now() + self.agent.cancel_grace);
@@ -185,12 +185,12 @@ impl<'a> Pump<'a> {
             self.stop_agent(stop.reason);
         }
         if head.input_at != self.input_at {
-            Box::pin(self.deliver(head.input_at)).await;
+            self.deliver(head.input_at).await;
         }
     }
 
-    /// Gives the agent the client's message at `position`. If the store or the budget cannot do that now, the next
-    /// report leads here again: a wait would hold up the turn's outputs and its lease.
+    /// Gives the agent the client's message at `position`. If the store is away or the budget is full, this does not
+    /// wait, which would hold up the turn's outputs and its lease. It asks for another report, and is called again then.
     async fn deliver(&mut self, position: u64) {
         let mut permit = self.sending.permit(&self.turn.key.owner.caller);
         let segment = self.turn.log.read(position, &mut permit).await;
@@ -209,7 +209,8 @@ impl<'a> Pump<'a> {
         self.input_at = position;
     }
 
-    /// It gets no grace if its next attempt may be about to start on another replica.
+    /// Stops the agent of a turn that this server no longer holds. If the turn may be retried, the agent gets no grace,
+    /// because the next attempt may be about to start on another replica.
     fn stop_lost_agent(&self) {
         self.stop_agent(Reason::Restart);
         if self.may_be_retried {

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::input;
+use super::input::{self, Loaded};
 use super::pump::Pump;
 use super::slot::StartedTurn;
 use crate::agent::Turn;
@@ -21,20 +21,20 @@ use crate::engine::writer::{TaskWriter, retry_while_unavailable};
 use crate::error::ErrorKind;
 use crate::task::{Ending, Output, Reason};
 
-/// How much later than its agents the server may hear of a SIGTERM that was sent to all of them.
+/// A service manager may send SIGTERM to the server and its agents at once. The server may hear of it this much later.
 const SIGNAL_DELAY: Duration = Duration::from_millis(500);
 
-/// What a line of an agent may hold without counting. A turn reads several ahead.
+/// An agent's line up to this size does not count toward the budget. It is small, because a turn reads several ahead.
 const SMALL_OUTPUT_BYTES: usize = 64 << 10;
 
-/// Gives every turn an ending, whatever its agent does. Only a store that refuses the task's row keeps it from being stored.
+/// Runs turns, and sees to it that each has an ending in the store, even if its agent panics or never returns.
 pub struct TurnRunner {
     pub writer: Arc<TaskWriter>,
     /// Counts what the running turns have loaded.
     inputs: Arc<Budget>,
     /// Counts what agents have written, until it is stored.
     outputs: Arc<Budget>,
-    /// Counts an answer on its way to a turn that waits for it.
+    /// Counts a client's answer while it is read for a turn that waits for it.
     sending: Arc<Budget>,
     /// The most that a turn's referenced tasks may hold together, and likewise its context's history.
     max_reference_bytes: u64,
@@ -60,7 +60,7 @@ impl TurnRunner {
         Arc::new(Self {
             writer,
             sending,
-            // Turns wait for these, so no one is refused.
+            // A turn waits for room in these, so they need no text for a refusal.
             inputs: Budget::new(max_input_bytes, SMALL_BYTES, ""),
             outputs: Budget::new(max_input_bytes, SMALL_OUTPUT_BYTES, ""),
             max_reference_bytes,
@@ -108,9 +108,9 @@ impl TurnRunner {
         let work = pin!(async {
             let started = Instant::now();
             let ending = self.supervise(agent, &turn).await;
-            // A client that sends again as soon as it sees this ending must find the slot free: a task
-            // that has to queue cannot get a bare reply. One that is queued already waits until the
-            // ending is stored.
+            // The slot is freed before the ending is stored, so that a client who sends again as soon as it sees the ending
+            // finds it free. Otherwise that task would be queued, and a queued task cannot get a bare reply. But if tasks
+            // are queued already, one would start at once, and clients would see more turns than there are slots.
             if agent.queue.signal.is_clear() {
                 turn.slot.release();
             }
@@ -156,8 +156,8 @@ impl TurnRunner {
             Some(ending) if !channel.has_expired() && !self.is_shutdown(&ending, turn).await => {
                 ending
             }
-            // Past the grace, the reason to stop is already stored and wins over this one, unless a
-            // lock kept a shutdown waiting.
+            // The agent did not stop within its grace. The task then ends for the reason that was stored with the stop, and
+            // this ending is ignored. It counts only for a locked turn that a shutdown cuts off, which has no such reason.
             _ => Ending::fault(Reason::Shutdown, Reason::Shutdown.explanation()),
         }
     }
@@ -166,7 +166,7 @@ impl TurnRunner {
     async fn is_shutdown(&self, ending: &Ending, turn: &StartedTurn) -> bool {
         ending.by_sigterm
             && !turn.slot.channel.is_stopped()
-            && Box::pin(timeout(SIGNAL_DELAY, self.draining.cancelled()))
+            && timeout(SIGNAL_DELAY, self.draining.cancelled())
                 .await
                 .is_ok()
     }
@@ -184,12 +184,12 @@ impl TurnRunner {
             tokio::select! {
                 biased;
                 loaded = load => loaded,
-                // It may be waiting for room.
+                // The load may wait long for room in the budget, and a cancel must not wait with it.
                 _ = turn.slot.channel.stopped() => return Ending::canceled(),
             }
         };
         match loaded {
-            Ok((input, _permit)) => {
+            Ok(Loaded { input, _permit }) => {
                 let outputs = self.outputs.permit(&input.caller);
                 let turn = Turn::new(input, turn.slot.channel.clone(), outputs);
                 agent.implementation.run(turn).await

@@ -10,13 +10,12 @@ use crate::engine::queue::Place;
 use crate::store::{Log, Signals, StoredTask, random_id};
 use crate::task::TaskKey;
 
-/// One of an agent's `--max-running` places, with the lease that its turn will hold.
+/// One of an agent's `--max-running` slots, with the lease that its turn will hold.
 ///
-/// It listens for that lease from before the turn is stored, so no cancel is missed.
+/// The store wakes a turn by its lease. A slot registers for that before the turn is stored, so no cancel is missed.
 pub struct Slot {
     pub lease: u64,
     pub channel: Arc<TurnChannel>,
-
     signals: Arc<Signals>,
     place: Mutex<Option<Place>>,
 }
@@ -43,7 +42,6 @@ impl Slot {
         Self {
             lease,
             channel,
-
             signals: signals.clone(),
             place: Some(place).into(),
         }

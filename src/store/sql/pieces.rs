@@ -47,7 +47,7 @@ pub async fn events(backend: &Backend, id: TaskId, segments: &[Row]) -> Result<V
     let mut log = Vec::with_capacity(segments.len());
     for segment in segments {
         log.push(match segment.get("pieces_from")? {
-            Some(start) => Box::pin(read(backend, id, start, segment.get("end_at")?)).await?,
+            Some(start) => read(backend, id, start, segment.get("end_at")?).await?,
             None => segment.get("events")?,
         });
     }

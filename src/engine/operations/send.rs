@@ -72,6 +72,10 @@ impl Engine {
         });
         let stored = self.store_and_run(scope, write, admission, cancels_on_disconnect);
         let Stored { committed, guard } = stored.await?;
+        if is_awaited && self.runner.is_draining() {
+            // The drain may have passed over a task that stands before this one in a serial context.
+            scope.agent.queue.signal.hint();
+        }
         Ok(Accepted {
             is_repeat: committed.is_repeat,
             cursor: Cursor::after(committed, self.recipient(scope)),

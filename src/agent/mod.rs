@@ -1,6 +1,7 @@
 //! Agents: the trait, and the kinds that are built on it. Agents never see the store.
 
 pub mod acp;
+mod additions;
 mod channel;
 mod demo;
 mod kind;
@@ -13,6 +14,7 @@ mod turn;
 
 use futures_util::future::BoxFuture;
 
+pub use self::additions::{Additions, ProcessAdditions};
 pub use self::channel::TurnChannel;
 use self::demo::Demo;
 pub use self::kind::AgentKind;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use prost::Message as _;
 
-use super::{StderrTail, TurnChannel};
+use super::{ProcessAdditions, StderrTail, TurnChannel};
 use crate::budget::Permit;
 use crate::pb::{Artifact, Message, Struct, Task, TaskState};
 use crate::task::log::{EventKind, events};
@@ -44,6 +44,7 @@ pub struct TurnInput {
     pub show_stderr: bool,
     pub lease: u64,
     pub delegation: Option<Box<Delegation>>,
+    pub additions: ProcessAdditions,
 }
 
 /// How a turn calls the agents that its option `may-call` names. The tasks that it sends them are its task's children.
@@ -66,8 +67,6 @@ pub struct ContextInput {
     /// Its last finished `Task`s, encoded and oldest first.
     pub tasks: Vec<Bytes>,
     pub folder: Option<PathBuf>,
-    /// The HOME that its caller has at this agent.
-    pub home: Option<PathBuf>,
     /// Whether it has one turn at a time.
     pub is_serial: bool,
 }

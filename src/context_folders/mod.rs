@@ -45,16 +45,21 @@ impl Agent for WithFolder {
             let folder = take(path)?;
             let home =
                 homes.map(|homes| homes::take(&root, &folder, &owner, homes.template.as_deref()));
-            io::Result::Ok((Some(folder), home.transpose()?))
+            io::Result::Ok((folder, home.transpose()?))
         };
-        let context = &mut turn.input.context;
-        match async { spawn_blocking(prepare).await? }.await {
-            Ok(folders) => (context.folder, context.home) = folders,
+        let (folder, home) = match async { spawn_blocking(prepare).await? }.await {
+            Ok(folders) => folders,
             Err(error) => {
                 let cause = format!("its folders could not be made: {error}");
                 return Ending::fault(Reason::Spawn, format!("The turn could not start: {cause}."));
             }
+        };
+        let additions = &mut turn.input.additions.for_context;
+        additions.give_folder("A2A_CONTEXT_DIR", folder.clone());
+        if let Some(home) = home {
+            additions.give_folder("HOME", home);
         }
+        turn.input.context.folder = Some(folder);
         self.agent.run(turn).await
     }
 }

@@ -146,11 +146,16 @@ impl Agent for Delegating {
                 self.tokens.signals.deliver(&wakeup);
             }
         }
-        input.delegation = Some(Box::new(Delegation {
+        let delegation = Delegation {
             addr: address.to_string(),
             token,
             url: format!("http://{address}"),
-        }));
+        };
+        let additions = &mut input.additions.for_turn;
+        additions.set("A2AD_CLIENT_ADDR", &delegation.addr);
+        additions.set("A2AD_CLIENT_TOKEN", &delegation.token);
+        additions.set("A2A_SERVER_URL", &delegation.url);
+        input.delegation = Some(Box::new(delegation));
         self.agent.run(turn).await
     }
 }

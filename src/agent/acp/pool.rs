@@ -80,7 +80,14 @@ impl Pool {
             by_home.retain(|_, one| Arc::strong_count(one) > 1);
         }
         by_home
-            .entry(turn.context().home.clone())
+            .entry(
+                turn.input
+                    .additions
+                    .for_context
+                    .variables
+                    .get(std::ffi::OsStr::new("HOME"))
+                    .map(PathBuf::from),
+            )
             .or_insert_with(|| Semaphore::new(1).into())
             .clone()
     }

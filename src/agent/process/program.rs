@@ -69,14 +69,11 @@ impl Program {
         let mut command = self.command();
         command.env("A2A_CONTEXT_ID", &turn.message().context_id);
         command.env("A2A_CALLER", turn.caller());
-        if let Some(folder) = turn.context_dir() {
-            command.env("A2A_CONTEXT_DIR", folder).allow_write(folder);
-            if self.work_dir == WorkDir::Context {
-                command.start_in(folder);
-            }
-        }
-        if let Some(home) = &turn.context().home {
-            command.env("HOME", home).allow_write(home);
+        command.add(&turn.input.additions.for_context);
+        if self.work_dir == WorkDir::Context
+            && let Some(folder) = turn.context_dir()
+        {
+            command.start_in(folder);
         }
         command
     }
@@ -88,11 +85,7 @@ impl Program {
         command.env("A2A_ATTEMPT", turn.attempt().to_string());
         let depth = turn.input.details.calls_before.saturating_add(1);
         command.env("A2A_DEPTH", depth.to_string());
-        if let Some(delegation) = turn.delegation() {
-            command.env("A2AD_CLIENT_ADDR", &delegation.addr);
-            command.env("A2AD_CLIENT_TOKEN", &delegation.token);
-            command.env("A2A_SERVER_URL", &delegation.url);
-        }
+        command.add(&turn.input.additions.for_turn);
         command.envs(turn.traceparent().map(|value| ("TRACEPARENT", value)));
         command.envs(turn.tracestate().map(|value| ("TRACESTATE", value)));
         if self.work_dir == WorkDir::Task {

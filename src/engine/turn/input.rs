@@ -100,7 +100,7 @@ async fn read(
         max_running: agent.max_running,
         show_stderr: agent.show_stderr,
         lease: turn.slot.lease,
-        delegation: None,
+        ..TurnInput::default()
     }))
 }
 

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::confinement::Confinement;
+use crate::agent::Additions;
 use crate::agent::process::folder::Folder;
 
 /// Where programs look for a temporary folder.
@@ -43,6 +44,13 @@ impl Command {
             self.env(name, value);
         }
         self
+    }
+
+    pub fn add(&mut self, additions: &Additions) {
+        self.envs(&additions.variables);
+        self.confinement
+            .writable
+            .extend_from_slice(&additions.writable);
     }
 
     /// The whole environment. Of two with one name, the later counts.

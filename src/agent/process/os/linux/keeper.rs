@@ -11,9 +11,10 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use prost::Message as _;
 use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::{
@@ -26,9 +27,8 @@ use tokio::net::UnixStream;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
-use super::messages::{Notice, RELEASE, START, TERMINATE, field};
+use super::messages::{Notice, RELEASE, START, Start, TERMINATE};
 use super::{helper, sandbox, tree};
-use crate::wire;
 
 /// How long to wait for a process that SIGKILL does not end: one of another user, or one that is stuck in the kernel.
 const DYING_TIME: Duration = Duration::from_millis(500);
@@ -233,25 +233,21 @@ async fn next_order(server: &UnixStream) -> io::Result<(u8, Vec<OwnedFd>)> {
 
 fn spawn(encoded: &[u8], pipes: Vec<OwnedFd>) -> io::Result<Pid> {
     let [stdin, stdout, stderr] = <[OwnedFd; 3]>::try_from(pipes).map_err(|_| Errno::MFILE)?;
-    let all = |wanted| {
-        let fields = wire::fields(encoded).filter(move |(field, _)| *field == wanted);
-        fields.map(|(_, text)| OsStr::from_bytes(text))
-    };
-    let mut command = Command::new(all(field::PATH).next().unwrap_or_default());
-    let (mut args, mut variables) = (all(field::ARG), all(field::VARIABLE));
-    command.arg0(args.next().unwrap_or_default()).args(args);
-    command.env_clear().envs(std::iter::from_fn(|| {
-        variables.next().zip(variables.next())
-    }));
-    if let Some(directory) = all(field::DIRECTORY).next() {
-        command.current_dir(directory);
+    let start = Start::decode(encoded)?;
+    let mut command = sandbox::command(OsStr::from_bytes(&start.path), &start.restrictions);
+    command.args(start.args.iter().map(|arg| OsStr::from_bytes(arg)));
+    command.env_clear();
+    for variable in &start.variables {
+        command.env(
+            OsStr::from_bytes(&variable.name),
+            OsStr::from_bytes(&variable.value),
+        );
+    }
+    if let Some(directory) = &start.directory {
+        command.current_dir(OsStr::from_bytes(directory));
     }
     command.stdin(stdin).stdout(stdout).stderr(stderr);
     command.process_group(0);
-    let mut words = all(field::SANDBOX).map(OsStr::to_owned).peekable();
-    let child = match words.peek() {
-        None => command.spawn(),
-        Some(_) => sandbox::spawn(&mut words, &mut command),
-    };
-    Ok(Pid::from_child(&child?))
+    let child = sandbox::spawn(&mut command, &start.restrictions)?;
+    Ok(Pid::from_child(&child))
 }

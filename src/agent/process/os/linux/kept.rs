@@ -1,14 +1,13 @@
 //! The server's side of an agent that runs under a keeper.
 
-use std::ffi::OsStr;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use prost::Message as _;
 use rustix::net::{
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown, send, sendmsg, shutdown,
 };
@@ -16,11 +15,10 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 
-use super::messages::{Notice, RELEASE, START, TERMINATE, field};
-use super::{helper, pool, sandbox};
+use super::messages::{Notice, RELEASE, START, Start, TERMINATE};
+use super::pool;
 use crate::agent::process::os::command::Command;
 use crate::agent::process::os::group::{Pipes, ProcessGroup, Reach, Spawned};
-use crate::wire;
 
 /// Like `posix_spawn`, this blocks until the program has started.
 pub fn spawn(command: Command) -> io::Result<Spawned> {
@@ -45,28 +43,7 @@ pub fn spawn(command: Command) -> io::Result<Spawned> {
 }
 
 fn start_order(command: &Command) -> Vec<u8> {
-    let mut order = Vec::new();
-    let mut put = |field, text: &OsStr| wire::put(&mut order, field, text.as_bytes());
-    let mut sandbox_field = field::SANDBOX;
-    if command.confinement.memory_limit.is_some() {
-        put(field::PATH, helper::OWN_BINARY.as_ref());
-        put(field::ARG, helper::SANDBOX.as_ref());
-        sandbox_field = field::ARG;
-    } else {
-        put(field::PATH, command.path.as_ref());
-    }
-    sandbox::words(&command.confinement, |word| put(sandbox_field, word));
-    put(field::ARG, command.path.as_ref());
-    for arg in &command.args {
-        put(field::ARG, arg);
-    }
-    for (name, value) in command.all_variables() {
-        put(field::VARIABLE, name);
-        put(field::VARIABLE, value);
-    }
-    if let Some(directory) = &command.directory {
-        put(field::DIRECTORY, directory.as_ref());
-    }
+    let order = Start::from(command).encode_to_vec();
     [&[START][..], &(order.len() as u32).to_le_bytes(), &order].concat()
 }
 

@@ -1,4 +1,4 @@
-//! Turns a [`Confinement`] into Landlock's rules.
+//! Turns [`SandboxRules`] into Landlock's rules.
 //!
 //! Landlock only allows, and a rule on a folder covers all that is under it. So where an allowed folder holds
 //! something hidden, its other entries are allowed one by one. A rule holds for a file and not for its name, so
@@ -15,8 +15,9 @@ use landlock::{
 };
 use rustix::fs::{Mode, OFlags};
 
+use super::messages::{SandboxRules, paths};
 use crate::agent::process::folder::is_task_folder;
-use crate::agent::process::os::confinement::{Confinement, FileId, Sandbox, file_id, real_path};
+use crate::agent::process::os::confinement::{FileId, Sandbox, file_id, real_path};
 
 /// The first that can keep a process from connecting to a socket file.
 const WANTED: ABI = ABI::V9;
@@ -42,7 +43,7 @@ const CODE_EXTENSIONS: &[&str] = &[
 
 /// What this kernel cannot stop. `None` if it cannot give this sandbox at all.
 pub fn landlock_gaps(sandbox: Sandbox) -> Option<Vec<&'static str>> {
-    deny_everything(sandbox).ok()?;
+    deny_everything(sandbox == Sandbox::Strict).ok()?;
     let gaps = GAPS.into_iter();
     let gaps = gaps.filter(|(abi, _)| require(*abi).and_then(Ruleset::create).is_err());
     Some(gaps.map(|(_, gap)| gap).collect())
@@ -57,11 +58,8 @@ fn require(abi: ABI) -> Result<Ruleset, RulesetError> {
     }
 }
 
-fn deny_everything(sandbox: Sandbox) -> Result<RulesetCreated, RulesetError> {
-    let least = match sandbox {
-        Sandbox::Strict => ABI::V6,
-        _ => ABI::V1,
-    };
+fn deny_everything(is_strict: bool) -> Result<RulesetCreated, RulesetError> {
+    let least = if is_strict { ABI::V6 } else { ABI::V1 };
     require(least)?
         .set_compatibility(CompatLevel::BestEffort)
         .handle_access(AccessFs::from_all(WANTED))?
@@ -70,17 +68,17 @@ fn deny_everything(sandbox: Sandbox) -> Result<RulesetCreated, RulesetError> {
 }
 
 /// Confines this thread, and all that it starts, for good. A path that does not exist gets no rule.
-pub fn restrict_self(confinement: &Confinement) -> Result<(), RulesetError> {
+pub fn restrict_self(sandbox: &SandboxRules) -> Result<(), RulesetError> {
     let mut read = AccessFs::from_read(WANTED);
-    if confinement.sandbox == Sandbox::Basic {
+    if !sandbox.is_strict {
         read |= AccessFs::ResolveUnix;
     }
-    let mut rules = Rules::new(confinement)?;
-    for (paths, access) in [
-        (&confinement.readable, read),
-        (&confinement.writable, AccessFs::from_all(WANTED)),
+    let mut rules = Rules::new(sandbox)?;
+    for (allowed, access) in [
+        (&sandbox.readable, read),
+        (&sandbox.writable, AccessFs::from_all(WANTED)),
     ] {
-        for path in paths {
+        for path in paths(allowed) {
             rules.allow(&real_path(path), access)?;
         }
     }
@@ -100,20 +98,20 @@ struct Rules {
 }
 
 impl Rules {
-    fn new(confinement: &Confinement) -> Result<Self, RulesetError> {
-        let real = |paths: &[PathBuf]| paths.iter().map(|path| real_path(path)).collect::<Vec<_>>();
-        let mut secrets = real(&confinement.secrets);
+    fn new(sandbox: &SandboxRules) -> Result<Self, RulesetError> {
+        let real = |field: &[Vec<u8>]| paths(field).map(real_path).collect::<Vec<_>>();
+        let mut secrets = real(&sandbox.secrets);
         // A file may take the place of a link.
-        let as_named = |path: &PathBuf| Some(real_path(path.parent()?).join(path.file_name()?));
-        secrets.extend(confinement.secrets.iter().filter_map(as_named));
+        let as_named = |path: &Path| Some(real_path(path.parent()?).join(path.file_name()?));
+        secrets.extend(paths(&sandbox.secrets).filter_map(as_named));
         // What came through a pipe is gone, and the files in /proc must stay open.
         secrets.retain(|path| !path.starts_with("/proc"));
         Ok(Self {
-            ruleset: deny_everything(confinement.sandbox)?,
+            ruleset: deny_everything(sandbox.is_strict)?,
             secret_ids: secrets.iter().filter_map(|path| file_id(path)).collect(),
             secrets,
-            private: real(&confinement.private),
-            listed: real(&confinement.listed),
+            private: real(&sandbox.private),
+            listed: real(&sandbox.listed),
             split: Vec::new(),
         })
     }

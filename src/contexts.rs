@@ -5,7 +5,7 @@ use prost::Message as _;
 use crate::engine::{Engine, Scope};
 use crate::error::Result;
 use crate::pb::{ListTasksRequest, ListTasksResponse, TaskState};
-use crate::task::page::Query;
+use crate::store::page::Query;
 
 /// A page with only a context's latest task in `state`, without its history. `Unspecified` matches every state.
 pub async fn latest_task(

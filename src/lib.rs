@@ -23,13 +23,15 @@ mod api;
 
 mod outcome;
 
+mod overview;
+
 mod console;
 mod context_folders;
 mod delegation;
 mod downloads;
-mod overview;
 mod webhooks;
 
+mod chunks;
 mod contexts;
 
 mod engine;
@@ -51,6 +53,7 @@ mod spans;
 mod text_file;
 
 mod artifact_file;
+mod media_types;
 mod v03;
 
 mod json;

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::options::Key;
-use super::program::ServerContext;
 use super::resolver::Resolver;
+use super::server_context::ServerContext;
 use crate::agent::Homes;
 use crate::agent::acp::{AcpSettings, Approve};
 use crate::agent::process::PoolSize;

@@ -7,8 +7,8 @@ use rustix::fs::{Access, access};
 
 use super::naming::{self, safe_name};
 use super::options::Key;
-use super::program::ServerContext;
 use super::resolver::Resolver;
+use super::server_context::ServerContext;
 use super::sources::{ConfigFile, Faults, Layer};
 use super::{acp, cards, program, security};
 use crate::agent::{AgentKind, AgentSettings, Naming};

@@ -3,8 +3,9 @@
 use std::fmt;
 
 use super::agents::RustAgent;
+use super::load::load;
 use super::options::{self, Level};
-use super::sources::{Faults, Layer, set_from_text};
+use super::sources::{DEFAULT_PORT, Faults, Layer, set_from_text};
 use crate::agent::{Agent, AnyAgent};
 use crate::server::Server;
 
@@ -61,13 +62,8 @@ impl Builder {
 
     /// Checks every option, binds the address and opens the store.
     pub async fn bind(self) -> Result<Server, StartError> {
-        let config = super::load(
-            &[self.shared],
-            &self.agents,
-            super::DEFAULT_PORT,
-            self.faults,
-        )
-        .map_err(StartError)?;
+        let config =
+            load(&[self.shared], &self.agents, DEFAULT_PORT, self.faults).map_err(StartError)?;
         Server::bind(config.settings, self.implementations)
             .await
             .map_err(|error| StartError(vec![error.to_string()]))

@@ -7,9 +7,9 @@ use serde_json::{Map, Value};
 
 use super::options::{self, Key};
 use super::resolver::Resolver;
-use super::text_file::line_at;
 use crate::json::{self, UnknownFields};
 use crate::pb::AgentCard;
+use crate::text_file::line_at;
 use crate::v03;
 
 /// What a file gives.

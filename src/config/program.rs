@@ -1,7 +1,6 @@
 //! The options of an agent that is another program.
 
 use std::ffi::{OsStr, OsString};
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use super::acp;
@@ -11,14 +10,12 @@ use super::naming::{self, Script};
 use super::options::Key;
 use super::resolver::Resolver;
 use super::sandbox::{self, Belongings};
-use super::secrets::Secrets;
+use super::server_context::ServerContext;
 use crate::agent::AgentKind;
 use crate::agent::process::os::Sandbox;
 use crate::agent::process::{
     Folder, INPUT_PLACEHOLDER, OUTPUT_PLACEHOLDER, PoolSize, Program, WorkDir,
 };
-use crate::api::auth::AuthSettings;
-use crate::store::Limits;
 
 /// Coding agents take about 500 MB each.
 const DEFAULT_ACP_WORKERS: usize = 4;
@@ -38,23 +35,6 @@ const PROGRAM_OPTIONS: &[Key] = &[
     Key::WorkerConcurrency,
     Key::WorkerIdle,
 ];
-
-/// What the server's own options decide for all of its agents.
-pub struct ServerContext<'a> {
-    pub limits: Limits,
-    /// The default of `--max-running` for an agent that starts no process.
-    pub max_running_in_process: usize,
-    pub secrets: Secrets,
-    pub auth: &'a AuthSettings,
-    /// True even if the credentials could not be read, so that one fault does not cause others.
-    pub is_authenticated: bool,
-    /// It has authentication or `--allow-anonymous`, and so more users than its operator.
-    pub is_shared: bool,
-    /// Set if anyone on a network could call, and the operator has not allowed that.
-    pub exposed_on: Option<SocketAddr>,
-    /// Whether the file has an agent with a command, for which a shared option may be meant.
-    pub has_a_command: bool,
-}
 
 /// The value of `--mode`.
 #[derive(Clone, Copy, PartialEq)]

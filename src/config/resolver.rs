@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::options::{Key, Shape};
 use super::sources::{Faults, Layer, Setting};
-use super::text_file;
 use crate::clock;
+use crate::text_file;
 
 /// Far enough for any use, and near enough that no sum of times overflows.
 const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);

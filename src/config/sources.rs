@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use super::options::{self, Key, OPTIONS, Shape, Spec};
 
+pub const DEFAULT_PORT: u16 = 50051;
+
 /// One line for each thing that is wrong.
 pub type Faults = Vec<String>;
 
@@ -77,7 +79,7 @@ pub fn default_port() -> u16 {
     let given = std::env::var("PORT")
         .ok()
         .and_then(|port| port.trim().parse().ok());
-    given.unwrap_or(super::DEFAULT_PORT)
+    given.unwrap_or(DEFAULT_PORT)
 }
 
 /// The `A2AD_*` variables that are not empty.

@@ -8,7 +8,7 @@ use toml::de::{DeTable, DeValue};
 use super::expand::expand;
 use super::options::{self, Level, OPTIONS, Shape};
 use super::sources::{ConfigFile, Faults, FileAgent, Layer, Setting};
-use super::text_file;
+use crate::text_file;
 
 /// Gives what could be read, and adds the rest to `faults`.
 pub fn read(path: &Path, faults: &mut Faults) -> ConfigFile {

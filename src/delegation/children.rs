@@ -7,8 +7,8 @@ use crate::budget::Permit;
 use crate::engine::{Cursor, Engine, Scope, Until};
 use crate::error::{ErrorKind, Result};
 use crate::pb::ListTasksRequest;
+use crate::store::page::{Page, Query, SortKey};
 use crate::store::{Store, StoredTask};
-use crate::task::page::{Page, Query, SortKey};
 use crate::task::{Head, TaskKey};
 
 /// `None` for a task that has been purged.

@@ -302,7 +302,10 @@ async fn a_webhook_that_never_answers_is_given_up_on_and_holds_up_no_other() {
     };
     for url in ["down", "up"] {
         let message = ClientMessage {
-            webhook: Some((config(url), WebhookBody::Update)),
+            webhook: Some(crate::task::NewWebhook {
+                config: config(url),
+                body: WebhookBody::Update,
+            }),
             timeout: Some(SECOND),
             ..ClientMessage::default()
         };
@@ -341,7 +344,10 @@ async fn a_slow_webhook_gets_each_update_once() {
         ..Default::default()
     };
     let message = ClientMessage {
-        webhook: Some((config, WebhookBody::Update)),
+        webhook: Some(crate::task::NewWebhook {
+            config,
+            body: WebhookBody::Update,
+        }),
         ..ClientMessage::default()
     };
     parts.queue("chatters", message).await;
@@ -376,7 +382,10 @@ async fn deliveries_that_wait_their_turn_cost_no_writes_and_all_arrive() {
     let mut keys = Vec::new();
     for _ in 0..1100 {
         let message = ClientMessage {
-            webhook: Some((config.clone(), WebhookBody::Task)),
+            webhook: Some(crate::task::NewWebhook {
+                config: config.clone(),
+                body: WebhookBody::Task,
+            }),
             ..ClientMessage::default()
         };
         keys.push(parts.queue("obeys", message).await);

@@ -11,10 +11,11 @@ use crate::budget::Permit;
 use crate::error::{Error, Result};
 use crate::pb::TaskState;
 use crate::store::REPLICA;
+use crate::store::memory::Matches;
 use crate::store::memory::MemoryStore;
 use crate::store::memory::entry::{Entry, Source};
+use crate::store::page::{Query, SortKey};
 use crate::store::timeline::{Step, timeline};
-use crate::task::page::{Query, SortKey};
 use crate::task::{Owner, TaskKey};
 
 impl MemoryStore {
@@ -45,7 +46,7 @@ impl MemoryStore {
         };
         let title = match source {
             Source::Archived(task) => title::in_task(&task),
-            Source::Live { log, .. } => title::in_log(&log.opening()?),
+            Source::Live(live) => title::in_log(&live.log.opening()?),
         };
         Some(Summary {
             owner: key.owner.clone(),
@@ -95,7 +96,10 @@ impl Tables for MemoryStore {
     async fn summaries(&self, owners: &Owners, query: &Query) -> Result<(Vec<Summary>, usize)> {
         let (mut newest, mut total) = (Vec::new(), 0);
         for owner in self.matching(owners) {
-            let (matches, count) = self.table.lock().list(&owner, query);
+            let Matches {
+                newest: matches,
+                total: count,
+            } = self.table.lock().list(&owner, query);
             total += count;
             for (sort_key, _) in matches {
                 newest.push((sort_key, owner.key(sort_key.id)));

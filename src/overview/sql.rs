@@ -15,13 +15,13 @@ use super::title::{self, OPENING_BYTES};
 use crate::budget::Permit;
 use crate::error::{Error, Result};
 use crate::pb::TaskState;
+use crate::store::page::{Query, SortKey};
 use crate::store::sql::SqlStore;
 use crate::store::sql::database::{Params, Statement, statement};
 use crate::store::sql::log::read_logs;
 use crate::store::sql::row::{self, Row};
 use crate::store::timeline::timeline;
 use crate::task::TaskKey;
-use crate::task::page::{Query, SortKey};
 
 #[async_trait]
 impl Tables for SqlStore {

@@ -7,8 +7,8 @@ use tonic::async_trait;
 use crate::budget::Permit;
 use crate::error::Result;
 use crate::pb::TaskState;
+use crate::store::page::{Query, SortKey};
 use crate::store::timeline::Step;
-use crate::task::page::{Query, SortKey};
 use crate::task::{Owner, Relative, TaskKey};
 
 #[async_trait]

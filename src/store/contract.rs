@@ -10,10 +10,15 @@ use futures_util::future::join_all;
 use prost::Message as _;
 
 use self::subject::*;
+use super::page::Query;
 use super::*;
+use crate::budget::Permit;
 use crate::clock;
-use crate::pb::{Artifact, ListTasksRequest, ListTasksResponse, Message, Task};
-use crate::task::{ClientMessage, Ending, Output, Report, SECOND};
+use crate::error::{ErrorKind, Result};
+use crate::pb::{Artifact, ListTasksRequest, ListTasksResponse, Message, Task, TaskState};
+use crate::task::{
+    ClientMessage, Command, Ending, Micros, Output, Owner, Report, SECOND, TaskId, TaskKey,
+};
 
 const LEASE: u64 = 7;
 const MAX_TASKS: usize = 12;
@@ -245,9 +250,12 @@ async fn timers_come_soonest_first(subject: Subject) {
     let soon = subject.send("ann", within(10)).await;
     subject.send("ann", queued()).await;
     let timers = subject.store.timers(9).await.unwrap();
-    assert!(timers[0].0 > clock::now());
+    assert!(timers[0].due_at > clock::now());
     assert_eq!(
-        timers.into_iter().map(|(_, key)| key).collect::<Vec<_>>(),
+        timers
+            .into_iter()
+            .map(|timer| timer.key)
+            .collect::<Vec<_>>(),
         [soon.clone(), late]
     );
     subject

@@ -1,6 +1,6 @@
 //! The bounds on what a store takes.
 
-use super::plan::Tally;
+use super::tally::TallyChange;
 use crate::budget::share_of;
 use crate::error::{ErrorKind, Result};
 use crate::task::{Command, Head, Micros, Output, Reason};
@@ -27,7 +27,7 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub(super) fn update(&mut self, (before, after): (Option<Tally>, Tally)) {
+    pub(super) fn update(&mut self, TallyChange { before, after }: TallyChange) {
         if let Some(bytes) = before.and_then(|tally| tally.unfinished_bytes) {
             (self.tasks, self.bytes) = (self.tasks - 1, self.bytes - bytes);
         }

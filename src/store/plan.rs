@@ -4,15 +4,13 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use prost::Message as _;
-
 use super::jobs::{Job, JobKind};
 use super::limits::{Load, Usage};
 use super::receipt::Receipts;
 use super::signals::Wakeup;
+use super::tally::{Tally, TallyChange};
 use super::{Limits, Receipt, Write};
 use crate::error::Result;
-use crate::pb::TaskState;
 use crate::task::{
     self, Change, Command, ContextQueue, Head, Micros, Owner, Rules, TaskId, TaskKey, compaction,
 };
@@ -55,33 +53,8 @@ pub struct Effects {
     pub jobs: Vec<Job>,
     /// To deliver after the commit.
     pub wakeups: Vec<Wakeup>,
-    /// How the task counted before, and how it counts now.
-    pub tallies: (Option<Tally>, Tally),
+    pub tally: TallyChange,
     pub needs_compaction: bool,
-}
-
-/// What a task adds to the listings and to the counts.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Tally {
-    /// See [`Head::listed_state`].
-    pub state: Option<TaskState>,
-    pub status_at: Micros,
-    /// Its size with its webhooks', until it has ended.
-    pub unfinished_bytes: Option<u64>,
-}
-
-impl Tally {
-    pub fn of(head: &Head) -> Self {
-        let webhooks = head
-            .webhooks
-            .iter()
-            .map(|one| one.config.encoded_len() as u64);
-        Self {
-            state: head.listed_state(),
-            status_at: head.status_at,
-            unfinished_bytes: (!head.is_finished()).then(|| head.size() + webhooks.sum::<u64>()),
-        }
-    }
 }
 
 /// `before` is `None` if there is no such task. An error means that nothing may change.
@@ -174,7 +147,10 @@ pub fn plan(
         receipt: *receipt,
         jobs,
         wakeups,
-        tallies: (before.map(Tally::of), Tally::of(&change.head)),
+        tally: TallyChange {
+            before: before.map(Tally::of),
+            after: Tally::of(&change.head),
+        },
         needs_compaction: before.is_some_and(|old| compaction::is_due(old, &change.head)),
         change,
     }))

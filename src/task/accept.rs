@@ -26,8 +26,8 @@ impl Transition {
                 error.about_task(self.id, self.head.state())
             });
         }
-        if let Some((config, body)) = &message.webhook {
-            self.add_webhook(config, *body)?;
+        if let Some(webhook) = &message.webhook {
+            self.add_webhook(webhook)?;
         }
         if let Some(timeout) = message.timeout {
             let deadline = self.now.saturating_add(timeout);
@@ -79,38 +79,32 @@ impl Transition {
                 format!("differs from {context:?}, the context of task {id}; leave it out");
             return Err(Error::invalid("message.contextId", problem).about_task(id, state));
         }
-        let busy = match &self.head.phase {
+        let unsupported = ErrorKind::UnsupportedOperation;
+        let busy = |doing: &str| {
+            format!(
+                "task {id} is {doing} and takes no message now; wait until it asks for input or ends"
+            )
+        };
+        let is_outdated = message.answers.is_some_and(|at| at != self.head.status_at);
+        let problem = match &self.head.phase {
             Phase::Finished(_) => {
                 return Err(finished_error(
-                    ErrorKind::UnsupportedOperation,
+                    unsupported,
                     id,
                     state,
                     "take another message",
                 ));
             }
-            Phase::Running(turn) if turn.stop.is_some() => "being stopped",
-            phase if phase.question().is_some() => {
-                if message
-                    .answers
-                    .is_none_or(|asked_at| asked_at == self.head.status_at)
-                {
-                    return Ok(());
-                }
-                let message = format!(
+            Phase::Running(turn) if turn.stop.is_some() => busy("being stopped"),
+            phase if phase.question().is_none() => busy(state.short_name()),
+            _ if is_outdated => {
+                format!(
                     "task {id} has gone on to another question; read that one, and then answer it"
-                );
-                return Err(ErrorKind::UnsupportedOperation
-                    .error(message)
-                    .about_task(id, state));
+                )
             }
-            _ => state.short_name(),
+            _ => return Ok(()),
         };
-        let message = format!(
-            "task {id} is {busy} and takes no message now; wait until it asks for input or ends"
-        );
-        Err(ErrorKind::UnsupportedOperation
-            .error(message)
-            .about_task(id, state))
+        Err(unsupported.error(problem).about_task(id, state))
     }
 
     fn record_message(&mut self, message: &ClientMessage) {

@@ -10,12 +10,12 @@ use crate::wire::{self, tag};
 pub(super) const PARTIAL_KEY: &str = "a2ad.partial";
 
 /// An artifact as slices of the log. Its first update names it, and later ones add parts and metadata.
-pub(super) struct FoldedArtifact<'a> {
+pub struct FoldedArtifact<'a> {
     pub id: &'a [u8],
     /// The encoded `Artifact` of the first update.
     first: &'a [u8],
     parts: Vec<FoldedPart<'a>>,
-    /// The metadata of every update, in a row. That is how encoded `Struct`s merge.
+    /// The encoded metadata of every update, one after another. Protobuf decodes that as one merged `Struct`.
     metadata: Vec<u8>,
 }
 
@@ -37,7 +37,7 @@ struct JoinedPart<'a> {
 }
 
 /// Adds, replaces or appends to an artifact, as the `TaskArtifactUpdateEvent` in `event` says.
-pub(super) fn apply_update<'a>(artifacts: &mut Vec<FoldedArtifact<'a>>, event: Event<'a>) {
+pub fn apply_update<'a>(artifacts: &mut Vec<FoldedArtifact<'a>>, event: Event<'a>) {
     let mut artifact: &[u8] = &[];
     let mut append = false;
     for (tag, content) in wire::fields(event.body) {
@@ -72,7 +72,7 @@ impl<'a> FoldedArtifact<'a> {
         }
     }
 
-    /// `joins` is about the chunk's first part only.
+    /// Adds a chunk's parts and metadata. With `joins`, its first part may continue the artifact's last part.
     fn append(&mut self, chunk: &'a [u8], mut joins: bool) {
         for (tag, content) in wire::fields(chunk) {
             match tag {

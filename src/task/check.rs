@@ -1,17 +1,15 @@
 //! Checks on what clients and agents send, so that nothing is stored that cannot be read back.
 
-use std::collections::BTreeSet;
-
 use super::snapshot::View;
 use super::{Ending, Output};
-use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::error::{Error, Result};
 use crate::pb::part::Content;
 use crate::pb::{Artifact, Message, Part, Role, Struct, Value, value};
 
 const MAX_ID_BYTES: usize = 256;
 /// Some chat clients reference every earlier task.
 const MAX_REFERENCES: usize = 10_000;
-/// How many of them are read from the store.
+/// How many of a message's referenced tasks are read from the store.
 pub const LOADED_REFERENCES: usize = 100;
 /// Protobuf decoders stop at 100 levels, and one level of JSON takes three.
 const MAX_DEPTH: usize = 30;
@@ -78,7 +76,7 @@ fn artifact_id(artifact: &Artifact) -> Result<()> {
     }
 }
 
-/// An id that a client chose. It goes into variables, SQL and logs.
+/// Checks an id that a client chose. It must be safe in environment variables, SQL and logs.
 pub fn id(field: &str, id: &str) -> Result<()> {
     if id.len() > MAX_ID_BYTES || id.contains(char::is_control) {
         return Err(Error::invalid(
@@ -156,50 +154,4 @@ fn value_at(depth: usize, value: &Value) -> Result<(), BadValue> {
         Some(value::Kind::ListValue(list)) => list.values.iter().try_for_each(inner),
         Some(_) => Ok(()),
     }
-}
-
-/// Checks that each part has a media type that one of the `accepted` patterns matches.
-/// A part with no media type counts as the usual one for its kind.
-pub fn media_types<'a>(
-    parts: &[Part],
-    accepted: impl Iterator<Item = &'a str> + Clone,
-) -> Result<()> {
-    for (index, part) in parts.iter().enumerate() {
-        let given = match (part.media_type.as_str(), &part.content) {
-            ("", Some(Content::Text(_))) => "text/plain",
-            ("", Some(Content::Data(_))) => "application/json",
-            ("", Some(Content::Raw(_))) => "application/octet-stream",
-            ("", _) => continue,
-            (given, _) => given,
-        };
-        if !accepted
-            .clone()
-            .any(|pattern| media_type_matches(pattern, given))
-        {
-            let accepted = Vec::from_iter(BTreeSet::from_iter(accepted));
-            let message = format!(
-                "the agent does not take {:?}; it takes {}",
-                excerpt(given),
-                accepted.join(", ")
-            );
-            return Err(ErrorKind::ContentTypeNotSupported
-                .error(message)
-                .in_field(format!("message.parts[{index}].mediaType")));
-        }
-    }
-    Ok(())
-}
-
-fn media_type_matches(pattern: &str, given: &str) -> bool {
-    fn halves(media_type: &str) -> (&str, &str) {
-        let essence = media_type.split(';').next().unwrap_or_default().trim();
-        essence.split_once('/').unwrap_or((essence, "*"))
-    }
-    if pattern == given {
-        return true;
-    }
-    let matches =
-        |pattern: &str, given: &str| pattern == "*" || pattern.eq_ignore_ascii_case(given);
-    let (pattern, given) = (halves(pattern), halves(given));
-    matches(pattern.0, given.0) && matches(pattern.1, given.1)
 }

@@ -2,13 +2,11 @@
 
 use bytes::Bytes;
 
-use super::{
-    Delivery, Head, Micros, Output, Parent, Reason, Relative, RequestDetails, TaskId, WebhookBody,
-};
+use super::{Head, Micros, Output, Reason, Relative, RequestDetails, TaskId, TaskKey, WebhookBody};
 use crate::error::Error;
 use crate::pb::TaskPushNotificationConfig;
 
-/// One change to one task. A store applies it atomically, with [`apply`](super::apply).
+/// One change to one task. A store applies it atomically, with [`apply`](super::apply()).
 #[derive(Clone, Debug)]
 pub enum Command {
     /// Creates a task, or answers its question.
@@ -21,17 +19,17 @@ pub enum Command {
     Report(Report),
     /// The cancel of a client or an operator. While the turn is locked, it is refused.
     Cancel(Reason),
-    /// Any other reason to stop. While the turn is locked, it waits for the unlock.
+    /// Stops the task for any other reason. While the turn is locked, this is put off until the unlock.
     Stop(Reason),
     /// Does whatever is due. That includes claiming the webhooks that lag behind the log.
     Tick {
         webhook_lease: u64,
-        /// The server is too busy to deliver now, so it needs the lease for longer.
+        /// The server is too busy to deliver to the webhooks at once, so it claims them for longer.
         must_wait: bool,
     },
     /// Cancels a task that has been queued since before this time, for an agent that is no longer served.
     Expire(Micros),
-    /// Stops the task for a newer one, which it wakes as it ends.
+    /// Stops the task because the newer task `by` replaces it. That one is woken when this one has ended.
     Supersede {
         by: TaskId,
     },
@@ -49,11 +47,11 @@ pub enum Command {
         lease: u64,
         child: Box<Relative>,
     },
-    /// Keeps a task for the server that it is offered to, which has no slot free yet.
+    /// Extends the task's offer to one server, which still wants the task but has no slot free yet.
     HoldOffer,
     /// Gives up the turn and the webhook deliveries of a server that is known to be gone.
     Orphan,
-    AddWebhook(Box<TaskPushNotificationConfig>, WebhookBody),
+    AddWebhook(Box<NewWebhook>),
     RemoveWebhook {
         id: String,
     },
@@ -86,7 +84,7 @@ impl Command {
         self.client_message()?.parent.as_deref()
     }
 
-    /// The context whose queue this command may join. `head` is the task's, if it exists.
+    /// The id of the serial context whose queue the task joins by this command. `head` is `None` for a new task.
     pub fn serial_context<'a>(&'a self, head: Option<&'a Head>) -> Option<&'a str> {
         match self {
             Self::Send(message) if message.is_serial => {
@@ -108,7 +106,7 @@ pub struct ClientMessage {
     /// The encoded `Message`, without its task and context ids.
     pub message: Bytes,
     pub details: RequestDetails,
-    /// Set if a slot is free, so that the turn starts in the same write.
+    /// The lease for the turn, if a slot is free. The turn then starts in the same write.
     pub lease: Option<u64>,
     /// Whether the agent may answer with a bare message.
     pub may_reply: bool,
@@ -124,12 +122,14 @@ pub struct ClientMessage {
     pub has_folder: bool,
     /// How often the turn may run again after its server is lost.
     pub retries: u32,
-    pub webhook: Option<(TaskPushNotificationConfig, WebhookBody)>,
+    pub webhook: Option<NewWebhook>,
     /// Set for a new task that a turn has sent.
     pub parent: Option<Box<Parent>>,
-    /// For an answer that must reach one question and no later one: the time of the status that asked it.
+    /// The time of the status that asked the question which this message answers. If it is set and the task has asked
+    /// another question since, the message is refused.
     pub answers: Option<Micros>,
-    /// Why the message may make no task. It is stored with the write, so that a repeat still finds its own.
+    /// If set, the message gets this error in place of a new task. The store raises it only after it has looked for an
+    /// earlier copy of the message, so a repeat still gets the task that the first copy made.
     pub refusal: Option<Box<Error>>,
 }
 
@@ -142,6 +142,35 @@ pub struct Report {
     pub outputs: Vec<Output>,
     /// How long a question among the outputs waits for its answer.
     pub input_timeout: Option<Micros>,
-    /// Set if the outputs replace the context's memo: the one that the turn last read or wrote.
+    /// The context's memo as this turn last read or wrote it. It is set if the outputs replace the memo, so that the
+    /// store can tell whether another turn has changed it meanwhile.
     pub known_memo: Option<Bytes>,
+}
+
+/// A webhook as a client registers it.
+#[derive(Clone, Debug)]
+pub struct NewWebhook {
+    pub config: TaskPushNotificationConfig,
+    pub body: WebhookBody,
+}
+
+/// How a delivery stands.
+#[derive(Clone, Copy, Debug)]
+pub enum Delivery {
+    /// Everything before this position has arrived.
+    Reached(u64),
+    Failed,
+    /// The lease is needed for longer.
+    UnderWay,
+}
+
+/// The running turn that sends a new task.
+#[derive(Clone, Debug)]
+pub struct Parent {
+    pub key: TaskKey,
+    pub lease: u64,
+    /// A digest of the message's id, by which the parent knows a repeat.
+    pub message_digest: Vec<u8>,
+    /// Whether the child goes on running when the parent ends.
+    pub outlives: bool,
 }

@@ -18,8 +18,8 @@ const MIN_GAIN: u64 = 128 << 10;
 /// covers the readers that are about to start, and the turn that has yet to read a client's answer.
 pub const KEPT_BYTES: u64 = 256 << 10;
 
-/// True each time that about as much is obsolete as the task holds. So a byte is copied only a
-/// few times, however long the task lives.
+/// Whether a write has made a compaction worthwhile. That happens each time that the obsolete bytes have grown by about
+/// the task's size, so each byte is copied only a few times, however long the task lives.
 pub fn is_due(before: &Head, after: &Head) -> bool {
     let step = after.size().max(MIN_GAIN).next_power_of_two();
     before.obsolete.bytes / step != after.obsolete.bytes / step
@@ -32,7 +32,7 @@ pub fn may_exist(head: &Head) -> bool {
 
 /// The compacted prefix for `log`, which may itself start with one.
 pub fn compact(log: &[Bytes]) -> Bytes {
-    // An obsolete event leaves an empty slice.
+    // Each event with its position. An event that turns out to be obsolete is replaced by an empty slice.
     let mut kept: Vec<(u64, &[u8])> = Vec::new();
     let (mut note, mut memo, mut was_active) = (None, None, false);
     let mut artifacts: HashMap<&[u8], Vec<usize>> = HashMap::new();
@@ -55,7 +55,7 @@ pub fn compact(log: &[Bytes]) -> Bytes {
                 for older in updates.drain(1..) {
                     kept[older].1 = &[];
                 }
-                // The replacement moves to the first update's place, which orders the artifacts.
+                // Artifacts are shown in the order of their first updates, so the replacement takes that one's place.
                 kept[updates[0]].1 = step.encoded;
                 Some(index)
             }
@@ -93,7 +93,8 @@ pub fn from_message(log: &[Bytes], position: u64) -> &[u8] {
         .map_or(&[], |step| step.from_here)
 }
 
-/// Yields a log's events with their positions. Within a compacted prefix, only those of messages are right.
+/// Yields a log's events with their positions. A compacted prefix records the original positions of messages only, so
+/// the positions of its other events must not be used.
 struct Walk<'a> {
     segments: std::slice::Iter<'a, Bytes>,
     rest: &'a [u8],

@@ -15,7 +15,7 @@ pub struct ContextChange {
     pub memo: Option<Bytes>,
     /// The context has a folder, so the store must tell when its last task has gone.
     pub has_folder: bool,
-    /// Set if the [`ContextQueue`] must be looked at: whether the task now belongs in it.
+    /// Whether the task now belongs in its [`ContextQueue`]. `None` if nothing has changed that matters to the queue.
     pub in_queue: Option<bool>,
     /// The queue's new [`last_replica`](ContextQueue::last_replica).
     pub last_replica: Option<u64>,
@@ -41,7 +41,7 @@ impl ContextChange {
     }
 }
 
-/// A turn gets `null` for a memo that was never set.
+/// Compares two memos. An empty one equals `null`, because a turn is given `null` for a memo that was never set.
 pub fn is_same_memo(a: &[u8], b: &[u8]) -> bool {
     a == b || [a, b].iter().all(|memo| matches!(*memo, b"" | b"null"))
 }
@@ -58,7 +58,7 @@ fn only_waits(head: &Head) -> bool {
 }
 
 impl ContextQueue {
-    /// The place that a message for task `id` gives it.
+    /// Where task `id` will stand in the queue once a message for it is accepted. A full queue is an error.
     pub fn entry_for(&self, id: TaskId) -> Result<QueueEntry> {
         if self.first().is_none_or(|first| first == id) {
             return Ok(QueueEntry::First);
@@ -90,7 +90,8 @@ impl ContextQueue {
                 last_replica: self.last_replica,
             })
         } else if self.tasks.len() > 1 && only_waits(first) {
-            // The client has sent something else, and may never answer.
+            // The first task only waits for an answer, but its client has sent a new task instead. That answer may
+            // never come, so the first task is stopped to let the queue move.
             Some(Command::Stop(Reason::Superseded))
         } else {
             None

@@ -7,26 +7,15 @@ use prost::Message as _;
 
 use super::log::{Event, EventKind};
 use super::transition::Transition;
-use super::{Head, Owner, Relative, TaskId, TaskKey};
+use super::{Head, Owner, Parent, Relative, TaskId, TaskKey};
 use crate::error::{ErrorKind, Result};
 use crate::pb::{Struct, Value};
 
 pub const PARENT_KEY: &str = "a2ad.parent";
 pub const MAX_CHILDREN: usize = 1000;
 
-/// The running turn that sends a new task.
-#[derive(Clone, Debug)]
-pub struct Parent {
-    pub key: TaskKey,
-    pub lease: u64,
-    /// A digest of the message's id, by which the parent knows a repeat.
-    pub message_digest: Vec<u8>,
-    /// The child runs on when the parent ends.
-    pub outlives: bool,
-}
-
 impl Parent {
-    /// The task `key`, which is the child or the parent, as the other will list it.
+    /// The record by which a parent lists its child, or a child its parent. `key` is the task that is listed.
     pub fn relative(&self, key: &TaskKey) -> Relative {
         Relative {
             id: key.id.into_bytes().into(),
@@ -42,7 +31,7 @@ impl Relative {
         TaskId::from_slice(&self.id).unwrap_or_default()
     }
 
-    /// `of` is the owner of the task whose relative this is.
+    /// The relative's key. It has the same caller as the task that lists it, whose owner is `of`.
     pub fn key(&self, of: &Owner) -> TaskKey {
         Owner {
             agent: self.agent.as_str().into(),
@@ -59,7 +48,8 @@ impl Head {
         self.is_finished() || stop.is_some_and(|stop| !stop.reason.is_cut_off())
     }
 
-    /// A turn that is being stopped changes no child: its next attempt may need them, and else they end with it.
+    /// Refuses a turn that has lost its lease or is being stopped, when it wants to make or change a child. If the turn
+    /// is retried it may need its children as they are, and otherwise they end with the task anyway.
     pub fn require_running(&self, lease: u64) -> Result<()> {
         if self.turn_of(lease).is_none_or(|turn| turn.stop.is_some()) {
             return Err(ErrorKind::UnsupportedOperation
@@ -68,7 +58,7 @@ impl Head {
         Ok(())
     }
 
-    /// The latest child that the same message made at the same agent.
+    /// The latest child that was made by the same message id at the same agent, of which `child` would be a repeat.
     pub fn twin_of(&self, child: &Relative) -> Option<&Relative> {
         let is_twin = |one: &&Relative| {
             one.message_digest == child.message_digest && one.agent == child.agent
@@ -76,7 +66,7 @@ impl Head {
         self.children.iter().rfind(is_twin)
     }
 
-    /// Those that end with it.
+    /// The children that are stopped when this task ends.
     pub fn bound_children(&self) -> impl Iterator<Item = &Relative> {
         self.children.iter().filter(|child| !child.outlives)
     }

@@ -1,8 +1,8 @@
 //! What the state machine needs to know about a task.
 
 use super::log::EventKind;
-use super::{Micros, QueueEntry, Reason, Relative, TaskId, Webhook};
-use crate::pb::TaskState;
+use super::{Micros, QueueEntry, Reason, Relative, TaskId, WebhookBody};
+use crate::pb::{TaskPushNotificationConfig, TaskState};
 use crate::storage::{ArtifactProgress, Obsolete, Offer, Retries};
 
 /// The part of a task that the rules read. Its messages and artifacts are in its log, so a head
@@ -15,26 +15,26 @@ pub struct Head {
     pub status_at: Micros,
     /// The log's length in bytes. A position in the log is a byte offset.
     pub log_len: u64,
-    /// How much of that is obsolete.
+    /// How many of the log's bytes later events have replaced. See [`compaction`](super::compaction).
     pub obsolete: Obsolete,
     /// The position of the newest client message, which is what a turn works on.
     pub input_at: u64,
-    /// When the task is canceled if it has not ended. It is cleared once that has been decided.
+    /// When the task is canceled if it has not ended. It is cleared when it passes, so that it fires only once.
     pub deadline: Option<Micros>,
     /// The artifacts so far, and whether each has had its last chunk. Emptied when the task ends.
     pub artifacts: Vec<ArtifactProgress>,
     pub webhooks: Vec<Webhook>,
     /// Set while the task has a turn in a serial context, or wants one.
     pub queue_entry: Option<QueueEntry>,
-    /// Whether its turn should run on the replica that ran the context's last.
+    /// Whether its turn should run on the replica that ran the context's previous turn.
     pub is_sticky: bool,
-    /// Set while the task is queued for that replica alone.
+    /// Set while only that replica may start the task. `offer.rs` has the rules.
     pub offer: Option<Offer>,
-    /// Set while the turn may run again. Taking the lock clears it.
+    /// Set while the turn may run again if it is cut off. It is cleared when the agent locks the turn.
     pub retries: Option<Retries>,
     /// The blocked tasks to wake when this one ends.
     pub awaited_by: Vec<TaskId>,
-    /// Set if the task must not outlive the one that sent it.
+    /// The task that sent this one, if this one must stop when that one ends.
     pub parent: Option<Box<Relative>>,
     pub children: Vec<Relative>,
 }
@@ -45,7 +45,7 @@ pub enum Phase {
     /// Older tasks must end before this one may queue.
     Blocked {
         supersedes: Vec<TaskId>,
-        /// When to look at them again, if none has woken it.
+        /// When to check whether they have ended, in case none of them wakes this task as it ends.
         check_at: Micros,
     },
     /// It waits for a free slot, on any server that shares the store.
@@ -60,7 +60,7 @@ pub enum Phase {
     BackingOff { until: Micros },
     /// The agent has ended its turn with a question, and the client's answer starts the next.
     Waiting(Question),
-    /// Only its webhooks can still change.
+    /// The task has ended. Only its webhooks can still change.
     Finished(Outcome),
 }
 
@@ -87,7 +87,7 @@ pub struct RunningTurn {
 /// What clients see of a running turn.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activity {
-    /// Nothing: the agent may still answer with a bare message, which leaves no task.
+    /// Clients cannot see the task yet, because the agent may still answer with a bare message, which leaves no task.
     Hidden,
     Working,
     /// The agent has asked a question and keeps its turn open for the answer.
@@ -109,6 +109,21 @@ pub struct Stop {
     pub reason: Reason,
     /// The text of the final status message.
     pub explanation: String,
+}
+
+/// A webhook, and how far in the task's log it has been served. This is stored, so any server can carry on.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Webhook {
+    pub config: TaskPushNotificationConfig,
+    pub body: WebhookBody,
+    /// The events before this position have arrived, or were given up on.
+    pub cursor: u64,
+    /// The random number that the server now delivering holds. Only its results count.
+    pub lease: Option<u64>,
+    /// No one may claim the webhook before this: the lease's end, or the pause after a failure.
+    pub not_before: Micros,
+    /// How many tries in a row have failed.
+    pub failures: u32,
 }
 
 /// How a task has finished.
@@ -139,7 +154,7 @@ impl Phase {
     /// The kind of event that puts a task in this phase.
     pub fn event_kind(&self) -> EventKind {
         match self {
-            // Authorization may come some other way, so the sender's stream stays open for it.
+            // The agent may get its authorization by another way than a message, so the sender's stream stays open.
             Self::Running(_) if self.state() == TaskState::AuthRequired => EventKind::WaitingInTurn,
             _ if self.question().is_some() => EventKind::Waiting,
             Self::Finished(Outcome::Ended(_)) => EventKind::Final,
@@ -188,6 +203,20 @@ impl Head {
         self.phase.state()
     }
 
+    /// The state that clients find the task under. `None` if they cannot see it.
+    pub fn listed_state(&self) -> Option<TaskState> {
+        match &self.phase {
+            Phase::Running(turn) if turn.activity == Activity::Hidden => None,
+            Phase::Finished(Outcome::Replied) => None,
+            phase => Some(phase.state()),
+        }
+    }
+
+    /// How much of the log may be sent to webhooks: none while the task is hidden, and otherwise all of it.
+    pub fn announced_len(&self) -> u64 {
+        self.listed_state().map_or(0, |_| self.log_len)
+    }
+
     /// How many bytes the task holds: its log, without what is obsolete.
     pub fn size(&self) -> u64 {
         self.log_len.saturating_sub(self.obsolete.bytes)
@@ -221,7 +250,7 @@ impl Head {
         })
     }
 
-    /// The turn's stop, unless that only puts the turn off until its next attempt.
+    /// The running turn's stop, if it will end the task. `None` also if the turn will be retried after it.
     pub fn final_stop(&self) -> Option<&Stop> {
         let stop = self.turn()?.stop.as_ref();
         stop.filter(|stop| !self.would_retry(stop.reason))
@@ -255,7 +284,7 @@ impl Head {
             Phase::Queued { .. } => self.offer.map(|offer| offer.until),
             _ => None,
         };
-        // A locked turn cannot be stopped, so it may as well get its answer.
+        // A locked turn cannot be stopped, so its question does not time out while the lock lasts.
         let is_locked = self.turn().is_some_and(|turn| turn.locked);
         let question = self.phase.question().filter(|_| !is_locked);
         let abandon_at = question.and_then(|question| question.abandon_at);

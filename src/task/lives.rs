@@ -100,7 +100,10 @@ fn random_command(rng: &mut Rng, head: &Head, leases: &[u64], number: u64) -> Co
         20 => Command::Orphan,
         16 if rng.bool() => Command::Orphan,
         16 => Command::RemoveWebhook { id: hook().id },
-        17 => Command::AddWebhook(Box::new(hook()), Default::default()),
+        17 => Command::AddWebhook(Box::new(NewWebhook {
+            config: hook(),
+            body: Default::default(),
+        })),
         18 => Command::Delivered {
             lease: 1,
             webhook_id: hook().id,

@@ -37,7 +37,7 @@ pub enum EventKind {
     Position = 12,
     /// The [`Relative`](super::Relative) whose turn sent the task.
     Parent = 13,
-    /// One that a turn of the task has sent.
+    /// A [`Relative`](super::Relative) that a turn of this task has sent.
     Child = 14,
 }
 

@@ -3,6 +3,7 @@
 use prost::Message as _;
 
 use super::Reason;
+use super::log::EventKind;
 use crate::pb::part::Content;
 use crate::pb::{Artifact, Message, Part, TaskState};
 
@@ -30,9 +31,9 @@ pub enum Output {
     },
     /// JSON text for the task's later turns. Clients never see it.
     Memo(Vec<u8>),
-    /// The same, for all the tasks of the context.
+    /// JSON text for the later turns of all the tasks in the context.
     ContextMemo(Vec<u8>),
-    /// What earlier attempts wrote is replaced as this one writes, and is not added to.
+    /// In a retry: the next chunk of each artifact replaces what earlier attempts wrote, instead of adding to it.
     StartOver,
     /// Begins a step that must not be interrupted.
     Lock,
@@ -44,8 +45,52 @@ pub enum Output {
     End(Ending),
 }
 
+/// An output that writes to an artifact, in the form that the log records.
+#[derive(Clone, Copy)]
+pub(super) struct ArtifactUpdate<'a> {
+    pub artifact: &'a Artifact,
+    pub kind: EventKind,
+    /// Whether it adds to the artifact with the same id. Otherwise it replaces that one.
+    pub appends: bool,
+    pub is_last: bool,
+}
+
+impl<'a> ArtifactUpdate<'a> {
+    pub fn whole(artifact: &'a Artifact) -> Self {
+        Self {
+            artifact,
+            kind: EventKind::Artifact,
+            appends: false,
+            is_last: true,
+        }
+    }
+}
+
 impl Output {
-    /// What stands in for an output that breaks the protocol.
+    pub(super) fn artifact_update(&self) -> Option<ArtifactUpdate<'_>> {
+        match self {
+            Self::Artifact(artifact) => Some(ArtifactUpdate::whole(artifact)),
+            Self::Chunk { artifact, last } => Some(ArtifactUpdate {
+                artifact,
+                kind: EventKind::Artifact,
+                appends: true,
+                is_last: *last,
+            }),
+            Self::JoinedChunk {
+                artifact,
+                last,
+                replaces,
+            } => Some(ArtifactUpdate {
+                artifact,
+                kind: EventKind::JoinedChunk,
+                appends: !replaces,
+                is_last: *last,
+            }),
+            _ => None,
+        }
+    }
+
+    /// The fault that is stored in place of this output, if it breaks the protocol. A bad ending still ends the turn.
     pub fn to_fault(&self, explanation: String) -> Self {
         match self {
             Self::End(_) => Self::End(Ending::fault(Reason::Protocol, explanation)),
@@ -184,7 +229,7 @@ impl Ending {
         Self::new(EndingKind::Fault(reason)).with_message(explanation.into())
     }
 
-    /// Puts `details` before those that there are.
+    /// Adds `details` in front of the details that the ending already has.
     pub(crate) fn with_details(mut self, details: &str) -> Self {
         self.details = format!("{details}\n{}", self.details).trim_end().to_owned();
         self

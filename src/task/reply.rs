@@ -1,32 +1,16 @@
-//! Bare replies. An agent with `--may-reply` can answer with a message and no task, so its task is *hidden* until its
-//! first output, and for good if that is the reply. All the rules about hidden tasks are here. Everything else asks
-//! [`Head::listed_state`] and [`Head::announced_len`].
+//! Bare replies. An agent with `--may-reply` can answer with a message and no task. So its task is *hidden* from
+//! clients until its first output, and for good if that output is the reply. Other code learns whether a task is hidden
+//! from [`Head::listed_state`](super::Head::listed_state).
 
 use prost::Message as _;
 
 use super::log::EventKind;
 use super::transition::Transition;
-use super::{Activity, ClientMessage, Ending, EndingKind, Head, Outcome, Output, Phase};
-use crate::pb::TaskState;
-
-impl Head {
-    /// The state that clients find the task under. `None` if they cannot see it.
-    pub fn listed_state(&self) -> Option<TaskState> {
-        match &self.phase {
-            Phase::Running(turn) if turn.activity == Activity::Hidden => None,
-            Phase::Finished(Outcome::Replied) => None,
-            phase => Some(phase.state()),
-        }
-    }
-
-    /// How much of the log its webhooks may be told of.
-    pub fn announced_len(&self) -> u64 {
-        self.listed_state().map_or(0, |_| self.log_len)
-    }
-}
+use super::{Activity, ClientMessage, Ending, EndingKind, Outcome, Output, Phase};
 
 impl ClientMessage {
-    /// How a turn begins that starts in the same write as this message. One that has had to wait always shows.
+    /// How the turn begins, if it starts in the same write as this message. A task that had to queue is never hidden,
+    /// because clients could already see it.
     pub(super) fn first_activity(&self) -> Activity {
         if self.creates_task && self.may_reply {
             Activity::Hidden
@@ -37,7 +21,8 @@ impl ClientMessage {
 }
 
 impl Transition {
-    /// Comes before each output. Returns whether that was a bare reply, which leaves nothing more to do.
+    /// Is called before each output. If the task is hidden, a bare reply finishes it, and most other outputs make it
+    /// visible. Returns true for a bare reply, which needs no more handling.
     pub fn reply_or_reveal(&mut self, output: &Output) -> bool {
         let Some(turn) = self
             .head

@@ -3,15 +3,14 @@
 use super::artifacts::PARTIAL_KEY;
 use super::context::{MAX_MEMO_BYTES, is_same_memo};
 use super::exit_code::tell_exit_code;
-use super::log::{self, EventKind};
+use super::log::EventKind;
+use super::output::ArtifactUpdate;
 use super::retry::ATTEMPT_KEY;
 use super::transition::{REASON_KEY, Transition};
 use super::{
     Activity, EndedBy, Ending, EndingKind, Micros, Output, Phase, Question, Reason, Report, Stop,
 };
-use crate::pb::{Artifact, Message, TaskState};
-use crate::storage::ArtifactProgress;
-use crate::wire::{self, tag};
+use crate::pb::{Message, TaskState};
 
 const MAX_ARTIFACTS: usize = 1000;
 /// About what an event takes beside its content.
@@ -43,7 +42,7 @@ impl Transition {
         }
     }
 
-    /// `size` is the output's, and `abandon_at` is for a question that it may ask.
+    /// `size` is [`Output::size`]. If the output asks a question, `abandon_at` is when that times out.
     fn apply_output(&mut self, output: &Output, size: usize, abandon_at: Option<Micros>) {
         self.enforce_size_limit(output, size);
         if let Output::End(ending) = output {
@@ -86,17 +85,11 @@ impl Transition {
                     without_server_keys(request.as_ref()),
                 );
             }
-            Output::Artifact(artifact) => {
-                self.record_artifact(EventKind::Artifact, artifact, size, false, true)
+            Output::Artifact(_) | Output::Chunk { .. } | Output::JoinedChunk { .. } => {
+                if let Some(update) = output.artifact_update() {
+                    self.add_artifact(update, size);
+                }
             }
-            Output::Chunk { artifact, last } => {
-                self.record_artifact(EventKind::Artifact, artifact, size, true, *last)
-            }
-            Output::JoinedChunk {
-                artifact,
-                last,
-                replaces,
-            } => self.record_artifact(EventKind::JoinedChunk, artifact, size, !replaces, *last),
             Output::Memo(json) => self.record_memo(json),
             Output::ContextMemo(json) if json.len() > MAX_MEMO_BYTES => {
                 let explanation = "The context's memo passed 1 MiB; keep more than that in a file (--context-dir).";
@@ -112,7 +105,8 @@ impl Transition {
         }
     }
 
-    /// A stop overrules any ending but `canceled`, and a memo must not tell of an ending that never was.
+    /// Stores the memos that come with an ending. If the turn is being stopped, any ending but `canceled` is overruled.
+    /// Its memos are then dropped too, or later turns would read of a result that the task never had.
     fn apply_memos(&mut self, ending: &Ending) {
         let is_stopping = self.head.turn().is_some_and(|turn| turn.stop.is_some());
         if !is_stopping || ending.kind == EndingKind::Chosen(TaskState::Canceled) {
@@ -145,30 +139,22 @@ impl Transition {
         }
     }
 
-    /// How many of the task's bytes `output` would take the place of.
+    /// How many bytes of the log `output` would make obsolete, by replacing a note, a memo or an artifact.
     fn made_obsolete_by(&self, output: &Output) -> u64 {
-        let (artifact, replaces) = match output {
-            Output::Working(_) => return self.head.obsolete.note,
-            Output::Memo(_) => return self.head.obsolete.memo,
-            Output::End(ending) => {
-                return ending
-                    .memos
-                    .iter()
-                    .map(|memo| self.made_obsolete_by(memo))
-                    .sum();
+        if let Some(update) = output.artifact_update() {
+            let mut artifacts = self.head.artifacts.iter();
+            let known = artifacts.rfind(|known| known.id == update.artifact.artifact_id);
+            let replaced = known.filter(|known| !update.appends || known.stale);
+            return replaced.map_or(0, |known| known.bytes);
+        }
+        match output {
+            Output::Working(_) => self.head.obsolete.note,
+            Output::Memo(_) => self.head.obsolete.memo,
+            Output::End(Ending { memos, .. }) => {
+                memos.iter().map(|memo| self.made_obsolete_by(memo)).sum()
             }
-            Output::Artifact(artifact) => (artifact, true),
-            Output::Chunk { artifact, .. } => (artifact, false),
-            Output::JoinedChunk {
-                artifact, replaces, ..
-            } => (artifact, *replaces),
-            _ => return 0,
-        };
-        let mut artifacts = self.head.artifacts.iter();
-        let known = artifacts.rfind(|known| known.id == artifact.artifact_id);
-        known
-            .filter(|known| replaces || known.stale)
-            .map_or(0, |known| known.bytes)
+            _ => 0,
+        }
     }
 
     fn record_memo(&mut self, json: &[u8]) {
@@ -199,77 +185,28 @@ impl Transition {
         }
     }
 
-    pub fn set_activity(&mut self, activity: Activity, message: Option<Message>) {
-        let Some(turn) = self.head.turn_mut() else {
-            return;
-        };
-        // A note that also changes the state is part of the task's timeline, and so never obsolete.
-        let is_only_note = std::mem::replace(&mut turn.activity, activity) == activity
-            && activity == Activity::Working;
-        let start = self.position();
-        self.record_status(message);
-        if is_only_note {
-            self.head.obsolete.note = self.position() - start;
-        }
-    }
-
     fn set_lock(&mut self, locked: bool) {
         let Some(turn) = self.head.turn_mut() else {
             return;
         };
         turn.locked = locked;
         if locked {
-            // The step may have effects that must not be repeated, even once it is over.
+            // The locked step may have effects that must not be repeated, so this turn is never retried from now on.
             self.head.retries = None;
         } else if let Some(reason) = turn.deferred_stop.take() {
             self.stop(reason);
         }
     }
 
-    /// `artifact_len` is its encoded length, which takes a while to work out.
-    pub fn record_artifact(
-        &mut self,
-        kind: EventKind,
-        artifact: &Artifact,
-        artifact_len: usize,
-        appends: bool,
-        last: bool,
-    ) {
-        let artifacts = &mut self.head.artifacts;
-        let known = artifacts
-            .iter()
-            .rposition(|known| known.id == artifact.artifact_id);
-        if known.is_none() {
-            if artifacts.len() >= MAX_ARTIFACTS {
-                let explanation = format!(
-                    "The task passed {MAX_ARTIFACTS} artifacts; put the rest in an archive."
-                );
-                return self.fault(Reason::Limit, explanation);
-            }
-            artifacts.push(ArtifactProgress {
-                id: artifact.artifact_id.clone(),
-                ..ArtifactProgress::default()
-            });
+    /// Records the update, unless it would give the task too many artifacts.
+    fn add_artifact(&mut self, update: ArtifactUpdate<'_>, artifact_len: usize) {
+        let (artifacts, id) = (&self.head.artifacts, &update.artifact.artifact_id);
+        if artifacts.len() >= MAX_ARTIFACTS && artifacts.iter().all(|known| known.id != *id) {
+            let explanation =
+                format!("The task passed {MAX_ARTIFACTS} artifacts; put the rest in an archive.");
+            return self.fault(Reason::Limit, explanation);
         }
-        let index = known.unwrap_or(artifacts.len() - 1);
-        let progress = &mut artifacts[index];
-        let append = appends && known.is_some() && !progress.stale;
-        progress.finished = last;
-        progress.stale = false;
-        if !append {
-            self.head.obsolete.bytes += std::mem::take(&mut progress.bytes);
-        }
-        let start = self.segment.len();
-
-        // This is a `TaskArtifactUpdateEvent`, written field by field so that the artifact is not cloned.
-        let len = wire::field_len(tag::UPDATE_BODY, artifact_len)
-            + wire::flag_len(tag::UPDATE_APPEND, append)
-            + wire::flag_len(tag::UPDATE_LAST_CHUNK, last);
-        log::put_header(&mut self.segment, kind, len);
-        wire::put_message(&mut self.segment, tag::UPDATE_BODY, artifact, artifact_len);
-        wire::put_flag(&mut self.segment, tag::UPDATE_APPEND, append);
-        wire::put_flag(&mut self.segment, tag::UPDATE_LAST_CHUNK, last);
-        progress.bytes += (self.segment.len() - start) as u64;
+        self.record_artifact(update, artifact_len);
     }
 
     fn end_turn(&mut self, ending: &Ending, abandon_at: Option<Micros>) {

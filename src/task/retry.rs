@@ -2,11 +2,10 @@
 
 use prost::Message as _;
 
-use super::log::EventKind;
 use super::transition::{Transition, set_metadata};
 use super::{Micros, Phase, Reason, SECOND};
 use crate::pb::value::Kind;
-use crate::pb::{self, Artifact, Message, Struct};
+use crate::pb::{self, Message, Struct};
 use crate::storage::Retries;
 use crate::wire::{self, tag};
 
@@ -38,16 +37,6 @@ impl Transition {
         });
     }
 
-    /// A stop that would only put the turn off gives way to a `reason` to end the task.
-    pub fn call_off_retry(&mut self, reason: Reason) {
-        if !reason.is_cut_off()
-            && self.head.final_stop().is_none()
-            && let Some(turn) = self.head.turn_mut()
-        {
-            turn.stop = None;
-        }
-    }
-
     /// Ends the turn for `reason`, and with it the task unless the turn may run again.
     pub fn retry_or_finish(&mut self, reason: Reason, explanation: Message) {
         let Some(mut retries) = self.head.retries.filter(|_| self.head.would_retry(reason)) else {
@@ -57,14 +46,14 @@ impl Transition {
         self.head.phase = if reason == Reason::Shutdown {
             self.queued_again()
         } else {
-            // The turn itself may be what takes servers down.
+            // The turn itself may be what crashed its server, so each retry waits twice as long as the last.
             let pause = (FIRST_PAUSE << retries.used.min(16)).min(LONGEST_PAUSE);
             retries.used += 1;
             Phase::BackingOff {
                 until: self.now + pause,
             }
         };
-        // Answers to the turn's open questions have moved this on.
+        // The retry starts from the turn's first message, and not from an answer that came during the turn.
         self.head.input_at = retries.input_at;
         self.head.retries = Some(retries);
 
@@ -84,21 +73,6 @@ impl Transition {
     pub fn start_over(&mut self) {
         for artifact in &mut self.head.artifacts {
             artifact.stale = true;
-        }
-    }
-
-    /// Empties the artifacts that only an earlier attempt wrote. A2A has no way to remove one.
-    pub fn clear_stale_artifacts(&mut self) {
-        let stale = self.head.artifacts.iter().filter(|known| known.stale);
-        let empty: Vec<_> = stale.map(|known| Artifact::new(&known.id, "")).collect();
-        for artifact in empty {
-            self.record_artifact(
-                EventKind::Artifact,
-                &artifact,
-                artifact.encoded_len(),
-                false,
-                true,
-            );
         }
     }
 }

@@ -23,7 +23,7 @@ impl View {
         artifacts: true,
     };
 
-    /// What [`select`](Self::select) gives, in one piece.
+    /// The encoded `task` without what the view leaves out.
     pub fn trim(self, task: Bytes) -> Bytes {
         match self.select(&task) {
             [front, []] => task.slice(..front.len()),

@@ -3,7 +3,7 @@
 use super::transition::Transition;
 use super::{Micros, Phase, Reason, SECOND, TaskId};
 
-/// How long a server has to act on a blocked task's tick, before another does.
+/// How soon a blocked task is due again after a tick, in case the server that ticked it never does the check.
 pub(super) const CLAIM_TIME: Micros = 2 * SECOND;
 /// How often a blocked task looks at the older ones, in case none of them wakes it.
 const FALLBACK_CHECK: Micros = 60 * SECOND;

@@ -1,21 +1,22 @@
-//! The state machine. The transitions of a client's message, an agent's outputs, bare replies, retries,
-//! offers, superseding and webhooks each have a file beside this one.
-
-use std::sync::Arc;
+//! A change to a task while it is being worked out, and the steps that many commands share: starting a turn, stopping
+//! it, ending the task and recording events. The files above this one in `mod.rs` add the steps of single commands.
 
 use bytes::Bytes;
 use prost::Message as _;
 
 use super::artifacts::PARTIAL_KEY;
-use super::context::{ContextChange, queue_change};
+use super::context::ContextChange;
 use super::log::{self, EventKind};
-use super::supersede::CLAIM_TIME;
+use super::output::ArtifactUpdate;
 use super::{
-    Activity, Command, Head, Micros, Outcome, Phase, QueueEntry, Reason, RunningTurn, SECOND, Stop,
-    TaskId,
+    Activity, Head, Micros, Outcome, Phase, QueueEntry, Reason, RunningTurn, SECOND, Stop, TaskId,
 };
-use crate::error::{Error, ErrorKind, Result, excerpt};
-use crate::pb::{Message, Role, TaskState, TaskStatus, TaskStatusUpdateEvent, Timestamp, Value};
+use crate::error::{Error, ErrorKind, excerpt};
+use crate::pb::{
+    Artifact, Message, Role, TaskState, TaskStatus, TaskStatusUpdateEvent, Timestamp, Value,
+};
+use crate::storage::ArtifactProgress;
+use crate::wire::{self, tag};
 
 /// The metadata key under which a final status names its [`Reason`].
 pub(super) const REASON_KEY: &str = "a2ad.reason";
@@ -32,27 +33,9 @@ pub struct Rules {
     pub last_replica: Option<u64>,
     /// The id of the server that applies the command.
     pub server: u64,
-    /// For a report with a [`known_memo`](super::Report::known_memo): the context has another by now.
+    /// Another turn has changed the context's memo since the reporting turn saw it as
+    /// [`known_memo`](super::Report::known_memo).
     pub has_newer_memo: bool,
-}
-
-/// What a command does to a task. The store must keep all of it or none.
-pub struct Change {
-    pub head: Arc<Head>,
-    /// The events to append. May be empty.
-    pub segment: Bytes,
-    /// Where the updates begin that the command's sender follows. That is the log's new end, except
-    /// for a message: its sender first sees the task as accepted, and then sees its turn start.
-    pub follow_from: u64,
-    /// The blocked tasks that must be looked at: those that waited for this one to end, or this one if it is due.
-    pub to_unblock: Vec<TaskId>,
-    /// Set if this change ended a task that clients can see.
-    pub ended_by: Option<EndedBy>,
-    /// The server's own sentence for that ending, or empty. It quotes no message, so it may be logged.
-    pub cause: String,
-    pub context: ContextChange,
-    /// What operators are told about the failure that has ended the task, or empty.
-    pub stderr: String,
 }
 
 /// Who decided how a task ends.
@@ -62,95 +45,7 @@ pub enum EndedBy {
     Server(Reason),
 }
 
-/// The one transition function, which every store calls for every write.
-///
-/// `before` is `None` if there is no such task. The same arguments always give the same result,
-/// and an error changes nothing. The caller must not let two calls for one task interleave.
-pub fn apply(
-    id: TaskId,
-    before: Option<&Head>,
-    command: &Command,
-    rules: Rules,
-    now: Micros,
-) -> Result<Change> {
-    let head = match (before, command) {
-        (Some(head), _) => head.clone(),
-        (None, Command::Send(message)) if message.creates_task => Head::new(
-            message.context_id.clone(),
-            Phase::Queued {
-                since: now,
-                resumed: false,
-            },
-        ),
-        (None, _) => return Err(Error::task_not_found(id)),
-    };
-    let mut transition = Transition {
-        id,
-        head,
-        rules,
-        now,
-        segment: Vec::new(),
-        follow_from: None,
-        to_unblock: Vec::new(),
-        cause: String::new(),
-        ended_by: None,
-        context: ContextChange::default(),
-        stderr: String::new(),
-        outdated_memo: command
-            .known_memo()
-            .filter(|_| rules.has_newer_memo)
-            .cloned(),
-    };
-    match command {
-        Command::Send(message) => transition.accept(message, before.is_none())?,
-        Command::Start { lease } => transition.start_turn(*lease, Activity::Working),
-        Command::Report(report) => transition.report(report),
-        Command::Cancel(reason) => transition.cancel(*reason)?,
-        Command::Stop(reason) => transition.stop(*reason),
-        Command::Tick {
-            webhook_lease,
-            must_wait,
-        } => {
-            transition.tick();
-            transition.claim_webhooks(*webhook_lease, *must_wait);
-        }
-        Command::Expire(cutoff) => {
-            if transition
-                .head
-                .queued_since()
-                .is_some_and(|since| since < *cutoff)
-            {
-                transition.stop(Reason::Unserved);
-            }
-        }
-        Command::Supersede { by } => transition.supersede(*by),
-        Command::Unblock { all_ended } => transition.unblock(*all_ended),
-        Command::Advance { last_replica } => transition.advance(*last_replica),
-        Command::Adopt { lease, child } => transition.adopt(*lease, child)?,
-        Command::HoldOffer => transition.hold_offer(),
-        Command::Orphan => {
-            transition.lose_turn();
-            transition.release_webhooks();
-        }
-        Command::AddWebhook(config, body) => transition.add_webhook(config, *body)?,
-        Command::RemoveWebhook { id } => {
-            transition
-                .head
-                .webhooks
-                .retain(|webhook| webhook.config.id != *id);
-        }
-        Command::Delivered {
-            lease,
-            webhook_id,
-            result,
-        } => {
-            transition.record_delivery(*lease, webhook_id, *result);
-        }
-    }
-    Ok(transition.into_change(before))
-}
-
-/// What a finished task answers. `cannot` completes "so it cannot …".
+/// The error for a request that a finished task cannot serve. `cannot` completes "so it cannot …".
 pub fn finished_error(kind: ErrorKind, id: TaskId, state: TaskState, cannot: &str) -> Error {
     let message = format!(
         "task {id} has ended as {}, so it cannot {cannot}; read it with GetTask, \
@@ -160,7 +55,7 @@ pub fn finished_error(kind: ErrorKind, id: TaskId, state: TaskState, cannot: &st
     kind.error(message).about_task(id, state)
 }
 
-/// One call of [`apply`], in progress.
+/// One call of [`apply`](super::apply()), in progress.
 pub(super) struct Transition {
     pub id: TaskId,
     /// The head so far. Its `log_len` does not count `segment` yet.
@@ -170,8 +65,8 @@ pub(super) struct Transition {
     /// The events that this transition has recorded.
     pub segment: Vec<u8>,
     pub follow_from: Option<u64>,
-    to_unblock: Vec<TaskId>,
-    cause: String,
+    pub to_unblock: Vec<TaskId>,
+    pub cause: String,
     pub ended_by: Option<EndedBy>,
     pub context: ContextChange,
     /// What operators are told about the failure that has ended the task, or empty.
@@ -181,30 +76,6 @@ pub(super) struct Transition {
 }
 
 impl Transition {
-    fn into_change(mut self, before: Option<&Head>) -> Change {
-        self.head.log_len = self.position();
-        if let Phase::Waiting(_) | Phase::Finished(_) = self.head.phase {
-            // The turn is over for good.
-            self.head.queue_entry = None;
-            self.head.offer = None;
-            self.head.retries = None;
-        }
-        self.context.in_queue = queue_change(before, &self.head);
-        if self.head.is_finished() {
-            self.to_unblock.append(&mut self.head.awaited_by);
-        }
-        Change {
-            context: self.context,
-            to_unblock: self.to_unblock,
-            stderr: self.stderr,
-            cause: self.cause,
-            follow_from: self.follow_from.unwrap_or(self.head.log_len),
-            head: Arc::new(self.head),
-            segment: self.segment.into(),
-            ended_by: self.ended_by,
-        }
-    }
-
     /// Does nothing unless the task is queued: another server may have started it first.
     pub fn start_turn(&mut self, lease: u64, activity: Activity) {
         self.head
@@ -231,46 +102,15 @@ impl Transition {
         }
     }
 
-    fn advance(&mut self, last_replica: Option<u64>) {
-        if self.head.queue_entry == Some(QueueEntry::Behind) {
-            self.head.queue_entry = Some(QueueEntry::First);
-            self.offer_to(last_replica);
-        }
-    }
-
-    fn cancel(&mut self, reason: Reason) -> Result<()> {
-        let (id, state) = (self.id, self.head.state());
-        match &self.head.phase {
-            Phase::Finished(_) => Err(finished_error(
-                ErrorKind::TaskNotCancelable,
-                id,
-                state,
-                "be canceled",
-            )),
-            Phase::Running(turn) if turn.locked => {
-                let message = format!(
-                    "task {id} is in a step that must not be interrupted, and runs on; cancel it later"
-                );
-                Err(ErrorKind::TaskNotCancelable
-                    .error(message)
-                    .about_task(id, state))
-            }
-            _ => {
-                self.stop(reason);
-                Ok(())
-            }
-        }
-    }
-
-    /// The one path of every cancel. A task with no turn ends now. One with a turn ends when its
-    /// agent has stopped, for the first reason that was given.
+    /// Every cancel comes through here. A task with no running turn ends now. Otherwise the stop is noted, and the task
+    /// ends once its agent has stopped. If several reasons are given, the first counts.
     pub fn stop(&mut self, reason: Reason) {
         self.call_off_retry(reason);
         match &mut self.head.phase {
             Phase::Finished(_) => {}
             Phase::Running(turn) if turn.locked => {
-                // A shutdown spares a turn that ends with a question, so it must not hide a reason
-                // that does not.
+                // The first reason is kept, unless it is a shutdown. A shutdown lets the task live if its turn ends
+                // with a question, and a later cancel must end it even then.
                 if matches!(turn.deferred_stop, None | Some(Reason::Shutdown)) {
                     turn.deferred_stop = Some(reason);
                 }
@@ -292,45 +132,14 @@ impl Transition {
         }
     }
 
-    /// Each time that has passed is cleared or moved on, so that the task is not due again at once.
-    fn tick(&mut self) {
-        let now = self.now;
-        let has_passed = |time: Option<Micros>| time.is_some_and(|time| time <= now);
-        if has_passed(self.head.turn().and_then(|turn| turn.lease_until)) {
-            self.lose_turn();
-        }
-        self.head.offer.take_if(|offer| offer.until <= now);
-        if has_passed(self.head.deadline) {
-            self.head.deadline = None;
-            self.stop(Reason::Deadline);
-        }
-        match &mut self.head.phase {
-            Phase::Waiting(question)
-            | Phase::Running(RunningTurn {
-                activity: Activity::Waiting(question),
-                locked: false,
-                ..
-            }) if has_passed(question.abandon_at) => {
-                question.abandon_at = None;
-                self.stop(Reason::Abandoned);
-            }
-            Phase::Blocked { check_at, .. } => {
-                *check_at = now + CLAIM_TIME;
-                self.to_unblock.push(self.id);
-            }
-            Phase::BackingOff { until } if *until <= now => self.head.phase = self.queued_again(),
-            _ => {}
-        }
-    }
-
-    /// Without retries the turn is never run again, because it may have had effects. An accepted cancel still counts.
-    fn lose_turn(&mut self) {
-        let Some(turn) = self.head.turn_mut() else {
-            return;
-        };
-        match turn.stop.take() {
-            Some(stop) => self.retry_or_finish(stop.reason, stop.explanation.into()),
-            None => self.retry_or_finish(Reason::Restart, Reason::Restart.explanation().into()),
+    /// Forgets a pending stop after which the turn would run again, such as a shutdown's, if `reason` is one that ends
+    /// the task for good. The caller can then note `reason` in its place.
+    pub fn call_off_retry(&mut self, reason: Reason) {
+        if !reason.is_cut_off()
+            && self.head.final_stop().is_none()
+            && let Some(turn) = self.head.turn_mut()
+        {
+            turn.stop = None;
         }
     }
 
@@ -363,6 +172,63 @@ impl Transition {
         self.head.deadline = None;
         self.ended_by = Some(ended_by);
         self.record_status(message);
+    }
+
+    /// Empties the artifacts that only an earlier attempt wrote. A2A has no way to remove one.
+    fn clear_stale_artifacts(&mut self) {
+        let stale = self.head.artifacts.iter().filter(|known| known.stale);
+        let empty: Vec<_> = stale.map(|known| Artifact::new(&known.id, "")).collect();
+        for artifact in empty {
+            self.record_artifact(ArtifactUpdate::whole(&artifact), artifact.encoded_len());
+        }
+    }
+
+    /// The caller passes the artifact's encoded length, because it has it already and it is slow to work out.
+    pub fn record_artifact(&mut self, update: ArtifactUpdate<'_>, artifact_len: usize) {
+        let (artifact, artifacts) = (update.artifact, &mut self.head.artifacts);
+        let known = artifacts
+            .iter()
+            .rposition(|known| known.id == artifact.artifact_id);
+        if known.is_none() {
+            artifacts.push(ArtifactProgress {
+                id: artifact.artifact_id.clone(),
+                ..ArtifactProgress::default()
+            });
+        }
+        let index = known.unwrap_or(artifacts.len() - 1);
+        let progress = &mut artifacts[index];
+        let append = update.appends && known.is_some() && !progress.stale;
+        progress.finished = update.is_last;
+        progress.stale = false;
+        if !append {
+            self.head.obsolete.bytes += std::mem::take(&mut progress.bytes);
+        }
+        let start = self.segment.len();
+
+        // This is a `TaskArtifactUpdateEvent`, written field by field so that the artifact is not cloned.
+        let len = wire::field_len(tag::UPDATE_BODY, artifact_len)
+            + wire::flag_len(tag::UPDATE_APPEND, append)
+            + wire::flag_len(tag::UPDATE_LAST_CHUNK, update.is_last);
+        log::put_header(&mut self.segment, update.kind, len);
+        wire::put_message(&mut self.segment, tag::UPDATE_BODY, artifact, artifact_len);
+        wire::put_flag(&mut self.segment, tag::UPDATE_APPEND, append);
+        wire::put_flag(&mut self.segment, tag::UPDATE_LAST_CHUNK, update.is_last);
+        progress.bytes += (self.segment.len() - start) as u64;
+    }
+
+    pub fn set_activity(&mut self, activity: Activity, message: Option<Message>) {
+        let Some(turn) = self.head.turn_mut() else {
+            return;
+        };
+        // A progress note becomes obsolete at the next status. But one that also changes the state is part of the
+        // task's timeline, and is kept.
+        let is_only_note = std::mem::replace(&mut turn.activity, activity) == activity
+            && activity == Activity::Working;
+        let start = self.position();
+        self.record_status(message);
+        if is_only_note {
+            self.head.obsolete.note = self.position() - start;
+        }
     }
 
     /// Records the status that goes with the task's present phase.

@@ -1,43 +1,18 @@
 //! The transitions of a task's webhooks: who delivers, how far, and when to try again.
 
 use super::transition::Transition;
-use super::{Micros, SECOND, WebhookBody};
+use super::{Delivery, Micros, NewWebhook, SECOND, Webhook};
 use crate::error::{Error, Result};
 use crate::pb::TaskPushNotificationConfig;
 
 const MAX_WEBHOOKS: usize = 10;
-/// Longer than one POST may take.
+/// How long a server holds a webhook that it delivers to. This is longer than one POST may take.
 const LEASE: Micros = 15 * SECOND;
-/// For a delivery that waits behind others. It costs one write in this time.
+/// The lease for a delivery that must queue behind others. It is long, because each renewal costs a write.
 const WAITING_LEASE: Micros = 300 * SECOND;
 const FIRST_PAUSE: Micros = SECOND / 4;
 const LONGEST_PAUSE: Micros = 60 * SECOND;
 const MAX_TRIES: u32 = 12;
-
-/// A webhook, as a cursor on its task's log. It lives in the head, so any server can carry on.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Webhook {
-    pub config: TaskPushNotificationConfig,
-    pub body: WebhookBody,
-    /// The events before this position have arrived, or were given up on.
-    pub cursor: u64,
-    /// The random number that the server now delivering holds. Only its results count.
-    pub lease: Option<u64>,
-    /// No one may claim the webhook before this: the lease's end, or the pause after a failure.
-    pub not_before: Micros,
-    /// How many tries in a row have failed.
-    pub failures: u32,
-}
-
-/// How a delivery stands.
-#[derive(Clone, Copy, Debug)]
-pub enum Delivery {
-    /// Everything before this position has arrived.
-    Reached(u64),
-    Failed,
-    /// The lease is needed for longer.
-    UnderWay,
-}
 
 impl Webhook {
     /// Whether one more failure gives up on the events that are waiting.
@@ -52,15 +27,11 @@ impl Webhook {
 }
 
 impl Transition {
-    /// A config with a known id replaces that one, and keeps its place in the log.
-    pub fn add_webhook(
-        &mut self,
-        config: &TaskPushNotificationConfig,
-        body: WebhookBody,
-    ) -> Result<()> {
+    /// Adds a webhook. If the task has one with the same id, that gets the new config and keeps its place in the log.
+    pub fn add_webhook(&mut self, new: &NewWebhook) -> Result<()> {
         let config = TaskPushNotificationConfig {
             task_id: self.id.to_string(),
-            ..config.clone()
+            ..new.config.clone()
         };
         let cursor = self.position();
         let webhooks = &mut self.head.webhooks;
@@ -69,7 +40,7 @@ impl Transition {
             .find(|known| known.config.id == config.id)
         {
             known.config = config;
-            known.body = body;
+            known.body = new.body;
             known.failures = 0;
             if known.lease.is_none() {
                 known.not_before = 0;
@@ -77,7 +48,7 @@ impl Transition {
         } else if webhooks.len() < MAX_WEBHOOKS {
             webhooks.push(Webhook {
                 config,
-                body,
+                body: new.body,
                 cursor,
                 lease: None,
                 not_before: 0,
@@ -122,7 +93,7 @@ impl Transition {
         match result {
             Delivery::Reached(cursor) => webhook.cursor = cursor,
             Delivery::UnderWay => return webhook.not_before = self.now + LEASE,
-            // Later events get tries of their own, because the receiver may be back by then.
+            // The waiting events are given up. Later ones get new tries, because the receiver may be back by then.
             Delivery::Failed if webhook.is_on_last_try() => webhook.cursor = end,
             Delivery::Failed => {
                 let pause = (FIRST_PAUSE << webhook.failures).min(LONGEST_PAUSE);

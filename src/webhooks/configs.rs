@@ -12,7 +12,7 @@ use crate::pb::{
     ListTaskPushNotificationConfigsRequest, ListTaskPushNotificationConfigsResponse,
     TaskPushNotificationConfig,
 };
-use crate::task::{Command, TaskKey};
+use crate::task::{Command, NewWebhook, TaskKey};
 
 /// A page's token is this, and then the id of the page's first config.
 const TOKEN_PREFIX: &str = "from:";
@@ -34,7 +34,10 @@ impl Webhooks {
             .writer
             .apply(
                 &key,
-                Command::AddWebhook(Box::new(config.clone()), scope.call.webhook_body),
+                Command::AddWebhook(Box::new(NewWebhook {
+                    config: config.clone(),
+                    body: scope.call.webhook_body,
+                })),
             )
             .await?;
         Ok(without_secrets(config).encode_to_vec().into())

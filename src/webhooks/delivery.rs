@@ -40,7 +40,7 @@ impl Webhooks {
             let timers = self.engine.store.timers(1).await.unwrap_or_default();
             let is_due = timers
                 .first()
-                .is_some_and(|(time, _)| *time <= clock::now());
+                .is_some_and(|timer| timer.due_at <= clock::now());
             if !is_due && self.queue.under_way.taken() == 0 {
                 return;
             }

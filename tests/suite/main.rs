@@ -21,6 +21,7 @@ mod demo;
 mod deploy;
 mod docs;
 mod http;
+mod imports;
 mod isolation;
 mod json_lines;
 mod jsonl;

@@ -22,7 +22,7 @@ use crate::engine::{Events, Method, Operation};
 use crate::error::{ErrorKind, Result};
 use crate::json::{self, Schema, ValueCount};
 use crate::pb::{GetExtendedAgentCardRequest, SendMessageRequest, TaskState};
-use crate::task::page;
+use crate::store::page;
 use crate::{offload, v03};
 
 /// An [`Answer`], for a binding to print.

@@ -47,8 +47,8 @@ async fn count_tasks(engine: &Engine) -> Result<()> {
     }
     metrics.queue_depth.set(counts.queued as i64);
     for name in engine.agents.names() {
-        let oldest = counts.queued_since.iter().find(|(agent, _)| *agent == name);
-        let waited = oldest.map_or(0, |(_, since)| (clock::now() - since).max(0));
+        let oldest = counts.queued_since.get(&name);
+        let waited = oldest.map_or(0, |since| (clock::now() - since).max(0));
         let gauge = metrics.oldest_waiting.get_or_create(&[("agent", name)]);
         gauge.set(waited as f64 / SECOND as f64);
     }

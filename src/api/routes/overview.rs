@@ -18,8 +18,9 @@ use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::json;
 use crate::overview::Summary;
 use crate::pb::{ListTasksRequest, TaskState};
+use crate::store::page;
 use crate::store::timeline;
-use crate::task::{Micros, check, page};
+use crate::task::{Micros, check};
 
 /// No agent's name has an `@`.
 pub const PREFIX: &str = "/@a2ad/";

@@ -8,10 +8,11 @@ use crate::clock;
 use crate::engine::scope::Scope;
 use crate::engine::stream::Until;
 use crate::error::{Error, Result};
+use crate::media_types;
 use crate::pb::{Message, SendMessageRequest};
 use crate::store::Receipt;
 use crate::task::snapshot::View;
-use crate::task::{ClientMessage, Micros, RequestDetails, check};
+use crate::task::{ClientMessage, Micros, NewWebhook, RequestDetails, check};
 
 /// A request that has passed the checks which need no store. The steps in `api/send.rs` may still change the public fields.
 pub struct CheckedSend {
@@ -39,7 +40,7 @@ impl CheckedSend {
         let missing = || Error::invalid("message", "is missing; say what to send");
         let message = request.message.ok_or_else(missing)?;
         check::client_message(&message)?;
-        check::media_types(&message.parts, agent.input_modes())?;
+        media_types::check(&message.parts, agent.input_modes())?;
         check::metadata(&request.metadata)
             .map_err(|problem| Error::invalid("metadata", problem))?;
         let view = check::view("configuration.historyLength", config.history_length)?;
@@ -65,7 +66,10 @@ impl CheckedSend {
             is_awaited: false,
             stored: Box::new(ClientMessage {
                 details,
-                webhook: webhook.map(|config| (config, call.webhook_body)),
+                webhook: webhook.map(|config| NewWebhook {
+                    config,
+                    body: call.webhook_body,
+                }),
                 may_reply: agent.may_reply,
                 ..ClientMessage::default()
             }),

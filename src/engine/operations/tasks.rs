@@ -12,7 +12,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::pb::{
     CancelTaskRequest, GetTaskRequest, ListTasksRequest, SubscribeToTaskRequest, TaskState,
 };
-use crate::task::page::Query;
+use crate::store::page::Query;
 use crate::task::snapshot::View;
 use crate::task::{Command, Reason, TaskKey, check, finished_error};
 

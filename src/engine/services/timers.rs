@@ -36,12 +36,12 @@ pub async fn run(store: Arc<dyn Store>, signals: Arc<Signals>, ticker: impl Tick
 async fn tick_due_tasks(store: &dyn Store, ticker: &impl Ticker) -> Result<Micros> {
     let timers = store.timers(TICKS_AT_ONCE).await?;
     let now = clock::now();
-    let due = timers.iter().take_while(|(time, _)| *time <= now);
-    for result in join_all(due.map(|(_, key)| ticker.tick(key))).await {
+    let due = timers.iter().take_while(|timer| timer.due_at <= now);
+    for result in join_all(due.map(|timer| ticker.tick(&timer.key))).await {
         match result {
             Err(error) if error.kind == ErrorKind::TaskNotFound => {}
             result => result?,
         }
     }
-    Ok(timers.first().map_or(Micros::MAX, |(time, _)| *time))
+    Ok(timers.first().map_or(Micros::MAX, |timer| timer.due_at))
 }

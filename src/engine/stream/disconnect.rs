@@ -9,11 +9,19 @@ use crate::task::{Command, Reason, TaskKey};
 /// Cancels a task when it is dropped, as a call's future is when its client leaves. The default
 /// guard does nothing.
 #[derive(Default)]
-pub struct DisconnectGuard(Option<(Arc<TaskWriter>, TaskKey)>);
+pub struct DisconnectGuard(Option<Armed>);
+
+struct Armed {
+    writer: Arc<TaskWriter>,
+    key: TaskKey,
+}
 
 impl DisconnectGuard {
     pub fn new(writer: &Arc<TaskWriter>, key: TaskKey, is_armed: bool) -> Self {
-        Self(is_armed.then(|| (writer.clone(), key)))
+        Self(is_armed.then(|| Armed {
+            writer: writer.clone(),
+            key,
+        }))
     }
 
     pub fn disarm(&mut self) {
@@ -23,7 +31,7 @@ impl DisconnectGuard {
 
 impl Drop for DisconnectGuard {
     fn drop(&mut self) {
-        let Some((writer, key)) = self.0.take() else {
+        let Some(Armed { writer, key }) = self.0.take() else {
             return;
         };
         // There is no runtime while the process exits.

@@ -1,9 +1,10 @@
 //! Reading a task: its log from a position on, as whole tasks or as updates.
 
+mod updates;
+
 mod cursor;
 mod disconnect;
 mod recipient;
-mod updates;
 
 pub use self::cursor::{Cursor, Until};
 pub use self::disconnect::DisconnectGuard;

@@ -96,7 +96,7 @@ impl Updates {
     }
 
     #[inline]
-    fn update(&self, (kind, bytes): (UpdateKind, Bytes), until: Until) -> Update {
+    fn update(&self, Encoded { kind, bytes }: Encoded, until: Until) -> Update {
         let rewrite = self.cursor.recipient.rewrite.as_ref();
         let rewritten = rewrite.and_then(|rewrite| rewrite.in_update(&bytes));
         Update {
@@ -108,9 +108,17 @@ impl Updates {
     }
 }
 
+/// An event as a `StreamResponse`.
+struct Encoded {
+    kind: UpdateKind,
+    bytes: Bytes,
+}
+
 #[inline]
-fn encode(encoder: &UpdateEncoder, event: Event<'_>) -> Option<(UpdateKind, Bytes)> {
-    Some((UpdateKind::of(event.kind)?, encoder.encode(event)))
+fn encode(encoder: &UpdateEncoder, event: Event<'_>) -> Option<Encoded> {
+    let kind = UpdateKind::of(event.kind)?;
+    let bytes = encoder.encode(event);
+    Some(Encoded { kind, bytes })
 }
 
 /// The task as of `cursor`, and then its updates. `held` lives as long as the stream.

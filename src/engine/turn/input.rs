@@ -14,9 +14,9 @@ use crate::file_name;
 use crate::json::ValueCount;
 use crate::offload;
 use crate::pb::{ListTasksRequest, Message};
+use crate::store::page::Query;
 use crate::store::{ContextKey, Store};
 use crate::task::check::LOADED_REFERENCES;
-use crate::task::page::Query;
 use crate::task::{Owner, RequestDetails, TaskId, compaction, log};
 use crate::wire::{self, tag};
 
@@ -78,12 +78,11 @@ async fn read(
         permit.charge(context.memo.len())?;
         context.tasks = history(store, owner, id, count, permit, max_bytes).await?;
     }
-    let (mut references, mut are_references_cut) = (Vec::new(), false);
+    let mut references = References::default();
     if agent.kind.reads_references() && !message.reference_task_ids.is_empty() {
-        (references, are_references_cut) =
-            read_references(store, owner, &message, permit, max_bytes).await?;
+        references = read_references(store, owner, &message, permit, max_bytes).await?;
     }
-    if are_references_cut && !agent.kind.gets_references_as_files() {
+    if references.are_cut && !agent.kind.gets_references_as_files() {
         return Err(ErrorKind::TooLarge
             .error("The referenced tasks together pass --max-task-bytes; name fewer."));
     }
@@ -92,8 +91,8 @@ async fn read(
         caller: owner.caller.clone(),
         message,
         details,
-        references,
-        are_references_cut,
+        references: references.tasks,
+        are_references_cut: references.are_cut,
         log,
         attempt: turn.attempt,
         context,
@@ -173,20 +172,27 @@ pub fn read_message(segment: &[u8]) -> Result<(Message, RequestDetails)> {
     message.zip(details).ok_or_else(log::damaged)
 }
 
-/// Those of the newest tasks that `message` references which are the owner's and still exist, encoded and in
-/// the message's order. Also tells whether older ones are left out, because they would pass `max_bytes`.
+/// The tasks that a message references, encoded and in the message's order.
+#[derive(Default)]
+struct References {
+    tasks: Vec<Bytes>,
+    /// Older ones were left out for their size.
+    are_cut: bool,
+}
+
+/// Reads the newest referenced tasks that fit in `max_bytes`. It skips those that are gone or another owner's.
 async fn read_references(
     store: &dyn Store,
     owner: &Owner,
     message: &Message,
     permit: &mut Permit,
     max_bytes: u64,
-) -> Result<(Vec<Bytes>, bool)> {
+) -> Result<References> {
     let named = message.reference_task_ids.iter().enumerate().rev();
     let places: BTreeMap<TaskId, usize> = named
         .filter_map(|(place, id)| Some((TaskId::try_parse(id).ok()?, place)))
         .collect();
-    let (mut tasks, mut bytes) = (BTreeMap::new(), 0);
+    let (mut tasks, mut bytes, mut are_cut) = (BTreeMap::new(), 0, false);
     // A task's id starts with the time at which it was made, so the newest come first here.
     for (id, place) in places.into_iter().rev().take(LOADED_REFERENCES) {
         let task = match store.task(&owner.key(id), permit).await {
@@ -196,9 +202,11 @@ async fn read_references(
         bytes += task.len() as u64;
         // The first always counts, since a task that failed on `--max-task-bytes` may be a little larger than that.
         if bytes > max_bytes && !tasks.is_empty() {
-            return Ok((tasks.into_values().collect(), true));
+            are_cut = true;
+            break;
         }
         tasks.insert(place, task);
     }
-    Ok((tasks.into_values().collect(), false))
+    let tasks = tasks.into_values().collect();
+    Ok(References { tasks, are_cut })
 }

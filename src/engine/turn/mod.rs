@@ -1,8 +1,10 @@
 //! One turn, from its slot to its stored ending.
 
-mod input;
-mod pump;
 mod runner;
+
+mod pump;
+
+mod input;
 mod slot;
 
 pub use self::input::read_message;

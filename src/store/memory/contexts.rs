@@ -28,7 +28,7 @@ impl Context {
 }
 
 impl Contexts {
-    /// Makes no digest on a server whose agents keep nothing for their contexts.
+    /// Most servers keep nothing for any context, and then this skips the SHA-256 that a key takes.
     pub fn find(&self, owner: &Owner, context_id: &str) -> Option<&Context> {
         if self.0.is_empty() {
             return None;

@@ -18,7 +18,8 @@ const TASK_OVERHEAD: u64 = 320;
 const WEBHOOK_OVERHEAD: u64 = 200;
 const RECEIPT_OVERHEAD: u64 = 200;
 
-/// A task has `live`, `archived` or both. Most finished tasks have only `archived`, which is far smaller.
+/// An unfinished task has `live`, and a finished one has `archived`, which is far smaller. A finished task keeps `live`
+/// as well while something needs its head or its log, as webhooks do.
 #[derive(Default)]
 pub struct Entry {
     pub live: Option<Box<LiveTask>>,
@@ -47,27 +48,22 @@ pub struct ArchivedTask {
 /// What it takes to encode a task after the table's lock is released.
 pub enum Source {
     Archived(Bytes),
-    Live {
-        log: Arc<MemoryLog>,
-        log_len: u64,
-        context_id: String,
-    },
+    Live(LiveTask),
 }
 
 impl Source {
     pub fn render(self, id: TaskId, with_artifacts: bool) -> Result<Bytes> {
         match self {
             Self::Archived(task) => Ok(task),
-            Self::Live {
-                log,
-                log_len,
-                context_id,
-            } => Ok(snapshot::fold(
-                id,
-                &context_id,
-                &log.before(log_len)?,
-                with_artifacts,
-            )),
+            Self::Live(LiveTask { head, log }) => {
+                let events = log.before(head.log_len)?;
+                Ok(snapshot::fold(
+                    id,
+                    &head.context_id,
+                    &events,
+                    with_artifacts,
+                ))
+            }
         }
     }
 }
@@ -77,7 +73,8 @@ impl ArchivedTask {
         wire::field(&self.task, tag::TASK_CONTEXT_ID).unwrap_or_default()
     }
 
-    /// Enough of a head to refuse commands and to take webhooks.
+    /// Makes a head and an empty log for the task, so that commands can be applied to it. Most will be refused because
+    /// it has finished, but a webhook can still be added.
     pub fn reopen(&self) -> LiveTask {
         let context_id = String::from_utf8_lossy(self.context_id()).into_owned();
         let mut head = Head::new(context_id, Phase::Finished(Outcome::Ended(self.state)));
@@ -91,14 +88,9 @@ impl ArchivedTask {
 
 impl Entry {
     pub fn source(&self) -> Option<Source> {
-        match (&self.archived, self.live.as_deref()) {
-            (Some(archived), _) => Some(Source::Archived(archived.task.clone())),
-            (None, Some(LiveTask { head, log })) => Some(Source::Live {
-                log: log.clone(),
-                log_len: head.log_len,
-                context_id: head.context_id.clone(),
-            }),
-            (None, None) => None,
+        match &self.archived {
+            Some(archived) => Some(Source::Archived(archived.task.clone())),
+            None => self.live.as_deref().cloned().map(Source::Live),
         }
     }
 

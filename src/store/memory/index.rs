@@ -8,23 +8,51 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 
 use crate::pb::TaskState::{self, *};
-use crate::store::plan::Tally;
+use crate::store::page::{Query, SortKey};
+use crate::store::tally::{Tally, TallyChange};
 use crate::store::{LISTED_STATES, listed_states};
-use crate::task::TaskId;
-use crate::task::page::{Query, SortKey};
+use crate::task::{Micros, TaskId};
 
-/// `Unspecified` holds the finished tasks that are not listed, so that they are purged too.
+/// The states of finished tasks. Bare replies, which no listing shows, are kept under `Unspecified` to be purged too.
 const FINISHED: [TaskState; 5] = [Completed, Failed, Canceled, Rejected, Unspecified];
 
 /// Tasks in one state, oldest first.
 type Run = VecDeque<SortKey>;
 
-/// A context and a state, as 128 keyed bits: smaller than the context's id, and as unlikely to collide as a UUID.
+/// A 128-bit hash of a context's id, mixed with a state. It is smaller than the id. The hash has a random key, so a
+/// collision is as unlikely as one between UUIDs, whatever ids clients choose.
 type ContextKey = [u64; 2];
+
+/// What a query has found.
+pub struct Matches<T> {
+    /// The page's tasks, newest first, and one more if there is a next page.
+    pub newest: Vec<T>,
+    /// How many match on all pages together.
+    pub total: usize,
+}
+
+/// Where the index keeps a task.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    InRun { state: TaskState, status_at: Micros },
+    Unlisted,
+}
+
+impl Place {
+    fn of(tally: Tally) -> Self {
+        let state = match tally.state {
+            Some(state) => state,
+            None if tally.unfinished_bytes.is_none() => Unspecified,
+            None => return Self::Unlisted,
+        };
+        let status_at = tally.status_at;
+        Self::InRun { state, status_at }
+    }
+}
 
 #[derive(Default)]
 pub struct Index {
-    /// By the state's number.
+    /// One run for each state, indexed by the state's number.
     by_state: [Run; 9],
     by_context: BTreeMap<ContextKey, Run>,
     hasher: RandomState,
@@ -33,46 +61,41 @@ pub struct Index {
 }
 
 impl Index {
-    /// A context's keys lie side by side, so a change of state visits one part of the tree.
+    /// Gives a context's key for each state. Those keys differ only in their lowest bits, so they are neighbours in the
+    /// tree, and moving a task from one state to another touches little memory.
     fn context_keys(&self, context_id: &[u8]) -> impl Fn(TaskState) -> ContextKey + use<> {
         let [high, low] = [0u8, 1].map(|half| self.hasher.hash_one((half, context_id)));
         move |state| [high, low ^ state as u64]
     }
 
-    /// Moves a task to where it counts now, and keeps `counts`, by the state's number, in step.
+    /// Moves a task to where it belongs after a write. `counts` has the store's number of tasks in each state, and is
+    /// kept in step.
     pub fn update(
         &mut self,
         id: TaskId,
         context_id: &[u8],
-        (before, after): (Option<Tally>, Tally),
+        tally: TallyChange,
         counts: &mut [usize],
     ) {
-        let place = |Tally {
-                         state,
-                         status_at,
-                         unfinished_bytes,
-                     }: Tally| {
-            let state = state.or(unfinished_bytes.is_none().then_some(Unspecified))?;
-            Some((state, SortKey { status_at, id }))
-        };
-        if before.map(place) == Some(place(after)) {
+        let (before, after) = (tally.before.map(Place::of), Place::of(tally.after));
+        if before == Some(after) {
             return;
         }
         let key_of = self.context_keys(context_id);
-        match before.map(place) {
-            Some(Some((state, sort_key))) => {
-                self.remove_at(key_of(state), state, sort_key);
+        match before {
+            Some(Place::InRun { state, status_at }) => {
+                self.remove_at(key_of(state), state, SortKey { status_at, id });
                 counts[state as usize] -= 1;
             }
-            Some(None) => _ = self.unlisted.remove(&id.as_u128()),
+            Some(Place::Unlisted) => _ = self.unlisted.remove(&id.as_u128()),
             None => {}
         }
-        match place(after) {
-            Some((state, sort_key)) => {
-                self.insert(key_of(state), state, sort_key);
+        match after {
+            Place::InRun { state, status_at } => {
+                self.insert(key_of(state), state, SortKey { status_at, id });
                 counts[state as usize] += 1;
             }
-            None => _ = self.unlisted.insert(id.as_u128()),
+            Place::Unlisted => _ = self.unlisted.insert(id.as_u128()),
         }
     }
 
@@ -110,26 +133,25 @@ impl Index {
         }
     }
 
-    /// Up to one more match than the page holds, newest first, and the number of matches on all pages.
-    pub fn find(&self, query: &Query) -> (Vec<SortKey>, usize) {
+    pub fn find(&self, query: &Query) -> Matches<SortKey> {
         let runs = listed_states(query).filter_map(|state| match &query.context_id {
             Some(id) => self
                 .by_context
                 .get(&self.context_keys(id.as_bytes())(state)),
             None => Some(&self.by_state[state as usize]),
         });
-        let (mut found, mut total) = (Vec::new(), 0);
+        let (mut newest, mut total) = (Vec::new(), 0);
         for run in runs {
             let first = query
                 .since
                 .map_or(0, |since| run.partition_point(|old| old.status_at < since));
             let end = run.partition_point(|old| *old < query.before).max(first);
             total += run.len() - first;
-            found.extend(run.range(first..end).rev().take(query.size + 1));
+            newest.extend(run.range(first..end).rev().take(query.size + 1));
         }
-        found.sort_unstable_by(|a: &SortKey, b| b.cmp(a));
-        found.truncate(query.size + 1);
-        (found, total)
+        newest.sort_unstable_by(|a: &SortKey, b| b.cmp(a));
+        newest.truncate(query.size + 1);
+        Matches { newest, total }
     }
 
     pub fn has_context(&self, context_id: &[u8]) -> bool {

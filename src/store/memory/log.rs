@@ -19,14 +19,14 @@ use crate::task::{Head, TaskId, snapshot};
 
 #[derive(Default)]
 struct Segments {
-    /// Stands in for the events before `start`.
+    /// The compacted prefix, which replaces the events before the position `start`.
     compacted: Bytes,
     start: u64,
-    /// Each with the position where it starts.
+    /// The segments from `start` on, each with the position where it begins.
     later: Vec<(u64, Bytes)>,
     /// The positions of the streams, some of which may have ended.
     readers: Vec<Weak<AtomicU64>>,
-    /// For the events that only slow readers need.
+    /// Counts the events that the last compaction spared only because slow readers need them.
     lag: Option<Permit>,
 }
 
@@ -48,7 +48,7 @@ impl Segments {
 
 /// Appended to only under the table's lock, and read without it.
 pub struct MemoryLog {
-    /// `None` once the log has been taken from its readers.
+    /// `None` once [`DetachedLogs`] has freed the events. Readers then get an error.
     segments: Mutex<Option<Segments>>,
     /// The encoded `Task`, once it has ended.
     final_task: OnceLock<Bytes>,
@@ -78,12 +78,8 @@ impl MemoryLog {
     /// Folds a finished task's log, once for everyone.
     pub fn fold_final_task(&self, id: TaskId, head: &Head) -> Bytes {
         let fold = || {
-            snapshot::fold(
-                id,
-                &head.context_id,
-                &self.before(head.log_len).unwrap_or_default(),
-                true,
-            )
+            let events = self.before(head.log_len).unwrap_or_default();
+            snapshot::fold(id, &head.context_id, &events, true)
         };
         self.final_task.get_or_init(fold).clone()
     }
@@ -114,8 +110,8 @@ impl MemoryLog {
         segments.as_ref().map_or(0, stored)
     }
 
-    /// Drops what is obsolete and that no reader needs, after a write that appended at `old_len`.
-    /// No one is waited for who is more than `max_lag` behind, or for whom `permit` has no room.
+    /// Compacts the log after a write that appended at `old_len`. The events that readers have yet to read are spared,
+    /// unless a reader is more than `max_lag` bytes behind or `permit` has no room for them.
     pub fn compact(&self, head: &Head, old_len: u64, max_lag: u64, mut permit: Permit) {
         let (old_start, cut, events) = {
             let mut segments = self.segments.lock();
@@ -141,7 +137,8 @@ impl MemoryLog {
                 _ => return,
             }
         };
-        // This takes long, so readers and writers go on meanwhile.
+        // Compacting takes long, so the lock is not held. The result is dropped if another compaction has finished
+        // first.
         let compacted = compaction::compact(&events);
         if let Some(segments) = &mut *self.segments.lock()
             && segments.start == old_start
@@ -179,7 +176,7 @@ fn dropped() -> Error {
 
 #[async_trait]
 impl Log for MemoryLog {
-    /// The segment is in memory already.
+    /// This charges nothing to the permit, because it shares a segment that is in memory already.
     async fn read(&self, position: u64, _: &mut Permit) -> Result<Bytes> {
         loop {
             let grown = self.grown.notified();
@@ -190,7 +187,7 @@ impl Log for MemoryLog {
         }
     }
 
-    /// A reader may keep these alive past a compaction.
+    /// This charges the permit, because the reader may hold the segments after a compaction has dropped them here.
     async fn prefix(&self, position: u64, permit: &mut Permit) -> Result<Vec<Bytes>> {
         let log = self.look_at(position, |segments| segments.before(position))?;
         permit
@@ -216,7 +213,8 @@ impl Log for MemoryLog {
     }
 }
 
-/// Bounds the logs that only readers keep alive, by taking the oldest from them.
+/// The logs of archived tasks, which stay in memory only while slow readers hold them. When together they pass
+/// `max_bytes`, the oldest are emptied, and their readers get an error.
 pub struct DetachedLogs {
     /// Oldest first, each with its length.
     logs: VecDeque<(Weak<MemoryLog>, u64)>,
@@ -225,7 +223,8 @@ pub struct DetachedLogs {
 }
 
 impl DetachedLogs {
-    /// A smaller log fits in a stream's own buffers, which the limit on streams bounds.
+    /// Smaller logs are not tracked. They take no more than a stream's own buffers, and the number of streams is
+    /// bounded.
     const SMALLEST: u64 = 64 << 10;
 
     pub fn new(max_bytes: u64) -> Self {

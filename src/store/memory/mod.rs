@@ -1,13 +1,14 @@
 //! The default store: a task table behind a mutex. Folding a log takes long, so it happens outside the lock.
 
+// Each module uses only those below it.
+mod table;
+
 mod contexts;
 pub mod entry;
 mod index;
 pub(super) mod log;
-
 mod queue;
 mod retention;
-mod table;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -16,14 +17,16 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tonic::async_trait;
 
-use self::table::{Growth, Table};
+pub use self::index::Matches;
+use self::table::Table;
 use super::timeline::FinishedTimeline;
 use super::{
-    Committed, ContextKey, Job, JobKind, Limits, Signals, Store, StoredTask, TaskCounts, Write,
+    Committed, ContextKey, Job, JobKind, Limits, Signals, Store, StoredTask, TaskCounts, Timer,
+    Write,
 };
 use crate::budget::{Budget, Permit, SMALL_BYTES};
 use crate::error::{Error, Result};
-use crate::task::page::{Page, Query};
+use crate::store::page::{Page, Query};
 use crate::task::{Micros, Owner, TaskId, TaskKey};
 use crate::{clock, offload};
 
@@ -33,7 +36,7 @@ pub struct MemoryStore {
     signals: Arc<Signals>,
     /// How far a reader may fall behind: `--max-task-bytes`.
     max_lag: u64,
-    /// Counts the obsolete events that are kept for readers who have.
+    /// Bounds the memory of the events that are kept from compaction only because slow readers still need them.
     lags: Arc<Budget>,
 }
 
@@ -52,29 +55,20 @@ impl MemoryStore {
 impl Store for MemoryStore {
     async fn write(&self, write: &Arc<Write>) -> Result<Committed> {
         let applied = self.table.lock().apply(write, clock::now())?;
-        if let Some(Growth {
-            log,
-            old_len,
-            needs_compaction,
-            stderr,
-        }) = applied.growth
-        {
+        if let Some(growth) = applied.growth {
+            let log = growth.log;
             let head = &applied.committed.task.head;
-            if needs_compaction {
-                log.compact(
-                    head,
-                    old_len,
-                    self.max_lag,
-                    self.lags.permit(&write.key.owner.caller),
-                );
+            if growth.needs_compaction {
+                let permit = self.lags.permit(&write.key.owner.caller);
+                log.compact(head, growth.old_len, self.max_lag, permit);
             }
             // Nothing follows a log's last event, so this write has ended the task.
             if head.is_finished() {
                 let task = offload::run(head.size() as usize, || {
                     log.fold_final_task(write.key.id, head)
                 });
-                let timeline =
-                    FinishedTimeline::of(&log.before(head.log_len).unwrap_or_default(), stderr);
+                let events = log.before(head.log_len).unwrap_or_default();
+                let timeline = FinishedTimeline::of(&events, growth.stderr);
                 self.table.lock().archive(&write.key, task, timeline);
             }
             log.wake_readers();
@@ -98,14 +92,14 @@ impl Store for MemoryStore {
     }
 
     async fn list(&self, owner: &Owner, query: &Query, permit: &mut Permit) -> Result<Bytes> {
-        let (matches, total) = self.table.lock().list(owner, query);
-        let found = matches.len();
+        let Matches { newest, total } = self.table.lock().list(owner, query);
+        let found = newest.len();
         let mut page = Page::new(query);
-        for (sort_key, source) in matches {
+        for (sort_key, source) in newest {
             if page.is_full() {
                 break;
             }
-            // The fold is dropped before this thread does anything else.
+            // The folded task needs no permit: it is freed before the next await, so each thread holds one at most.
             let task = source.render(sort_key.id, query.view.artifacts)?;
             page.push(sort_key, task, |bytes| permit.charge(bytes))?;
         }
@@ -118,14 +112,11 @@ impl Store for MemoryStore {
 
     async fn context_memo(&self, context: ContextKey) -> Result<Option<Bytes>> {
         let table = self.table.lock();
-        Ok(table
-            .contexts
-            .0
-            .get(&context)
-            .map(|found| found.memo.clone()))
+        let found = table.contexts.0.get(&context);
+        Ok(found.map(|context| context.memo.clone()))
     }
 
-    async fn timers(&self, limit: usize) -> Result<Vec<(Micros, TaskKey)>> {
+    async fn timers(&self, limit: usize) -> Result<Vec<Timer>> {
         Ok(self.table.lock().timers(limit))
     }
 
@@ -156,7 +147,7 @@ impl Store for MemoryStore {
         Ok(())
     }
 
-    /// Readers keep a purged task's log alive.
+    /// A finished task may be purged at once, because the calls that wait for it hold its log themselves.
     fn min_retention(&self) -> Micros {
         0
     }
@@ -172,7 +163,7 @@ impl Store for MemoryStore {
         )))
     }
 
-    /// No task here is older than the server's settings.
+    /// This store starts empty, so it has no tasks left from an earlier run for agents that are no longer served.
     fn leave_uncounted(&self, _: &[Arc<str>]) {}
 
     async fn orphans(&self) -> Result<Vec<TaskKey>> {
@@ -183,7 +174,7 @@ impl Store for MemoryStore {
         self.table.lock().unfinished()
     }
 
-    /// Every task has ended by now, and so will every read.
+    /// There is nothing to do: a shutdown ends every task in this store, and each read ends with its task.
     fn close(&self) {}
 
     fn lease(&self) -> Option<Micros> {

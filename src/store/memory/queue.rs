@@ -19,21 +19,18 @@ impl Queue {
     }
 
     /// Since when each agent's oldest task has waited.
-    pub fn oldest(&self) -> Vec<(Arc<str>, Micros)> {
+    pub fn oldest(&self) -> BTreeMap<Arc<str>, Micros> {
         let mut oldest = BTreeMap::new();
         for (owner, waiting) in &self.by_owner {
             if let Some(&(since, _)) = waiting.first() {
-                let earliest = oldest.entry(&owner.agent).or_insert(since);
+                let earliest = oldest.entry(owner.agent.clone()).or_insert(since);
                 *earliest = since.min(*earliest);
             }
         }
         oldest
-            .into_iter()
-            .map(|(agent, since)| (agent.clone(), since))
-            .collect()
     }
 
-    /// `from` and `to` are since when the task has been queued, if it is.
+    /// Adds, moves or removes a task. `from` and `to` are its `queued_since` before and after a write.
     pub fn update(&mut self, task: &TaskKey, from: Option<Micros>, to: Option<Micros>) {
         if from == to {
             return;

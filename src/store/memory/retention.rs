@@ -1,4 +1,4 @@
-//! Whose finished tasks go first, without a look at every owner.
+//! Ranks the owners by size and by age, so that evicting and purging need not search them all for a task to remove.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -14,12 +14,24 @@ pub struct Holding {
     pub oldest: Option<Micros>,
 }
 
+impl Holding {
+    /// Its bytes, if the owner has a finished task that an eviction could remove.
+    fn evictable(self) -> Option<u64> {
+        self.oldest.map(|_| self.bytes)
+    }
+
+    fn pinned(self) -> u64 {
+        self.bytes - self.evictable().unwrap_or(0)
+    }
+}
+
 /// The sums of the [`Holding`]s, and two rankings of the owners that have a finished task.
 #[derive(Default)]
 pub struct Retention {
-    /// Of the owners that have a finished task.
+    /// The bytes of the owners that have a finished task. This is what `--retain-bytes` bounds.
     pub bytes: u64,
-    /// Of the others: the contexts of unfinished tasks. No eviction can free those, so they count with their tasks.
+    /// The bytes of the other owners, which are all in the contexts of unfinished tasks. No eviction can free those, so
+    /// they count toward the limit on unfinished tasks' bytes instead.
     pinned: u64,
     pinned_by_caller: HashMap<Arc<str>, u64>,
     by_bytes: BTreeSet<(u64, Owner)>,
@@ -28,38 +40,26 @@ pub struct Retention {
 
 impl Retention {
     pub fn update(&mut self, owner: &Owner, before: Holding, after: Holding) {
-        let ranked_bytes = |holding: Holding| holding.oldest.map(|_| holding.bytes);
-        let [old, new] = [before, after].map(|holding| ranked_bytes(holding).unwrap_or_default());
-        self.bytes = self.bytes + new - old;
-        let [old, new] = [before.bytes - old, after.bytes - new];
-        if old != new {
-            self.pinned = self.pinned + new - old;
-            let own = self
-                .pinned_by_caller
-                .remove(&owner.caller)
-                .unwrap_or_default()
-                + new
-                - old;
-            self.pinned_by_caller
-                .extend((own > 0).then(|| (owner.caller.clone(), own)));
+        let (old, new) = (before.evictable(), after.evictable());
+        self.bytes = self.bytes + new.unwrap_or(0) - old.unwrap_or(0);
+        if before.pinned() != after.pinned() {
+            self.pinned = self.pinned + after.pinned() - before.pinned();
+            let caller = &owner.caller;
+            match self.pinned(Some(caller)) + after.pinned() - before.pinned() {
+                0 => self.pinned_by_caller.remove(caller),
+                bytes => self.pinned_by_caller.insert(caller.clone(), bytes),
+            };
         }
-        rerank(
-            &mut self.by_bytes,
-            owner,
-            ranked_bytes(before),
-            ranked_bytes(after),
-        );
+        rerank(&mut self.by_bytes, owner, old, new);
         rerank(&mut self.by_age, owner, before.oldest, after.oldest);
     }
 
-    /// A caller's, or with `None` everyone's.
+    /// The bytes that no eviction can free: one caller's, or with `None` everyone's.
     pub fn pinned(&self, caller: Option<&Arc<str>>) -> u64 {
-        caller.map_or(self.pinned, |caller| {
-            self.pinned_by_caller
-                .get(caller)
-                .copied()
-                .unwrap_or_default()
-        })
+        match caller {
+            Some(caller) => self.pinned_by_caller.get(caller).copied().unwrap_or(0),
+            None => self.pinned,
+        }
     }
 
     pub fn largest(&self) -> Option<Owner> {

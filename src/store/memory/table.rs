@@ -9,17 +9,19 @@ use std::sync::Arc;
 
 use super::contexts::Contexts;
 use super::entry::{Entry, LiveTask, Source};
-use super::index::Index;
+use super::index::{Index, Matches};
 use super::log::{DetachedLogs, MemoryLog};
 use super::queue::Queue;
 use super::retention::{Holding, Retention};
 use crate::error::{Error, Result};
 use crate::store::limits::Usage;
+use crate::store::page::{Query, SortKey};
 use crate::store::plan::{Effects, Plan, Records, plan};
 use crate::store::receipt::Receipts;
 use crate::store::signals::Wakeup;
-use crate::store::{Committed, Job, LISTED_STATES, Limits, Signals, StoredTask, TaskCounts, Write};
-use crate::task::page::{Query, SortKey};
+use crate::store::{
+    Committed, Job, LISTED_STATES, Limits, Signals, StoredTask, TaskCounts, Timer, Write,
+};
 use crate::task::{ContextQueue, Head, Micros, Owner, TaskId, TaskKey};
 
 /// Every task, and the indexes over them. [`put`](Self::put) keeps the indexes in step with the heads.
@@ -29,9 +31,9 @@ pub struct Table {
     pub queue: Queue,
     pub contexts: Contexts,
     pub jobs: BTreeSet<Job>,
-    /// Is told of the jobs that an eviction leaves.
+    /// Wakes whoever does the jobs, when removing a task has left one.
     signals: Arc<Signals>,
-    /// How many tasks all the indexes hold, by the state's number.
+    /// How many tasks are in each state, over all owners. The index is the state's number.
     by_state: [usize; 9],
     /// The tasks that have a [`Head::due_at`], soonest first.
     timers: BTreeMap<(Micros, TaskId), Owner>,
@@ -53,7 +55,7 @@ struct OwnerTasks {
 }
 
 impl OwnerTasks {
-    /// Called after each change to the index, or to what the entries and contexts count toward `--retain-bytes`.
+    /// Brings this owner's place in `retention` up to date. Call it after each change to its tasks or contexts.
     fn rank(&mut self, owner: &Owner, added_bytes: i64, retention: &mut Retention) {
         let holding = Holding {
             bytes: self.holding.bytes.saturating_add_signed(added_bytes),
@@ -146,7 +148,7 @@ impl Table {
         Some(self.by_owner.get(owner)?.tasks.get(&id.as_u128())?)
     }
 
-    /// The task's head and log. An archived task gets new ones.
+    /// The task's head and log. For a task that is only archived, they are made anew from the archive.
     fn live(&self, owner: &Owner, id: TaskId) -> Option<Cow<'_, LiveTask>> {
         let entry = self.entry(owner, id)?;
         match &entry.live {
@@ -213,7 +215,8 @@ impl Table {
         if let Some(adoption) = adoption {
             wakeups.extend(self.apply(&adoption, now)?.wakeups);
         }
-        // That command records no event, so only its wake-ups are left to do.
+        // The context's queue has changed, so its first task may have to advance or stop. That records no event, so
+        // there are no readers to wake, and only the wake-ups are passed on.
         if moves_queue
             && let queue = self.context_queue(owner, &committed.task.head.context_id)
             && let Some(first) = queue.first()
@@ -236,7 +239,7 @@ impl Table {
         let Effects {
             change,
             receipt,
-            tallies,
+            tally,
             ..
         } = effects;
         let (owner, id) = (&key.owner, key.id);
@@ -248,7 +251,7 @@ impl Table {
 
         owned
             .index
-            .update(id, after.context_id.as_bytes(), tallies, &mut self.by_state);
+            .update(id, after.context_id.as_bytes(), tally, &mut self.by_state);
         self.jobs.extend(effects.jobs);
         self.queue.update(
             key,
@@ -266,13 +269,13 @@ impl Table {
         }
         let context_bytes = self.contexts.update(key, &after.context_id, change.context);
 
-        self.unfinished.update(tallies);
+        self.unfinished.update(tally);
         if !owner.caller.is_empty() {
             let usage = self
                 .unfinished_by_caller
                 .entry(owner.caller.clone())
                 .or_default();
-            usage.update(tallies);
+            usage.update(tally);
             if usage.tasks == 0 {
                 self.unfinished_by_caller.remove(&owner.caller);
             }
@@ -292,24 +295,26 @@ impl Table {
     }
 
     /// What [`Index::find`] gives, with each task's source.
-    pub fn list(&self, owner: &Owner, query: &Query) -> (Vec<(SortKey, Source)>, usize) {
+    pub fn list(&self, owner: &Owner, query: &Query) -> Matches<(SortKey, Source)> {
         let Some(owned) = self.by_owner.get(owner) else {
-            return (Vec::new(), 0);
+            let newest = Vec::new();
+            return Matches { newest, total: 0 };
         };
-        let (sort_keys, total) = owned.index.find(query);
+        let Matches { newest, total } = owned.index.find(query);
         let with_source = |sort_key: SortKey| {
             Some((sort_key, owned.tasks.get(&sort_key.id.as_u128())?.source()?))
         };
-        (
-            sort_keys.into_iter().filter_map(with_source).collect(),
-            total,
-        )
+        let newest = newest.into_iter().filter_map(with_source).collect();
+        Matches { newest, total }
     }
 
-    pub fn timers(&self, limit: usize) -> Vec<(Micros, TaskKey)> {
+    pub fn timers(&self, limit: usize) -> Vec<Timer> {
         let soonest = self.timers.iter().take(limit);
         soonest
-            .map(|((due, id), owner)| (*due, owner.key(*id)))
+            .map(|(&(due_at, id), owner)| Timer {
+                due_at,
+                key: owner.key(id),
+            })
             .collect()
     }
 

@@ -330,7 +330,7 @@ impl<'a> Batch<'a> {
             receipt,
             jobs,
             wakeups,
-            tallies,
+            tally,
             needs_compaction,
         } = effects;
         let new_task = || Ok(Draft::new(change.head.clone(), None));
@@ -341,10 +341,10 @@ impl<'a> Batch<'a> {
             draft.needs_compaction |= needs_compaction;
         }
         let context_id = &change.head.context_id;
-        if let Some(before) = tallies.0 {
+        if let Some(before) = tally.before {
             self.counters.add(owner, context_id, before, -1);
         }
-        self.counters.add(owner, context_id, tallies.1, 1);
+        self.counters.add(owner, context_id, tally.after, 1);
         self.contexts.note(key, context_id, change.context);
         if let Some(receipt) = receipt {
             self.add_receipt(key.id, receipt, now);

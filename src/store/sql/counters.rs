@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::database::{Params, Statement, statement};
 use crate::store::LISTED_STATES;
-use crate::store::plan::Tally;
+use crate::store::tally::Tally;
 use crate::task::{Micros, Owner};
 
 /// The `state` of a counter of unfinished tasks.

@@ -13,7 +13,7 @@ use super::row::{self, Row};
 use crate::budget::Permit;
 use crate::error::Result;
 use crate::store::listed_states;
-use crate::task::page::{Page, Query, SortKey};
+use crate::store::page::{Page, Query, SortKey};
 use crate::task::{Micros, Owner, snapshot};
 
 /// How much of the tasks' logs is read at once.

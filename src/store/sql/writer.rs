@@ -24,7 +24,7 @@ pub fn content_bytes(write: &Write) -> u64 {
     let bytes = match &write.command {
         Command::Send(send) => send.message.len() + send.details.encoded_len(),
         Command::Report(report) => report.outputs.iter().map(Output::size).sum(),
-        Command::AddWebhook(config, _) => config.encoded_len(),
+        Command::AddWebhook(webhook) => webhook.config.encoded_len(),
         _ => 0,
     };
     bytes as u64

@@ -4,10 +4,10 @@ use bytes::Bytes;
 
 use super::Table;
 use crate::store::memory::entry::{ArchivedTask, LiveTask};
+use crate::store::page::SortKey;
 use crate::store::signals::Wakeup;
 use crate::store::timeline::FinishedTimeline;
 use crate::store::{ContextKey, Job, JobKind};
-use crate::task::page::SortKey;
 use crate::task::{Micros, Owner, TaskId, TaskKey};
 
 /// The most tasks that one hold of the lock purges by age.
@@ -26,7 +26,8 @@ impl Table {
             return;
         };
         let is_reply = head.listed_state().is_none();
-        // Without a receipt, nothing can lead to a bare reply again. But a context lasts only as long as a task of it.
+        // Only a repeat of its message can find a bare reply again, and that needs a receipt. So one without is removed
+        // now, unless its context has stored data, which would go with the context's last task.
         let is_useless = is_reply
             && entry.receipts.is_empty()
             && self.contexts.find(&key.owner, &head.context_id).is_none();
@@ -50,7 +51,8 @@ impl Table {
         self.evict();
     }
 
-    /// Takes from whoever holds most, so that one caller cannot push out the results of the others.
+    /// Removes finished tasks until the rest fit in `--retain-bytes`. It takes the oldest of the owner that holds most,
+    /// so that one caller cannot push out the results of the others.
     pub(super) fn evict(&mut self) {
         while self.retention.bytes > self.limits.retain_bytes
             && let Some(owner) = self.retention.largest()
@@ -134,7 +136,7 @@ impl Table {
             self.timers.remove(&(due, id));
         }
         for receipt in &entry.receipts {
-            // An expired receipt may have passed to a newer task.
+            // If the receipt expired and its message id was used again, it now belongs to a newer task and must stay.
             if self
                 .receipts
                 .get(receipt)

@@ -5,10 +5,10 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use bytes::Bytes;
 use prost::Message as _;
 
-use super::snapshot::View;
-use super::{Micros, SECOND, TaskId, check};
 use crate::error::{Error, Result};
 use crate::pb::{ListTasksRequest, ListTasksResponse, TaskState};
+use crate::task::snapshot::View;
+use crate::task::{Micros, SECOND, TaskId, check};
 use crate::wire::{self, tag};
 
 const DEFAULT_PAGE_SIZE: i32 = 50;
@@ -16,6 +16,26 @@ const MAX_PAGE_SIZE: i32 = 100;
 const USUAL_TASK_BYTES: usize = 320;
 /// What gRPC clients accept by default, less room for the page's own fields.
 const MAX_PAGE_BYTES: usize = (4 << 20) - 1024;
+
+/// The states that a listing can show.
+pub(super) const LISTED_STATES: [TaskState; 8] = [
+    TaskState::Submitted,
+    TaskState::Working,
+    TaskState::InputRequired,
+    TaskState::AuthRequired,
+    TaskState::Completed,
+    TaskState::Failed,
+    TaskState::Canceled,
+    TaskState::Rejected,
+];
+
+/// Every store keeps a sorted run of tasks for each state, and a listing merges the runs of these.
+pub(super) fn listed_states(query: &Query) -> impl Iterator<Item = TaskState> {
+    LISTED_STATES
+        .into_iter()
+        .filter(|state| query.state.is_none_or(|wanted| wanted == *state))
+        .filter(|state| state.is_terminal() || !query.only_finished)
+}
 
 /// A task's place in a listing. The id breaks ties.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -173,7 +173,7 @@ fn imports_go_down_and_form_no_circle() {
     let upward: Vec<_> = upward.map(show).collect();
 
     // An import is on no circle if nothing imports its user, or if what it uses imports nothing. Taking those away
-    // again and again leaves only the circles.
+    // again and again leaves only the circles, and the imports that lead from one circle to another.
     imports.retain(|(user, used)| is_in_folders(user) && is_in_folders(used));
     loop {
         let users: BTreeSet<Name> = imports.iter().map(|(user, _)| Name::clone(user)).collect();

@@ -40,9 +40,26 @@ pub struct Budget {
     shared: Mutex<HashMap<usize, Weak<Permit>>>,
 }
 
+/// Whose share of a budget a permit counts against.
+#[derive(Clone, Eq, Hash, PartialEq)]
+enum Holder {
+    Caller(Arc<str>),
+    /// All `jsonl` workers together, because whose task a line is about shows only once it has been read.
+    Workers,
+}
+
+impl Holder {
+    fn share_of(&self, max: usize) -> usize {
+        match self {
+            Self::Caller(name) => share_of(max, name),
+            Self::Workers => max.div_ceil(2),
+        }
+    }
+}
+
 #[derive(Default)]
 struct State {
-    by_caller: HashMap<Arc<str>, usize>,
+    by_holder: HashMap<Holder, usize>,
     /// One permit at a time may pass its caller's share, so that anything can run at all.
     is_overdrawn: bool,
 }
@@ -50,7 +67,7 @@ struct State {
 /// A caller's part of a budget, given back when it is dropped.
 pub struct Permit {
     budget: Arc<Budget>,
-    caller: Arc<str>,
+    holder: Holder,
     /// How many times each byte will be in memory.
     copies: usize,
     /// What its holder has charged. A wait takes more than that.
@@ -98,9 +115,13 @@ impl Budget {
 
     /// An empty one.
     pub fn permit(self: &Arc<Self>, caller: &Arc<str>) -> Permit {
+        self.permit_for(Holder::Caller(caller.clone()))
+    }
+
+    fn permit_for(self: &Arc<Self>, holder: Holder) -> Permit {
         Permit {
             budget: self.clone(),
-            caller: caller.clone(),
+            holder,
             copies: 1,
             used: 0,
             counted: 0,
@@ -129,8 +150,13 @@ impl Permit {
     }
 
     /// Another of the same budget, which is empty.
-    pub fn sibling(&self, caller: Option<&Arc<str>>) -> Self {
-        self.budget.permit(caller.unwrap_or(&self.caller))
+    pub fn sibling(&self) -> Self {
+        self.budget.permit_for(self.holder.clone())
+    }
+
+    /// The same, in the share that all `jsonl` workers have together.
+    pub fn sibling_for_workers(&self) -> Self {
+        self.budget.permit_for(Holder::Workers)
     }
 
     pub fn is_counted(&self) -> bool {
@@ -179,7 +205,7 @@ impl Permit {
         self.shrink_to(0);
         let ample = wanted
             .saturating_mul(2)
-            .min(share_of(self.budget.max, &self.caller));
+            .min(self.holder.share_of(self.budget.max));
         self.wait_until(|permit| {
             permit.resize(ample.max(wanted), false) || permit.resize(wanted, false)
         })
@@ -215,10 +241,10 @@ impl Permit {
         }
         let mut state = budget.state.lock();
         let own = state
-            .by_caller
-            .get(&self.caller)
+            .by_holder
+            .get(&self.holder)
             .map_or(0, |own| own - self.counted);
-        let share = share_of(budget.max, &self.caller);
+        let share = self.holder.share_of(budget.max);
         let room = (share - own).min(budget.max - (budget.taken() - self.counted));
         let overdraws = amount > room;
         if overdraws
@@ -229,8 +255,8 @@ impl Permit {
         }
         let counted = amount.min(room);
         match own + counted {
-            0 => state.by_caller.remove(&self.caller),
-            sum => state.by_caller.insert(self.caller.clone(), sum),
+            0 => state.by_holder.remove(&self.holder),
+            sum => state.by_holder.insert(self.holder.clone(), sum),
         };
         budget.taken.inc_by(counted as i64 - self.counted as i64);
         let has_freed = counted < self.counted || (self.is_overdrawn && !overdraws);
@@ -267,7 +293,7 @@ impl Permit {
             let mut shared = budget.shared.lock();
             found = shared.get(&bytes.as_ptr().addr()).and_then(Weak::upgrade);
             if found.is_none() && permit.charge(bytes.len()).is_ok() {
-                let empty = permit.sibling(None);
+                let empty = permit.sibling();
                 let permit = found.insert(Arc::new(std::mem::replace(permit, empty)));
                 shared.retain(|_, other| other.strong_count() > 0);
                 shared.insert(bytes.as_ptr().addr(), Arc::downgrade(permit));

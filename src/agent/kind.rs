@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::acp::{self, Acp, AcpSettings};
-use super::process::{Lineage, PerTurn, PoolSize, Program, Text, Workers};
-use super::{AnyAgent, Demo};
+use super::process::{PerTurn, PoolSize, Program, Text, Workers};
+use super::{AnyAgent, Demo, Lineage};
 use crate::pb::Message;
 
 /// How long after its grace a process agent has to reap its process and hand over its files.
@@ -51,9 +51,12 @@ impl AgentKind {
                 lineage.clone(),
                 replaced,
             )),
-            Self::Acp(program, settings) => {
-                Box::new(Acp::new(program.clone(), settings.clone(), replaced))
-            }
+            Self::Acp(program, settings) => Box::new(Acp::new(
+                program.clone(),
+                settings.clone(),
+                lineage.clone(),
+                replaced,
+            )),
         }
     }
 

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::agent::process::Lineage;
-use crate::agent::{AgentKind, AgentSettings, AnyAgent, Turn};
+use crate::agent::{AgentKind, AgentSettings, AnyAgent, Lineage, Turn};
 use crate::task::Ending;
 
 /// An agent keeps its pool for as long as its command and the command's options stay the same.

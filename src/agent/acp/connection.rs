@@ -139,7 +139,7 @@ impl Connection {
             child,
             to_agent,
             stdout,
-            lines: Lines::new(program.max_task_bytes, turn.outputs.sibling(None)),
+            lines: Lines::new(program.max_task_bytes, turn.outputs.sibling()),
             awaited: None,
             last_id: 0,
         })

@@ -9,33 +9,41 @@ mod connection;
 mod content;
 mod dialects;
 mod handshake;
+mod idle;
 mod meanwhile;
 mod mentions;
 mod permission;
-mod pool;
 mod progress;
 mod prompt;
 mod session;
 mod tool_call;
 
 use std::borrow::Cow;
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::content::Blocks;
 pub use self::dialects::HOME_VARIABLES;
+use self::idle::{Idle, News};
 pub use self::permission::{Approve, is_choice};
-use self::pool::Pool;
 use self::prompt::Prompt;
 use self::session::Session;
+use super::pool::{Key, Lease, Lineage, Partition, Pool, PoolSize, Role};
 use super::process::Program;
 use super::{Agent, Turn};
 use crate::offload;
 use crate::task::Ending;
 
+/// How many homes are known to be set up.
+const MAX_KNOWN_HOMES: usize = 256;
 const ESCAPED: &str = "The message points to a file that may be outside the working folder. The agent gets that as plain text, and needs a tool to read the file.";
 
 /// The options of `acp` mode.
@@ -57,38 +65,107 @@ pub struct AcpSettings {
 
 /// Serves an ACP agent. The engine must give it one turn at a time in each context.
 pub struct Acp {
-    program: Program,
     settings: AcpSettings,
-    pool: Pool,
+    /// A running turn owns its [`Session`], and the pool has the idle ones.
+    pool: Arc<Pool<Idle>>,
+    news: News,
+    /// By HOME. See [`first_start`](Self::first_start).
+    first_starts: Mutex<HashMap<Option<OsString>, Arc<Semaphore>>>,
+}
+
+impl Drop for Acp {
+    fn drop(&mut self) {
+        self.pool.close();
+    }
 }
 
 impl Acp {
-    pub fn new(program: Program, settings: AcpSettings, replaced: CancellationToken) -> Self {
+    pub fn new(
+        program: Program,
+        settings: AcpSettings,
+        lineage: Arc<Lineage>,
+        replaced: CancellationToken,
+    ) -> Self {
+        let size = PoolSize {
+            workers: settings.workers,
+            concurrency: 1,
+            idle: settings.idle,
+        };
         Self {
-            pool: Pool::new(settings.workers, settings.idle, replaced),
-            program,
             settings,
+            pool: Pool::new(program, size, Role::Session, lineage, replaced),
+            news: News::default(),
+            first_starts: Mutex::default(),
         }
     }
 
-    async fn open_session(&self, turn: &Turn) -> Result<Session, Ending> {
-        if let Some(session) = self.pool.take(turn, &self.program.confinement).await {
-            session.connection.show_stderr(turn);
-            return Ok(session);
-        }
-        let first_start = self.pool.first_start(turn);
-        let may_start = async {
-            (
-                self.pool.wait_for_permit().await,
-                first_start.acquire().await,
-            )
+    /// Waits for the process of the turn's context, or for room to start one.
+    async fn lease(&self, turn: &Turn) -> Option<Lease<'_, Idle>> {
+        let key = Key {
+            partition: Partition::Context {
+                caller: turn.input.caller.clone(),
+                id: turn.message().context_id.clone(),
+            },
+            preference: None,
         };
-        let (permit, _alone) = tokio::select! {
+        self.pool.retire_outdated();
+        tokio::select! {
+            biased;
+            () = turn.over() => None,
+            lease = self.pool.acquire(&key, turn) => Some(lease),
+        }
+    }
+
+    /// Keeps the session for its context's next task.
+    fn park(&self, lease: &Lease<Idle>, session: Session) {
+        let idle = Idle::watch(
+            session,
+            self.pool.clone(),
+            lease.member.clone(),
+            self.news.clone(),
+        );
+        *lease.member.process.lock() = Some(idle);
+    }
+
+    /// An agent may set up its HOME at its first start, and fail if another does so at once: OpenCode finds its
+    /// database locked. So the first process takes this one permit. Afterwards it is closed, and holds up no one.
+    fn first_start(&self, turn: &Turn) -> Arc<Semaphore> {
+        let mut by_home = self.first_starts.lock();
+        if by_home.len() >= MAX_KNOWN_HOMES {
+            by_home.retain(|_, one| Arc::strong_count(one) > 1);
+        }
+        let home = turn
+            .input
+            .additions
+            .for_context
+            .variables
+            .get(OsStr::new("HOME"));
+        by_home
+            .entry(home.cloned())
+            .or_insert_with(|| Semaphore::new(1).into())
+            .clone()
+    }
+
+    /// The context's idle session if that is alive and has the whole conversation, and otherwise a new one.
+    async fn open_session(&self, lease: &Lease<'_, Idle>, turn: &Turn) -> Result<Session, Ending> {
+        let idle = lease.member.process.lock().take();
+        if let Some(idle) = idle
+            && let Some(session) = idle.wake().await
+        {
+            if session.is_current(turn) {
+                session.connection.show_stderr(turn);
+                return Ok(session);
+            }
+            session.stop().await;
+        }
+        let first_start = self.first_start(turn);
+        let _alone = tokio::select! {
             biased;
             () = turn.over() => return Err(Ending::canceled()),
-            permits = may_start => permits,
+            permit = first_start.acquire() => permit,
         };
-        let started = Session::start(&self.program, &self.settings, turn, permit).await;
+        lease.note_start();
+        let started = Session::start(&self.pool.program, &self.settings, turn).await;
         if !turn.is_stopped() {
             first_start.close();
         }
@@ -124,25 +201,28 @@ impl Agent for Acp {
         {
             return Ending::rejected(refusal);
         }
-        let mut session = match self.open_session(&turn).await {
+        let Some(lease) = self.lease(&turn).await else {
+            return Ending::canceled();
+        };
+        let mut session = match self.open_session(&lease, &turn).await {
             Ok(session) => session,
             Err(ending) => return ending,
         };
         session.begin_task(&turn).await;
-        if let Some(news) = self.pool.take_news(&turn) {
+        if let Some(news) = self.news.take(&lease.member.partition) {
             turn.progress(news).await;
         }
         let blocks = match self.blocks(&turn, &mut session).await {
             Ok(blocks) => blocks,
             Err(cause) => {
-                self.pool.park(&turn, session);
+                self.park(&lease, session);
                 return Ending::failed(format!(
                     "A file of the message could not be saved: {cause}."
                 ));
             }
         };
         // Half of the grace is for the agent to wind up, and the rest for its process to exit.
-        let patience = self.program.cancel_grace / 2;
+        let patience = self.pool.program.cancel_grace / 2;
         let prompt = Prompt::new(&turn, &mut session, self.settings.approve);
         match prompt.run(blocks, patience).await {
             // An agent's word does not show that its tools have stopped, so its whole process tree ends.
@@ -151,7 +231,7 @@ impl Agent for Acp {
                 Ending::canceled()
             }
             Ok(ending) => {
-                self.pool.park(&turn, session);
+                self.park(&lease, session);
                 ending
             }
             Err(failure) => session.fail(failure).await,

@@ -5,14 +5,13 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::connection::{Connection, Failure};
 use super::content::Accepts;
 use super::handshake::{Asking, Handshake};
 use super::{AcpSettings, Approve};
 use crate::agent::Turn;
-use crate::agent::process::os::{self, FileId};
+use crate::agent::process::os;
 use crate::agent::process::{Program, spawn_failure};
 use crate::task::Ending;
 
@@ -20,9 +19,6 @@ use crate::task::Ending;
 const MAX_FAILED_RESTORES: u32 = 3;
 const STARTED_ANEW: &str = "The agent could not restore this context's session, so it starts anew and does not know the earlier tasks.";
 const MAY_NOT_ASK: &str = "This agent has no mode that asks before it acts, so its own settings decide which tools need approval.";
-
-/// The right to have a process. There are `--workers` of them.
-pub type ProcessPermit = OwnedSemaphorePermit;
 
 /// What is kept as the context's memo.
 #[derive(Default, Deserialize, PartialEq, Serialize)]
@@ -55,9 +51,6 @@ pub struct Session {
     pub folder: PathBuf,
     /// The processes that the agent consisted of before its first prompt.
     own_processes: Vec<i32>,
-    /// The server's secrets, as its sandbox has hidden them.
-    pub secret_ids: Vec<Option<FileId>>,
-    permit: ProcessPermit,
 }
 
 impl Session {
@@ -66,10 +59,8 @@ impl Session {
         program: &Program,
         settings: &AcpSettings,
         turn: &Turn,
-        permit: ProcessPermit,
     ) -> Result<Self, Ending> {
-        let mut session =
-            Self::spawn(program, turn, permit).map_err(|error| spawn_failure(&error))?;
+        let mut session = Self::spawn(program, turn).map_err(|error| spawn_failure(&error))?;
         let opened = tokio::select! {
             biased;
             () = turn.over() => Err(Failure::Stopped),
@@ -81,10 +72,9 @@ impl Session {
         }
     }
 
-    fn spawn(program: &Program, turn: &Turn, permit: ProcessPermit) -> io::Result<Self> {
+    fn spawn(program: &Program, turn: &Turn) -> io::Result<Self> {
         let mut command = program.command_for_context(turn);
         Ok(Self {
-            secret_ids: program.confinement.secret_ids(),
             attachments: match turn.context_dir() {
                 Some(folder) => folder.to_owned(),
                 None => command.add_folder("files")?,
@@ -95,7 +85,6 @@ impl Session {
             capabilities: Value::Null,
             may_act_unasked: false,
             own_processes: Vec::new(),
-            permit,
         })
     }
 
@@ -174,12 +163,6 @@ impl Session {
 
     pub async fn stop(self) {
         self.connection.close().await;
-    }
-
-    /// Stops the process, and keeps its place for another.
-    pub async fn vacate(self) -> ProcessPermit {
-        self.connection.close().await;
-        self.permit
     }
 
     pub async fn fail(self, failure: Failure) -> Ending {

@@ -55,7 +55,7 @@ impl Lines {
         loop {
             if let Some((_, bytes)) = self.ready {
                 self.permit.grow_to(bytes).await;
-                let next = self.permit.sibling(None);
+                let next = self.permit.sibling();
                 return Some((
                     self.ready.take()?.0,
                     std::mem::replace(&mut self.permit, next),

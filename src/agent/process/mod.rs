@@ -1,12 +1,10 @@
 //! Agents that are other programs.
 
-mod affinity;
 mod beside_input;
 mod child;
 mod conversation;
 mod folder;
 mod input;
-mod lineage;
 mod lines;
 mod media_types;
 pub mod os;
@@ -29,13 +27,13 @@ pub(super) use self::child::{Child, PIPE_LINGER, spawn_failure};
 pub use self::folder::{Folder, forbid_listing, open_unlisted, remove_all, remove_stale_folders};
 pub(super) use self::input::file_name;
 pub use self::input::{INPUT_PLACEHOLDER, OUTPUT_PLACEHOLDER};
-pub use self::lineage::Lineage;
 pub(super) use self::lines::{Line, Lines};
 pub use self::per_turn::PerTurn;
 pub(super) use self::pipes::OutputPipe;
 pub use self::program::{Program, WorkDir};
 pub use self::text::Text;
-pub use self::workers::{PoolSize, Workers};
+pub use self::workers::Workers;
+pub use super::pool::PoolSize;
 
 /// The id of the artifact that holds stdout in `text` mode.
 const STDOUT_ARTIFACT: &str = "output";

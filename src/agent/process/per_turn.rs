@@ -81,7 +81,7 @@ impl Agent for PerTurn {
             }
             outcome
         };
-        let permit = turn.outputs.sibling(None);
+        let permit = turn.outputs.sibling();
         let read = async move {
             let (mut lines, mut torn) = (Lines::new(self.0.max_task_bytes, permit), None);
             while let Some((line, permit)) = lines.read(&mut stdout).await {

@@ -4,14 +4,12 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc};
-use tokio::time::Instant;
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::child::Child;
 use super::conversation::{FromAgent, LINES_AHEAD, ToAgent};
 use super::lines::Lines;
-use super::os::FileId;
 use super::pipes::OutputPipe;
 use super::protocol::{self, AgentLine, LineError};
 use crate::agent::{StderrTail, Turn, TurnChannel};
@@ -25,16 +23,8 @@ pub struct Worker {
     pub to_agent: ToAgent,
     pub killed: CancellationToken,
     pub stderr_tail: StderrTail,
-    /// The server's secrets, as its sandbox has hidden them.
-    pub secret_ids: Vec<Option<FileId>>,
-    /// How many reloads there had been when it started.
-    pub reloads: u64,
     /// It failed to answer a cancel, and is killed once it has no turn.
     pub condemned: CancellationToken,
-    /// Its last turn has left.
-    pub vacated: Notify,
-    /// The turns of serial contexts queue on this while the worker is full. It takes no other turn meanwhile.
-    pub door: tokio::sync::Mutex<()>,
     turns: Mutex<Turns>,
     /// How the worker's death ends the turns that it had.
     failure: OnceLock<Ending>,
@@ -42,66 +32,44 @@ pub struct Worker {
 
 type ToTurn = mpsc::Sender<(AgentLine, Permit)>;
 
+#[derive(Default)]
 struct Turns {
     by_task: HashMap<String, (ToTurn, Arc<TurnChannel>)>,
-    last_left: Instant,
     /// The task of the turn that left last.
     last_task: String,
 }
 
 impl Worker {
-    pub fn new(
-        child: &Child,
-        to_agent: ToAgent,
-        secret_ids: Vec<Option<FileId>>,
-        reloads: u64,
-    ) -> Self {
+    pub fn new(child: &Child, to_agent: ToAgent) -> Self {
         Self {
-            reloads,
-            secret_ids,
             pid: child.id(),
             to_agent,
             killed: child.killed(),
             stderr_tail: child.stderr_tail(),
             condemned: CancellationToken::new(),
-            vacated: Notify::new(),
-            door: tokio::sync::Mutex::default(),
-            turns: Mutex::new(Turns {
-                by_task: HashMap::new(),
-                last_left: Instant::now(),
-                last_task: String::new(),
-            }),
+            turns: Mutex::default(),
             failure: OnceLock::new(),
         }
     }
 
-    pub fn load(&self) -> usize {
-        self.turns.lock().by_task.len()
-    }
-
-    /// `None` while it has a turn.
-    pub fn idle_since(&self) -> Option<Instant> {
-        let turns = self.turns.lock();
-        turns.by_task.is_empty().then_some(turns.last_left)
-    }
-
-    /// Whether each of its turns only waits for an answer, which may take for ever.
-    pub fn only_waits(&self) -> bool {
+    /// How many of its turns only wait for an answer from their callers.
+    pub fn waiting_turns(&self) -> usize {
         let turns = self.turns.lock();
         turns
             .by_task
             .values()
-            .all(|(_, channel)| channel.is_waiting())
+            .filter(|(_, channel)| channel.is_waiting())
+            .count()
     }
 
-    /// Gives the lines about this turn's task.
+    /// Gives the lines about this turn's task. If the worker has died meanwhile, they end at once.
     pub fn enter(&self, turn: &Turn) -> FromAgent {
         let (sender, lines) = mpsc::channel(LINES_AHEAD);
-        let id = turn.message().task_id.clone();
-        self.turns
-            .lock()
-            .by_task
-            .insert(id, (sender, turn.channel.clone()));
+        let mut turns = self.turns.lock();
+        if self.failure.get().is_none() {
+            let id = turn.message().task_id.clone();
+            turns.by_task.insert(id, (sender, turn.channel.clone()));
+        }
         lines
     }
 
@@ -109,10 +77,6 @@ impl Worker {
         let mut turns = self.turns.lock();
         turns.by_task.remove(task_id);
         task_id.clone_into(&mut turns.last_task);
-        if turns.by_task.is_empty() {
-            turns.last_left = Instant::now();
-            self.vacated.notify_one();
-        }
     }
 
     /// Ends the lines of every turn that is left.

@@ -80,9 +80,15 @@ impl FakePool {
     }
 
     fn of(workers: usize) -> Self {
+        Self::with_start(workers, || {})
+    }
+
+    /// `before_start` is called as part of each start.
+    fn with_start(workers: usize, before_start: impl Fn() + Send + Sync + 'static) -> Self {
         let (processes, started) = (Arc::new(Mutex::new(Vec::new())), Instant::now());
         let journal = processes.clone();
         let spawn = move || {
+            before_start();
             let ((stdin, its_stdin), (stdout, its_stdout)) = (duplex(1 << 16), duplex(1 << 16));
             let exited = CancellationToken::new();
             journal
@@ -213,4 +219,29 @@ async fn workers_that_die_together_cost_one_step_of_the_backoff() {
     assert_eq!(pool.run("work", Arc::default()).await, COMPLETED);
     let starts: Vec<_> = pool.processes.lock().iter().map(|(at, _)| *at).collect();
     assert_eq!(starts, [0, 0, 0, 0, 0, 0, 0, 0, 100]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_slow_start_of_one_worker_holds_up_no_turn_for_another() {
+    let (begun, has_begun) = tokio::sync::oneshot::channel();
+    let (finish, may_finish) = std::sync::mpsc::channel::<()>();
+    let first_start = Mutex::new(Some((begun, may_finish)));
+    let pool = Arc::new(FakePool::with_start(2, move || {
+        let first_start = first_start.lock().take();
+        if let Some((begun, may_finish)) = first_start {
+            begun.send(()).unwrap();
+            crate::offload::blocking(|| may_finish.recv_timeout(Duration::from_secs(30))).unwrap();
+        }
+    }));
+    let its_pool = pool.clone();
+    let slow = tokio::spawn(async move { its_pool.run("work", Arc::default()).await });
+    has_begun.await.unwrap();
+    // The first of these starts the other worker, and the second finds it running.
+    for _ in 0..2 {
+        assert_eq!(pool.run("work", Arc::default()).await, COMPLETED);
+    }
+    assert_eq!((slow.is_finished(), pool.exits()), (false, vec![false]));
+    finish.send(()).unwrap();
+    assert_eq!(slow.await.unwrap(), COMPLETED);
+    assert_eq!(pool.exits(), [false, false]);
 }

@@ -1,0 +1,181 @@
+//! Finds a process for a turn, or makes room for a new one.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use super::{Key, Lease, Member, Pool, Role, State, wait_until};
+use crate::agent::Turn;
+
+/// How often the first turn in a process's queue asks whether it should give up.
+pub const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Has the waiting turns look again, however the scope that holds it is left.
+struct WakeOnDrop<'a>(&'a Notify);
+
+impl Drop for WakeOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.notify_waiters();
+    }
+}
+
+impl<P> Pool<P> {
+    /// Waits for a place in any process of the key's partition, which may be one that is yet to be started.
+    pub async fn acquire(&self, key: &Key<'_>, turn: &Turn) -> Lease<'_, P> {
+        let mut evicted = Weak::new();
+        let mut has_warned = false;
+        loop {
+            let changed = self.lineage.changed.notified();
+            let paused_until = {
+                let mut state = self.state.lock();
+                if let Some(member) = self.choose(&mut state, key, turn) {
+                    return self.lease(&mut state, member, key);
+                }
+                // Stopping a process takes a while, and one is enough for this turn.
+                if evicted.strong_count() == 0 {
+                    evicted = self.make_room(&mut state, key).unwrap_or_default();
+                }
+                if self.lineage.processes() >= self.max_processes() {
+                    turn.show_task();
+                    if state.active.is_empty() && !std::mem::replace(&mut has_warned, true) {
+                        tracing::warn!(
+                            agent = %self.program.agent,
+                            "a turn waits, because twice --workers are still busy with turns or open questions from before a reload"
+                        );
+                    }
+                }
+                state.backoff.paused_until()
+            };
+            tokio::select! {
+                () = changed => {}
+                () = wait_until(paused_until) => {}
+            }
+        }
+    }
+
+    /// A place in a process that runs and has room now.
+    pub fn try_acquire_running(&self, key: &Key) -> Option<Lease<'_, P>> {
+        let mut state = self.state.lock();
+        let open = state.members_for(key).filter(|member| self.is_open(member));
+        let running = open.filter(|member| member.process.lock().is_some());
+        let member = running.min_by_key(|member| member.load())?.clone();
+        Some(self.lease(&mut state, member, key))
+    }
+
+    /// The process that had the last turn with this key's preference.
+    pub fn preferred(&self, key: &Key) -> Option<Arc<Member<P>>> {
+        let state = self.state.lock();
+        let member = state.affinity.get(key.preference?)?;
+        (member.partition == key.partition && state.is_active(&member)).then_some(member)
+    }
+
+    pub fn random_member(&self, key: &Key) -> Option<Arc<Member<P>>> {
+        let state = self.state.lock();
+        fastrand::choice(state.members_for(key).collect::<Vec<_>>()).cloned()
+    }
+
+    /// Whether `member` has room, and no turn is queued for it.
+    pub fn is_open(&self, member: &Member<P>) -> bool {
+        member.load() < self.size.concurrency && member.queue.try_lock().is_ok()
+    }
+
+    /// Queues for a place in this very process. Gives `None` if it is retired, or if it is full and `is_stuck`.
+    pub async fn queue_for(
+        &self,
+        member: Arc<Member<P>>,
+        key: &Key<'_>,
+        is_stuck: impl Fn(&P) -> bool,
+    ) -> Option<Lease<'_, P>> {
+        // Other turns pass over a process that has a queue. This wakes them after this turn has left that queue.
+        let _wake = WakeOnDrop(&self.lineage.changed);
+        let _first_in_queue = member.queue.lock().await;
+        loop {
+            let changed = self.lineage.changed.notified();
+            {
+                let mut state = self.state.lock();
+                if !state.is_active(&member) {
+                    return None;
+                }
+                if member.load() < self.size.concurrency {
+                    return Some(self.lease(&mut state, member.clone(), key));
+                }
+            }
+            if member.process.lock().as_ref().is_some_and(&is_stuck) {
+                return None;
+            }
+            let _ = timeout(CHECK_INTERVAL, changed).await;
+        }
+    }
+
+    /// The least busy process that has room, or a new one where that is better.
+    fn choose(&self, state: &mut State<P>, key: &Key, turn: &Turn) -> Option<Arc<Member<P>>> {
+        // A serial context stays with its process, so new ones are spread over as many processes as there may be.
+        let spreads = turn.context().is_serial;
+        let open = state.members_for(key).filter(|member| self.is_open(member));
+        let rank = |member: &&Arc<Member<P>>| {
+            let is_starting = member.process.lock().is_none();
+            (
+                member.load(),
+                is_starting,
+                member.idle_since().filter(|_| spreads),
+            )
+        };
+        let least_busy = open.min_by_key(rank).cloned();
+        // A busy process may be stuck, so a new one is better.
+        let wants_new = spreads || least_busy.as_ref().is_none_or(|member| member.load() > 0);
+        state.forget_exited();
+        if wants_new && self.may_add_to_partition(state, key) && self.has_free_place(state) {
+            return self.add_member(state, key).or(least_busy);
+        }
+        least_busy
+    }
+
+    /// If the bounds are all that keeps a new process from starting, retires the longest idle one of another partition.
+    fn make_room(&self, state: &mut State<P>, key: &Key) -> Option<Weak<Member<P>>> {
+        if !self.may_add_to_partition(state, key) {
+            return None;
+        }
+        let others = state
+            .active
+            .iter()
+            .filter(|member| member.partition != key.partition);
+        let idle = others.filter(|member| member.load() == 0);
+        let oldest = idle.min_by_key(|member| member.idle_since())?.clone();
+        state.retire(&oldest);
+        Some(Arc::downgrade(&oldest))
+    }
+
+    fn may_add_to_partition(&self, state: &State<P>, key: &Key) -> bool {
+        let has_a_process = || {
+            state.members_for(key).next().is_some()
+                || state
+                    .retired
+                    .iter()
+                    .any(|(partition, _)| *partition == key.partition)
+        };
+        state.backoff.paused_until().is_none() && (self.role == Role::Worker || !has_a_process())
+    }
+
+    fn has_free_place(&self, state: &State<P>) -> bool {
+        let taken = match self.role {
+            Role::Worker => state.active.len(),
+            Role::Session => state.active.len() + state.retired.len(),
+        };
+        taken < self.size.workers
+    }
+
+    /// The bound for all of the agent's pools together. Beside `--workers`, as many again may finish their last turns.
+    pub(super) fn max_processes(&self) -> usize {
+        2 * self.size.workers
+    }
+}
+
+impl<P> State<P> {
+    fn members_for(&self, key: &Key) -> impl Iterator<Item = &Arc<Member<P>>> {
+        self.active
+            .iter()
+            .filter(|member| member.partition == key.partition)
+    }
+}

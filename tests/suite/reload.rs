@@ -347,15 +347,39 @@ async fn running_turns_keep_their_slots_across_a_reload() {
     client.wait_for(&queued, "COMPLETED").await;
 }
 
+/// Only root can list the descriptors of a server that hides from its agents. Since Linux 6.2, anyone can read their
+/// number as the folder's size.
+#[cfg(target_os = "linux")]
+fn descriptors(server: &Server) -> usize {
+    let folder = format!("/proc/{}/fd", server.pid());
+    let count = match fs::read_dir(&folder) {
+        Ok(entries) => entries.count(),
+        Err(_) => fs::metadata(&folder).unwrap().len() as usize,
+    };
+    assert!(count > 0, "counting descriptors needs root or Linux 6.2");
+    count
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_hundred_reloads_under_load_fail_no_call_and_leave_nothing_behind() {
-    let file = "[agents.pool]\nmode = 'jsonl'\nworkers = 4\ncommand = ['sh', 'worker.sh']\n[agents.cat]\ncommand = ['cat']\n[agents.demo]";
+    let file = "
+        [agents.pool]
+        mode = 'jsonl'
+        workers = 4
+        max-running = 3
+        command = ['sh', 'worker.sh']
+        [agents.cat]
+        max-running = 1
+        command = ['cat']
+        [agents.demo]
+        max-running = 2
+        [agents.quiet]
+        max-running = 1";
     let server = start(file);
     let (client, is_over) = (server.client(), AtomicBool::new(false));
-    let descriptors = || fs::read_dir(format!("/proc/{}/fd", server.pid())).map(Iterator::count);
     let held = client.submit(to("demo", say("hold"))).await.unwrap();
-    let at_first = descriptors();
+    let at_first = descriptors(&server);
     let stream = client
         .stream("SubscribeToTask", to("demo", json!({"id": held})))
         .await
@@ -378,20 +402,40 @@ async fn a_hundred_reloads_under_load_fail_no_call_and_leave_nothing_behind() {
             assert_eq!(state(&last), "COMPLETED", "{last}");
         }
     };
+    // Each agent gets more callers than it has slots.
+    let crowd = |agent, word| futures_util::future::join_all([(); 3].map(|()| load(agent, word)));
     let reloads = async {
         for version in 1..=100 {
             fs::write(server.path("next"), version.to_string()).unwrap();
             fs::rename(server.path("next"), server.path("version")).unwrap();
+            for agent in ["pool", "cat", "demo"] {
+                let wait = format!("a2ad_oldest_waiting_seconds{{agent=\"{agent}\"}}");
+                eventually(&format!("a task is queued at {agent}"), async || {
+                    (probes::metric(&server, &wait).await? > 0.0).then_some(())
+                })
+                .await;
+            }
+            // Under load, the next send would make up for a lost wake-up. Nothing does at this agent.
+            let holder = client.submit(to("quiet", say("hold"))).await.unwrap();
+            let queued = client.submit(to("quiet", say("echo hi"))).await.unwrap();
+            let [holder, queued] = [holder, queued].map(|id| to("quiet", json!({"id": id})));
+            let get_queued = async || client.call("GetTask", queued.clone()).await.unwrap();
             reload(&server, file).await;
+            assert_eq!(state(&get_queued().await), "SUBMITTED");
+            client.call("CancelTask", holder).await.unwrap();
+            eventually("the queued task has run", async || {
+                (state(&get_queued().await) == "COMPLETED").then_some(())
+            })
+            .await;
         }
         is_over.store(true, Ordering::Relaxed);
     };
     tokio::join!(
         reloads,
-        load("pool", "hi"),
-        load("pool", "ask"),
-        load("cat", "hi"),
-        load("demo", "chunks 5 1")
+        crowd("pool", "hi"),
+        crowd("pool", "ask"),
+        crowd("cat", "hi"),
+        crowd("demo", "chunks 5 1")
     );
 
     assert_eq!(text(artifact(&client.run("hi").await, "output")), "100");
@@ -410,11 +454,8 @@ async fn a_hundred_reloads_under_load_fail_no_call_and_leave_nothing_behind() {
     assert_eq!(state(stream.rest().await.last().unwrap()), "CANCELED");
     reload(&server, file).await;
     all_gone(&fs::read_to_string(server.path("started")).unwrap()).await;
-    // Only root can look into a server that hides from its agents.
-    if let Ok(at_first) = at_first {
-        eventually("the descriptors are closed", async || {
-            (descriptors().unwrap() <= at_first).then_some(())
-        })
-        .await;
-    }
+    eventually("the descriptors are closed", async || {
+        (descriptors(&server) <= at_first).then_some(())
+    })
+    .await;
 }

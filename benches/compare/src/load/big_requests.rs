@@ -30,8 +30,8 @@ const BUDGETS: [&str; 6] = [
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The most resident memory allowed. The default is what the formula in docs/limits.md gives
-    #[arg(long, default_value_t = 1072)]
+    /// The most resident memory allowed. The default is a tenth above the highest peak in docs/performance.md
+    #[arg(long, default_value_t = 712)]
     cap_mib: u64,
 }
 
@@ -47,6 +47,8 @@ async fn waves(server: &Server, cap_mib: u64) -> Result<()> {
         BUDGETS.join(" ")
     );
     let clients = Client::connect_many(server.addr, CALLERS).await?;
+    // The server closes a connection that stays silent, and a busy machine takes long to build the first wave.
+    try_join_all(clients.iter().map(Client::check_health)).await?;
     let filler = "x".repeat(TEXT_BYTES);
     let mut findings = Findings::default();
 

@@ -350,9 +350,15 @@ impl Load {
     }
 
     async fn unread_streams(&self, call: Call) -> Result<()> {
+        // The unread streams may use up their connections' windows.
+        let watcher = Client::connect(self.addr).await?.with_token(TOKEN);
         self.at_once(self.scale(100), async |client| {
             let _unread = client.events(call.clone()).await?;
             sleep(Duration::from_millis(self.scale(15_000) as u64)).await;
+            // A slow server has not written the artifacts by now, so its streams would have held nothing.
+            while has_unfinished(&watcher, call.tenant).await? {
+                sleep(Duration::from_secs(1)).await;
+            }
             Ok(())
         })
         .await
@@ -416,6 +422,22 @@ impl Load {
         }
         Ok(())
     }
+}
+
+async fn has_unfinished(client: &Client, tenant: &str) -> Result<bool> {
+    for state in [TaskState::Submitted, TaskState::Working] {
+        let request = crate::pb::ListTasksRequest {
+            tenant: tenant.into(),
+            status: state.into(),
+            page_size: Some(1),
+            history_length: Some(0),
+            ..Default::default()
+        };
+        if !client.list(request).await?.tasks.is_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// A shell command that prints this many bytes of text.

@@ -65,9 +65,15 @@ pub struct Options {
     /// The memory that the kernel allows the server and its agents; 0 for no cap
     #[arg(long, default_value_t = 2048)]
     cap_mib: u64,
-    /// Check only that every task ends as it should, and judge no time
+    /// Fail if the server's resident memory was ever above this. Unlike the cap, it needs no root
+    #[arg(long)]
+    max_peak_mib: Option<u64>,
+    /// Judge no time
     #[arg(long)]
     outcomes_only: bool,
+    /// More options for the server, such as smaller budgets
+    #[arg(last = true)]
+    server_options: Vec<String>,
 }
 
 /// What one heavy caller did to one server.
@@ -108,19 +114,27 @@ pub async fn run(options: &Options) -> Result<()> {
 }
 
 impl Outcome {
-    /// Ends the table's row, and returns whether the quiet caller was left in peace.
+    /// Ends the table's row, and returns whether time and memory were within their bounds.
     fn print(&self, options: &Options) -> bool {
         let ratio = self.p99.div_duration_f64(self.idle_p99);
-        let is_fine = options.outcomes_only || ratio <= MAX_RATIO || self.p99 <= ALWAYS_FINE;
+        let is_quick = options.outcomes_only || ratio <= MAX_RATIO || self.p99 <= ALWAYS_FINE;
+        let is_small = options
+            .max_peak_mib
+            .is_none_or(|most| self.peak_bytes <= most * MIB);
         println!(
             "{:.1} | {ratio:.1} × | {:.1} | {} | {} | {} |",
             self.p99.as_secs_f64() * 1000.0,
             self.time.as_secs_f64(),
             self.refused,
             self.peak_bytes / MIB,
-            if is_fine { "ok" } else { "**too slow**" }
+            match (is_quick, is_small) {
+                (true, true) => "ok",
+                (false, true) => "**too slow**",
+                (true, false) => "**too large**",
+                (false, false) => "**too slow and too large**",
+            }
         );
-        is_fine
+        is_quick && is_small
     }
 }
 
@@ -139,6 +153,7 @@ async fn measure(heavy: Heavy, store: Store, percent: usize, options: &Options) 
         "--store",
         &database.url(),
     ])?;
+    command.args(&options.server_options);
     command.env("TMPDIR", folder.path());
     let cap = (options.cap_mib > 0)
         .then(|| MemoryCap::new(options.cap_mib * MIB))

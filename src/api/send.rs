@@ -80,7 +80,7 @@ fn keep_scopes_for_children(scope: &Scope<'_>, send: &mut CheckedSend) {
     }
 }
 
-/// A call that stands for one of another protocol needs a task's id at once, so that it can be canceled or taken up again.
+/// An MCP call needs a task's id at once, so that its client can cancel the task or wait for it again.
 fn rule_out_bare_reply(binding: Binding, send: &mut CheckedSend) {
     if !binding.is_a2a() {
         send.stored.may_reply = false;

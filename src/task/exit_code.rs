@@ -8,7 +8,7 @@ pub fn exit_sentence(code: i32) -> String {
     format!("The agent exited with code {code}.")
 }
 
-/// Puts `code` in the message's metadata, and in its text unless that begins with it already.
+/// Puts `code` in the message's metadata. Also adds the sentence about it, unless the message starts with that sentence.
 pub(super) fn tell_exit_code(message: &mut Message, code: i32) {
     let (sentence, text) = (exit_sentence(code), message.text());
     if !text.starts_with(&sentence) {

@@ -145,7 +145,7 @@ impl Agent for Text {
                 (is_confined && tells_of_refusal(&exit.stderr_tail)).then(|| REFUSED.to_owned()),
             );
         }
-        // Then stderr is likely to be the answer, as from a compiler or a test runner.
+        // With an exit code or with no output, stderr is likely to be the answer, as from a compiler or a test runner.
         let has_no_output = turn.channel.written_bytes() == 0;
         if completes(&turn, &ending) && (ending.exit_code.is_some() || has_no_output) {
             let taken = turn.task_bytes() + STATUS_BYTES + warnings.concat().len();

@@ -39,7 +39,7 @@ struct Target {
     supersedes: Vec<TaskId>,
 }
 
-/// What this server can do for the message's turn. With no slot, the task is queued.
+/// What this server can do for the message's turn. With no slot, the task waits in the store.
 #[derive(Default)]
 struct Admission {
     slot: Option<Slot>,
@@ -47,7 +47,7 @@ struct Admission {
     _running: Option<TaskTrackerToken>,
 }
 
-/// What the task that stores a message hands back to the call.
+/// What the future that stores a message hands back to the call.
 struct Stored {
     committed: Committed,
     guard: DisconnectGuard,

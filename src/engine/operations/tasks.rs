@@ -1,4 +1,4 @@
-//! The operations on tasks that exist.
+//! `GetTask`, `ListTasks`, `CancelTask` and `SubscribeToTask`.
 
 use std::sync::Arc;
 

@@ -156,8 +156,8 @@ impl TurnRunner {
             Some(ending) if !channel.has_expired() && !self.is_shutdown(&ending, turn).await => {
                 ending
             }
-            // The agent did not stop within its grace. The task then ends for the reason that was stored with the stop, and
-            // this ending is ignored. It counts only for a locked turn that a shutdown cuts off, which has no such reason.
+            // The agent died of the shutdown's SIGTERM, or did not stop within its grace. If a reason to stop has been
+            // stored, the task ends for that one. Otherwise the cause is a shutdown, which cuts off even a locked turn.
             _ => Ending::fault(Reason::Shutdown, Reason::Shutdown.explanation()),
         }
     }

@@ -10,7 +10,7 @@ use crate::store::timeline::FinishedTimeline;
 use crate::store::{ContextKey, Job, JobKind};
 use crate::task::{Micros, Owner, TaskId, TaskKey};
 
-/// The most tasks that one hold of the lock purges by age.
+/// The most tasks that a purge or an erasure removes before it lets go of the table's lock.
 const PURGE_BATCH: usize = 2000;
 
 impl Table {

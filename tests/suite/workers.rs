@@ -77,6 +77,29 @@ async fn n_workers_take_m_turns_each_and_the_rest_wait() {
 }
 
 #[tokio::test]
+async fn turns_that_waited_for_dead_workers_get_new_ones() {
+    let shell = Shell::workers(&["--workers", "1", "--max-running", "9"]);
+    let submit = async |script: &str| {
+        let mut request = shell.request(script);
+        request["message"]["contextId"] = "c".into();
+        let id = shell.client.submit(request).await.unwrap();
+        shell.client.wait_for(&id, "WORKING").await;
+        id
+    };
+    submit("echo >first; await one; exit 1").await;
+    shell.written("first").await;
+    // One of these gets the second worker, and the other waits on.
+    for _ in 0..2 {
+        submit("echo >second; await two; exit 1").await;
+    }
+    shell.release("one");
+    shell.written("second").await;
+    let last = submit("status completed").await;
+    shell.release("two");
+    shell.client.wait_for(&last, "COMPLETED").await;
+}
+
+#[tokio::test]
 async fn only_an_idle_worker_is_stopped() {
     let shell = Shell::workers(
         &[

@@ -30,6 +30,8 @@ impl Workers {
         let mut without_slot = None;
         if !self.pool.is_open(&preferred) {
             if !turn.context().is_serial {
+                // A member counts as a process while it is held, and this one may die long before the wait ends.
+                drop(preferred);
                 return (self.assign_to_any(key, turn).await, None);
             }
             turn.show_task();

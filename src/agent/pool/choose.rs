@@ -1,6 +1,6 @@
 //! Finds a process for a turn, or makes room for a new one.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -24,18 +24,21 @@ impl Drop for WakeOnDrop<'_> {
 impl<P> Pool<P> {
     /// Waits for a place in any process of the key's partition, which may be one that is yet to be started.
     pub async fn acquire(&self, key: &Key<'_>, turn: &Turn) -> Lease<'_, P> {
-        let mut evicted = Weak::new();
+        let mut claim = None;
         let mut has_warned = false;
         loop {
             let changed = self.lineage.changed.notified();
             let paused_until = {
                 let mut state = self.state.lock();
                 if let Some(member) = self.choose(&mut state, key, turn) {
+                    // The claim ends under the lock, so that no other turn makes room for it.
+                    drop(claim);
                     return self.lease(&mut state, member, key);
                 }
-                // Stopping a process takes a while, and one is enough for this turn.
-                if evicted.strong_count() == 0 {
-                    evicted = self.make_room(&mut state, key).unwrap_or_default();
+                let needs_room = self.may_add_to_partition(&state, key);
+                claim = needs_room.then(|| state.claims.clone());
+                if needs_room {
+                    state.make_room(key);
                 }
                 if self.lineage.processes() >= self.max_processes() {
                     turn.show_task();
@@ -132,21 +135,6 @@ impl<P> Pool<P> {
         least_busy
     }
 
-    /// If the bounds are all that keeps a new process from starting, retires the longest idle one of another partition.
-    fn make_room(&self, state: &mut State<P>, key: &Key) -> Option<Weak<Member<P>>> {
-        if !self.may_add_to_partition(state, key) {
-            return None;
-        }
-        let others = state
-            .active
-            .iter()
-            .filter(|member| member.partition != key.partition);
-        let idle = others.filter(|member| member.load() == 0);
-        let oldest = idle.min_by_key(|member| member.idle_since())?.clone();
-        state.retire(&oldest);
-        Some(Arc::downgrade(&oldest))
-    }
-
     fn may_add_to_partition(&self, state: &State<P>, key: &Key) -> bool {
         let has_a_process = || {
             state.members_for(key).next().is_some()
@@ -173,6 +161,23 @@ impl<P> Pool<P> {
 }
 
 impl<P> State<P> {
+    /// Retires the longest idle process of another partition, unless one is stopping already for each turn that needs room.
+    /// A place goes to whichever turn looks first, so the turns are counted together.
+    fn make_room(&mut self, key: &Key) {
+        let retired = self.retired.iter().map(|(_, member)| member.upgrade());
+        let stopping = retired.filter(|member| member.as_ref().is_none_or(|one| one.load() == 0));
+        let claims = Arc::strong_count(&self.claims) - 1;
+        if stopping.count() >= claims {
+            return;
+        }
+        let is_spare =
+            |member: &&Arc<Member<P>>| member.partition != key.partition && member.load() == 0;
+        let spare = self.active.iter().filter(is_spare);
+        if let Some(oldest) = spare.min_by_key(|member| member.idle_since()).cloned() {
+            self.retire(&oldest);
+        }
+    }
+
     fn members_for(&self, key: &Key) -> impl Iterator<Item = &Arc<Member<P>>> {
         self.active
             .iter()

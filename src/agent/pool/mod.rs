@@ -75,6 +75,8 @@ struct State<P> {
     active: Vec<Arc<Member<P>>>,
     /// The members that take no more turns, for as long as their processes live.
     retired: Vec<(Partition, Weak<Member<P>>)>,
+    /// Each turn that waits for room to start a process holds a clone of this.
+    claims: Arc<()>,
     affinity: Affinity<Member<P>>,
     backoff: Backoff,
 }
@@ -94,6 +96,7 @@ impl<P> Pool<P> {
             state: Mutex::new(State {
                 active: Vec::new(),
                 retired: Vec::new(),
+                claims: Arc::default(),
                 affinity: Affinity::default(),
                 backoff: Backoff::default(),
             }),

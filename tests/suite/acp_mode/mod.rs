@@ -8,7 +8,7 @@ mod sharing;
 use crate::support::common::*;
 use crate::support::fake_acp::{Host, SESSION, say_in};
 use crate::support::shell::{all_gone, any_alive, ending, note, partial};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 
 on_every_setup!(a_session_comes_back_after_an_idle_stop);
 
@@ -192,6 +192,38 @@ async fn workers_bounds_the_processes_and_the_longest_idle_makes_room() {
     );
     let prompted = first.prompted(task).await;
     host.complete(&mut first, &prompted).await;
+}
+
+#[tokio::test]
+async fn two_new_contexts_stop_only_two_idle_sessions() {
+    for exits_first in [0, 1] {
+        let mut host = Host::start(&["--workers", "3"]);
+        let mut agents = Vec::new();
+        for context in ["one", "two", "three"] {
+            let (mut agent, prompted) = host.begin(context).await;
+            host.complete(&mut agent, &prompted).await;
+            agents.push(agent);
+        }
+        let pid = |index: usize| {
+            let pid = agents[index].pids.split(' ').next().unwrap();
+            Pid::from_raw(pid.parse().unwrap()).unwrap()
+        };
+        // The two oldest are slow to exit, so both turns wait when the first place comes free.
+        for index in [0, 1] {
+            kill_process(pid(index), Signal::STOP).unwrap();
+        }
+        for context in ["four", "five"] {
+            let task = host.submit(context, "hello").await;
+            host.client.wait_for(&task, "WORKING").await;
+        }
+        // On a slow machine the server has killed it already.
+        let _ = kill_process(pid(exits_first), Signal::CONT);
+        let _new = [host.accept().await, host.accept().await];
+
+        let task = host.submit("three", "again").await;
+        let prompted = agents[2].prompted(task).await;
+        host.complete(&mut agents[2], &prompted).await;
+    }
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ from a2a_pb2_grpc import A2AServiceStub
 from google.rpc.error_details_pb2 import ErrorInfo
 from grpc_status import rpc_status
 
-VERSION = [("a2a-version", "1.0")]
+VERSION = (("a2a-version", "1.0"),)
 
 
 def say(text: str, task_id: str = "", wait: bool = True) -> a2a.SendMessageRequest:

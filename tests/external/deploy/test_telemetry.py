@@ -131,16 +131,24 @@ def test_spans_have_the_stable_rpc_attributes(tmp_path, receiver):
         with httpx.Client(base_url=f"http://{server.address}", trust_env=False) as client:
             client.post("/message:send", json={"message": message("hi")})
             client.get("/tasks/none")
-            client.post("/", json={"jsonrpc": "2.0", "id": 1, "method": "CancelTask", "params": {"id": "none"}})
+            client.post(
+                "/", json={"jsonrpc": "2.0", "id": 1, "method": "CancelTask", "params": {"id": "none"}}
+            )
         eventually("the spans arrive", lambda: len(receiver.spans) == 4)
     assert all(len(span.attributes) == len(attributes(span)) for span in receiver.spans)
     found = {
-        span.name: {key: value for key, value in attributes(span).items() if key.startswith(("rpc.", "error."))}
+        span.name: {
+            key: value for key, value in attributes(span).items() if key.startswith(("rpc.", "error."))
+        }
         for span in receiver.spans
     }
 
     def call(system, method, code):
-        return {"rpc.system.name": system, "rpc.method": f"lf.a2a.v1.A2AService/{method}", "rpc.status_code": code}
+        return {
+            "rpc.system.name": system,
+            "rpc.method": f"lf.a2a.v1.A2AService/{method}",
+            "rpc.status_code": code,
+        }
 
     not_found = {"error.type": "TASK_NOT_FOUND"}
     assert found == {

@@ -1,6 +1,6 @@
 //! The log's text format: the time, the level, the message, and then `name=value` for each field.
 //!
-//! Every task logs two lines, and with tracing-subscriber's own formatter they are a tenth of a small call.
+//! tracing-subscriber's own formatter lets a value break its line, and adds 2% to the instructions of a small call.
 
 use std::fmt::{self, Write};
 use std::io::{self, IsTerminal};

@@ -3,11 +3,16 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-/// A process gets the additions that hold for as long as it lives. So one that serves a single turn gets both sets, an
-/// ACP agent gets those for its context, and a `jsonl` worker gets neither.
+use super::process::Folder;
+
+/// A process gets the additions that hold for as long as it lives. So one that serves a single turn gets all sets, an
+/// ACP agent gets those for its caller and its context, and a `jsonl` worker that serves all callers gets none.
 #[derive(Default)]
 pub struct ProcessAdditions {
+    /// These are the same for every turn of the caller. With no authentication, each context counts as a caller.
+    pub for_caller: Additions,
     /// These are the same for every turn of the context.
     pub for_context: Additions,
     /// These hold only while this turn runs.
@@ -19,6 +24,8 @@ pub struct ProcessAdditions {
 pub struct Additions {
     pub variables: BTreeMap<OsString, OsString>,
     pub writable: Vec<PathBuf>,
+    /// Temporary folders that must last as long as the process.
+    pub borrowed: Vec<Arc<Folder>>,
 }
 
 impl Additions {

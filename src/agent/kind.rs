@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::acp::{self, Acp, AcpSettings};
-use super::process::{PerTurn, PoolSize, Program, Text, Workers};
+use super::process::{Original, PerTurn, PoolSize, Program, Text, WorkDir, Workers};
 use super::{AnyAgent, Demo, Lineage};
 use crate::pb::Message;
 
@@ -98,6 +98,18 @@ impl AgentKind {
             | Self::Workers(program, _)
             | Self::Acp(program, _) => Some(program),
         }
+    }
+
+    /// Whether one of its processes may serve several callers.
+    pub fn mixes_callers(&self) -> bool {
+        matches!(self, Self::Workers(..))
+    }
+
+    /// What a context's folder starts as a copy of, if that is where the agent works.
+    pub fn original_of_contexts(&self) -> Option<&Original> {
+        let program = self.program()?;
+        let works_there = program.work_dir == WorkDir::Context || matches!(self, Self::Acp(..));
+        program.original.as_ref().filter(|_| works_there)
     }
 
     /// How many processes the agent has at most.

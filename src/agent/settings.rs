@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::AgentKind;
+use super::process::Original;
 use crate::error::{ErrorKind, Result};
 use crate::pb::AgentCard;
 use crate::rates::Rate;
@@ -53,11 +54,13 @@ pub struct AgentSettings {
     pub homes: Option<Homes>,
 }
 
-/// Each caller has a HOME of its own, under `--context-dir`.
+/// Each caller has a HOME of its own.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Homes {
     /// The value of `--home`.
-    pub template: Option<PathBuf>,
+    pub template: Option<Original>,
+    /// The folders of the server's HOME whose entries it has links to, each after its place in the caller's.
+    pub linked: Vec<(PathBuf, PathBuf)>,
 }
 
 impl AgentSettings {

@@ -106,6 +106,7 @@ pub fn flags(matches: &ArgMatches) -> Layer {
                 items,
                 origin,
                 base: None,
+                expanded: Vec::new(),
             },
         ))
     };

@@ -10,7 +10,7 @@ use super::options::Key;
 use super::resolver::Resolver;
 use super::server_context::ServerContext;
 use super::sources::{ConfigFile, Faults, Layer};
-use super::{acp, cards, program, security};
+use super::{cards, homes, program, security};
 use crate::agent::{AgentKind, AgentSettings, Naming};
 use crate::clock;
 use crate::rates::Rate;
@@ -202,6 +202,7 @@ fn read(
     if let Some(root) = &context_dir {
         program::check_context_folders(resolver, &kind, root);
     }
+    let homes = homes::read(resolver, server, &kind, context_dir.as_deref());
     let max_running = kind
         .default_max_running()
         .unwrap_or(server.max_running_in_process);
@@ -241,9 +242,7 @@ fn read(
             .is_given(Key::MaxRunningPerCaller)
             .then(|| resolver.count(Key::MaxRunningPerCaller, 1)),
         rate: resolver.value(Key::Rate, rate).flatten(),
-        homes: is_acp
-            .then(|| acp::homes(resolver, server, context_dir.as_deref()))
-            .flatten(),
+        homes,
         show_stderr: resolver.switch_or(Key::ShowStderr, !server.is_shared),
         context_dir,
     }

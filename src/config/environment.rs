@@ -1,17 +1,20 @@
 //! The variables that a command gets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use super::options::Key;
+use super::options::{Key, OPTIONS};
 use super::resolver::Resolver;
 use super::secrets::Secrets;
+use super::sources::Setting;
 use crate::agent::acp;
 use crate::agent::process::os::{Sandbox, TEMPORARY_VARIABLES};
 
 /// All that the strict sandbox passes on.
 const BARE_VARIABLES: &[&str] = &["LANG", "LC_ALL", "LC_CTYPE", "PATH", "TZ"];
+/// These say where and as whom the server runs. They are no agent's own, even if one builds on them.
+const COMMON_VARIABLES: &[&str] = &["HOME", "LOGNAME", "PWD", "SHELL", "TERM", "USER"];
 const HOME_VARIABLES: &[&str] = &[
     "HOME",
     "XDG_CACHE_HOME",
@@ -29,6 +32,8 @@ pub struct Inheritance<'a> {
     pub is_acp: bool,
     /// Each caller gets a home, with or without a sandbox.
     pub has_homes: bool,
+    /// The variables that any agent's options name.
+    pub named_by_agents: &'a BTreeSet<String>,
 }
 
 impl Inheritance<'_> {
@@ -39,7 +44,8 @@ impl Inheritance<'_> {
         {
             return false;
         }
-        if self.has_homes && (is_among(HOME_VARIABLES) || is_among(acp::HOME_VARIABLES)) {
+        let is_of_acp = self.is_acp && is_among(acp::HOME_VARIABLES);
+        if self.has_homes && (is_among(HOME_VARIABLES) || is_of_acp) {
             return false;
         }
         // The sandbox sets the folders that are left out here to a private one.
@@ -54,6 +60,20 @@ impl Inheritance<'_> {
     }
 }
 
+/// The variables that these settings set, pass on or expand, but for those that every program needs.
+pub fn named_in<'a>(settings: impl Iterator<Item = (Key, &'a Setting)>) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    for (key, setting) in settings {
+        names.extend(setting.expanded.iter().cloned());
+        let pairs = setting.items.iter().filter(|_| key == Key::Env);
+        names.extend(pairs.filter_map(|item| Some(item.split('=').next()?.to_owned())));
+    }
+    for common in [BARE_VARIABLES, COMMON_VARIABLES, TEMPORARY_VARIABLES].concat() {
+        names.remove(common);
+    }
+    names
+}
+
 /// The whole environment of an agent, but for what each turn adds.
 pub fn variables(
     resolver: &mut Resolver<'_>,
@@ -61,7 +81,15 @@ pub fn variables(
 ) -> BTreeMap<OsString, OsString> {
     // Python holds back what it prints to a pipe, and a cancel would lose that.
     let mut variables = BTreeMap::from([("PYTHONUNBUFFERED".into(), "1".into())]);
-    let inherited = std::env::vars_os();
+    let settings = OPTIONS.iter().flat_map(|spec| {
+        let given = resolver.all_given(spec.key).into_iter();
+        given.map(|setting| (spec.key, setting))
+    });
+    let own = named_in(settings);
+    let is_anothers = |name: &str| {
+        inheritance.is_shared && inheritance.named_by_agents.contains(name) && !own.contains(name)
+    };
+    let inherited = std::env::vars_os().filter(|(name, _)| !name.to_str().is_some_and(is_anothers));
     variables.extend(inherited.filter(|(name, value)| inheritance.passes_on(name, value)));
 
     // Unlike other options, this adds up: the layers overrule each other name by name.

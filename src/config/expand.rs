@@ -15,7 +15,7 @@ pub enum ExpandError {
 pub fn expand(
     key: Key,
     item: &str,
-    variable: impl Fn(&str) -> Option<String>,
+    mut variable: impl FnMut(&str) -> Option<String>,
 ) -> Result<String, ExpandError> {
     let value_at = match key.spec().shape {
         Shape::Pairs(_) => item.find('=').map_or(0, |at| at + 1),
@@ -23,7 +23,8 @@ pub fn expand(
         _ if key == Key::Store && item.starts_with("sqlite:") => "sqlite:".len(),
         _ => 0,
     };
-    let look_up = |name: &str| variable(name).ok_or_else(|| ExpandError::Unset(name.to_owned()));
+    let mut look_up =
+        |name: &str| variable(name).ok_or_else(|| ExpandError::Unset(name.to_owned()));
     let (start, mut rest) = item.split_at(value_at);
     let mut expanded = start.to_owned();
     if rest == "~" || rest.starts_with("~/") {

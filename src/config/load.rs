@@ -9,7 +9,7 @@ use super::resolver::Resolver;
 use super::server::{listen, server_settings};
 use super::server_context::ServerContext;
 use super::sources::{self, ConfigFile, DEFAULT_PORT, Faults, Layer};
-use super::{calls, card_claims, secrets, toml_file};
+use super::{calls, card_claims, environment, secrets, toml_file};
 use crate::server::Settings;
 use crate::store::Location;
 
@@ -94,6 +94,7 @@ fn resolve(
     } else {
         2000
     };
+    let of_agents = file.agents.iter().flat_map(|agent| &agent.layer);
     let server = ServerContext {
         max_running_in_process: settings.limits.max_tasks.min(most_turns),
         limits: settings.limits,
@@ -106,6 +107,7 @@ fn resolve(
             .agents
             .iter()
             .any(|agent| agent.layer.contains_key(&Key::Command)),
+        named_by_agents: environment::named_in(of_agents.map(|(key, setting)| (*key, setting))),
     };
     let declarations = agents::declarations(layers, file, rust_agents, &mut faults);
     settings.agents = agents::read_all(

@@ -22,6 +22,9 @@ mod environment;
 mod interpreter;
 mod naming;
 mod sandbox;
+
+mod homes;
+
 mod server_context;
 
 mod secrets;

@@ -3,7 +3,6 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use super::acp;
 use super::environment::{self, Inheritance};
 use super::interpreter::{self, BadScript};
 use super::naming::{self, Script};
@@ -11,10 +10,11 @@ use super::options::Key;
 use super::resolver::Resolver;
 use super::sandbox::{self, Belongings};
 use super::server_context::ServerContext;
+use super::{acp, homes};
 use crate::agent::AgentKind;
-use crate::agent::process::os::Sandbox;
+use crate::agent::process::os::{Sandbox, real_path};
 use crate::agent::process::{
-    Folder, INPUT_PLACEHOLDER, OUTPUT_PLACEHOLDER, PoolSize, Program, WorkDir,
+    Folder, INPUT_PLACEHOLDER, OUTPUT_PLACEHOLDER, Original, PoolSize, Program, WorkDir,
 };
 
 /// Coding agents take about 500 MB each.
@@ -26,6 +26,8 @@ const PROGRAM_OPTIONS: &[Key] = &[
     Key::OkExit,
     Key::FinalNewline,
     Key::WorkDir,
+    Key::CopyWorkDir,
+    Key::Home,
     Key::Env,
     Key::Sandbox,
     Key::AllowRead,
@@ -68,7 +70,6 @@ pub fn read(resolver: &mut Resolver<'_>, server: &ServerContext<'_>) -> AgentKin
         ("acp", Mode::Acp),
     ];
     let mode = resolver.choice(Key::Mode, &modes);
-    let program = read_program(resolver, mode, server);
     let size = PoolSize {
         workers: match mode {
             Mode::Acp => resolver.count_or(Key::Workers, 1, DEFAULT_ACP_WORKERS),
@@ -77,6 +78,8 @@ pub fn read(resolver: &mut Resolver<'_>, server: &ServerContext<'_>) -> AgentKin
         concurrency: resolver.count(Key::WorkerConcurrency, 1),
         idle: resolver.duration(Key::WorkerIdle),
     };
+    let mixes_callers = mode == Mode::Jsonl && size.workers > 0;
+    let program = read_program(resolver, mode, mixes_callers, server);
     if size.workers > 0 && mode == Mode::Text {
         resolver.fault(Key::Workers, "this needs --mode jsonl or acp");
     }
@@ -115,6 +118,9 @@ fn check_folders(resolver: &mut Resolver<'_>, program: &Program, mode: Mode, wor
         WorkDir::Context => resolver.needs(Key::WorkDir, Key::ContextDir),
         WorkDir::Task | WorkDir::Fixed => {}
     }
+    if mode == Mode::Acp && program.original.is_some() {
+        resolver.needs(Key::CopyWorkDir, Key::ContextDir);
+    }
     for argument in program.args.iter().map(|one| one.to_string_lossy()) {
         let has_input = argument.contains(INPUT_PLACEHOLDER);
         if mode != Mode::Text && (has_input || argument.contains(OUTPUT_PLACEHOLDER)) {
@@ -130,6 +136,7 @@ fn check_folders(resolver: &mut Resolver<'_>, program: &Program, mode: Mode, wor
     }
     let needs_folder = mode == Mode::Text
         || program.work_dir == WorkDir::Task
+        || program.original.is_some()
         || program.confinement.sandbox != Sandbox::Off;
     if needs_folder && let Err(cause) = Folder::new() {
         resolver.fault_at(format!(
@@ -193,13 +200,27 @@ fn anchored(argument: &str, here: &Path, script: &Option<Script<'_>>) -> OsStrin
     [option.as_ref(), path.as_os_str()].join(OsStr::new(""))
 }
 
-fn read_program(resolver: &mut Resolver<'_>, mode: Mode, server: &ServerContext<'_>) -> Program {
+fn read_program(
+    resolver: &mut Resolver<'_>,
+    mode: Mode,
+    mixes_callers: bool,
+    server: &ServerContext<'_>,
+) -> Program {
     let (command, here) = (resolver.items(Key::Command), own_folder(resolver));
     let mut words = command.iter();
     let name = words.next().cloned().unwrap_or_default();
-    let script = naming::script(&command, &here).filter(|_| resolver.is_given(Key::WorkDir));
     let (work_dir, fixed_dir) = work_dir(resolver);
-    let args: Vec<OsString> = if resolver.is_given(Key::WorkDir) {
+    let original = resolver.switch(Key::CopyWorkDir).then(|| Original {
+        path: real_path(fixed_dir.as_ref().unwrap_or(&here)),
+        hidden: server.secrets.paths(),
+    });
+    // In a copy of its own folder, the command finds its files by the names that it has for them.
+    let starts_elsewhere = resolver.is_given(Key::WorkDir)
+        && original
+            .as_ref()
+            .is_none_or(|one| one.path != real_path(&here));
+    let script = naming::script(&command, &here).filter(|_| starts_elsewhere);
+    let args: Vec<OsString> = if starts_elsewhere {
         words.map(|word| anchored(word, &here, &script)).collect()
     } else {
         words.map(Into::into).collect()
@@ -214,7 +235,8 @@ fn read_program(resolver: &mut Resolver<'_>, mode: Mode, server: &ServerContext<
         is_shared: server.is_shared,
         sandbox,
         is_acp: mode == Mode::Acp,
-        has_homes: mode == Mode::Acp && acp::has_homes(resolver, server),
+        has_homes: !mixes_callers && homes::are_given(resolver, server, sandbox, mode == Mode::Acp),
+        named_by_agents: &server.named_by_agents,
     };
     let mut variables = environment::variables(resolver, &inheritance);
     if let Some(Script::Module(_)) = script {
@@ -238,6 +260,10 @@ fn read_program(resolver: &mut Resolver<'_>, mode: Mode, server: &ServerContext<
         files: own_files,
         folder: here,
         work_dir: fixed_dir.clone(),
+        hides_credentials: mode == Mode::Acp
+            && variables
+                .get(OsStr::new("HOME"))
+                .is_none_or(|home| Some(home.into()) != std::env::home_dir()),
     };
     let exit_code = |text: &str| {
         text.parse::<u8>()
@@ -253,6 +279,7 @@ fn read_program(resolver: &mut Resolver<'_>, mode: Mode, server: &ServerContext<
         final_newline: resolver.switch(Key::FinalNewline),
         directory: fixed_dir.or(resolver.folder_of(Key::Command)),
         work_dir,
+        original,
         ok_exit: resolver.list(Key::OkExit, exit_code),
         may_reply: resolver.switch(Key::MayReply),
         cancel_grace: resolver.duration(Key::CancelGrace),

@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use super::homes;
 use super::options::Key;
 use super::resolver::{Resolver, on_or_off};
 use super::secrets::Secrets;
@@ -81,6 +82,8 @@ pub struct Belongings {
     pub folder: PathBuf,
     /// The value of `--work-dir`, if that is a path.
     pub work_dir: Option<PathBuf>,
+    /// Its callers choose what it runs, so the logins of the server's user are none of its own.
+    pub hides_credentials: bool,
 }
 
 pub fn confinement(
@@ -109,13 +112,11 @@ pub fn confinement(
 
     let is_opened = |path: &PathBuf| confinement.opener_of(path).is_some();
     let shut = SHUT_PATHS.iter().map(PathBuf::from);
-    let shut: Vec<_> = shut
-        .filter(|path| path.exists() && !is_opened(path))
-        .collect();
-    let files = secrets.files.iter().map(|(path, _)| path);
-    let files = files.chain(&secrets.records).chain(&shut);
-    // The agent may start in another folder than the server.
-    confinement.secrets = files.flat_map(std::path::absolute).collect();
+    let mut hidden = Vec::from_iter(shut.filter(|path| path.exists() && !is_opened(path)));
+    if own.hides_credentials && sandbox == Sandbox::Basic {
+        hidden.extend(homes::credentials(&confinement));
+    }
+    confinement.secrets = [secrets.paths(), hidden].concat();
     confinement.private.push(os::task_folders());
 
     confinement.writable.extend(devices());

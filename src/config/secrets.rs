@@ -58,6 +58,15 @@ impl Secrets {
         }
     }
 
+    /// All the files. The paths are absolute, because an agent may start in another folder than the server.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        let files = self.files.iter().map(|(path, _)| path);
+        files
+            .chain(&self.records)
+            .flat_map(std::path::absolute)
+            .collect()
+    }
+
     /// Whether the variable is one of the server's own settings, which no agent inherits.
     pub fn is_setting(&self, name: &OsStr) -> bool {
         name.as_encoded_bytes().starts_with(b"A2AD_")

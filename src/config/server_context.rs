@@ -1,5 +1,6 @@
 //! What the readers of an agent's options need to know about the server.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use super::secrets::Secrets;
@@ -21,4 +22,6 @@ pub struct ServerContext<'a> {
     pub exposed_on: Option<SocketAddr>,
     /// Whether the file has an agent with a command, for which a shared option may be meant.
     pub has_a_command: bool,
+    /// The variables that the agents' own options name. On a shared server no other agent inherits them.
+    pub named_by_agents: BTreeSet<String>,
 }

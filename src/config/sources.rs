@@ -19,6 +19,8 @@ pub struct Setting {
     pub origin: String,
     /// Relative paths in a file start from that file's folder.
     pub base: Option<PathBuf>,
+    /// The variables that it named as `${NAME}`.
+    pub expanded: Vec<String>,
 }
 
 /// The options from one source: the flags, the variables, or one table of the file.
@@ -65,6 +67,7 @@ pub fn set_from_text(
                 items,
                 origin,
                 base: None,
+                expanded: Vec::new(),
             },
         );
     } else {

@@ -142,8 +142,13 @@ impl FileReader<'_> {
         };
         match (items, spec.shape) {
             (Some(mut items), _) => {
+                let mut names = Vec::new();
                 for item in items.iter_mut().filter(|_| spec.is_expanded()) {
-                    match expand(spec.key, item, |name| std::env::var(name).ok()) {
+                    let look_up = |name: &str| {
+                        names.push(name.to_owned());
+                        std::env::var(name).ok()
+                    };
+                    match expand(spec.key, item, look_up) {
                         Ok(expanded) => *item = expanded,
                         Err(error) => return self.fault(key, &error.to_string()),
                     }
@@ -155,6 +160,7 @@ impl FileReader<'_> {
                         items,
                         origin,
                         base,
+                        expanded: names,
                     },
                 );
             }

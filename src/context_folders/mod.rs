@@ -17,18 +17,19 @@ use std::time::SystemTime;
 use tokio::task::spawn_blocking;
 
 pub use self::removal::Remover;
-use crate::agent::process::forbid_listing;
 use crate::agent::process::os::{Sandbox, real_path};
-use crate::agent::{Agent, AgentKind, AgentSettings, AnyAgent, Homes, Turn};
+use crate::agent::process::{Original, forbid_listing, remove_all};
+use crate::agent::{Agent, AgentKind, AgentSettings, AnyAgent, Turn};
 use crate::error::{ErrorKind, Result};
 use crate::store::ContextKey;
 use crate::task::{Ending, Owner, Reason};
 
-/// Gives each turn of an agent its context's folder, and its caller's home.
+/// Gives each turn of an agent its context's folder.
 pub struct WithFolder {
     pub name: Arc<str>,
     pub root: PathBuf,
-    pub homes: Option<Homes>,
+    /// What the folder starts as a copy of.
+    pub original: Option<Arc<Original>>,
     pub agent: Box<dyn AnyAgent>,
 }
 
@@ -39,41 +40,48 @@ impl Agent for WithFolder {
             caller: turn.input.caller.clone(),
         };
         let context = ContextKey::new(&owner, &turn.message().context_id);
-        let path = self.root.join(context.to_string());
-        let (root, homes) = (self.root.clone(), self.homes.clone());
-        let prepare = move || {
-            let folder = take(path)?;
-            let home =
-                homes.map(|homes| homes::take(&root, &folder, &owner, homes.template.as_deref()));
-            io::Result::Ok((folder, home.transpose()?))
-        };
-        let (folder, home) = match async { spawn_blocking(prepare).await? }.await {
-            Ok(folders) => folders,
-            Err(error) => {
-                let cause = format!("its folders could not be made: {error}");
-                return Ending::fault(Reason::Spawn, format!("The turn could not start: {cause}."));
-            }
+        let (path, original) = (self.root.join(context.to_string()), self.original.clone());
+        let prepare = move || take(path, original.as_deref());
+        let folder = match async { spawn_blocking(prepare).await? }.await {
+            Ok(folder) => folder,
+            Err(error) => return cannot_start(&error),
         };
         let additions = &mut turn.input.additions.for_context;
         additions.give_folder("A2A_CONTEXT_DIR", folder.clone());
-        if let Some(home) = home {
-            additions.give_folder("HOME", home);
-        }
         turn.input.context.folder = Some(folder);
         self.agent.run(turn).await
     }
 }
 
+fn cannot_start(error: &io::Error) -> Ending {
+    let cause = format!("its folders could not be made: {error}");
+    Ending::fault(Reason::Spawn, format!("The turn could not start: {cause}."))
+}
+
 /// Makes the folder unless it exists.
-fn take(path: PathBuf) -> io::Result<PathBuf> {
+fn take(path: PathBuf, original: Option<&Original>) -> io::Result<PathBuf> {
     loop {
-        create(&path)?;
+        create_as_copy(&path, original)?;
         if let Some(folder) = lock(&path, File::lock_shared)? {
             // This is how a sweep knows that the folder is in use.
             folder.set_modified(SystemTime::now())?;
             return Ok(path);
         }
     }
+}
+
+/// Makes the folder unless it exists. With no `original` it is empty.
+fn create_as_copy(path: &Path, original: Option<&Original>) -> io::Result<()> {
+    let Some(original) = original.filter(|_| !path.exists()) else {
+        return create(path);
+    };
+    // Another turn may be making it too, and must not find it half made.
+    let draft = path.with_extension(format!("{:x}", fastrand::u64(..)));
+    let made = create(&draft)
+        .and_then(|()| original.copy_to(&draft))
+        .and_then(|()| std::fs::rename(&draft, path));
+    remove_all(&draft);
+    if path.exists() { Ok(()) } else { made }
 }
 
 /// `None` if there is no folder at `path`, or it was moved away during the wait.
@@ -123,9 +131,17 @@ pub fn hide_roots(agents: &mut [AgentSettings], roots: &Arc<BTreeSet<PathBuf>>) 
         // A worker serves any context, and a sandbox cannot be widened later.
         let is_worker = matches!(agent.kind, AgentKind::Workers(..));
         let open = agent.context_dir.clone().filter(|_| is_worker);
-        if let Some(program) = agent.kind.program_mut()
-            && program.confinement.sandbox != Sandbox::Off
-        {
+        let Some(program) = agent.kind.program_mut() else {
+            continue;
+        };
+        let template = agent
+            .homes
+            .as_mut()
+            .and_then(|homes| homes.template.as_mut());
+        for original in program.original.iter_mut().chain(template) {
+            original.hidden.extend(roots.iter().cloned());
+        }
+        if program.confinement.sandbox != Sandbox::Off {
             program.confinement.context_roots = roots.clone();
             program.confinement.writable.extend(open.clone());
             program.confinement.open_root = open;

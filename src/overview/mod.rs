@@ -17,6 +17,7 @@ use self::acts::Acts;
 pub use self::live_stderr::LiveStderr;
 pub use self::tables::Summary;
 use self::tables::{Outline, Owners, Tables};
+use crate::context_folders::homes::{self, TemporaryHomes};
 use crate::engine::{Call, Engine, RegisteredAgent, Scope, task_id};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pb::ListTasksRequest;
@@ -35,6 +36,7 @@ pub struct Overview {
     tables: Arc<dyn Tables>,
     operators: Vec<Arc<str>>,
     live_stderr: LiveStderr,
+    homes: Arc<TemporaryHomes>,
     acts: Acts,
 }
 
@@ -44,6 +46,7 @@ impl Overview {
         store: AnyStore,
         operators: Vec<Arc<str>>,
         live_stderr: LiveStderr,
+        homes: Arc<TemporaryHomes>,
     ) -> Self {
         #[allow(
             clippy::infallible_destructuring_match,
@@ -59,6 +62,7 @@ impl Overview {
             tables,
             operators,
             live_stderr,
+            homes,
             acts: Acts::default(),
         }
     }
@@ -208,9 +212,7 @@ impl Overview {
             .log(&call.caller, "erase", None, None, Some(&caller));
         let erased = self.engine.store.erase(&caller).await?;
         for agent in self.engine.agents.with_removed() {
-            crate::offload::blocking(|| {
-                crate::context_folders::homes::erase(&agent.settings, &caller)
-            });
+            crate::offload::blocking(|| homes::erase(&agent.settings, &caller, &self.homes));
         }
         Ok(erased)
     }

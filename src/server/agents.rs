@@ -10,8 +10,10 @@ use super::call_graph::CallGraph;
 use super::listener::{ConnectionLimits, Listener};
 use super::pools::Pools;
 use super::{BindError, listen, names};
+use crate::agent::process::Root;
 use crate::agent::{AgentSettings, AnyAgent, Traced};
 use crate::api::Api;
+use crate::context_folders::homes::{TemporaryHomes, WithHome};
 use crate::context_folders::{self, Remover, WithFolder};
 use crate::delegation::TurnTokens;
 use crate::engine::{Engine, NewAgent};
@@ -29,6 +31,9 @@ pub struct Host {
     /// Every `--context-dir` so far. A removed agent's folders stay hidden, and go with their tasks.
     roots: Arc<BTreeSet<PathBuf>>,
     remover: Option<AbortHandle>,
+    homes: Arc<TemporaryHomes>,
+    /// Keeps the folder of all temporary folders from one turn to the next.
+    temporary_root: Option<Root>,
     pools: Pools,
     pub(super) call_graph: Arc<CallGraph>,
     jobs: JoinSet<()>,
@@ -39,6 +44,7 @@ impl Host {
         engine: Arc<Engine>,
         api: Arc<Api>,
         live_stderr: LiveStderr,
+        homes: Arc<TemporaryHomes>,
         connections: ConnectionLimits,
     ) -> Self {
         Self {
@@ -49,6 +55,8 @@ impl Host {
             for_turns: None,
             roots: Arc::default(),
             remover: None,
+            homes,
+            temporary_root: Some(Root::hold()),
             pools: Pools::default(),
             call_graph: Arc::default(),
             jobs: JoinSet::new(),
@@ -111,6 +119,8 @@ impl Host {
         if let Some((_, listener)) = &self.for_turns {
             listener.close();
         }
+        crate::offload::blocking(|| self.homes.clear());
+        self.temporary_root = None;
     }
 
     fn listen_for_turns(&mut self) -> Result<(), BindError> {
@@ -140,11 +150,20 @@ impl Host {
         if settings.kind.program().is_some() {
             agent = self.live_stderr.watch(agent);
         }
+        if let Some(homes) = settings.homes.clone() {
+            agent = Box::new(WithHome {
+                name: name.clone(),
+                homes: homes.into(),
+                root: settings.context_dir.clone(),
+                temporary: self.homes.clone(),
+                agent,
+            });
+        }
         if let Some(root) = settings.context_dir.clone() {
             agent = Box::new(WithFolder {
                 name: name.clone(),
                 root,
-                homes: settings.homes.clone(),
+                original: settings.kind.original_of_contexts().cloned().map(Arc::new),
                 agent,
             });
         }

@@ -115,11 +115,13 @@ impl Server {
         let engine = Engine::new(store.shared(), signals, settings.policy);
         let webhooks = Webhooks::new(engine.clone(), Pusher::new(settings.push_allow));
         let live_stderr = LiveStderr::default();
+        let homes = Arc::<crate::context_folders::homes::TemporaryHomes>::default();
         let overview = Arc::new(Overview::new(
             engine.clone(),
             store,
             settings.operators,
             live_stderr.clone(),
+            homes.clone(),
         ));
         let api = Api::new(
             engine.clone(),
@@ -133,6 +135,7 @@ impl Server {
             engine.clone(),
             api.clone(),
             live_stderr,
+            homes,
             settings.connections,
         );
         let mut jobs = engine.start(webhooks.clone()).await?;

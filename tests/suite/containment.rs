@@ -270,7 +270,7 @@ async fn a_sandboxed_agent_reaches_only_what_is_its_own() {
         assert!(!note(&task).contains("No such"), "{denied}: {task}");
     }
     shell.client.cancel(&id).await.unwrap();
-    assert_eq!(task_folders(&shell.server), 0);
+    assert!(!std::path::Path::new(its_output).parent().unwrap().exists());
 }
 
 #[test]

@@ -137,7 +137,7 @@ impl Acp {
         let home = turn
             .input
             .additions
-            .for_context
+            .for_caller
             .variables
             .get(OsStr::new("HOME"));
         by_home

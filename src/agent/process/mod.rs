@@ -24,7 +24,10 @@ mod workers;
 mod workers_tests;
 
 pub(super) use self::child::{Child, PIPE_LINGER, spawn_failure};
-pub use self::folder::{Folder, forbid_listing, open_unlisted, remove_all, remove_stale_folders};
+pub use self::folder::{
+    Folder, Original, REAL_FOLDER, Root, forbid_listing, open_unlisted, remove_all,
+    remove_stale_folders,
+};
 pub(super) use self::input::file_name;
 pub use self::input::{INPUT_PLACEHOLDER, OUTPUT_PLACEHOLDER};
 pub(super) use self::lines::{Line, Lines};

@@ -90,7 +90,12 @@ fn list(root: &Path, output: &Path) -> io::Result<Listing> {
                 folder.name.join(found.file_name()),
                 found.file_type()?.is_symlink(),
             );
-            let target = found.path().canonicalize().unwrap_or_default();
+            // Resolving a path takes a call for each of its levels, which in a deep tree would add up to minutes.
+            let target = if is_link {
+                found.path().canonicalize().unwrap_or_default()
+            } else {
+                found.path()
+            };
             let Ok(place) = target.strip_prefix(&root) else {
                 listing.skipped.push(name);
                 continue;

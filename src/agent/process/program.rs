@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::Original;
 use super::os::{Command, Confinement, Sandbox};
 use crate::agent::Turn;
+use crate::offload;
 
 /// Whether `stderr` has words that programs use for what a sandbox has refused.
 pub(super) fn tells_of_refusal(stderr: &str) -> bool {
@@ -40,6 +42,8 @@ pub struct Program {
     /// `None` keeps the server's.
     pub directory: Option<PathBuf>,
     pub work_dir: WorkDir,
+    /// The folder that `--copy-work-dir` copies.
+    pub original: Option<Original>,
     /// The whole environment, but for what a turn adds.
     pub variables: Arc<BTreeMap<OsString, OsString>>,
     pub confinement: Confinement,
@@ -61,6 +65,7 @@ impl Program {
             directory: self.directory.clone(),
             confinement: self.confinement.clone(),
             folder: None,
+            borrowed: Vec::new(),
         }
     }
 
@@ -69,11 +74,12 @@ impl Program {
         let mut command = self.command();
         command.env("A2A_CONTEXT_ID", &turn.message().context_id);
         command.env("A2A_CALLER", turn.caller());
+        command.add(&turn.input.additions.for_caller);
         command.add(&turn.input.additions.for_context);
         if self.work_dir == WorkDir::Context
             && let Some(folder) = turn.context_dir()
         {
-            command.start_in(folder);
+            self.start_in(&mut command, folder);
         }
         command
     }
@@ -88,11 +94,36 @@ impl Program {
         command.add(&turn.input.additions.for_turn);
         command.envs(turn.traceparent().map(|value| ("TRACEPARENT", value)));
         command.envs(turn.tracestate().map(|value| ("TRACESTATE", value)));
-        if self.work_dir == WorkDir::Task {
-            let folder = command.add_folder("work")?;
-            command.start_in(&folder);
-        }
+        self.add_work_folder(&mut command)?;
         Ok(command)
+    }
+
+    /// Starts the process in a folder of its own, if an option asks for that.
+    pub(super) fn add_work_folder(&self, command: &mut Command) -> io::Result<()> {
+        let is_private = match self.work_dir {
+            WorkDir::Task => true,
+            WorkDir::Fixed => self.original.is_some(),
+            WorkDir::Context => false,
+        };
+        if is_private {
+            let folder = command.add_folder("work")?;
+            if let Some(original) = &self.original {
+                offload::blocking(|| original.copy_to(&folder))?;
+            }
+            self.start_in(command, &folder);
+        }
+        Ok(())
+    }
+
+    /// A program that has been copied runs from the copy, since a script often works beside itself.
+    fn start_in(&self, command: &mut Command, folder: &Path) {
+        command.start_in(folder);
+        if let Some(original) = &self.original
+            && let Ok(within) = self.path.strip_prefix(&original.path)
+            && folder.join(within).is_file()
+        {
+            command.path = folder.join(within);
+        }
     }
 
     /// Logs a line of stderr from a process that serves only this turn.

@@ -51,7 +51,11 @@ impl Workers {
         replaced: CancellationToken,
     ) -> Self {
         let to_start = program.clone();
-        let spawner = Box::new(move || os::spawn(to_start.command()));
+        let spawner = Box::new(move || {
+            let mut command = to_start.command();
+            to_start.add_work_folder(&mut command)?;
+            os::spawn(command)
+        });
         Self::with_spawner(program, size, lineage, replaced, spawner)
     }
 

@@ -1,5 +1,8 @@
 //! What a caller cannot get from a shared server's own answers.
 
+#[cfg(target_os = "linux")]
+mod homes;
+
 use std::fs;
 
 use super::{TOKENS, caller, in_context, shared};

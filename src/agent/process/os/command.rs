@@ -27,6 +27,8 @@ pub struct Command {
     pub confinement: Confinement,
     /// Holds the process's private folders, once it has one.
     pub folder: Option<Arc<Folder>>,
+    /// The temporary folders that it shares with other processes.
+    pub borrowed: Vec<Arc<Folder>>,
 }
 
 impl Command {
@@ -51,6 +53,7 @@ impl Command {
         self.confinement
             .writable
             .extend_from_slice(&additions.writable);
+        self.borrowed.extend_from_slice(&additions.borrowed);
     }
 
     /// The whole environment. Of two with one name, the later counts.
@@ -71,6 +74,7 @@ impl Command {
             Some(folder) => folder,
             None => self.folder.insert(Arc::new(Folder::new()?)),
         };
+        self.borrowed.drain(..).for_each(|one| folder.borrow(one));
         let path = folder.add(purpose)?;
         self.allow_write(&path);
         Ok(path)
@@ -90,7 +94,11 @@ impl Command {
             }
         }
         // The JVM ignores those. The operator's own options come later, and so win.
-        let mut options = OsString::from(format!("-Djava.io.tmpdir=\"{}\" ", path.display()));
+        let home = self.variable("HOME").map_or(&*path, Path::new);
+        let (path, home) = (path.display(), home.display());
+        let mut options = OsString::from(format!(
+            "-Djava.io.tmpdir=\"{path}\" -Duser.home=\"{home}\" "
+        ));
         options.extend(self.variable("JAVA_TOOL_OPTIONS").map(OsString::as_os_str));
         self.env("JAVA_TOOL_OPTIONS", options);
         Ok(())

@@ -1,9 +1,15 @@
 //! What a process and its descendants may not do.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+/// `tokens.py` is part of a program, and no copy of the file `tokens`.
+const CODE_EXTENSIONS: &[&str] = &[
+    "cjs", "class", "jar", "js", "mjs", "php", "pl", "py", "rb", "sh", "so", "ts",
+];
 
 /// The value of `--sandbox`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -91,4 +97,14 @@ pub fn real_path(path: &Path) -> PathBuf {
         Some(real)
     };
     path.ancestors().find_map(resolve).unwrap_or(path)
+}
+
+/// Whether `name` is such as `tasks.db-wal`, `tokens.new`, `tokens~` or `.tokens.swp`.
+pub fn is_variant(name: &OsStr, secret: &OsStr) -> bool {
+    let (name, secret) = (name.to_string_lossy(), secret.to_string_lossy());
+    let plain = name.trim_start_matches(['.', '#']);
+    let rest = plain.strip_prefix(secret.trim_start_matches('.'));
+    let extension = name.rsplit('.').next().unwrap_or_default();
+    rest.is_some_and(|rest| rest.starts_with(['.', '-', '_', ' ', '~', '#']))
+        && !CODE_EXTENSIONS.contains(&extension)
 }

@@ -16,7 +16,7 @@ use std::io;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::command::{Command, TEMPORARY_VARIABLES};
-pub use self::confinement::{Confinement, FileId, Sandbox, real_path};
+pub use self::confinement::{Confinement, FileId, Sandbox, file_id, is_variant, real_path};
 pub use self::group::{ProcessGroup, Reach, ReadEnd, Spawned};
 pub use super::folder::task_folders;
 use crate::offload;

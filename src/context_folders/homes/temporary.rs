@@ -1,0 +1,232 @@
+//! The homes of agents that have no `--context-dir`, which go when the server stops.
+//!
+//! With no authentication most tasks have a context of their own, and most never write to their HOME. So a home that
+//! its context has left untouched serves the next one, and such a turn makes and removes none.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::links;
+use crate::agent::Homes;
+use crate::agent::process::{Folder, remove_all};
+use crate::offload;
+use crate::store::ContextKey;
+
+/// The name of a home within its [`Folder`].
+pub const NAME: &str = "home";
+/// An agent keeps this many, beside those in use. The one that has been unused for longest goes first.
+const MAX_KEPT: usize = 1000;
+const MAX_SPARE: usize = 64;
+
+/// All agents' homes, by the agent's name. They outlast a reload.
+#[derive(Default)]
+pub struct TemporaryHomes(Mutex<HashMap<Arc<str>, OfAgent>>);
+
+#[derive(Default)]
+struct OfAgent {
+    kept: HashMap<ContextKey, Home>,
+    spare: Vec<Home>,
+}
+
+struct Home {
+    /// Each turn and each process that uses the home holds a clone.
+    folder: Arc<Folder>,
+    last_used: Instant,
+    made_by: Arc<Homes>,
+    /// The template, and the linked folders, as they were when it was made.
+    sources: Arc<Stamps>,
+    /// What it then held, by the paths from `folder`.
+    own: Stamps,
+}
+
+/// When each of some files was last changed. Unlike the time of modification, no process can set that.
+struct Stamps(Vec<(PathBuf, Option<(i64, i64)>)>);
+
+impl TemporaryHomes {
+    /// The folder that holds the home of `key`.
+    pub fn take(
+        &self,
+        agent: &Arc<str>,
+        key: ContextKey,
+        homes: &Arc<Homes>,
+    ) -> io::Result<Arc<Folder>> {
+        let mut all = self.0.lock();
+        let of_agent = all.entry(agent.clone()).or_default();
+        let kept = of_agent.kept.get_mut(&key);
+        // Something may have cleaned `TMPDIR`.
+        if let Some(home) = kept.filter(|home| home.folder.path().exists()) {
+            home.last_used = Instant::now();
+            let (folder, sources) = (home.folder.clone(), home.sources.clone());
+            drop(all);
+            if !sources.hold(Path::new("")) {
+                offload::blocking(|| links::add_missing(&folder.path().join(NAME), &homes.linked))?;
+            }
+            return Ok(folder);
+        }
+        let spare = of_agent.spare.pop();
+        drop(all);
+        let home = match spare.and_then(|home| home.renewed(homes)) {
+            Some(home) => home,
+            None => offload::blocking(|| Home::new(homes))?,
+        };
+        let (folder, unwanted) = self
+            .0
+            .lock()
+            .entry(agent.clone())
+            .or_default()
+            .keep(key, home);
+        if unwanted.is_some() {
+            offload::blocking(|| drop(unwanted));
+        }
+        Ok(folder)
+    }
+
+    /// For the end of a turn. The context loses nothing by it, since its next home starts out the same.
+    pub fn spare_if_untouched(&self, agent: &str, key: ContextKey) {
+        let mut all = self.0.lock();
+        if let Some(of_agent) = all.get_mut(agent)
+            && let Some(home) = of_agent.kept.get(&key)
+            && home.is_unused()
+            && home.own.hold(home.folder.path())
+            && let Some(home) = of_agent.kept.remove(&key)
+        {
+            if of_agent.spare.len() < MAX_SPARE {
+                return of_agent.spare.push(home);
+            }
+            drop(all);
+            offload::blocking(|| drop(home));
+        }
+    }
+
+    /// Removes the home of `key`, even from under a process. This may take long.
+    pub fn remove(&self, key: ContextKey) {
+        let home = self
+            .0
+            .lock()
+            .values_mut()
+            .find_map(|one| one.kept.remove(&key));
+        if let Some(home) = home {
+            remove_all(home.folder.path());
+        }
+    }
+
+    /// This may take long.
+    pub fn clear(&self) {
+        let all = std::mem::take(&mut *self.0.lock());
+        drop(all);
+    }
+}
+
+impl OfAgent {
+    /// Gives the folder of `key`, and a home that has to go.
+    fn keep(&mut self, key: ContextKey, home: Home) -> (Arc<Folder>, Option<Home>) {
+        // Another turn may have been quicker.
+        if let Some(first) = self.kept.get(&key).filter(|one| one.folder.path().exists()) {
+            return (first.folder.clone(), Some(home));
+        }
+        let folder = home.folder.clone();
+        self.kept.insert(key, home);
+        if self.kept.len() <= MAX_KEPT {
+            return (folder, None);
+        }
+        let unused = self.kept.iter().filter(|(_, home)| home.is_unused());
+        let oldest = unused
+            .min_by_key(|(_, home)| home.last_used)
+            .map(|(key, _)| *key);
+        (folder, oldest.and_then(|key| self.kept.remove(&key)))
+    }
+}
+
+impl Home {
+    fn new(homes: &Arc<Homes>) -> io::Result<Self> {
+        let mut sources = Vec::from_iter(homes.linked.iter().map(|(_, source)| source.join(".")));
+        sources.extend(homes.template.iter().flat_map(|one| tree(&one.path)));
+        let sources = Stamps::of(Path::new(""), sources);
+        let folder = Folder::new()?;
+        let home = folder.add(NAME)?;
+        if let Some(template) = &homes.template {
+            template.copy_to(&home)?;
+        }
+        links::add_missing(&home, &homes.linked)?;
+        let own = tree(&home).into_iter();
+        let own = own.filter_map(|path| Some(path.strip_prefix(folder.path()).ok()?.to_owned()));
+        let own = Stamps::of(folder.path(), own.collect());
+        own.outwait(folder.path())?;
+        Ok(Self {
+            folder: Arc::new(folder),
+            last_used: Instant::now(),
+            made_by: homes.clone(),
+            sources: Arc::new(sources),
+            own,
+        })
+    }
+
+    /// A spare home for another context, unless a new one would differ.
+    fn renewed(mut self, homes: &Arc<Homes>) -> Option<Self> {
+        if self.made_by != *homes || !self.sources.hold(Path::new("")) {
+            return None;
+        }
+        Arc::get_mut(&mut self.folder)?.rename().ok()?;
+        self.last_used = Instant::now();
+        Some(self)
+    }
+
+    fn is_unused(&self) -> bool {
+        Arc::strong_count(&self.folder) == 1
+    }
+}
+
+impl Stamps {
+    fn of(base: &Path, paths: Vec<PathBuf>) -> Self {
+        let stamp = |path: PathBuf| {
+            let changed = changed_at(&base.join(&path));
+            (path, changed)
+        };
+        Self(paths.into_iter().map(stamp).collect())
+    }
+
+    fn hold(&self, base: &Path) -> bool {
+        (self.0.iter()).all(|(path, changed)| changed_at(&base.join(path)) == *changed)
+    }
+
+    /// A file system's clock moves in steps of some milliseconds, and a change within the same step would not show.
+    /// This waits for the next one, which it reads by changing `probe`.
+    fn outwait(&self, probe: &Path) -> io::Result<()> {
+        const STEP: Duration = Duration::from_millis(1);
+        /// Even the coarsest clock has moved by then, unless it was set back.
+        const MAX_STEPS: usize = 2000;
+        let latest = self.0.iter().map(|(_, changed)| *changed).max().flatten();
+        for _ in 0..MAX_STEPS {
+            fs::File::open(probe)?.set_modified(std::time::SystemTime::now())?;
+            if changed_at(probe) > latest {
+                break;
+            }
+            std::thread::sleep(STEP);
+        }
+        Ok(())
+    }
+}
+
+fn changed_at(path: &Path) -> Option<(i64, i64)> {
+    let found = path.symlink_metadata().ok()?;
+    Some((found.ctime(), found.ctime_nsec()))
+}
+
+/// `root` and all under it, but for links. One of those can only be replaced, and that changes its folder.
+fn tree(root: &Path) -> Vec<PathBuf> {
+    let (mut paths, mut next) = (vec![root.to_owned()], 0);
+    while let Some(path) = paths.get(next) {
+        let entries = fs::read_dir(path).into_iter().flatten().flatten();
+        let entries = entries.filter(|one| one.file_type().is_ok_and(|kind| !kind.is_symlink()));
+        paths.extend(entries.map(|entry| entry.path()));
+        next += 1;
+    }
+    paths
+}

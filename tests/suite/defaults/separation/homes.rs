@@ -1,0 +1,272 @@
+//! What a sandboxed program expects to find: its folders, its HOME and a copy of its project.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use rustix::process::Signal;
+
+use crate::defaults::{caller, in_context, shared, stdout};
+use crate::support::cli;
+use crate::support::common::*;
+
+/// Runs the message as a script.
+const SH: [&str; 2] = ["--", "sh"];
+/// Makes 15,000 levels in the current folder, some of them shut. Landlock checks each call against every folder above
+/// it, so this makes a hundred at the top, and moves the rest under them.
+const DIG: &str = r#"perl -e 'mkdir "d"; for (1..150) {
+    $path = "new"; for (1..100) { mkdir $path or die; $path .= "/d" }
+    rename "d", $path or die; chmod 0, $path; rename "new", "d" or die }'"#;
+
+fn start(launch: Launch, options: &[&str]) -> Server {
+    launch.start(&[options, &SH].concat())
+}
+
+async fn run(client: &Client, context: &str, script: &str) -> String {
+    let script = format!("set -e; {script}; echo");
+    let task = client
+        .send(in_context(say(&script), context))
+        .await
+        .unwrap();
+    assert_eq!(state(&task), "COMPLETED", "{script}: {task}");
+    stdout(&task).trim().to_owned()
+}
+
+fn with_files(mut launch: Launch, files: &[(&str, &str)]) -> Launch {
+    for (name, content) in files {
+        fs::create_dir_all(launch.path(name).parent().unwrap()).unwrap();
+        launch = launch.file(name, content);
+    }
+    launch
+}
+
+/// The server's HOME is its folder `home`.
+fn with_home(launch: Launch, files: &[(&str, &str)]) -> Launch {
+    let home = launch.path("home");
+    let mut launch = with_files(launch, files).env("HOME", home.to_str().unwrap());
+    for name in ["XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME"] {
+        launch.command.env_remove(name);
+    }
+    launch
+}
+
+fn temporary_folders(server: &Server) -> usize {
+    let entries = fs::read_dir(server.path("")).unwrap().flatten();
+    let is_ours = |entry: &fs::DirEntry| entry.file_name().to_string_lossy().starts_with("a2ad-");
+    entries.filter(is_ours).count()
+}
+
+#[tokio::test]
+async fn temporary_folders_are_short_lie_in_one_and_go_with_the_server() {
+    let mut server = start(shared(Launch::unprivileged()), &[]);
+    let ann = caller(&server, "ann");
+    let temporary = run(&ann, "c", "echo >~/kept; echo $TMPDIR").await;
+    let added = temporary.len() - server.path("").as_os_str().len();
+    assert!(
+        added <= 35 && !Path::new(&temporary).exists(),
+        "{temporary}"
+    );
+    assert_eq!(temporary_folders(&server), 1);
+
+    // Neither an agent nor a cleaner of TMPDIR can stop the turns that follow.
+    let root = Path::new(&temporary).ancestors().nth(2).unwrap();
+    fs::set_permissions(root, std::os::unix::fs::PermissionsExt::from_mode(0o100)).unwrap();
+    run(&ann, "c", "cat ~/kept").await;
+    fs::set_permissions(root, std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
+    fs::remove_dir_all(root).unwrap();
+    run(&ann, "c", "echo >~/kept; mktemp").await;
+
+    server.signal(Signal::TERM);
+    assert!(server.exited().await.success());
+    assert_eq!(temporary_folders(&server), 0);
+}
+
+#[tokio::test]
+async fn a_tree_of_any_depth_is_removed() {
+    let server = start(shared(Launch::unprivileged()), &[]);
+    let ann = caller(&server, "ann");
+    let script = format!("cd $TMPDIR; ln -s \"$OLDPWD\" link; {DIG}; pwd");
+    let temporary = run(&ann, "c", &script).await;
+    assert!(!Path::new(&temporary).exists() && server.path("tokens").exists());
+    let output = run(&ann, "c", &format!("cd $A2A_OUTPUT_DIR; {DIG}; pwd")).await;
+    assert!(!Path::new(&output).exists());
+
+    // The next start finds what a killed server has left.
+    let mut killed = server;
+    run(&ann, "c", &format!("cd; {DIG}")).await;
+    killed.signal(Signal::KILL);
+    killed.exited().await;
+    assert_eq!(temporary_folders(&killed), 1);
+    let next = Launch::unprivileged().env("TMPDIR", killed.path("").to_str().unwrap());
+    let _next = next.start(&[]);
+    assert_eq!(temporary_folders(&killed), 0);
+}
+
+#[tokio::test]
+async fn each_caller_has_a_home_at_each_agent_until_it_is_erased() {
+    let config =
+        "home = 'template'\n[agents.one]\ncommand = ['sh']\n[agents.two]\ncommand = ['sh']";
+    for options in [&[][..], &["--context-dir", "contexts"]] {
+        let files = [("a2ad.toml", config), ("template/.rc", "set")];
+        let launch = with_files(shared(Launch::new()), &files);
+        let server = launch.start(&[&["--config", "a2ad.toml"], options].concat());
+        let run = async |name: &str, agent: &str, script: &str| {
+            let mut request = say(&format!("exec 2>/dev/null; {script}; echo"));
+            request["tenant"] = agent.into();
+            let task = caller(&server, name).send(request).await.unwrap();
+            stdout(&task).trim().to_owned()
+        };
+        let home = run("ann", "one", "printf ' mine' >>~/.rc; echo $HOME").await;
+        assert_eq!(run("ann", "one", "cat ~/.rc").await, "set mine");
+        let pry = format!("cat ~/.rc {home}/.rc");
+        assert_eq!(run("bob", "one", &pry).await, "set");
+        assert_eq!(run("ann", "two", &pry).await, "set");
+
+        let erased = cli::run(&server, &["erase", "ann", "--token", "olga-secret"]);
+        assert!(erased.code == 0 && !Path::new(&home).exists(), "{erased:?}");
+        assert_eq!(run("ann", "one", "cat ~/.rc").await, "set");
+    }
+}
+
+#[tokio::test]
+async fn without_names_a_context_keeps_its_home_and_only_an_untouched_one_is_used_again() {
+    let launch = with_home(Launch::new(), &[("home/.cache/a", ""), ("template/rc", "")]);
+    let server = start(launch, &["--allow-anonymous", "--home", "template"]);
+    let client = server.client();
+    let (inode, look) = ("stat -c %i ~", "cd; cat rc; find . ! -type l -name 'mark'");
+    assert_eq!(
+        run(&client, "a", inode).await,
+        run(&client, "b", inode).await
+    );
+    for (context, change) in [
+        ("top", "echo >~/mark"),
+        ("below", "mkdir ~/.cache/mark"),
+        ("in-place", "echo mark >>~/rc; touch -r template/rc ~/rc"),
+    ] {
+        run(&client, context, change).await;
+        assert_eq!(run(&client, "other", look).await, "", "{change}");
+        assert!(
+            run(&client, context, look).await.contains("mark"),
+            "{change}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn what_is_installed_in_the_servers_home_is_found_and_caches_are_the_callers() {
+    for options in [&[][..], &["--context-dir", "contexts"]] {
+        let files = [
+            ("home/.gitconfig", "a"),
+            ("home/.local/lib/module", "b"),
+            ("home/.cache/models/small", "c"),
+            ("home/.cache/go-build/entry", "of the server"),
+        ];
+        let server = start(with_home(shared(Launch::new()), &files), options);
+        let ann = caller(&server, "ann");
+        let script = "cd; cat .gitconfig .local/lib/module .cache/models/small
+            mkdir .cache/go-build .cache/new .local/bin; echo >.cache/go-build/entry";
+        assert_eq!(run(&ann, "c", script).await, "abc");
+        let entry = fs::read_to_string(server.path("home/.cache/go-build/entry"));
+        assert_eq!(entry.unwrap(), "of the server");
+
+        // A later install is found too, and a link of the agent's does not lead the server elsewhere.
+        fs::create_dir(server.path("elsewhere")).unwrap();
+        run(&ann, "c", "rm -r ~/.cache; ln -s $PWD/elsewhere ~/.cache").await;
+        fs::write(server.path("home/.later"), "d").unwrap();
+        assert_eq!(run(&ann, "c", "cat ~/.later; ls elsewhere").await, "d");
+    }
+}
+
+#[tokio::test]
+async fn an_acp_agent_has_nothing_of_the_servers_home_and_cannot_read_its_logins() {
+    let agent = r#"answer() { printf '{"jsonrpc":"2.0","id":%s,"result":%s}\n' "$@"; }
+        read -r line; answer 1 '{"protocolVersion":1}'; read -r line; answer 2 '{"sessionId":"s"}'; read -r line
+        printf '{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":"s","update":{"sessionUpdate":"agent_message_chunk","content":{"type":"text","text":"%s"}}}}\n' \
+            "$(ls -A ~; cd home; cat .ssh/id .config/gh/hosts.yml .claude.json.backup .aws/config tool)"
+        answer 3 '{"stopReason":"end_turn"}'; read -r line"#;
+    let files = [
+        ("home/.ssh/id", "key"),
+        ("home/.config/gh/hosts.yml", "key"),
+        ("home/.claude.json.backup", "key"),
+        ("home/.aws/config", "allowed "),
+        ("home/tool", "tool"),
+    ];
+    let options = "--context-dir contexts --allow-read home/.aws --mode acp -- sh -c";
+    let options = Vec::from_iter(options.split(' ').chain([agent]));
+    let server = with_home(shared(Launch::new()), &files).start(&options);
+    assert_eq!(
+        stdout(&caller(&server, "ann").run("go").await),
+        "allowed tool"
+    );
+}
+
+#[tokio::test]
+async fn a_process_starts_in_a_copy_of_its_folder_without_what_is_hidden() {
+    let files = [("src/a.c", "a"), (".env", ""), ("tokens.old", "")];
+    let look =
+        "find . ! -type d | sort | xargs; [ src/a.c -ot .env ]; echo >>src/a.c; touch -d @0 src/a.c; wc -l <src/a.c";
+    for (options, second) in [
+        ("--copy-work-dir", 1),
+        ("--copy-work-dir --sandbox=off --context-dir contexts", 1),
+        (
+            "--copy-work-dir --work-dir context --context-dir contexts",
+            2,
+        ),
+    ] {
+        let launch = with_files(shared(Launch::new()), &files);
+        let source = fs::File::open(launch.path("src/a.c")).unwrap();
+        source.set_modified(std::time::UNIX_EPOCH).unwrap();
+        fs::hard_link(launch.path("tokens"), launch.path("src/linked")).unwrap();
+        let server = start(launch, &Vec::from_iter(options.split(' ')));
+        for (name, lines) in [("ann", 1), ("bob", 1), ("ann", second)] {
+            let found = run(&caller(&server, name), "c", look).await;
+            assert_eq!(found, format!("./.env ./src/a.c\n{lines}"), "{options}");
+        }
+        assert_eq!(fs::read_to_string(server.path("src/a.c")).unwrap(), "a");
+    }
+}
+
+#[tokio::test]
+async fn a_copied_script_works_beside_itself_and_its_links_still_lead_somewhere() {
+    let script = "#!/bin/sh\ncd \"$(dirname \"$0\")\" && cat outside >built && cat inside";
+    let files = [("project/build", script), ("beside", "found")];
+    let launch = with_files(shared(Launch::new()), &files);
+    let executable = std::os::unix::fs::PermissionsExt::from_mode(0o755);
+    fs::set_permissions(launch.path("project/build"), executable).unwrap();
+    symlink("../beside", launch.path("project/outside")).unwrap();
+    symlink("built", launch.path("project/inside")).unwrap();
+    let server = launch.start(&[
+        "--work-dir",
+        "project",
+        "--copy-work-dir",
+        "--",
+        "project/build",
+    ]);
+    assert_eq!(stdout(&caller(&server, "ann").run("go").await), "found");
+    assert!(!server.path("project/built").exists());
+}
+
+#[tokio::test]
+async fn a_variable_that_one_agent_names_reaches_no_other() {
+    let config = r#"
+        [agents.own]
+        command = ["sh"]
+        env = ["KEY=${SOURCE}", "PASSED", "PATH=/opt/bin:${PATH}"]
+        [agents.other]
+        command = ["sh"]"#;
+    let script = r#"echo $KEY $SOURCE $PASSED $FREE; env | grep -c ^PATH="#;
+    for (launch, of_other) in [
+        (shared(Launch::new()), "f\n1\n"),
+        (Launch::new(), "k s p f\n1\n"),
+    ] {
+        let launch = launch.env("KEY", "k").env("SOURCE", "s").env("PASSED", "p");
+        let launch = launch.env("FREE", "f").file("a2ad.toml", config);
+        let server = launch.start(&["--config", "a2ad.toml"]);
+        for (agent, expected) in [("own", "s s p f\n1\n"), ("other", of_other)] {
+            let mut request = say(script);
+            request["tenant"] = agent.into();
+            let task = caller(&server, "ann").send(request).await.unwrap();
+            assert_eq!(stdout(&task), expected, "{agent}");
+        }
+    }
+}

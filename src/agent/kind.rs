@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::acp::{self, Acp, AcpSettings};
-use super::process::{Original, PerTurn, PoolSize, Program, Text, WorkDir, Workers};
+use super::process::{Original, PerTurn, PoolSize, Program, Text, WorkDir, WorkerScope, Workers};
 use super::{AnyAgent, Demo, Lineage};
 use crate::pb::Message;
 
@@ -102,7 +102,7 @@ impl AgentKind {
 
     /// Whether one of its processes may serve several callers.
     pub fn mixes_callers(&self) -> bool {
-        matches!(self, Self::Workers(..))
+        matches!(self, Self::Workers(program, _) if program.worker_scope == WorkerScope::Server)
     }
 
     /// What a context's folder starts as a copy of, if that is where the agent works.

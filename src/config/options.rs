@@ -179,6 +179,7 @@ options! {
     Agent MemoryLimit("memory-limit", One("SIZE"), "", "What each of the command's processes may allocate"),
     Agent Workers("workers", One("N"), "", "Long-lived processes; by default 4 in acp mode, and in jsonl mode 0, which starts one per turn"),
     Agent WorkerConcurrency("worker-concurrency", One("M"), "1", "Turns that one worker takes at once"),
+    Agent WorkerScope("worker-scope", One("SCOPE"), "server", "Whose turns one jsonl worker serves: server for everyone's, or caller"),
     Agent WorkerIdle("worker-idle", One("DURATION"), "10m", "When an idle worker stops"),
     Agent Approve("approve", One("POLICY"), "ask", "What an ACP agent's permission requests get: ask, allow or deny"),
     Agent StartTimeout("start-timeout", One("DURATION"), "30s", "How long an ACP agent gets to initialize, and to open a session"),

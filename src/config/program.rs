@@ -15,6 +15,7 @@ use crate::agent::AgentKind;
 use crate::agent::process::os::{Sandbox, real_path};
 use crate::agent::process::{
     Folder, INPUT_PLACEHOLDER, OUTPUT_PLACEHOLDER, Original, PoolSize, Program, WorkDir,
+    WorkerScope,
 };
 
 /// Coding agents take about 500 MB each.
@@ -36,6 +37,7 @@ const PROGRAM_OPTIONS: &[Key] = &[
     Key::Workers,
     Key::WorkerConcurrency,
     Key::WorkerIdle,
+    Key::WorkerScope,
 ];
 
 /// The value of `--mode`.
@@ -78,8 +80,20 @@ pub fn read(resolver: &mut Resolver<'_>, server: &ServerContext<'_>) -> AgentKin
         concurrency: resolver.count(Key::WorkerConcurrency, 1),
         idle: resolver.duration(Key::WorkerIdle),
     };
-    let mixes_callers = mode == Mode::Jsonl && size.workers > 0;
-    let program = read_program(resolver, mode, mixes_callers, server);
+    let scopes = [
+        ("server", WorkerScope::Server),
+        ("caller", WorkerScope::Caller),
+    ];
+    let worker_scope = resolver.choice(Key::WorkerScope, &scopes);
+    let has_workers = mode == Mode::Jsonl && size.workers > 0;
+    if worker_scope == WorkerScope::Caller && !has_workers {
+        resolver.fault(Key::WorkerScope, "this needs --mode jsonl and --workers");
+    }
+    let mixes_callers = has_workers && worker_scope == WorkerScope::Server;
+    let program = Program {
+        worker_scope,
+        ..read_program(resolver, mode, mixes_callers, server)
+    };
     if size.workers > 0 && mode == Mode::Text {
         resolver.fault(Key::Workers, "this needs --mode jsonl or acp");
     }
@@ -161,7 +175,7 @@ pub fn refuse_options(resolver: &mut Resolver<'_>) {
 pub fn check_context_folders(resolver: &mut Resolver<'_>, kind: &AgentKind, root: &Path) {
     if let Some(program) = kind.program()
         && program.confinement.sandbox != Sandbox::Off
-        && !matches!(kind, AgentKind::Workers(..))
+        && !kind.mixes_callers()
     {
         let what = "the other contexts' folders";
         sandbox::check_overlap(resolver, &program.confinement, root, what);
@@ -280,6 +294,7 @@ fn read_program(
         directory: fixed_dir.or(resolver.folder_of(Key::Command)),
         work_dir,
         original,
+        worker_scope: WorkerScope::default(),
         ok_exit: resolver.list(Key::OkExit, exit_code),
         may_reply: resolver.switch(Key::MayReply),
         cancel_grace: resolver.duration(Key::CancelGrace),

@@ -3,6 +3,7 @@
 //! A turn and a removal may meet, also on two replicas. The removal holds a lock on the folder from its look at the
 //! store until the folder is out of the way, and a turn waits for that lock before it takes the folder.
 
+mod grouped;
 pub mod homes;
 mod removal;
 
@@ -19,7 +20,7 @@ use tokio::task::spawn_blocking;
 pub use self::removal::Remover;
 use crate::agent::process::os::{Sandbox, real_path};
 use crate::agent::process::{Original, forbid_listing, remove_all};
-use crate::agent::{Agent, AgentKind, AgentSettings, AnyAgent, Turn};
+use crate::agent::{Agent, AgentSettings, AnyAgent, Turn};
 use crate::error::{ErrorKind, Result};
 use crate::store::ContextKey;
 use crate::task::{Ending, Owner, Reason};
@@ -30,6 +31,8 @@ pub struct WithFolder {
     pub root: PathBuf,
     /// What the folder starts as a copy of.
     pub original: Option<Arc<Original>>,
+    /// Whether one process serves all of a caller's contexts, and no other caller's.
+    pub groups_by_caller: bool,
     pub agent: Box<dyn AnyAgent>,
 }
 
@@ -41,7 +44,11 @@ impl Agent for WithFolder {
         };
         let context = ContextKey::new(&owner, &turn.message().context_id);
         let (path, original) = (self.root.join(context.to_string()), self.original.clone());
-        let prepare = move || take(path, original.as_deref());
+        let is_grouped = self.groups_by_caller && !owner.caller.is_empty();
+        let group = is_grouped.then(|| grouped::of_caller(&self.root, &owner));
+        let for_caller = &mut turn.input.additions.for_caller;
+        for_caller.writable.extend(group.clone());
+        let prepare = move || take(path, original.as_deref(), group.as_deref());
         let folder = match async { spawn_blocking(prepare).await? }.await {
             Ok(folder) => folder,
             Err(error) => return cannot_start(&error),
@@ -59,9 +66,12 @@ fn cannot_start(error: &io::Error) -> Ending {
 }
 
 /// Makes the folder unless it exists.
-fn take(path: PathBuf, original: Option<&Original>) -> io::Result<PathBuf> {
+fn take(path: PathBuf, original: Option<&Original>, group: Option<&Path>) -> io::Result<PathBuf> {
     loop {
-        create_as_copy(&path, original)?;
+        match group {
+            Some(group) => grouped::create(&path, group)?,
+            None => create_as_copy(&path, original)?,
+        }
         if let Some(folder) = lock(&path, File::lock_shared)? {
             // This is how a sweep knows that the folder is in use.
             folder.set_modified(SystemTime::now())?;
@@ -128,9 +138,11 @@ pub fn create_roots(agents: &[AgentSettings]) -> Result<BTreeSet<PathBuf>> {
 /// Shuts all the `roots` to each sandboxed agent. A turn is let into its own context's folder as it starts.
 pub fn hide_roots(agents: &mut [AgentSettings], roots: &Arc<BTreeSet<PathBuf>>) {
     for agent in agents {
-        // A worker serves any context, and a sandbox cannot be widened later.
-        let is_worker = matches!(agent.kind, AgentKind::Workers(..));
-        let open = agent.context_dir.clone().filter(|_| is_worker);
+        // Such a worker serves any context, and a sandbox cannot be widened later.
+        let open = agent
+            .context_dir
+            .clone()
+            .filter(|_| agent.kind.mixes_callers());
         let Some(program) = agent.kind.program_mut() else {
             continue;
         };

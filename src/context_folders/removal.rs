@@ -80,7 +80,7 @@ impl Remover {
         }
         let remove = move || {
             remove_all(&super::homes::of_context(&path));
-            fs::rename(&path, &doomed)?;
+            super::grouped::move_away(&path, &doomed)?;
             drop(lock);
             remove_all(&doomed);
             Ok(())

@@ -11,7 +11,7 @@ use super::listener::{ConnectionLimits, Listener};
 use super::pools::Pools;
 use super::{BindError, listen, names};
 use crate::agent::process::Root;
-use crate::agent::{AgentSettings, AnyAgent, Traced};
+use crate::agent::{AgentKind, AgentSettings, AnyAgent, Traced};
 use crate::api::Api;
 use crate::context_folders::homes::{TemporaryHomes, WithHome};
 use crate::context_folders::{self, Remover, WithFolder};
@@ -164,6 +164,8 @@ impl Host {
                 name: name.clone(),
                 root,
                 original: settings.kind.original_of_contexts().cloned().map(Arc::new),
+                groups_by_caller: matches!(settings.kind, AgentKind::Workers(..))
+                    && !settings.kind.mixes_callers(),
                 agent,
             });
         }

@@ -232,10 +232,10 @@ async fn a_sandboxed_agent_reaches_only_what_is_its_own() {
     let mut shell = Shell::text(launch, &Vec::from_iter(options.split(' ')));
     shell.client = shell.server.client().with_token("secret");
 
-    let neighbour = r#"echo >"$A2A_OUTPUT_DIR/file"; echo $$ $A2A_OUTPUT_DIR $A2A_CONTEXT_DIR $HOME; sleep 120"#;
+    let neighbour = r#"echo >"$A2A_OUTPUT_DIR/file"; echo $$ $A2A_OUTPUT_DIR $A2A_CONTEXT_DIR $TMPDIR; sleep 120"#;
     let id = shell.submit(neighbour).await;
     let neighbour = shell.produced(&id, "output").await;
-    let [pid, its_output, its_context, its_home] = Vec::from_iter(neighbour.split_whitespace())[..]
+    let [pid, its_output, its_context, its_tmp] = Vec::from_iter(neighbour.split_whitespace())[..]
     else {
         panic!("{neighbour}")
     };
@@ -260,7 +260,7 @@ async fn a_sandboxed_agent_reaches_only_what_is_its_own() {
         format!("cat /proc/{pid}/environ"),
         format!("cat {its_output}/file"),
         format!("ls {its_context}"),
-        format!("ls {its_home}"),
+        format!("ls {its_tmp}"),
         format!("kill -0 {server}"),
         format!("kill -0 {pid}"),
         "kill -0 $PPID".to_owned(),

@@ -129,8 +129,13 @@ impl<P> Pool<P> {
         // A busy process may be stuck, so a new one is better.
         let wants_new = spreads || least_busy.as_ref().is_none_or(|member| member.load() > 0);
         state.forget_exited();
-        if wants_new && self.may_add_to_partition(state, key) && self.has_free_place(state) {
-            return self.add_member(state, key).or(least_busy);
+        if wants_new && self.may_add_to_partition(state, key) {
+            if least_busy.is_none() && !self.has_free_place(state) {
+                self.take_place_of_another(state, key);
+            }
+            if self.has_free_place(state) {
+                return self.add_member(state, key).or(least_busy);
+            }
         }
         least_busy
     }
@@ -143,7 +148,11 @@ impl<P> Pool<P> {
                     .iter()
                     .any(|(partition, _)| *partition == key.partition)
         };
-        state.backoff.paused_until().is_none() && (self.role == Role::Worker || !has_a_process())
+        state.backoff.paused_until().is_none()
+            && match self.role {
+                Role::Worker => self.is_below_its_bound(state, key),
+                Role::Session => !has_a_process(),
+            }
     }
 
     fn has_free_place(&self, state: &State<P>) -> bool {
@@ -178,7 +187,7 @@ impl<P> State<P> {
         }
     }
 
-    fn members_for(&self, key: &Key) -> impl Iterator<Item = &Arc<Member<P>>> {
+    pub(super) fn members_for(&self, key: &Key) -> impl Iterator<Item = &Arc<Member<P>>> {
         self.active
             .iter()
             .filter(|member| member.partition == key.partition)

@@ -7,6 +7,7 @@
 mod affinity;
 mod backoff;
 mod choose;
+mod fairness;
 mod lineage;
 mod member;
 
@@ -23,6 +24,7 @@ pub use self::choose::CHECK_INTERVAL;
 pub use self::lineage::Lineage;
 pub use self::member::{Lease, Member};
 use super::process::Program;
+use super::process::os::FileId;
 
 /// The options `--workers`, `--worker-concurrency` and `--worker-idle`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,7 +38,15 @@ pub struct PoolSize {
 #[derive(Clone, PartialEq)]
 pub enum Partition {
     Server,
-    Context { caller: Arc<str>, id: String },
+    Caller {
+        caller: Arc<str>,
+        /// A sandbox opens a folder and not its name, so one that was erased and made anew needs another process.
+        folders: Vec<Option<FileId>>,
+    },
+    Context {
+        caller: Arc<str>,
+        id: String,
+    },
 }
 
 /// Says which processes may have a turn, and which of them should.

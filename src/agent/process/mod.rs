@@ -33,7 +33,7 @@ pub use self::input::{INPUT_PLACEHOLDER, OUTPUT_PLACEHOLDER};
 pub(super) use self::lines::{Line, Lines};
 pub use self::per_turn::PerTurn;
 pub(super) use self::pipes::OutputPipe;
-pub use self::program::{Program, WorkDir};
+pub use self::program::{Program, WorkDir, WorkerScope};
 pub use self::text::Text;
 pub use self::workers::Workers;
 pub use super::pool::PoolSize;

@@ -31,6 +31,15 @@ pub enum WorkDir {
     Context,
 }
 
+/// The value of `--worker-scope`: whose turns one `jsonl` worker serves.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum WorkerScope {
+    #[default]
+    Server,
+    /// With no authentication, each context counts as a caller.
+    Caller,
+}
+
 /// A command to run, with no shell in between.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Program {
@@ -44,6 +53,7 @@ pub struct Program {
     pub work_dir: WorkDir,
     /// The folder that `--copy-work-dir` copies.
     pub original: Option<Original>,
+    pub worker_scope: WorkerScope,
     /// The whole environment, but for what a turn adds.
     pub variables: Arc<BTreeMap<OsString, OsString>>,
     pub confinement: Confinement,
@@ -69,12 +79,28 @@ impl Program {
         }
     }
 
-    /// For a process that serves only this turn's context.
-    pub fn command_for_context(&self, turn: &Turn) -> Command {
+    /// For a worker that this turn is the first to need.
+    pub(super) fn command_for_worker(&self, turn: &Turn) -> io::Result<Command> {
+        let mut command = match self.worker_scope {
+            WorkerScope::Server => self.command(),
+            WorkerScope::Caller if turn.caller().is_empty() => self.command_for_context(turn),
+            WorkerScope::Caller => self.command_for_caller(turn),
+        };
+        self.add_work_folder(&mut command)?;
+        Ok(command)
+    }
+
+    fn command_for_caller(&self, turn: &Turn) -> Command {
         let mut command = self.command();
-        command.env("A2A_CONTEXT_ID", &turn.message().context_id);
         command.env("A2A_CALLER", turn.caller());
         command.add(&turn.input.additions.for_caller);
+        command
+    }
+
+    /// For a process that serves only this turn's context.
+    pub fn command_for_context(&self, turn: &Turn) -> Command {
+        let mut command = self.command_for_caller(turn);
+        command.env("A2A_CONTEXT_ID", &turn.message().context_id);
         command.add(&turn.input.additions.for_context);
         if self.work_dir == WorkDir::Context
             && let Some(folder) = turn.context_dir()
@@ -99,7 +125,7 @@ impl Program {
     }
 
     /// Starts the process in a folder of its own, if an option asks for that.
-    pub(super) fn add_work_folder(&self, command: &mut Command) -> io::Result<()> {
+    fn add_work_folder(&self, command: &mut Command) -> io::Result<()> {
         let is_private = match self.work_dir {
             WorkDir::Task => true,
             WorkDir::Fixed => self.original.is_some(),

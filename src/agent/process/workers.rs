@@ -16,7 +16,7 @@ use super::lines::Lines;
 use super::os::{self, Reach, Spawned};
 use super::pipes::OutputPipe;
 use super::worker::Worker;
-use super::{Program, server_lines};
+use super::{Program, WorkerScope, server_lines};
 use crate::agent::pool::{Key, Lease, Lineage, Member, Partition, Pool, PoolSize, Role};
 use crate::agent::{Agent, Turn};
 use crate::task::{Ending, Output, Reason};
@@ -24,8 +24,8 @@ use crate::task::{Ending, Output, Reason};
 const BROKEN_PIPE: &str =
     "The worker was killed: it closed its stdin or stdout, or wrote an endless line.";
 
-/// Starts one worker's process.
-type Spawner = Box<dyn Fn() -> io::Result<Spawned> + Send + Sync>;
+/// Starts one worker's process, for the first turn that needs it.
+type Spawner = Box<dyn Fn(&Turn) -> io::Result<Spawned> + Send + Sync>;
 
 /// Starts workers as turns need them, and stops them all when it is dropped.
 pub struct Workers {
@@ -51,11 +51,7 @@ impl Workers {
         replaced: CancellationToken,
     ) -> Self {
         let to_start = program.clone();
-        let spawner = Box::new(move || {
-            let mut command = to_start.command();
-            to_start.add_work_folder(&mut command)?;
-            os::spawn(command)
-        });
+        let spawner = Box::new(move |turn: &Turn| os::spawn(to_start.command_for_worker(turn)?));
         Self::with_spawner(program, size, lineage, replaced, spawner)
     }
 
@@ -118,7 +114,7 @@ impl Workers {
 
     fn start(&self, member: &Arc<Member<Arc<Worker>>>, turn: &Turn) -> io::Result<Arc<Worker>> {
         let program = &self.pool.program;
-        let spawned = (self.spawner)()?;
+        let spawned = (self.spawner)(turn)?;
         let (to_agent, lines_out) = mpsc::unbounded_channel();
         let speaker = Arc::new(OnceLock::<Weak<Worker>>::new());
         let (name, its_worker) = (program.agent.clone(), speaker.clone());
@@ -157,7 +153,7 @@ impl Agent for Workers {
     async fn run(&self, turn: Turn) -> Ending {
         let program = &self.pool.program;
         let key = Key {
-            partition: Partition::Server,
+            partition: partition(program.worker_scope, &turn),
             preference: Some((turn.caller(), &turn.message().context_id)),
         };
         let assign = async {
@@ -196,6 +192,22 @@ impl Agent for Workers {
                 }
                 ending
             }
+        }
+    }
+}
+
+fn partition(scope: WorkerScope, turn: &Turn) -> Partition {
+    let caller = turn.input.caller.clone();
+    match scope {
+        WorkerScope::Server => Partition::Server,
+        WorkerScope::Caller if caller.is_empty() => Partition::Context {
+            caller,
+            id: turn.message().context_id.clone(),
+        },
+        WorkerScope::Caller => {
+            let folders = &turn.input.additions.for_caller.writable;
+            let folders = folders.iter().map(|path| os::file_id(path)).collect();
+            Partition::Caller { caller, folders }
         }
     }
 }

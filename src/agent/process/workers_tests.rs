@@ -87,7 +87,7 @@ impl FakePool {
     fn with_start(workers: usize, before_start: impl Fn() + Send + Sync + 'static) -> Self {
         let (processes, started) = (Arc::new(Mutex::new(Vec::new())), Instant::now());
         let journal = processes.clone();
-        let spawn = move || {
+        let spawn = move |_: &Turn| {
             before_start();
             let ((stdin, its_stdin), (stdout, its_stdout)) = (duplex(1 << 16), duplex(1 << 16));
             let exited = CancellationToken::new();

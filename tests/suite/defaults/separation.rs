@@ -2,6 +2,8 @@
 
 #[cfg(target_os = "linux")]
 mod homes;
+#[cfg(target_os = "linux")]
+mod workers;
 
 use std::fs;
 

@@ -50,8 +50,8 @@ fn with_home(launch: Launch, files: &[(&str, &str)]) -> Launch {
     launch
 }
 
-fn temporary_folders(server: &Server) -> usize {
-    let entries = fs::read_dir(server.path("")).unwrap().flatten();
+fn temporary_folders(within: &Path) -> usize {
+    let entries = fs::read_dir(within).unwrap().flatten();
     let is_ours = |entry: &fs::DirEntry| entry.file_name().to_string_lossy().starts_with("a2ad-");
     entries.filter(is_ours).count()
 }
@@ -66,7 +66,7 @@ async fn temporary_folders_are_short_lie_in_one_and_go_with_the_server() {
         added <= 35 && !Path::new(&temporary).exists(),
         "{temporary}"
     );
-    assert_eq!(temporary_folders(&server), 1);
+    assert_eq!(temporary_folders(&server.path("")), 1);
 
     // Neither an agent nor a cleaner of TMPDIR can stop the turns that follow.
     let root = Path::new(&temporary).ancestors().nth(2).unwrap();
@@ -78,17 +78,23 @@ async fn temporary_folders_are_short_lie_in_one_and_go_with_the_server() {
 
     server.signal(Signal::TERM);
     assert!(server.exited().await.success());
-    assert_eq!(temporary_folders(&server), 0);
+    assert_eq!(temporary_folders(&server.path("")), 0);
 }
 
 #[tokio::test]
 async fn a_tree_of_any_depth_is_removed() {
-    let server = start(shared(Launch::unprivileged()), &[]);
+    // On some disks, each folder takes a millisecond to remove.
+    let memory = tempfile::tempdir_in("/dev/shm").unwrap();
+    let for_all = std::os::unix::fs::PermissionsExt::from_mode(0o777);
+    fs::set_permissions(&memory, for_all).unwrap();
+    let launch = || Launch::unprivileged().env("TMPDIR", memory.path().to_str().unwrap());
+    let server = start(shared(launch()), &[]);
     let ann = caller(&server, "ann");
     let script = format!("cd $TMPDIR; ln -s \"$OLDPWD\" link; {DIG}; pwd");
     let temporary = run(&ann, "c", &script).await;
     assert!(!Path::new(&temporary).exists() && server.path("tokens").exists());
-    let output = run(&ann, "c", &format!("cd $A2A_OUTPUT_DIR; {DIG}; pwd")).await;
+    let readable = DIG.replace("chmod 0, $path;", "");
+    let output = run(&ann, "c", &format!("cd $A2A_OUTPUT_DIR; {readable}; pwd")).await;
     assert!(!Path::new(&output).exists());
 
     // The next start finds what a killed server has left.
@@ -96,10 +102,9 @@ async fn a_tree_of_any_depth_is_removed() {
     run(&ann, "c", &format!("cd; {DIG}")).await;
     killed.signal(Signal::KILL);
     killed.exited().await;
-    assert_eq!(temporary_folders(&killed), 1);
-    let next = Launch::unprivileged().env("TMPDIR", killed.path("").to_str().unwrap());
-    let _next = next.start(&[]);
-    assert_eq!(temporary_folders(&killed), 0);
+    assert_eq!(temporary_folders(memory.path()), 1);
+    let _next = launch().start(&[]);
+    assert_eq!(temporary_folders(memory.path()), 0);
 }
 
 #[tokio::test]
@@ -203,8 +208,7 @@ async fn an_acp_agent_has_nothing_of_the_servers_home_and_cannot_read_its_logins
 #[tokio::test]
 async fn a_process_starts_in_a_copy_of_its_folder_without_what_is_hidden() {
     let files = [("src/a.c", "a"), (".env", ""), ("tokens.old", "")];
-    let look =
-        "find . ! -type d | sort | xargs; [ src/a.c -ot .env ]; echo >>src/a.c; touch -d @0 src/a.c; wc -l <src/a.c";
+    let look = "find . ! -type d | sort | xargs; [ src/a.c -ot .env ]; echo >>src/a.c; touch -d @0 src/a.c; wc -l <src/a.c";
     for (options, second) in [
         ("--copy-work-dir", 1),
         ("--copy-work-dir --sandbox=off --context-dir contexts", 1),

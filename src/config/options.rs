@@ -176,6 +176,7 @@ options! {
     Agent AllowRead("allow-read", List("PATH"), "", "What else a sandboxed command may read and run"),
     Agent AllowWrite("allow-write", List("PATH"), "", "What else a sandboxed command may change"),
     Agent Home("home", One("PATH"), "", "What each caller's HOME starts as a copy of, in the sandbox"),
+    Agent OnRefusal("on-refusal", One("POLICY"), "fail", "What a write that the sandbox refuses does to its task: fail or warn"),
     Agent MemoryLimit("memory-limit", One("SIZE"), "", "What each of the command's processes may allocate"),
     Agent Workers("workers", One("N"), "", "Long-lived processes; by default 4 in acp mode, and in jsonl mode 0, which starts one per turn"),
     Agent WorkerConcurrency("worker-concurrency", One("M"), "1", "Turns that one worker takes at once"),

@@ -12,7 +12,7 @@ use super::sandbox::{self, Belongings};
 use super::server_context::ServerContext;
 use super::{acp, homes};
 use crate::agent::AgentKind;
-use crate::agent::process::os::{Sandbox, real_path};
+use crate::agent::process::os::{OnRefusal, Sandbox, real_path};
 use crate::agent::process::{
     Folder, INPUT_PLACEHOLDER, OUTPUT_PLACEHOLDER, Original, PoolSize, Program, WorkDir,
     WorkerScope,
@@ -33,6 +33,7 @@ const PROGRAM_OPTIONS: &[Key] = &[
     Key::Sandbox,
     Key::AllowRead,
     Key::AllowWrite,
+    Key::OnRefusal,
     Key::MemoryLimit,
     Key::Workers,
     Key::WorkerConcurrency,
@@ -242,6 +243,7 @@ fn read_program(
     if !server.is_shared {
         resolver.needs(Key::AllowRead, Key::Sandbox);
         resolver.needs(Key::AllowWrite, Key::Sandbox);
+        resolver.needs(Key::OnRefusal, Key::Sandbox);
     }
     let sandbox = sandbox::level(resolver, server.is_shared, server.is_authenticated);
     let inheritance = Inheritance {
@@ -290,6 +292,10 @@ fn read_program(
         args,
         variables: variables.into(),
         confinement: sandbox::confinement(resolver, sandbox, &server.secrets, own),
+        on_refusal: resolver.choice(
+            Key::OnRefusal,
+            &[("fail", OnRefusal::Fail), ("warn", OnRefusal::Warn)],
+        ),
         final_newline: resolver.switch(Key::FinalNewline),
         directory: fixed_dir.or(resolver.folder_of(Key::Command)),
         work_dir,

@@ -132,7 +132,7 @@ pub fn confinement(
         confinement.listed.extend(own.work_dir);
         // The way from the root to these may lead through a folder that this user cannot list.
         let known = std::env::home_dir().into_iter().chain([own.folder]);
-        let roots = ["/", "/dev/shm"].map(PathBuf::from).into_iter();
+        let roots = [PathBuf::from("/")].into_iter();
         confinement
             .readable
             .extend(roots.chain(known).chain(own.files));

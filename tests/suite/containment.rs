@@ -266,7 +266,12 @@ async fn a_sandboxed_agent_reaches_only_what_is_its_own() {
         "kill -0 $PPID".to_owned(),
     ] {
         let task = shell.run(&denied).await;
-        assert_eq!(ending(&task), ("FAILED", "exit"), "{denied}");
+        let reason = if denied == ": >new" {
+            "sandbox"
+        } else {
+            "exit"
+        };
+        assert_eq!(ending(&task), ("FAILED", reason), "{denied}");
         assert!(!note(&task).contains("No such"), "{denied}: {task}");
     }
     shell.client.cancel(&id).await.unwrap();

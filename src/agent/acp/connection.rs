@@ -124,7 +124,8 @@ impl Connection {
         let agent = program.agent.clone();
         tracing::info!(%agent, context, worker = spawned.group.id(), "worker started");
         let log = move |worker, line: &str| tracing::info!(%agent, context, worker, stderr = line);
-        let (child, mut stdin, stdout) = Child::new(spawned, program.with_sandbox_hint(log));
+        let (mut child, mut stdin, stdout) = Child::new(spawned, log);
+        program.log_refusals(&mut child);
         turn.show_stderr(child.stderr_tail());
 
         let (to_agent, mut unread) = mpsc::channel::<Vec<u8>>(MAX_UNREAD);

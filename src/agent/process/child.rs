@@ -1,5 +1,6 @@
 //! A child process and those that it starts. Whoever owns it ends them.
 
+use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::Arc;
@@ -154,6 +155,10 @@ impl Child {
 
     pub fn id(&self) -> i32 {
         self.group.id()
+    }
+
+    pub(super) fn take_refusals(&mut self) -> Option<OwnedFd> {
+        self.group.take_refusals()
     }
 
     pub fn stderr_tail(&self) -> StderrTail {

@@ -12,6 +12,7 @@ use super::Program;
 use super::child::{Child, spawn_failure};
 use super::conversation::{ConversationEnd, LINES_AHEAD, converse};
 use super::lines::Lines;
+use super::os::refusals::Refusals;
 use super::os::{self, Reach};
 use super::protocol::{self, AgentLine};
 use crate::agent::{Agent, Turn};
@@ -31,6 +32,10 @@ impl Agent for PerTurn {
             Err(error) => return spawn_failure(&error),
         };
         turn.show_stderr(child.stderr_tail());
+        let (refusals, stderr) = (
+            Refusals::of(&mut child, &self.0, &turn),
+            child.stderr_tail(),
+        );
         let (to_agent, lines_out) = mpsc::unbounded_channel();
         let (lines_in, mut from_agent) = mpsc::channel(LINES_AHEAD);
         let (killed, kill_now) = (child.killed(), CancellationToken::new());
@@ -58,7 +63,12 @@ impl Agent for PerTurn {
             child.kill().await
         };
         let talk = async {
-            let outcome = converse(&self.0, &turn, &to_agent, &mut from_agent).await;
+            let outcome = match converse(&self.0, &turn, &to_agent, &mut from_agent).await {
+                ConversationEnd::Ended(ending) => {
+                    ConversationEnd::Ended(refusals.judge(ending, &stderr.text()))
+                }
+                other => other,
+            };
             has_chosen_ending.store(matches!(outcome, ConversationEnd::Ended(_)), Relaxed);
             // This closes stdin, and lets the reader drop whatever else the process says.
             drop((to_agent, from_agent));
@@ -101,14 +111,20 @@ impl Agent for PerTurn {
             torn
         };
 
-        match tokio::join!(life, talk, read, stdin.write_lines(lines_out)) {
-            (_, ConversationEnd::Ended(ending) | ConversationEnd::BadLine(ending), _, ()) => ending,
+        let ending = match tokio::join!(life, talk, read, stdin.write_lines(lines_out)) {
+            (_, ConversationEnd::Ended(ending), _, ()) => {
+                // The ending stands, but the operator learns of what was refused after it.
+                let _ = refusals.judge(Ending::completed(), "");
+                return ending;
+            }
+            (_, ConversationEnd::BadLine(ending), _, ()) => ending,
             (exit, ConversationEnd::HungUp | ConversationEnd::Expired, torn, ()) => {
                 // A failed exit explains a torn line, and its stderr says more.
                 let ending = self.0.ending_for(&exit);
                 torn.filter(|_| !matches!(ending.kind, EndingKind::Fault(_)))
                     .map_or(ending, |torn| exit.add_code(torn))
             }
-        }
+        };
+        refusals.judge(ending, &stderr.text())
     }
 }

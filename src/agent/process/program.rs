@@ -5,21 +5,13 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Original;
-use super::os::{Command, Confinement, Sandbox};
+use super::os::refusals::OnRefusal;
+use super::os::{Command, Confinement};
 use crate::agent::Turn;
 use crate::offload;
-
-/// Whether `stderr` has words that programs use for what a sandbox has refused.
-pub(super) fn tells_of_refusal(stderr: &str) -> bool {
-    let stderr = stderr.to_ascii_lowercase();
-    let refusals = ["permission denied", "eacces", "readonly database"];
-    refusals.iter().any(|words| stderr.contains(words))
-}
 
 /// The value of `--work-dir`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -57,6 +49,7 @@ pub struct Program {
     /// The whole environment, but for what a turn adds.
     pub variables: Arc<BTreeMap<OsString, OsString>>,
     pub confinement: Confinement,
+    pub on_refusal: OnRefusal,
     /// The exit codes that mean `COMPLETED`.
     pub ok_exit: Vec<i32>,
     pub may_reply: bool,
@@ -155,23 +148,6 @@ impl Program {
     /// Logs a line of stderr from a process that serves only this turn.
     pub(super) fn stderr_logger(&self, turn: &Turn) -> impl Fn(i32, &str) + use<> {
         let (agent, task) = (self.agent.clone(), turn.message().task_id.clone());
-        self.with_sandbox_hint(move |_, line| tracing::info!(%agent, %task, stderr = line))
-    }
-
-    /// Follows the first line of a process's stderr that tells of a refusal with the options that lift it.
-    pub fn with_sandbox_hint<L: Fn(i32, &str)>(&self, log: L) -> impl Fn(i32, &str) + use<L> {
-        let is_due = AtomicBool::new(self.confinement.sandbox != Sandbox::Off);
-        let agent = self.agent.clone();
-        move |pid, line| {
-            log(pid, line);
-            if is_due.load(Relaxed) && tells_of_refusal(line) {
-                is_due.store(false, Relaxed);
-                tracing::warn!(
-                    %agent,
-                    "the sandbox may have refused that; --work-dir task gives the agent a folder to write in, \
-                     --allow-write PATH opens one to all of its tasks (Python's multiprocessing needs /dev/shm), and --sandbox=off lifts it"
-                );
-            }
-        }
+        move |_, line| tracing::info!(%agent, %task, stderr = line)
     }
 }

@@ -13,16 +13,16 @@ use tokio_util::sync::CancellationToken;
 use super::beside_input::Before;
 use super::child::{Child, Exit, spawn_failure};
 use super::input::{self, INPUT_PLACEHOLDER, Input};
-use super::os::{self, Command, Reach, Sandbox};
+use super::os::refusals::{Refusals, with_warnings};
+use super::os::{self, Command, Reach};
 use super::pieces::{self, Cutter, PIECE_BYTES};
 use super::pipes::OutputPipe;
-use super::program::tells_of_refusal;
 use super::unopened::Watch;
 use super::{Program, STDERR_ARTIFACT, STDOUT_ARTIFACT, output_files, reference_dir};
 use crate::agent::{Agent, StderrTail, Turn};
 use crate::offload;
 use crate::pb::part::Content;
-use crate::pb::{self, Artifact, Part, STDERR_KEY, TaskState, WARNING_KEY};
+use crate::pb::{self, Artifact, Part, STDERR_KEY, TaskState};
 use crate::task::{Ending, EndingKind, Output, Reason};
 
 /// Once stdout has ended, how long its last piece waits for the exit, which spares a stream an empty closing chunk.
@@ -48,8 +48,9 @@ struct Prepared {
 }
 
 /// A process that is gone.
-struct Finished {
+struct Finished<'a> {
     exit: Exit,
+    refusals: Refusals<'a>,
     /// The closing piece of its stdout.
     closing: Option<Content>,
     /// It exited while a process that it had started still held stdout.
@@ -87,6 +88,7 @@ impl Agent for Text {
         };
         let Finished {
             exit,
+            refusals,
             closing,
             was_cut,
         } = match self.supervise(&turn, command, stdin, &stderr).await {
@@ -140,10 +142,6 @@ impl Agent for Text {
             warnings.extend(naming("The agent got only the URL of", unfetched));
             warnings.extend(turn.references_warning());
             warnings.extend(was_cut.then(|| CUT_OFF.to_owned()));
-            let is_confined = self.0.confinement.sandbox != Sandbox::Off;
-            warnings.extend(
-                (is_confined && tells_of_refusal(&exit.stderr_tail)).then(|| REFUSED.to_owned()),
-            );
         }
         // With an exit code or with no output, stderr is likely to be the answer, as from a compiler or a test runner.
         let has_no_output = turn.channel.written_bytes() == 0;
@@ -157,7 +155,7 @@ impl Agent for Text {
             }
         }
         folder.release().await;
-        with_warnings(ending, &warnings)
+        with_warnings(refusals.judge(ending, &exit.stderr_tail), &warnings)
     }
 }
 
@@ -186,9 +184,6 @@ const STDERR_CUT: &str =
 const CUT_OFF: &str = "The agent exited while a process that it had started could still write to its output. \
     Whatever that wrote later is missing.";
 
-const REFUSED: &str = "The agent was refused access to a file and went on, so its result may be wrong. \
-    The server's log has the details.";
-
 fn unreadable_output(error: &io::Error) -> Ending {
     let reason = match error.kind() {
         io::ErrorKind::QuotaExceeded => Reason::Limit,
@@ -211,15 +206,6 @@ fn naming(start: &str, names: Vec<impl std::fmt::Debug>) -> Option<String> {
         shown.push(format!("and {} more", names.len() - MAX_NAMED));
     }
     (!names.is_empty()).then(|| format!("{start}: {}.", shown.join(", ")))
-}
-
-fn with_warnings(mut ending: Ending, warnings: &[String]) -> Ending {
-    if !warnings.is_empty() {
-        let message = ending.message.get_or_insert_default();
-        message.parts.push(warnings.join("\n").into());
-        message.metadata = pb::metadata(WARNING_KEY, true);
-    }
-    ending
 }
 
 impl Text {
@@ -263,19 +249,20 @@ impl Text {
     }
 
     /// Runs the process to its end, and streams its stdout.
-    async fn supervise(
-        &self,
-        turn: &Turn,
+    async fn supervise<'a>(
+        &'a self,
+        turn: &'a Turn,
         command: Command,
         input: Bytes,
         stderr: &StderrTail,
-    ) -> io::Result<Finished> {
+    ) -> io::Result<Finished<'a>> {
         let (mut child, mut stdin, stdout) = Child::with_stderr_in(
             stderr.clone(),
             os::spawn(command)?,
             self.0.stderr_logger(turn),
         );
         turn.show_stderr(child.stderr_tail());
+        let refusals = Refusals::of(&mut child, &self.0, turn);
         let output = stream_stdout(turn, stdout, child.killed());
         let mut was_cut = false;
         let life = async {
@@ -302,6 +289,7 @@ impl Text {
         let (exit, (), closing) = tokio::join!(life, feed, output);
         Ok(Finished {
             exit,
+            refusals,
             closing,
             was_cut,
         })

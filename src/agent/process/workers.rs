@@ -124,7 +124,8 @@ impl Workers {
             let task = task.map(tracing::field::display);
             tracing::info!(agent = %name, task, worker = pid, stderr = line);
         };
-        let (mut child, stdin, stdout) = Child::new(spawned, program.with_sandbox_hint(log));
+        let (mut child, stdin, stdout) = Child::new(spawned, log);
+        program.log_refusals(&mut child);
         // Daemons that it leaves may come from turns that ended well, so they are spared.
         child.reach = Reach::Group;
         let worker = Arc::new(Worker::new(&child, to_agent));

@@ -6,6 +6,8 @@ mod erasure;
 mod exit_codes;
 mod files;
 mod references;
+#[cfg(target_os = "linux")]
+mod refusals;
 #[cfg(all(target_os = "linux", feature = "sqlite"))]
 mod sandbox;
 mod separation;

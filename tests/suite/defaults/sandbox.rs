@@ -277,14 +277,6 @@ fn the_files_in_a_postgres_url_are_secrets() {
 }
 
 #[tokio::test]
-async fn a_caller_is_told_when_the_agent_went_on_after_a_refusal() {
-    let server = super::shared(Launch::new()).start(&["--", "sh", "-c", "cat >scratch; echo done"]);
-    let task = super::caller(&server, "ann").run("hi").await;
-    assert_eq!(task["status"]["message"]["metadata"]["a2ad.warning"], true);
-    assert!(text(&task["status"]["message"]).contains("refused access"));
-}
-
-#[tokio::test]
 async fn a_token_within_a_longer_variable_is_not_inherited() {
     let launch = super::shared(Launch::new()).env("KEPT", "no secret");
     let launch = launch

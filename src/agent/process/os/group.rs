@@ -13,7 +13,7 @@ use crate::agent::process::folder::Folder;
 /// Which processes a kill ends.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reach {
-    /// The process group. A daemon has left that, so it lives on.
+    /// The process group. A daemon has left that, so it lives on. In the sandbox this is the tree too.
     Group,
     /// Every descendant, where a keeper knows them. Elsewhere it is the group.
     Tree,
@@ -27,6 +27,11 @@ pub trait ProcessGroup: Send + Sync {
 
     /// Resolves when the first process has exited, and at once from then on.
     async fn wait(&mut self) -> Option<ExitStatus>;
+
+    /// The pipe on which the sandbox reports the writes that it refuses. It does not block.
+    fn take_refusals(&mut self) -> Option<OwnedFd> {
+        None
+    }
 
     /// Sends SIGTERM to all of them.
     fn terminate(&mut self);

@@ -10,6 +10,7 @@ mod direct;
 mod group;
 #[cfg(target_os = "linux")]
 mod linux;
+pub(super) mod refusals;
 
 use std::io;
 
@@ -18,6 +19,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use self::command::{Command, TEMPORARY_VARIABLES};
 pub use self::confinement::{Confinement, FileId, Sandbox, file_id, is_variant, real_path};
 pub use self::group::{ProcessGroup, Reach, ReadEnd, Spawned};
+pub use self::refusals::OnRefusal;
 pub use super::folder::task_folders;
 use crate::offload;
 
@@ -84,7 +86,7 @@ pub fn check_sandbox(sandbox: Sandbox) -> Result<Vec<&'static str>, Unsupported>
     check_memory_limit()?;
     #[cfg(target_os = "linux")]
     if let Some(gaps) = linux::landlock_gaps(sandbox) {
-        return Ok(gaps);
+        return Ok([&gaps, linux::watcher_gaps()].concat());
     }
     Err(Unsupported::NoLandlock(match sandbox {
         Sandbox::Strict => "6.12",

@@ -6,9 +6,10 @@ use rustix::process::{Resource, getrlimit};
 
 /// This stays the running version, even when an upgrade has replaced the file.
 pub const OWN_BINARY: &str = "/proc/self/exe";
-/// The helpers' names leave out "a2ad", so that killing the server by name spares those who clean up after it.
+/// This name leaves out "a2ad", so that killing the server by name spares those who clean up after it.
 pub const KEEPER: &str = "agent-keeper";
-pub const SANDBOX: &str = "agent-sandbox";
+/// The argument of a keeper for sandboxed agents. Its seccomp filter stays, so it can serve no others.
+pub const SANDBOXED: &str = "sandboxed";
 /// Set to 0, this keeps the allocator from using huge pages, which would triple a keeper's memory.
 pub const HUGE_PAGES_VARIABLE: &str = "MIMALLOC_ALLOW_THP";
 

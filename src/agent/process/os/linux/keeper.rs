@@ -11,7 +11,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use prost::Message as _;
@@ -27,28 +27,32 @@ use tokio::net::UnixStream;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
-use super::messages::{Notice, RELEASE, START, Start, TERMINATE};
-use super::{helper, sandbox, tree};
+use super::messages::{CLEAR, Notice, RELEASE, START, Start, TERMINATE};
+use super::rules::ReadRules;
+use super::watcher::Watcher;
+use super::{helper, rules, sandbox, tree};
 
 /// How long to wait for a process that SIGKILL does not end: one of another user, or one that is stuck in the kernel.
 const DYING_TIME: Duration = Duration::from_millis(500);
 const POLL: Duration = Duration::from_millis(1);
 
-/// Its stdin is the socket to the server. Its argument is the soft limit on open files for agents.
+/// Its stdin is the socket to the server. Its arguments are the soft limit on open files for agents, and perhaps
+/// [`helper::SANDBOXED`].
 pub fn main(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
     let file_limit = arguments
         .next()
         .and_then(|text| text.to_str()?.parse().ok());
+    let is_sandboxed = arguments.any(|one| one == helper::SANDBOXED);
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();
-    match runtime.and_then(|runtime| runtime.block_on(run(file_limit))) {
+    match runtime.and_then(|runtime| runtime.block_on(run(file_limit, is_sandboxed))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(_) => ExitCode::FAILURE,
     }
 }
 
-async fn run(file_limit: Option<u64>) -> io::Result<()> {
+async fn run(file_limit: Option<u64>, is_sandboxed: bool) -> io::Result<()> {
     setsid()?;
     // For a moment, one of its threads is in the same sandbox as the agent.
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
@@ -73,12 +77,19 @@ async fn run(file_limit: Option<u64>) -> io::Result<()> {
     let mut keeper = Keeper {
         server: UnixStream::from_std(socket)?,
         agent: None,
+        read_rules: None,
+        watcher: if is_sandboxed {
+            Watcher::start()?
+        } else {
+            None
+        },
     };
     if keeper.obey().await.is_ok() {
         keeper.kill_group().await;
     } else {
         keeper.kill_tree().await;
     }
+    keeper.forget_agent();
     Ok(())
 }
 
@@ -86,6 +97,8 @@ struct Keeper {
     server: UnixStream,
     /// The agent's first process, whose id is also its group's. `None` once it and all its descendants are gone.
     agent: Option<Agent>,
+    watcher: Option<Watcher>,
+    read_rules: Option<ReadRules>,
 }
 
 #[derive(Clone, Copy)]
@@ -103,6 +116,7 @@ impl Keeper {
                 order = next_order(&self.server) => match order? {
                     (START, pipes) => self.start(pipes).await?,
                     (TERMINATE, _) => self.terminate(),
+                    (CLEAR, _) => self.clear().await?,
                     (RELEASE, _) => return Ok(()),
                     _ => return Err(io::ErrorKind::InvalidData.into()),
                 },
@@ -116,7 +130,7 @@ impl Keeper {
     async fn start(&mut self, pipes: Vec<OwnedFd>) -> io::Result<()> {
         let mut encoded = vec![0; self.server.read_u32_le().await? as usize];
         self.server.read_exact(&mut encoded).await?;
-        let notice = match spawn(&encoded, pipes) {
+        let notice = match spawn(&encoded, pipes, self.watcher.as_ref(), &mut self.read_rules) {
             Ok(pid) => {
                 self.agent = Some(Agent {
                     pid,
@@ -131,7 +145,25 @@ impl Keeper {
                 errno: error.raw_os_error().unwrap_or(Errno::INVAL.raw_os_error()),
             },
         };
+        if self.agent.is_none() {
+            self.forget_agent();
+        }
         self.server.write_all(&notice.encode()).await
+    }
+
+    async fn clear(&mut self) -> io::Result<()> {
+        self.kill_tree().await;
+        if self.agent.is_some() {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        self.server.write_all(&Notice::Cleared.encode()).await
+    }
+
+    fn forget_agent(&mut self) {
+        self.agent = None;
+        if let Some(watcher) = &self.watcher {
+            watcher.end();
+        }
     }
 
     /// Each process gets the signal once, because many take a second one as an order to quit at once.
@@ -165,7 +197,7 @@ impl Keeper {
             }
         };
         if !has_children {
-            self.agent = None;
+            self.forget_agent();
         }
         if let Some(status) = agents_status {
             let notice = Notice::Exited {
@@ -216,7 +248,7 @@ impl Keeper {
 async fn next_order(server: &UnixStream) -> io::Result<(u8, Vec<OwnedFd>)> {
     let receive = || {
         let mut order = [0];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
         let mut attached = RecvAncillaryBuffer::new(&mut space);
         let buffers = &mut [IoSliceMut::new(&mut order)];
         if recvmsg(server, buffers, &mut attached, RecvFlags::CMSG_CLOEXEC)?.bytes == 0 {
@@ -231,10 +263,20 @@ async fn next_order(server: &UnixStream) -> io::Result<(u8, Vec<OwnedFd>)> {
     server.async_io(Interest::READABLE, receive).await
 }
 
-fn spawn(encoded: &[u8], pipes: Vec<OwnedFd>) -> io::Result<Pid> {
-    let [stdin, stdout, stderr] = <[OwnedFd; 3]>::try_from(pipes).map_err(|_| Errno::MFILE)?;
+fn spawn(
+    encoded: &[u8],
+    mut pipes: Vec<OwnedFd>,
+    watcher: Option<&Watcher>,
+    read_rules: &mut Option<ReadRules>,
+) -> io::Result<Pid> {
     let start = Start::decode(encoded)?;
-    let mut command = sandbox::command(OsStr::from_bytes(&start.path), &start.restrictions);
+    let reports = start
+        .restrictions
+        .sandbox
+        .as_ref()
+        .and_then(|_| pipes.pop());
+    let [stdin, stdout, stderr] = <[OwnedFd; 3]>::try_from(pipes).map_err(|_| Errno::MFILE)?;
+    let mut command = Command::new(OsStr::from_bytes(&start.path));
     command.args(start.args.iter().map(|arg| OsStr::from_bytes(arg)));
     command.env_clear();
     for variable in &start.variables {
@@ -248,6 +290,16 @@ fn spawn(encoded: &[u8], pipes: Vec<OwnedFd>) -> io::Result<Pid> {
     }
     command.stdin(stdin).stdout(stdout).stderr(stderr);
     command.process_group(0);
-    let child = sandbox::spawn(&mut command, &start.restrictions)?;
-    Ok(Pid::from_child(&child))
+    sandbox::set_limits(&mut command, &start.restrictions);
+    let Some(sandbox) = &start.restrictions.sandbox else {
+        return Ok(Pid::from_child(&command.spawn()?));
+    };
+    let grant = rules::grant(sandbox, watcher.is_some(), read_rules).map_err(io::Error::other)?;
+    if let (Some(watcher), Some(reports)) = (watcher, reports) {
+        watcher.begin(grant.writable, grant.memory, reports);
+    }
+    Ok(Pid::from_child(&sandbox::spawn(
+        &mut command,
+        grant.ruleset,
+    )?))
 }

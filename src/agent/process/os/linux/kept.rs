@@ -11,12 +11,14 @@ use prost::Message as _;
 use rustix::net::{
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown, send, sendmsg, shutdown,
 };
+use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 
-use super::messages::{Notice, RELEASE, START, Start, TERMINATE};
+use super::messages::{CLEAR, Notice, RELEASE, START, Start, TERMINATE};
 use super::pool;
+use crate::agent::process::os::Sandbox;
 use crate::agent::process::os::command::Command;
 use crate::agent::process::os::group::{Pipes, ProcessGroup, Reach, Spawned};
 
@@ -24,14 +26,21 @@ use crate::agent::process::os::group::{Pipes, ProcessGroup, Reach, Spawned};
 pub fn spawn(command: Command) -> io::Result<Spawned> {
     let order = start_order(&command);
     let (pipes, its_ends) = Pipes::new()?;
-    let (keeper, notice) = ask_a_keeper(&order, &its_ends)?;
+    let is_sandboxed = command.confinement.sandbox != Sandbox::Off;
+    let (mut its_ends, mut refusals) = (Vec::from(its_ends), None);
+    if is_sandboxed {
+        let (ours, its) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        refusals = Some(ours);
+        its_ends.push(its);
+    }
+    let (keeper, notice) = ask_a_keeper(&order, &its_ends, is_sandboxed)?;
     let pid = match notice {
         Notice::Started { pid } => Pid::from_raw(pid).ok_or(ErrorKind::InvalidData)?,
         Notice::NotStarted { errno } => {
-            pool::put_back(keeper);
+            pool::put_back(keeper, is_sandboxed);
             return Err(io::Error::from_raw_os_error(errno));
         }
-        Notice::Exited { .. } => return Err(ErrorKind::InvalidData.into()),
+        Notice::Exited { .. } | Notice::Cleared => return Err(ErrorKind::InvalidData.into()),
     };
     keeper.set_nonblocking(true)?;
     Ok(pipes.lead_to(Kept {
@@ -39,6 +48,8 @@ pub fn spawn(command: Command) -> io::Result<Spawned> {
         pid,
         status: None,
         is_ending: false,
+        is_sandboxed,
+        refusals,
     }))
 }
 
@@ -47,8 +58,12 @@ fn start_order(command: &Command) -> Vec<u8> {
     [&[START][..], &(order.len() as u32).to_le_bytes(), &order].concat()
 }
 
-fn ask_a_keeper(order: &[u8], pipes: &[OwnedFd; 3]) -> io::Result<(UnixStream, Notice)> {
-    while let Some(keeper) = pool::take() {
+fn ask_a_keeper(
+    order: &[u8],
+    pipes: &[OwnedFd],
+    is_sandboxed: bool,
+) -> io::Result<(UnixStream, Notice)> {
+    while let Some(keeper) = pool::take(is_sandboxed) {
         match ask(&keeper, order, pipes) {
             // It died before it had read the order, so nothing has started.
             Err(error)
@@ -59,14 +74,14 @@ fn ask_a_keeper(order: &[u8], pipes: &[OwnedFd; 3]) -> io::Result<(UnixStream, N
             answer => return Ok((keeper, answer?)),
         }
     }
-    let keeper = pool::start_keeper()?;
+    let keeper = pool::start_keeper(is_sandboxed)?;
     let notice = ask(&keeper, order, pipes)?;
     Ok((keeper, notice))
 }
 
-fn ask(mut keeper: &UnixStream, order: &[u8], pipes: &[OwnedFd; 3]) -> io::Result<Notice> {
-    let pipes = pipes.each_ref().map(AsFd::as_fd);
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+fn ask(mut keeper: &UnixStream, order: &[u8], pipes: &[OwnedFd]) -> io::Result<Notice> {
+    let pipes: Vec<_> = pipes.iter().map(AsFd::as_fd).collect();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
     let mut attached = SendAncillaryBuffer::new(&mut space);
     attached.push(SendAncillaryMessage::ScmRights(&pipes));
     let buffers = [IoSlice::new(order)];
@@ -85,8 +100,10 @@ struct Kept {
     keeper: Option<tokio::net::UnixStream>,
     pid: Pid,
     status: Option<ExitStatus>,
-    /// The keeper has been told to kill, after which it exits.
+    /// The keeper has been told to kill, after which it exits or says that it is free.
     is_ending: bool,
+    is_sandboxed: bool,
+    refusals: Option<OwnedFd>,
 }
 
 impl Kept {
@@ -103,19 +120,24 @@ impl Kept {
             return;
         };
         let mut notice = [0; Notice::BYTES];
-        if let Ok(Notice::BYTES) = keeper.read(&mut notice).await
-            && let Notice::Exited { status, was_last } = Notice::decode(notice)
-        {
-            self.status = Some(ExitStatus::from_raw(status));
-            if was_last
-                && !self.is_ending
-                && let Some(Ok(keeper)) = self.keeper.take().map(|keeper| keeper.into_std())
-                && keeper.set_nonblocking(false).is_ok()
-            {
-                pool::put_back(keeper);
+        let is_whole = matches!(keeper.read(&mut notice).await, Ok(Notice::BYTES));
+        match is_whole.then(|| Notice::decode(notice)) {
+            Some(Notice::Exited { status, was_last }) => {
+                self.status = Some(ExitStatus::from_raw(status));
+                if was_last && !self.is_ending {
+                    self.free_keeper();
+                }
             }
-        } else {
-            self.lose_keeper();
+            Some(Notice::Cleared) => self.free_keeper(),
+            _ => self.lose_keeper(),
+        }
+    }
+
+    fn free_keeper(&mut self) {
+        if let Some(Ok(keeper)) = self.keeper.take().map(|keeper| keeper.into_std())
+            && keeper.set_nonblocking(false).is_ok()
+        {
+            pool::put_back(keeper, self.is_sandboxed);
         }
     }
 
@@ -141,15 +163,25 @@ impl ProcessGroup for Kept {
         self.status
     }
 
+    fn take_refusals(&mut self) -> Option<OwnedFd> {
+        self.refusals.take()
+    }
+
     fn terminate(&mut self) {
         self.order(TERMINATE);
     }
 
     fn kill(&mut self, reach: Reach) {
+        if std::mem::replace(&mut self.is_ending, true) {
+            return;
+        }
+        // A daemon would keep its caller's rights, with no one to watch it.
+        if self.is_sandboxed {
+            return self.order(CLEAR);
+        }
         if reach == Reach::Group {
             self.order(RELEASE);
         }
-        self.is_ending = true;
         if let Some(keeper) = &self.keeper {
             let _ = shutdown(keeper, Shutdown::Write);
         }

@@ -9,12 +9,14 @@ use std::path::Path;
 
 use crate::agent::process::os::{Command, Confinement, Sandbox};
 
-/// Carries the three pipes. The length of a [`Start`] follows, as four bytes, and then that message.
+/// Carries the three pipes, and in the sandbox one for refusals. The length of a [`Start`] follows, as four bytes, and then that message.
 pub const START: u8 = b'S';
 /// Send SIGTERM to every descendant.
 pub const TERMINATE: u8 = b'T';
 /// Kill only the process group, and exit. Init then adopts the daemons.
 pub const RELEASE: u8 = b'R';
+/// Kill every descendant, and answer with [`Notice::Cleared`]. If one will not die, exit instead.
+pub const CLEAR: u8 = b'C';
 
 /// The process that a keeper is to start. Paths, arguments and variables are bytes, because none has to be UTF-8.
 ///
@@ -52,7 +54,7 @@ pub struct Restrictions {
     pub sandbox: Option<SandboxRules>,
 }
 
-#[derive(prost::Message)]
+#[derive(Clone, PartialEq, prost::Message)]
 pub struct SandboxRules {
     #[prost(bool, tag = 1)]
     pub is_strict: bool,
@@ -124,6 +126,8 @@ pub enum Notice {
         status: i32,
         was_last: bool,
     },
+    /// No process is left, and the keeper is free again.
+    Cleared,
 }
 
 impl Notice {
@@ -135,6 +139,7 @@ impl Notice {
             Self::Started { pid } => (0, pid),
             Self::NotStarted { errno } => (1, errno),
             Self::Exited { status, was_last } => (if was_last { 2 } else { 3 }, status),
+            Self::Cleared => (4, 0),
         };
         let [a, b, c, d] = number.to_le_bytes();
         [kind, a, b, c, d]
@@ -145,6 +150,7 @@ impl Notice {
         match kind {
             0 => Self::Started { pid: number },
             1 => Self::NotStarted { errno: number },
+            4 => Self::Cleared,
             _ => Self::Exited {
                 status: number,
                 was_last: kind == 2,

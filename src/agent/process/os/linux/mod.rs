@@ -1,8 +1,9 @@
-//! The binary's two helpers: the keeper, and one that limits its own memory and then becomes the agent.
+//! The keeper, which is the binary run again as the parent of an agent, and the sandbox that it puts the agent in.
 //!
-//! Both do what would otherwise be done between `fork` and `exec`. That takes `unsafe`, and a `fork` takes longer the
-//! more tasks the server holds.
+//! The server does not fork agents itself, because a `fork` takes longer the more tasks the server holds.
 
+mod caller;
+mod calls;
 mod helper;
 mod keeper;
 mod kept;
@@ -10,7 +11,11 @@ mod messages;
 mod pool;
 mod rules;
 mod sandbox;
+mod shared_memory;
+mod sys;
 mod tree;
+mod watcher;
+mod writes;
 
 use std::process::ExitCode;
 
@@ -18,13 +23,13 @@ pub use self::helper::is_available as has_helpers;
 pub use self::kept::spawn;
 pub use self::rules::landlock_gaps;
 pub use self::tree::kept_with;
+pub use self::watcher::gaps as watcher_gaps;
 
 /// A helper is told from the server by the name that it is started under.
 pub fn run_helper() -> Option<ExitCode> {
     let mut arguments = std::env::args_os();
     match arguments.next()?.to_str() {
         Some(helper::KEEPER) => Some(keeper::main(arguments)),
-        Some(helper::SANDBOX) => Some(sandbox::main(arguments)),
         _ => {
             helper::make_available();
             None

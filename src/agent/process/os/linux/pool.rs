@@ -22,19 +22,33 @@ static POOL: Mutex<Pool> = Mutex::new(Pool {
 });
 
 struct Pool {
-    /// Each keeper's socket, and when it came free. The oldest is first.
-    idle: Vec<(UnixStream, Instant)>,
+    /// The oldest is first.
+    idle: Vec<Idle>,
     /// Whether [`trim`] runs.
     is_trimmed: bool,
 }
 
-pub fn take() -> Option<UnixStream> {
-    POOL.lock().idle.pop().map(|(keeper, _)| keeper)
+struct Idle {
+    keeper: UnixStream,
+    is_sandboxed: bool,
+    since: Instant,
 }
 
-pub fn put_back(keeper: UnixStream) {
+pub fn take(is_sandboxed: bool) -> Option<UnixStream> {
+    let idle = &mut POOL.lock().idle;
+    let newest = idle
+        .iter()
+        .rposition(|one| one.is_sandboxed == is_sandboxed)?;
+    Some(idle.remove(newest).keeper)
+}
+
+pub fn put_back(keeper: UnixStream, is_sandboxed: bool) {
     let mut pool = POOL.lock();
-    pool.idle.push((keeper, Instant::now()));
+    pool.idle.push(Idle {
+        keeper,
+        is_sandboxed,
+        since: Instant::now(),
+    });
     if !pool.is_trimmed {
         pool.is_trimmed = true;
         tokio::spawn(trim());
@@ -46,22 +60,23 @@ async fn trim() {
     loop {
         let oldest = {
             let mut pool = POOL.lock();
-            pool.idle.retain(|(_, since)| since.elapsed() < IDLE_TIME);
+            pool.idle.retain(|one| one.since.elapsed() < IDLE_TIME);
             pool.is_trimmed = !pool.idle.is_empty();
-            pool.idle.first().map(|(_, since)| *since)
+            pool.idle.first().map(|one| one.since)
         };
         let Some(since) = oldest else { return };
         sleep_until(since + IDLE_TIME).await;
     }
 }
 
-pub fn start_keeper() -> io::Result<UnixStream> {
+pub fn start_keeper(is_sandboxed: bool) -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_read_timeout(Some(ANSWER_TIME))?;
     ours.set_write_timeout(Some(ANSWER_TIME))?;
     let mut command = tokio::process::Command::new(helper::OWN_BINARY);
     command.arg0(helper::KEEPER);
     command.args(helper::first_file_limit().map(|limit| limit.to_string()));
+    command.args(is_sandboxed.then_some(helper::SANDBOXED));
     // Root's agents can read their keeper's environment, so that has only what the binary may need to load.
     let libraries =
         std::env::vars_os().filter(|(name, _)| name == "LD_LIBRARY_PATH" || name == "LD_PRELOAD");

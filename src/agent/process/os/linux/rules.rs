@@ -4,10 +4,11 @@
 //! something hidden, its other entries are allowed one by one. A rule holds for a file and not for its name, so
 //! whatever takes a hidden name later has none.
 
-use std::ffi::OsStr;
 use std::fs::{self, DirEntry};
-use std::os::unix::fs::DirEntryExt;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use landlock::{
     ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
@@ -16,8 +17,9 @@ use landlock::{
 use rustix::fs::{Mode, OFlags};
 
 use super::messages::{SandboxRules, paths};
+use super::shared_memory::{self, SharedMemory};
 use crate::agent::process::folder::is_task_folder;
-use crate::agent::process::os::confinement::{FileId, Sandbox, file_id, real_path};
+use crate::agent::process::os::confinement::{FileId, Sandbox, file_id, is_variant, real_path};
 
 /// The first that can keep a process from connecting to a socket file.
 const WANTED: ABI = ABI::V9;
@@ -36,10 +38,10 @@ const GAPS: [(ABI, &str); 3] = [
         "before Linux 6.12, the sandbox cannot stop an agent from signalling the server and other agents",
     ),
 ];
-/// `tokens.py` is part of a program, and no copy of the file `tokens`.
-const CODE_EXTENSIONS: &[&str] = &[
-    "cjs", "class", "jar", "js", "mjs", "php", "pl", "py", "rb", "sh", "so", "ts",
-];
+/// A keeper holds a descriptor for each rule that it keeps, and usually may have 1,024.
+const MAX_KEPT_RULES: usize = 700;
+/// A folder's time of change may stay the same through two changes that are closer than this.
+const CLOCK_TICK: Duration = Duration::from_millis(20);
 
 /// What this kernel cannot stop. `None` if it cannot give this sandbox at all.
 pub fn landlock_gaps(sandbox: Sandbox) -> Option<Vec<&'static str>> {
@@ -67,38 +69,134 @@ fn deny_everything(is_strict: bool) -> Result<RulesetCreated, RulesetError> {
         .create()
 }
 
-/// Confines this thread, and all that it starts, for good. A path that does not exist gets no rule.
-pub fn restrict_self(sandbox: &SandboxRules) -> Result<(), RulesetError> {
+/// What one process is let do.
+pub struct Grant {
+    pub ruleset: RulesetCreated,
+    /// What it may change, with all that is under them.
+    pub writable: Vec<PathBuf>,
+    pub memory: Option<SharedMemory>,
+}
+
+/// The rules for reading that a keeper's last agent had. Finding them is most of the work of a start, so the next
+/// agent gets them too, if it asks for the same and the files are as they were. No rule for writing is kept, so
+/// nothing of a turn's own is.
+pub struct ReadRules {
+    /// What was asked for, less what is writable.
+    asked: SandboxRules,
+    hidden: Hidden,
+    rules: Vec<(OwnedFd, BitFlags<AccessFs>)>,
+    /// The file that each path in `asked` led to.
+    named: Vec<Option<FileId>>,
+    /// The folders whose entries were read, and when each had last changed.
+    split: Vec<(PathBuf, Option<SystemTime>)>,
+}
+
+impl ReadRules {
+    fn still_hold_for(&self, asked: &SandboxRules, named: &[Option<FileId>]) -> bool {
+        let is_unchanged = |(folder, time): &(PathBuf, _)| changed_at(folder) == *time;
+        self.asked == *asked && self.named == named && self.split.iter().all(is_unchanged)
+    }
+}
+
+fn changed_at(folder: &Path) -> Option<SystemTime> {
+    let folder = folder.metadata().ok()?;
+    let since_epoch = Duration::new(folder.ctime().try_into().ok()?, folder.ctime_nsec() as u32);
+    SystemTime::UNIX_EPOCH.checked_add(since_epoch)
+}
+
+/// A path that does not exist gets no rule. Only a watcher can serve shared memory.
+pub fn grant(
+    sandbox: &SandboxRules,
+    has_watcher: bool,
+    kept: &mut Option<ReadRules>,
+) -> Result<Grant, RulesetError> {
+    let mut rules = allow_reading(sandbox, kept)?;
+    let all = AccessFs::from_all(WANTED);
+    for path in paths(&sandbox.writable) {
+        rules.allow(&real_path(path), all)?;
+    }
+    let holds_memory = |path: &PathBuf| Path::new(shared_memory::FOLDER).starts_with(path);
+    let is_served = has_watcher && !rules.writable.iter().any(holds_memory);
+    let memory = is_served.then(SharedMemory::new).and_then(Result::ok);
+    if let Some(memory) = &memory {
+        rules.add_rule(memory.folder(), all)?;
+    }
+    Ok(Grant {
+        ruleset: rules.ruleset,
+        writable: rules.writable,
+        memory,
+    })
+}
+
+fn allow_reading(
+    sandbox: &SandboxRules,
+    kept: &mut Option<ReadRules>,
+) -> Result<Rules, RulesetError> {
+    let asked = SandboxRules {
+        writable: Vec::new(),
+        ..sandbox.clone()
+    };
+    let fields = [
+        &asked.readable,
+        &asked.secrets,
+        &asked.private,
+        &asked.listed,
+    ];
+    let named: Vec<_> = fields
+        .into_iter()
+        .flat_map(|field| paths(field))
+        .map(file_id)
+        .collect();
+    kept.take_if(|kept| !kept.still_hold_for(&asked, &named));
+    if let Some(kept) = kept {
+        let mut rules = Rules::new(sandbox, kept.hidden.clone())?;
+        for (file, access) in &kept.rules {
+            (&mut rules.ruleset).add_rule(PathBeneath::new(file, *access))?;
+        }
+        return Ok(rules);
+    }
+
     let mut read = AccessFs::from_read(WANTED);
     if !sandbox.is_strict {
         read |= AccessFs::ResolveUnix;
     }
-    let mut rules = Rules::new(sandbox)?;
-    for (allowed, access) in [
-        (&sandbox.readable, read),
-        (&sandbox.writable, AccessFs::from_all(WANTED)),
-    ] {
-        for path in paths(allowed) {
-            rules.allow(&real_path(path), access)?;
-        }
+    let settled_by = SystemTime::now() - CLOCK_TICK;
+    let mut rules = Rules::new(sandbox, Hidden::new(sandbox))?;
+    rules.to_keep = Some(Vec::new());
+    for path in paths(&sandbox.readable) {
+        rules.allow(&real_path(path), read)?;
     }
-    rules.ruleset.restrict_self()?;
-    Ok(())
+    let split = rules.split.iter();
+    let split: Vec<_> = split
+        .map(|(folder, _)| (folder.clone(), changed_at(folder)))
+        .collect();
+    let is_settled = split.iter().all(|(_, time)| *time < Some(settled_by));
+    *kept = rules
+        .to_keep
+        .take()
+        .filter(|_| is_settled)
+        .map(|found| ReadRules {
+            asked,
+            hidden: rules.hidden.clone(),
+            rules: found,
+            named,
+            split,
+        });
+    Ok(rules)
 }
 
 /// All paths here are without links, but for a secret that is itself one.
-struct Rules {
-    ruleset: RulesetCreated,
+#[derive(Clone)]
+struct Hidden {
     secrets: Vec<PathBuf>,
     secret_ids: Vec<FileId>,
     private: Vec<PathBuf>,
+    /// These may be listed, though they hold something private.
     listed: Vec<PathBuf>,
-    /// The folders that have had their entries allowed, and for what.
-    split: Vec<(PathBuf, BitFlags<AccessFs>)>,
 }
 
-impl Rules {
-    fn new(sandbox: &SandboxRules) -> Result<Self, RulesetError> {
+impl Hidden {
+    fn new(sandbox: &SandboxRules) -> Self {
         let real = |field: &[Vec<u8>]| paths(field).map(real_path).collect::<Vec<_>>();
         let mut secrets = real(&sandbox.secrets);
         // A file may take the place of a link.
@@ -106,18 +204,38 @@ impl Rules {
         secrets.extend(paths(&sandbox.secrets).filter_map(as_named));
         // What came through a pipe is gone, and the files in /proc must stay open.
         secrets.retain(|path| !path.starts_with("/proc"));
-        Ok(Self {
-            ruleset: deny_everything(sandbox.is_strict)?,
+        Self {
             secret_ids: secrets.iter().filter_map(|path| file_id(path)).collect(),
             secrets,
             private: real(&sandbox.private),
             listed: real(&sandbox.listed),
+        }
+    }
+}
+
+struct Rules {
+    ruleset: RulesetCreated,
+    hidden: Hidden,
+    writable: Vec<PathBuf>,
+    /// The folders that have had their entries allowed, and for what.
+    split: Vec<(PathBuf, BitFlags<AccessFs>)>,
+    /// The rules so far, while they are to be kept.
+    to_keep: Option<Vec<(OwnedFd, BitFlags<AccessFs>)>>,
+}
+
+impl Rules {
+    fn new(sandbox: &SandboxRules, hidden: Hidden) -> Result<Self, RulesetError> {
+        Ok(Self {
+            ruleset: deny_everything(sandbox.is_strict)?,
+            hidden,
+            writable: Vec::new(),
             split: Vec::new(),
+            to_keep: None,
         })
     }
 
     fn allow(&mut self, path: &Path, access: BitFlags<AccessFs>) -> Result<(), RulesetError> {
-        let hidden = || self.secrets.iter().chain(&self.private);
+        let hidden = || self.hidden.secrets.iter().chain(&self.hidden.private);
         if !hidden().any(|hidden| hidden.starts_with(path)) {
             return self.add_rule(path, access);
         }
@@ -126,8 +244,12 @@ impl Rules {
             return Ok(());
         }
         self.split.push(split);
-        let holds_private = self.private.iter().any(|folder| folder.starts_with(path));
-        if !holds_private || self.listed.iter().any(|folder| folder == path) {
+        let holds_private = self
+            .hidden
+            .private
+            .iter()
+            .any(|folder| folder.starts_with(path));
+        if !holds_private || self.hidden.listed.iter().any(|folder| folder == path) {
             self.add_rule(path, AccessFs::ReadDir.into())?;
         }
         for entry in fs::read_dir(path).into_iter().flatten().flatten() {
@@ -151,25 +273,23 @@ impl Rules {
         let is_hard_link = |id: &FileId| id.1 == entry.ino() && file_id(&path) == Some(*id);
         !(kind.is_symlink()
             || is_task_folder(&name)
-            || self.secret_ids.iter().any(is_hard_link)
-            || (!kind.is_dir() && self.secrets.iter().any(is_copy)))
+            || shared_memory::is_private_folder(&name)
+            || self.hidden.secret_ids.iter().any(is_hard_link)
+            || (!kind.is_dir() && self.hidden.secrets.iter().any(is_copy)))
     }
 
     fn add_rule(&mut self, path: &Path, access: BitFlags<AccessFs>) -> Result<(), RulesetError> {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         if let Ok(file) = rustix::fs::open(path, flags, Mode::empty()) {
-            (&mut self.ruleset).add_rule(PathBeneath::new(file, access))?;
+            (&mut self.ruleset).add_rule(PathBeneath::new(&file, access))?;
+            self.to_keep.take_if(|rules| rules.len() == MAX_KEPT_RULES);
+            if let Some(rules) = &mut self.to_keep {
+                rules.push((file, access));
+            }
+            if access.contains(AccessFs::WriteFile) {
+                self.writable.push(path.to_owned());
+            }
         }
         Ok(())
     }
-}
-
-/// Whether `name` is such as `tasks.db-wal`, `tokens.new`, `tokens~` or `.tokens.swp`.
-fn is_variant(name: &OsStr, secret: &OsStr) -> bool {
-    let (name, secret) = (name.to_string_lossy(), secret.to_string_lossy());
-    let plain = name.trim_start_matches(['.', '#']);
-    let rest = plain.strip_prefix(secret.trim_start_matches('.'));
-    let extension = name.rsplit('.').next().unwrap_or_default();
-    rest.is_some_and(|rest| rest.starts_with(['.', '-', '_', ' ', '~', '#']))
-        && !CODE_EXTENSIONS.contains(&extension)
 }

@@ -1,102 +1,67 @@
 //! Starts a process under `--sandbox` and `--memory-limit`.
 //!
-//! A sandbox holds for a thread, so a keeper confines a new thread and starts the agent from there. A memory limit
-//! holds for a whole process. It takes the slower way of a helper, which confines itself and then becomes the agent.
+//! Landlock holds for a thread, so a keeper confines a new thread and starts the agent from there.
 
-use std::ffi::{OsStr, OsString};
+use std::fs;
 use std::io;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitCode};
+use std::process::{Child, Command};
+use std::sync::LazyLock;
 
-use base64::prelude::{BASE64_STANDARD, Engine as _};
-use prost::Message as _;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use landlock::RulesetCreated;
+use rustix::process::{Resource, Rlimit, geteuid, getrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
 use super::messages::Restrictions;
-use super::{helper, rules};
+use super::sys;
 
-/// As shells exit for a program that they cannot run.
-const CANNOT_RUN: u8 = 126;
-/// Linux takes at most 128 KiB in one argument, so the helper gets its restrictions in pieces of this size.
-const PIECE_BYTES: usize = 64 << 10;
-/// Among the helper's arguments, this comes between those pieces and the agent's command.
-const SEPARATOR: &str = "--";
+/// Of the user's limit on processes and threads, agents cannot take the last quarter, or the last so many.
+const MAX_RESERVED_PROCESSES: u64 = 512;
 
-/// The command that runs `program`, through the helper if that is needed. Start it with [`spawn`].
-pub fn command(program: &OsStr, restrictions: &Restrictions) -> Command {
-    if restrictions.memory_limit.is_none() {
-        return Command::new(program);
+/// The agents' limit on processes, if the server was given one. The kernel counts all of a user's against the limit
+/// of the one that forks, so the server and its keepers can go on when agents no longer can.
+static PROCESS_LIMIT: LazyLock<Option<u64>> = LazyLock::new(|| {
+    let limit = getrlimit(Resource::Nproc).current?;
+    let threads = fs::read_to_string("/proc/sys/kernel/threads-max").unwrap_or_default();
+    let kernels_default = threads.trim().parse().unwrap_or(u64::MAX) / 2;
+    let is_given = limit < kernels_default && !geteuid().is_root();
+    is_given.then(|| limit - (limit / 4).min(MAX_RESERVED_PROCESSES))
+});
+
+pub fn set_limits(command: &mut Command, restrictions: &Restrictions) {
+    let processes = restrictions.sandbox.as_ref().and_then(|_| *PROCESS_LIMIT);
+    // Unlike the limit on address space, that on data leaves out what Node and Go only reserve.
+    for (resource, most) in [
+        (Resource::Data, restrictions.memory_limit),
+        (Resource::Nproc, processes),
+    ] {
+        if let Some(most) = most {
+            let most = Some(most.min(getrlimit(resource).maximum.unwrap_or(most)));
+            let limit = Rlimit {
+                current: most,
+                maximum: most,
+            };
+            sys::set_limit_at_start(command, resource, limit);
+        }
     }
-    let mut command = Command::new(helper::OWN_BINARY);
-    command.arg0(helper::SANDBOX);
-    for piece in restrictions.encode_to_vec().chunks(PIECE_BYTES) {
-        command.arg(BASE64_STANDARD.encode(piece));
-    }
-    command.arg(SEPARATOR).arg(program);
-    command
 }
 
-/// Reads what [`command`] wrote, and leaves the agent's command in `arguments`.
-fn read_restrictions(arguments: &mut impl Iterator<Item = OsString>) -> Option<Restrictions> {
-    let mut encoded = Vec::new();
-    for piece in arguments.take_while(|argument| argument != SEPARATOR) {
-        BASE64_STANDARD
-            .decode_vec(piece.as_encoded_bytes(), &mut encoded)
-            .ok()?;
-    }
-    Restrictions::decode(&*encoded).ok()
-}
-
-/// A thread that was confined for the start is gone when this returns, and so before the agent gets its stdin.
-pub fn spawn(command: &mut Command, restrictions: &Restrictions) -> io::Result<Child> {
-    let helper_confines = restrictions.memory_limit.is_some();
-    if helper_confines || restrictions.sandbox.is_none() {
-        return command.spawn();
-    }
-    let start = || confine(restrictions).and_then(|()| command.spawn());
+/// The thread that was confined for the start is gone when this returns, and so before the agent gets its stdin.
+pub fn spawn(command: &mut Command, ruleset: RulesetCreated) -> io::Result<Child> {
+    let start = || confine(ruleset).and_then(|()| command.spawn());
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().spawn_scoped(scope, start)?;
         thread.join().map_err(|_| io::ErrorKind::Other)?
     })
 }
 
-/// The helper. Returns only if the agent could not be started. What it prints then ends up in the task's status.
-pub fn main(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
-    let (Some(restrictions), Some(program)) = (read_restrictions(&mut arguments), arguments.next())
-    else {
-        return CANNOT_RUN.into();
+fn confine(ruleset: RulesetCreated) -> io::Result<()> {
+    ruleset.restrict_self().map_err(io::Error::other)?;
+    // With its capabilities, root could still read other processes' environments. Landlock has set
+    // `no_new_privs`, so they do not come back.
+    let none = CapabilitySets {
+        effective: CapabilitySet::empty(),
+        permitted: CapabilitySet::empty(),
+        inheritable: CapabilitySet::empty(),
     };
-    let mut command = Command::new(&program);
-    command.args(arguments);
-    match confine(&restrictions) {
-        Ok(()) => eprintln!("{program:?} could not be run: {}", command.exec()),
-        Err(error) => eprintln!("{program:?} could not be confined: {error}"),
-    }
-    CANNOT_RUN.into()
-}
-
-fn confine(restrictions: &Restrictions) -> io::Result<()> {
-    if let Some(sandbox) = &restrictions.sandbox {
-        rules::restrict_self(sandbox).map_err(io::Error::other)?;
-        // With its capabilities, root could still read other processes' environments. Landlock has set
-        // `no_new_privs`, so they do not come back.
-        let none = CapabilitySets {
-            effective: CapabilitySet::empty(),
-            permitted: CapabilitySet::empty(),
-            inheritable: CapabilitySet::empty(),
-        };
-        set_capabilities(None, none)?;
-    }
-    if let Some(bytes) = restrictions.memory_limit {
-        // Unlike the limit on address space, this leaves out what Node and Go only reserve.
-        let hard = getrlimit(Resource::Data).maximum;
-        let bytes = Some(hard.map_or(bytes, |hard| hard.min(bytes)));
-        let limit = Rlimit {
-            current: bytes,
-            maximum: bytes,
-        };
-        setrlimit(Resource::Data, limit)?;
-    }
-    Ok(())
+    Ok(set_capabilities(None, none)?)
 }

@@ -15,6 +15,16 @@ pub fn descendants() -> Vec<Descendant> {
     descendants_of(rustix::process::getpid().as_raw_pid())
 }
 
+/// Whether this process or thread is one of them. `None` if there is none with that id.
+pub fn is_descendant(id: i32) -> Option<bool> {
+    let parent_of = |id: &i32| {
+        let stat = fs::read(format!("/proc/{id}/stat")).ok()?;
+        parent_and_group(&stat).map(|(parent, _)| parent)
+    };
+    let own = rustix::process::getpid().as_raw_pid();
+    Some(std::iter::successors(Some(parent_of(&id)?), parent_of).any(|parent| parent == own))
+}
+
 /// The id and the command line of each living process under the keeper of the agent `pid`.
 pub fn kept_with(pid: i32) -> Vec<(i32, String)> {
     let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();

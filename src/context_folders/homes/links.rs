@@ -16,14 +16,23 @@ use crate::agent::process::REAL_FOLDER;
 /// what is in them. The rest of `.cache` is linked, since it also holds downloads, such as models and browsers.
 const CACHES: &[&str] = &[
     ".cache/ccache",
+    ".cache/chromium",
+    ".cache/dconf",
     ".cache/fontconfig",
     ".cache/go-build",
     ".cache/matplotlib",
     ".cache/mesa_shader_cache",
+    ".cache/mypy",
     ".cache/pip",
+    ".cache/ruff",
     ".cache/uv",
+    ".config/chromium",
+    ".config/google-chrome",
+    ".config/libreoffice",
+    ".local/share/pki",
     ".local/state",
     ".npm",
+    ".pki",
 ];
 
 /// Whatever has a name in `home` already is the caller's own, and stays.

@@ -12,6 +12,11 @@ use crate::agent::process::folder::Folder;
 
 /// Where programs look for a temporary folder.
 pub const TEMPORARY_VARIABLES: &[&str] = &["TEMP", "TMP", "TMPDIR"];
+/// The variables that move a cache out of the working folder, and its place in HOME.
+const PROJECT_CACHES: [(&str, &str); 2] = [
+    ("MYPY_CACHE_DIR", ".cache/mypy"),
+    ("RUFF_CACHE_DIR", ".cache/ruff"),
+];
 
 /// Unlike the standard library's, this is a plain value, so it can be sent to a keeper.
 #[derive(Default)]
@@ -101,7 +106,28 @@ impl Command {
         ));
         options.extend(self.variable("JAVA_TOOL_OPTIONS").map(OsString::as_os_str));
         self.env("JAVA_TOOL_OPTIONS", options);
+        self.move_project_caches();
         Ok(())
+    }
+
+    /// Tools that only read a project still keep a cache in it, and fail or complain on stdout where they cannot.
+    fn move_project_caches(&mut self) {
+        let writable = &self.confinement.writable;
+        let is_writable = |path: &PathBuf| writable.iter().any(|root| path.starts_with(root));
+        if self.directory.as_ref().is_some_and(is_writable) {
+            return;
+        }
+        if let Some(home) = self.variable("HOME").map(PathBuf::from).filter(is_writable) {
+            for (name, place) in PROJECT_CACHES {
+                if self.variable(name).is_none() {
+                    self.env(name, home.join(place));
+                }
+            }
+        }
+        // pytest does without its cache. An option that moved it would draw a warning where the cache is turned off.
+        let mut options = OsString::from("-W ignore::pytest.PytestCacheWarning ");
+        options.extend(self.variable("PYTEST_ADDOPTS").map(OsString::as_os_str));
+        self.env("PYTEST_ADDOPTS", options);
     }
 
     /// Opens a folder to a sandboxed process.

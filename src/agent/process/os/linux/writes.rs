@@ -12,11 +12,18 @@ use rustix::fs::{Access, AtFlags, CWD, accessat};
 use super::caller::Caller;
 use super::calls::FileCall;
 
-/// Programs go on unchanged without these: the caches of Python, pytest and fontconfig, the JVM's counters, and a
-/// process's own settings.
+/// Programs go on unchanged without these: the caches of Python, pytest and fontconfig, the counters of the JVM and
+/// of Go, the locks and the bookkeeping of Cargo's downloads, and a process's own settings.
 const OPTIONAL_NAMES: &[&str] = &["__pycache__", ".pytest_cache"];
-const OPTIONAL_NAME_STARTS: &[&str] = &["pytest-cache-files-", "hsperfdata_"];
+const OPTIONAL_NAME_STARTS: &[&str] = &[
+    "pytest-cache-files-",
+    "hsperfdata_",
+    ".package-cache",
+    ".global-cache",
+];
 const OPTIONAL_FOLDERS: &[&str] = &["/proc", "/var/cache/fontconfig"];
+/// Without these a process cannot finish a user namespace, as Chromium does for its own sandbox.
+const ID_MAPS: &[&str] = &["gid_map", "setgroups", "uid_map"];
 /// These lock git's index only to refresh it, if they can.
 const READING_GIT_COMMANDS: &[&[u8]] = &[b"describe", b"diff", b"status"];
 const GIT_OPTIONS_WITH_VALUE: &[&[u8]] = &[b"-C", b"-c", b"--git-dir", b"--work-tree"];
@@ -141,12 +148,19 @@ impl Write {
 
     /// Whether the program does just as well without it.
     pub fn is_optional(&self, caller: &Caller) -> bool {
+        if ID_MAPS.iter().any(|name| self.path.ends_with(name)) {
+            return false;
+        }
         let is_optional_name = |name: &OsStr| {
             let starts = |start: &&str| name.as_bytes().starts_with(start.as_bytes());
             OPTIONAL_NAMES.iter().any(|one| name == *one) || OPTIONAL_NAME_STARTS.iter().any(starts)
         };
         self.action == Action::LinkTo
             || self.path.iter().any(is_optional_name)
+            || self
+                .path
+                .ancestors()
+                .any(|one| one.ends_with("go/telemetry"))
             || OPTIONAL_FOLDERS
                 .iter()
                 .any(|one| self.path.starts_with(one))

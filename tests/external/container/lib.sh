@@ -26,6 +26,12 @@ buildah() {
   TMPDIR=$WORK/tmp command buildah --root "$WORK/images" --runroot "$WORK/run" --storage-driver vfs "$@"
 }
 
+# crun does not start on a machine with hybrid control groups. The checks run the health command themselves, with no systemd.
+podman() {
+  DISABLE_HC_SYSTEMD=true command podman --root "$WORK/images" --runroot "$WORK/run" --tmpdir "$WORK/podman" --storage-driver vfs \
+    --runtime runc --cgroup-manager cgroupfs --events-backend none "$@"
+}
+
 build() {
   buildah build --isolation chroot --pull-never --format docker "$@"
 }
@@ -47,4 +53,4 @@ stand_in() {
   buildah commit --quiet --rm --format docker "$container" "$name" >/dev/null
 }
 
-[ "$(id -u)" = 0 ] || fail "chroot and new namespaces need root"
+[ "$(id -u)" = 0 ] || fail "debootstrap and Podman need root here"

@@ -1,0 +1,4 @@
+test: square
+	./square | grep 144
+
+square: square.c

@@ -1,0 +1,5 @@
+from squares import square
+
+
+def test_that_fails():
+    assert square(3) == 6

@@ -9,6 +9,7 @@ use rustix::process::Signal;
 use crate::defaults::{caller, in_context, shared, stdout};
 use crate::support::cli;
 use crate::support::common::*;
+use crate::support::shell::any_alive;
 
 /// Runs the message as a script.
 const SH: [&str; 2] = ["--", "sh"];
@@ -273,4 +274,56 @@ async fn a_variable_that_one_agent_names_reaches_no_other() {
             assert_eq!(stdout(&task), expected, "{agent}");
         }
     }
+}
+
+#[tokio::test]
+async fn no_caller_reads_changes_or_stops_anothers_work() {
+    let server = start(shared(Launch::unprivileged()), &[]);
+    let (ann, bob) = (caller(&server, "ann"), caller(&server, "bob"));
+    let object = format!("/dev/shm/{}", uuid::Uuid::new_v4());
+
+    // Bob's turn is first in the keeper, and leaves a daemon and files behind.
+    let leave = format!(
+        "echo BOB | tee ~/f $TMPDIR/f >{object}; setsid sleep 120 >/dev/null 2>&1 & echo $PPID $!"
+    );
+    let left = run(&bob, "c", &leave).await;
+    let (his_keeper, daemon) = left.split_once(' ').unwrap();
+    assert!(!any_alive(daemon));
+
+    let work = format!(
+        "echo ANN | tee -a ~/f $TMPDIR/f >>{object}; echo $PPID $$ $HOME $TMPDIR
+        until [ -e go ]; do sleep 0.02; done; cat ~/f $TMPDIR/f {object}; nice"
+    );
+    let id = ann.submit(say(&work)).await.unwrap();
+    let get = async || ann.call("GetTask", json!({"id": id})).await.unwrap();
+    let has_begun = async || get().await["artifacts"].get(0).map(text);
+    let begun = eventually("her turn runs", has_begun).await;
+    let [keeper, pid, home, temporary] = Vec::from_iter(begun.split_whitespace())[..] else {
+        panic!("{begun}")
+    };
+    assert_eq!(keeper, his_keeper);
+
+    let mut attempts = vec![
+        format!("kill {pid}"),
+        format!("kill {keeper}"),
+        format!("renice -n 19 -p {pid}"),
+        format!("cat /proc/{pid}/environ"),
+        "ls /dev/shm".to_owned(),
+    ];
+    for file in [&format!("{home}/f"), &format!("{temporary}/f"), &object] {
+        attempts.extend(["cat", "echo BOB >>", "rm -f"].map(|verb| format!("{verb} {file}")));
+    }
+    for attempt in attempts {
+        let task = bob
+            .run(&format!("({attempt}) && echo done || echo refused"))
+            .await;
+        assert_eq!(stdout(&task), "refused\n", "{attempt}");
+    }
+
+    fs::write(server.path("go"), "").unwrap();
+    let has_ended = async || Some(get().await).filter(|task| state(task) != "WORKING");
+    let task = eventually("her turn ends", has_ended).await;
+    let niceness = rustix::process::getpriority_process(None).unwrap();
+    assert_eq!(state(&task), "COMPLETED", "{task}");
+    assert_eq!(stdout(&task), format!("{begun}ANN\nANN\nANN\n{niceness}\n"));
 }

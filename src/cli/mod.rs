@@ -143,6 +143,7 @@ async fn serve(mut config: Config, layers: Vec<sources::Layer>) -> Result<(), Fa
     let reloader = reload::Reloader {
         layers,
         at_start: config.file_top,
+        named_by_agents: config.named_by_agents,
         host: server.host.clone(),
         served,
     };

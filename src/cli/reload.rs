@@ -17,6 +17,7 @@ pub struct Reloader {
     pub layers: Vec<Layer>,
     /// See [`Config::file_top`](config::Config::file_top).
     pub at_start: Layer,
+    pub named_by_agents: BTreeSet<String>,
     pub host: Arc<Mutex<Host>>,
     pub served: Served,
 }
@@ -87,7 +88,9 @@ impl Reloader {
     /// Gives the agents' names.
     async fn reload(&mut self) -> Result<String, Faults> {
         let (layers, at_start) = (self.layers.clone(), self.at_start.clone());
-        let read = tokio::task::spawn_blocking(move || config::reload(&layers, &at_start)).await;
+        let named = self.named_by_agents.clone();
+        let read =
+            tokio::task::spawn_blocking(move || config::reload(&layers, &at_start, &named)).await;
         let (config, unapplied) = read.map_err(|error| vec![error.to_string()])??;
         let settings = config.settings;
         self.served.check(&settings.agents)?;
@@ -105,6 +108,7 @@ impl Reloader {
             .await;
         served.map_err(|error| vec![error.to_string()])?;
         self.served.set(&settings.agents);
+        self.named_by_agents = config.named_by_agents;
         for warning in settings.warnings {
             tracing::warn!("{warning}");
         }

@@ -1,5 +1,6 @@
 //! Reads all the options, at the start and for a reload.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::Path;
 
@@ -21,6 +22,8 @@ pub struct Config {
     pub report: String,
     /// What the file says above its first table.
     pub file_top: Layer,
+    /// The server's variables that an agent has named, now or before a reload.
+    pub named_by_agents: BTreeSet<String>,
 }
 
 /// An earlier layer beats a later one, and all beat the file. `faults` holds those found so far.
@@ -31,18 +34,30 @@ pub fn load(
     mut faults: Faults,
 ) -> Result<Config, Faults> {
     let file = read_file(layers, &mut faults);
-    resolve(layers, &file, rust_agents, default_port, faults)
+    resolve(
+        layers,
+        &file,
+        rust_agents,
+        default_port,
+        &BTreeSet::new(),
+        faults,
+    )
 }
 
 /// For a running server, whose own options stay as the file had them `at_start`. Also names those that have changed.
-pub fn reload(layers: &[Layer], at_start: &Layer) -> Result<(Config, Vec<&'static str>), Faults> {
+/// The variables that were `named_before` stay private, so that a removed agent's key does not pass to the others.
+pub fn reload(
+    layers: &[Layer],
+    at_start: &Layer,
+    named_before: &BTreeSet<String>,
+) -> Result<(Config, Vec<&'static str>), Faults> {
     let mut faults = Faults::new();
     let mut file = read_file(layers, &mut faults);
     // An editor or a copy that was cut short leaves such a file, and it would lift the access rules of a command's flags.
     if let Some(path) = file.empty.as_ref().filter(|_| !at_start.is_empty()) {
         return Err(vec![format!("{} is empty now", path.display())]);
     }
-    let as_written = resolve(layers, &file, &[], DEFAULT_PORT, faults)?;
+    let as_written = resolve(layers, &file, &[], DEFAULT_PORT, named_before, faults)?;
     let mut changed = Vec::new();
     for spec in OPTIONS.iter().filter(|spec| spec.level == Level::Server) {
         let (old, new) = (at_start.get(&spec.key), file.top.remove(&spec.key));
@@ -57,7 +72,14 @@ pub fn reload(layers: &[Layer], at_start: &Layer) -> Result<(Config, Vec<&'stati
     }
     // The agents must fit the server that runs: without `tokens`, for one, they would get no sandbox.
     Ok((
-        resolve(layers, &file, &[], DEFAULT_PORT, Faults::new())?,
+        resolve(
+            layers,
+            &file,
+            &[],
+            DEFAULT_PORT,
+            named_before,
+            Faults::new(),
+        )?,
         changed,
     ))
 }
@@ -67,6 +89,7 @@ fn resolve(
     file: &ConfigFile,
     rust_agents: &[RustAgent],
     default_port: u16,
+    named_before: &BTreeSet<String>,
     mut faults: Faults,
 ) -> Result<Config, Faults> {
     let mut resolver = Resolver::new(layers.iter().chain([&file.top]).collect(), &mut faults);
@@ -95,6 +118,10 @@ fn resolve(
         2000
     };
     let of_agents = file.agents.iter().flat_map(|agent| &agent.layer);
+    let mut named_by_agents =
+        environment::named_in(of_agents.map(|(key, setting)| (*key, setting)));
+    named_by_agents.retain(|name| std::env::vars_os().any(|(set, _)| set == **name));
+    named_by_agents.extend(named_before.iter().cloned());
     let server = ServerContext {
         max_running_in_process: settings.limits.max_tasks.min(most_turns),
         limits: settings.limits,
@@ -107,7 +134,7 @@ fn resolve(
             .agents
             .iter()
             .any(|agent| agent.layer.contains_key(&Key::Command)),
-        named_by_agents: environment::named_in(of_agents.map(|(key, setting)| (*key, setting))),
+        named_by_agents: named_by_agents.clone(),
     };
     let declarations = agents::declarations(layers, file, rust_agents, &mut faults);
     settings.agents = agents::read_all(
@@ -128,6 +155,7 @@ fn resolve(
         json_logs,
         report,
         file_top: file.top.clone(),
+        named_by_agents,
     })
 }
 

@@ -225,7 +225,7 @@ fn read_program(
     let mut words = command.iter();
     let name = words.next().cloned().unwrap_or_default();
     let (work_dir, fixed_dir) = work_dir(resolver);
-    let original = resolver.switch(Key::CopyWorkDir).then(|| Original {
+    let mut original = resolver.switch(Key::CopyWorkDir).then(|| Original {
         path: real_path(fixed_dir.as_ref().unwrap_or(&here)),
         hidden: server.secrets.paths(),
     });
@@ -281,6 +281,11 @@ fn read_program(
                 .get(OsStr::new("HOME"))
                 .is_none_or(|home| Some(home.into()) != std::env::home_dir()),
     };
+    let confinement = sandbox::confinement(resolver, sandbox, &server.secrets, own);
+    if let Some(original) = &mut original {
+        // The server makes the copy, and can read what the sandbox keeps from this agent.
+        original.hidden.extend_from_slice(&confinement.secrets);
+    }
     let exit_code = |text: &str| {
         text.parse::<u8>()
             .map(i32::from)
@@ -291,7 +296,7 @@ fn read_program(
         path,
         args,
         variables: variables.into(),
-        confinement: sandbox::confinement(resolver, sandbox, &server.secrets, own),
+        confinement,
         on_refusal: resolver.choice(
             Key::OnRefusal,
             &[("fail", OnRefusal::Fail), ("warn", OnRefusal::Warn)],

@@ -32,18 +32,34 @@ pub fn create(path: &Path, group: &Path) -> io::Result<()> {
     }
 }
 
-/// Renames the folder of a context, whether it is at `path` or linked there.
-pub fn move_away(path: &Path, to: &Path) -> io::Result<()> {
+/// Where the link at `path` leads, if it is one that [`create`] makes.
+fn linked_folder(path: &Path) -> Option<PathBuf> {
     // A worker that serves all callers can make links here too, and those may lead anywhere.
     let is_ours = |target: &PathBuf| {
         let names = Vec::from_iter(target);
         matches!(names[..], [group, name] if Some(name) == path.file_name()
             && group.as_encoded_bytes().starts_with(PREFIX.as_bytes()))
     };
-    let Some(target) = fs::read_link(path).ok().filter(is_ours) else {
+    let target = fs::read_link(path).ok().filter(is_ours)?;
+    Some(path.with_file_name(target))
+}
+
+/// A worker can put a link or a FIFO in the place of a context's folder. This puts an empty folder back.
+pub fn restore(path: &Path) -> io::Result<()> {
+    match linked_folder(path) {
+        Some(folder) if folder.symlink_metadata().is_ok_and(|found| !found.is_dir()) => {
+            fs::remove_file(&folder)?;
+            super::create(&folder)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Renames the folder of a context, whether it is at `path` or linked there.
+pub fn move_away(path: &Path, to: &Path) -> io::Result<()> {
+    let Some(folder) = linked_folder(path) else {
         return fs::rename(path, to);
     };
-    let folder = path.with_file_name(target);
     fs::remove_file(path)?;
     fs::rename(&folder, to)?;
     // The caller's folder goes with its last context.

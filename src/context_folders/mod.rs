@@ -68,6 +68,7 @@ fn cannot_start(error: &io::Error) -> Ending {
 /// Makes the folder unless it exists.
 fn take(path: PathBuf, original: Option<&Original>, group: Option<&Path>) -> io::Result<PathBuf> {
     loop {
+        grouped::restore(&path)?;
         match group {
             Some(group) => grouped::create(&path, group)?,
             None => create_as_copy(&path, original)?,
@@ -96,7 +97,8 @@ fn create_as_copy(path: &Path, original: Option<&Original>) -> io::Result<()> {
 
 /// `None` if there is no folder at `path`, or it was moved away during the wait.
 fn lock(path: &Path, wait: fn(&File) -> io::Result<()>) -> io::Result<Option<File>> {
-    let folder = match File::open(path) {
+    // With the dot only a folder can be opened. A FIFO would wait for a writer.
+    let folder = match File::open(path.join(".")) {
         Err(error) if error.kind() == NotFound => return Ok(None),
         folder => folder?,
     };

@@ -69,6 +69,7 @@ impl Remover {
         let (to_lock, left_over) = (path.clone(), doomed.clone());
         let prepare = move || {
             remove_all(&left_over);
+            super::grouped::restore(&to_lock)?;
             super::lock(&to_lock, File::lock)
         };
         let Some(lock) = spawn_blocking(prepare).await?? else {

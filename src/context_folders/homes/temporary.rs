@@ -44,6 +44,9 @@ struct Home {
     sources: Arc<Stamps>,
     /// What it then held, by the paths from `folder`.
     own: Stamps,
+    /// A file can change with no new stamp, through a mapping on tmpfs, or later through a descriptor that was passed
+    /// on. So a home with one never serves another context.
+    has_files: bool,
 }
 
 /// When each of some files was last changed. Unlike the time of modification, no process can set that.
@@ -94,6 +97,7 @@ impl TemporaryHomes {
         if let Some(of_agent) = all.get_mut(agent)
             && let Some(home) = of_agent.kept.get(&key)
             && home.is_unused()
+            && !home.has_files
             && home.own.hold(home.folder.path())
             && let Some(home) = of_agent.kept.remove(&key)
         {
@@ -155,8 +159,11 @@ impl Home {
             template.copy_to(&home)?;
         }
         links::add_missing(&home, &homes.linked)?;
-        let own = tree(&home).into_iter();
-        let own = own.filter_map(|path| Some(path.strip_prefix(folder.path()).ok()?.to_owned()));
+        let own = tree(&home);
+        let has_files = own.iter().any(|path| path.is_file());
+        let own = own
+            .iter()
+            .filter_map(|path| Some(path.strip_prefix(folder.path()).ok()?.to_owned()));
         let own = Stamps::of(folder.path(), own.collect());
         own.outwait(folder.path())?;
         Ok(Self {
@@ -165,6 +172,7 @@ impl Home {
             made_by: homes.clone(),
             sources: Arc::new(sources),
             own,
+            has_files,
         })
     }
 

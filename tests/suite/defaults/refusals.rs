@@ -357,3 +357,33 @@ async fn agents_cannot_take_the_last_of_the_servers_processes() {
         .await;
     assert_eq!(stdout(&task), "3488 3488\n");
 }
+
+#[tokio::test]
+async fn an_agent_cannot_take_the_name_of_a_secret_in_shared_memory() {
+    let tokens = tempfile::NamedTempFile::with_prefix_in("tokens", "/dev/shm").unwrap();
+    fs::write(&tokens, super::TOKENS).unwrap();
+    let tokens = tokens.path().to_str().unwrap();
+    let shell = as_ann(Shell::text(Launch::new(), &["--tokens", tokens]));
+    let script = format!("echo >{tokens}.new && echo taken; echo >{tokens}x && echo free");
+    assert_eq!(stdout(&shell.run(&script).await), "free\n");
+}
+
+#[tokio::test]
+async fn a_folder_with_more_entries_than_a_keeper_has_descriptors_can_be_read() {
+    let script = r#"ulimit -Sn 256; exec "$0" "$@""#;
+    let launch = Launch::started_by(&["sh", "-c", script, env!("CARGO_BIN_EXE_a2ad")]);
+    prepare(&launch, "for n in $(seq 400); do echo >file$n; done");
+    let shell = as_ann(Shell::text(shared(launch), &[]));
+    for _ in 0..2 {
+        assert_eq!(stdout(&shell.run("cat file* | wc -l").await), "400\n");
+    }
+}
+
+#[tokio::test]
+async fn the_log_does_not_suggest_opening_a_path_in_proc() {
+    let shell = as_ann(Shell::text(shared(Launch::new()), &[]));
+    let task = shell.run("echo >/proc/self/uid_map").await;
+    assert_eq!(ending(&task), ("FAILED", "sandbox"));
+    shell.server.logs(&["uid_map", "user namespace"]).await;
+    assert!(!shell.server.log().contains("--allow-write"));
+}

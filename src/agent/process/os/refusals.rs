@@ -81,6 +81,9 @@ impl Refusal {
         let help = if self.path.starts_with("/dev/shm") {
             "an agent can make only files and folders there, under names that are not taken, and cannot move them out"
                 .to_owned()
+        } else if self.path.starts_with("/proc") {
+            "a sandboxed program cannot set up a user namespace, so turn off its own sandbox, as with Chromium's --no-sandbox"
+                .to_owned()
         } else {
             let open = if hidden.any(|hidden| real_path(hidden).starts_with(place)) {
                 format!(

@@ -136,25 +136,45 @@ async fn each_caller_has_a_home_at_each_agent_until_it_is_erased() {
 
 #[tokio::test]
 async fn without_names_a_context_keeps_its_home_and_only_an_untouched_one_is_used_again() {
-    let launch = with_home(Launch::new(), &[("home/.cache/a", ""), ("template/rc", "")]);
-    let server = start(launch, &["--allow-anonymous", "--home", "template"]);
+    let launch = with_home(Launch::new(), &[("home/.cache/a", "")]);
+    let server = start(launch, &["--allow-anonymous"]);
     let client = server.client();
-    let (inode, look) = ("stat -c %i ~", "cd; cat rc; find . ! -type l -name 'mark'");
+    let (inode, look) = ("stat -c %i ~", "cd; find . ! -type l -name 'mark'");
     assert_eq!(
         run(&client, "a", inode).await,
         run(&client, "b", inode).await
     );
-    for (context, change) in [
-        ("top", "echo >~/mark"),
-        ("below", "mkdir ~/.cache/mark"),
-        ("in-place", "echo mark >>~/rc; touch -r template/rc ~/rc"),
-    ] {
+    for (context, change) in [("top", "echo >~/mark"), ("below", "mkdir ~/.cache/mark")] {
         run(&client, context, change).await;
         assert_eq!(run(&client, "other", look).await, "", "{change}");
         assert!(
             run(&client, context, look).await.contains("mark"),
             "{change}"
         );
+    }
+}
+
+#[tokio::test]
+async fn a_change_to_a_file_of_the_template_stays_with_its_context_even_if_it_leaves_no_stamp() {
+    let memory = tempfile::tempdir_in("/dev/shm").unwrap();
+    let launch = with_files(Launch::new(), &[("template/rc", "same")]);
+    let launch = launch.env("TMPDIR", memory.path().to_str().unwrap());
+    let server = start(launch, &["--allow-anonymous", "--home", "template"]);
+    let client = server.client();
+    let mapped = r#"/usr/bin/python3 -c 'import mmap; f = open("rc", "r+b"); m = mmap.mmap(f.fileno(), 0); m[0]; m[:] = b"mark"'"#;
+    for (context, change) in [
+        ("mapped", mapped),
+        (
+            "in-place",
+            "cp -p rc $TMPDIR; printf mark >rc; touch -r $TMPDIR/rc rc",
+        ),
+    ] {
+        run(&client, context, &format!("cd; {change}")).await;
+        assert_eq!(
+            run(&client, &format!("after-{context}"), "cat ~/rc").await,
+            "same"
+        );
+        assert_eq!(run(&client, context, "cat ~/rc").await, "mark");
     }
 }
 
@@ -273,6 +293,28 @@ async fn a_variable_that_one_agent_names_reaches_no_other() {
             let task = caller(&server, "ann").send(request).await.unwrap();
             assert_eq!(stdout(&task), expected, "{agent}");
         }
+    }
+}
+
+#[tokio::test]
+async fn a_removed_agents_variable_does_not_pass_to_the_others() {
+    let config = "[agents.own]\ncommand = ['sh']\nenv = ['KEY']";
+    let launch = shared(Launch::new()).env("KEY", "k").env("FREE", "f");
+    let server = launch
+        .file("a2ad.toml", config)
+        .start(&["--config", "a2ad.toml"]);
+    for name in ["second", "third"] {
+        fs::write(
+            server.path("a2ad.toml"),
+            format!("[agents.{name}]\ncommand = ['sh']"),
+        )
+        .unwrap();
+        server.signal(Signal::HUP);
+        server.logs(&["reloaded", name]).await;
+        assert_eq!(
+            run(&caller(&server, "ann"), "c", "echo $KEY $FREE").await,
+            "f"
+        );
     }
 }
 

@@ -93,3 +93,27 @@ async fn a_caller_whose_turns_never_end_cannot_keep_every_worker() {
         assert_eq!(state(&ann.cancel(&id).await.unwrap()), "CANCELED");
     }
 }
+
+#[tokio::test]
+async fn what_a_worker_puts_in_the_place_of_a_folder_is_not_followed() {
+    let swap = |with: &str| {
+        format!(
+            r#"field contextDir; f=$(realpath "$value"); rmdir "$f"; {with} "$f"; status completed "$f""#
+        )
+    };
+    let (link, fifo) = (swap(r#"ln -s "$PWD""#), swap("mkfifo"));
+    let launch = with_scripts(&[PID, ("link", &link), ("fifo", &fifo)]);
+    let shell = start(shared(launch), "--workers 1 --context-dir contexts");
+    let ann = caller(&shell.server, "ann");
+    let folder = answer(&ann, "link", "one").await;
+    let folder = Path::new(&folder);
+    assert!(folder.is_symlink());
+    answer(&ann, "pid", "one").await;
+    assert!(folder.symlink_metadata().unwrap().is_dir());
+
+    answer(&ann, "fifo", "one").await;
+    assert!(folder.exists() && !folder.is_dir());
+    let erased = cli::run(&shell.server, &["erase", "ann", "--token", "olga-secret"]);
+    assert_eq!(erased.code, 0);
+    eventually("it is gone", async || (!folder.exists()).then_some(())).await;
+}

@@ -15,6 +15,7 @@ use landlock::{
     RulesetCreated, RulesetCreatedAttr, RulesetError, Scope,
 };
 use rustix::fs::{Mode, OFlags};
+use rustix::process::{Resource, getrlimit};
 
 use super::messages::{SandboxRules, paths};
 use super::shared_memory::{self, SharedMemory};
@@ -39,7 +40,9 @@ const GAPS: [(ABI, &str); 3] = [
     ),
 ];
 /// A keeper holds a descriptor for each rule that it keeps, and usually may have 1,024.
-const MAX_KEPT_RULES: usize = 700;
+const MAX_KEPT_RULES: u64 = 700;
+/// Under a lower limit, it leaves this many for its other work.
+const SPARE_DESCRIPTORS: u64 = 100;
 /// A folder's time of change may stay the same through two changes that are closer than this.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
 
@@ -117,7 +120,9 @@ pub fn grant(
     }
     let holds_memory = |path: &PathBuf| Path::new(shared_memory::FOLDER).starts_with(path);
     let is_served = has_watcher && !rules.writable.iter().any(holds_memory);
-    let memory = is_served.then(SharedMemory::new).and_then(Result::ok);
+    let memory = is_served
+        .then(|| SharedMemory::new(&rules.hidden.secrets))
+        .and_then(Result::ok);
     if let Some(memory) = &memory {
         rules.add_rule(memory.folder(), all)?;
     }
@@ -163,6 +168,8 @@ fn allow_reading(
     let settled_by = SystemTime::now() - CLOCK_TICK;
     let mut rules = Rules::new(sandbox, Hidden::new(sandbox))?;
     rules.to_keep = Some(Vec::new());
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    rules.most_kept = MAX_KEPT_RULES.min(descriptors.saturating_sub(SPARE_DESCRIPTORS)) as usize;
     for path in paths(&sandbox.readable) {
         rules.allow(&real_path(path), read)?;
     }
@@ -221,6 +228,7 @@ struct Rules {
     split: Vec<(PathBuf, BitFlags<AccessFs>)>,
     /// The rules so far, while they are to be kept.
     to_keep: Option<Vec<(OwnedFd, BitFlags<AccessFs>)>>,
+    most_kept: usize,
 }
 
 impl Rules {
@@ -231,6 +239,7 @@ impl Rules {
             writable: Vec::new(),
             split: Vec::new(),
             to_keep: None,
+            most_kept: 0,
         })
     }
 
@@ -282,7 +291,7 @@ impl Rules {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         if let Ok(file) = rustix::fs::open(path, flags, Mode::empty()) {
             (&mut self.ruleset).add_rule(PathBeneath::new(&file, access))?;
-            self.to_keep.take_if(|rules| rules.len() == MAX_KEPT_RULES);
+            self.to_keep.take_if(|rules| rules.len() == self.most_kept);
             if let Some(rules) = &mut self.to_keep {
                 rules.push((file, access));
             }

@@ -17,6 +17,7 @@ use super::caller::Caller;
 use super::calls::FileCall;
 use super::sys::Verdict;
 use super::writes::{Action, Write};
+use crate::agent::process::os::is_variant;
 use crate::agent::process::remove_all;
 
 pub const FOLDER: &str = "/dev/shm";
@@ -26,6 +27,8 @@ const PREFIX: &str = "a2ad-memory-";
 pub struct SharedMemory {
     folder: PathBuf,
     has_links: bool,
+    /// The secrets that lie in /dev/shm. A link under the name of one, or of a copy, would catch its next version.
+    secrets: Vec<PathBuf>,
 }
 
 pub fn is_private_folder(name: &OsStr) -> bool {
@@ -37,12 +40,14 @@ fn make_folder(path: &Path) -> io::Result<()> {
 }
 
 impl SharedMemory {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(secrets: &[PathBuf]) -> io::Result<Self> {
         let folder = Path::new(FOLDER).join(format!("{PREFIX}{}", Uuid::new_v4().simple()));
         make_folder(&folder)?;
+        let is_here = |path: &&PathBuf| path.parent() == Some(Path::new(FOLDER));
         Ok(Self {
             folder,
             has_links: false,
+            secrets: secrets.iter().filter(is_here).cloned().collect(),
         })
     }
 
@@ -52,10 +57,14 @@ impl SharedMemory {
 
     /// Where the object at `path` really is. `None` if that is no entry of /dev/shm, or is someone else's.
     fn object(&self, path: &Path) -> Option<PathBuf> {
-        if path.parent()? != Path::new(FOLDER) {
+        let name = path.file_name()?;
+        let mut secrets = self.secrets.iter().filter_map(|one| one.file_name());
+        if path.parent()? != Path::new(FOLDER)
+            || secrets.any(|of| name == of || is_variant(name, of))
+        {
             return None;
         }
-        let object = self.folder.join(path.file_name()?);
+        let object = self.folder.join(name);
         let is_ours = match fs::read_link(path) {
             Ok(target) => target == object,
             Err(error) => error.kind() == io::ErrorKind::NotFound,

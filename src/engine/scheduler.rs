@@ -128,7 +128,9 @@ impl Scheduler {
             && !self.runner.closed.is_cancelled()
         {
             let has_work = async { (queue.signal.wait().await, Self::take_slots(&queue).await) };
-            let Some((hints, permits)) = agent.retired.run_until_cancelled(has_work).await else {
+            let work = agent.retired.run_until_cancelled(has_work).await;
+            // A reload signals the queue too, and the old settings must not decide that nothing can start.
+            let Some((hints, permits)) = work.filter(|_| !agent.retired.is_cancelled()) else {
                 continue;
             };
             if let Err(error) = self.start_next(&agent, &mut last, permits, hints).await {

@@ -379,7 +379,8 @@ async fn a_hundred_reloads_under_load_fail_no_call_and_leave_nothing_behind() {
     let server = start(file);
     let (client, is_over) = (server.client(), AtomicBool::new(false));
     let held = client.submit(to("demo", say("hold"))).await.unwrap();
-    let at_first = descriptors(&server);
+    // The first task of a command makes the server's temporary folder, whose lock then stays open.
+    let at_first = descriptors(&server) + 1;
     let stream = client
         .stream("SubscribeToTask", to("demo", json!({"id": held})))
         .await

@@ -4,16 +4,26 @@
 mod links;
 mod temporary;
 
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use base64::Engine as _;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use uuid::Uuid;
 
 pub use self::temporary::TemporaryHomes;
 use crate::agent::process::remove_all;
 use crate::agent::{Agent, AgentSettings, AnyAgent, Homes, Turn};
+use crate::digest::sha256;
 use crate::offload;
 use crate::store::ContextKey;
 use crate::task::{Ending, EndingKind, Owner};
+
+/// Lies in `--context-dir`, and holds the secret in the names of the homes there.
+const SECRET_FILE: &str = "homes.key";
 
 /// Gives each turn of an agent its caller's home.
 pub struct WithHome {
@@ -39,15 +49,18 @@ impl Agent for WithHome {
         };
         let additions = &mut turn.input.additions.for_caller;
         if let Some(root) = &self.root {
-            let path = if is_named {
-                of_caller(root, &owner)
-            } else {
-                of_context(&root.join(key.to_string()))
+            let find_and_take = || {
+                let path = if is_named {
+                    of_caller(root, &owner)?
+                } else {
+                    of_context(&root.join(key.to_string()))
+                };
+                take(&path, &self.homes).map(|()| path)
             };
-            if let Err(error) = offload::blocking(|| take(&path, &self.homes)) {
-                return super::cannot_start(&error);
+            match offload::blocking(find_and_take) {
+                Ok(path) => additions.give_folder("HOME", path),
+                Err(error) => return super::cannot_start(&error),
             }
-            additions.give_folder("HOME", path);
             return self.agent.run(turn).await;
         }
         match self.temporary.take(&self.name, key, &self.homes) {
@@ -85,7 +98,10 @@ pub fn erase(agent: &AgentSettings, caller: &str, temporary: &TemporaryHomes) {
     };
     temporary.remove(key_of_caller(&owner));
     if let Some(root) = &agent.context_dir {
-        remove_all(&of_caller(root, &owner));
+        remove_all(&root.join(plain_name(&owner)));
+        if let Ok(secret) = fs::read(root.join(SECRET_FILE)) {
+            remove_all(&root.join(secret_name(&owner, &secret)));
+        }
     }
 }
 
@@ -94,6 +110,44 @@ fn key_of_caller(owner: &Owner) -> ContextKey {
     ContextKey::new(owner, "")
 }
 
-fn of_caller(root: &Path, owner: &Owner) -> PathBuf {
-    root.join(key_of_caller(owner).to_string().replace("context", "home"))
+/// A caller's lasting home. Those that version 0.2 made have their plain names, and keep them.
+fn of_caller(root: &Path, owner: &Owner) -> io::Result<PathBuf> {
+    let plain = root.join(plain_name(owner));
+    if plain.exists() {
+        return Ok(plain);
+    }
+    Ok(root.join(secret_name(owner, &secret_of(root)?)))
+}
+
+fn plain_name(owner: &Owner) -> String {
+    key_of_caller(owner).to_string().replace("context", "home")
+}
+
+/// An agent may be able to list any folder here whose name it knows, so it must not be able to work this one out.
+fn secret_name(owner: &Owner, secret: &[u8]) -> String {
+    let name = plain_name(owner);
+    let digest = sha256([name.as_bytes(), secret].concat());
+    format!("{name}-{}", BASE64_URL_SAFE_NO_PAD.encode(&digest[..9]))
+}
+
+/// Random bytes that are made once, and that every replica then reads. The sandbox keeps agents from reading them.
+fn secret_of(root: &Path) -> io::Result<Vec<u8>> {
+    let path = root.join(SECRET_FILE);
+    if !path.exists() {
+        let draft = path.with_extension(format!("{:x}", fastrand::u64(..)));
+        let mut file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&draft)?;
+        file.write_all(Uuid::new_v4().as_bytes())?;
+        file.sync_all()?;
+        // Unlike a rename, a link never replaces the file that another turn has just made.
+        let linked = fs::hard_link(&draft, &path);
+        fs::remove_file(&draft)?;
+        if !path.exists() {
+            linked?;
+        }
+    }
+    fs::read(path)
 }

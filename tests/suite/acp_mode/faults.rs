@@ -202,7 +202,10 @@ fn options_that_do_not_fit_the_mode_are_refused() {
         ("--mode acp --approve yes", "ask"),
         ("--mode acp --workers 0", "from 1"),
         ("--mode acp --allow-anonymous", "add --context-dir"),
-        ("--mode acp --home .", "only on a shared server"),
+        (
+            "--mode acp --home .",
+            "callers have homes only in the sandbox",
+        ),
         ("--acp-mode ask", "needs --mode acp"),
         ("--mode acp --worker-concurrency 2", "raise --workers"),
         ("--mode acp --may-reply", "needs --mode jsonl"),

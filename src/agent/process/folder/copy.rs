@@ -118,7 +118,7 @@ impl Copying {
         let is_copy = |hidden: &PathBuf| {
             let names = path.file_name().zip(hidden.file_name());
             hidden.parent() == path.parent()
-                && hidden.is_file()
+                && !hidden.is_dir()
                 && names.is_some_and(|(name, of)| is_variant(name, of))
         };
         self.hidden_ids.contains(&(found.dev(), found.ino()))

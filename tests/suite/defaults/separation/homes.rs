@@ -218,12 +218,13 @@ async fn an_acp_agent_has_nothing_of_the_servers_home_and_cannot_read_its_logins
         ("home/tool", "tool"),
     ];
     let options = "--context-dir contexts --allow-read home/.aws --mode acp -- sh -c";
-    let options = Vec::from_iter(options.split(' ').chain([agent]));
-    let server = with_home(shared(Launch::new()), &files).start(&options);
-    assert_eq!(
-        stdout(&caller(&server, "ann").run("go").await),
-        "allowed tool"
-    );
+    for copy in ["", "--copy-work-dir --work-dir context"] {
+        let options = copy.split_whitespace().chain(options.split(' '));
+        let options = Vec::from_iter(options.chain([agent]));
+        let server = with_home(shared(Launch::new()), &files).start(&options);
+        let task = caller(&server, "ann").run("go").await;
+        assert_eq!(stdout(&task), "allowed tool", "{copy}");
+    }
 }
 
 #[tokio::test]
@@ -368,4 +369,25 @@ async fn no_caller_reads_changes_or_stops_anothers_work() {
     let niceness = rustix::process::getpriority_process(None).unwrap();
     assert_eq!(state(&task), "COMPLETED", "{task}");
     assert_eq!(stdout(&task), format!("{begun}ANN\nANN\nANN\n{niceness}\n"));
+}
+
+#[tokio::test]
+async fn the_name_of_a_lasting_home_cannot_be_worked_out() {
+    let mut names = Vec::new();
+    for _ in 0..2 {
+        let server = start(shared(Launch::new()), &["--context-dir", "contexts"]);
+        let ann = caller(&server, "ann");
+        let name = run(&ann, "c", "printf kept >~/note; basename ~").await;
+        // Without the secret, this is the name that version 0.2 gave it, and such a home must still be found.
+        let plain = &name[..name.len() - "-123456789012".len()];
+        let path = |name: &str| server.path("contexts").join(name);
+        fs::rename(path(&name), path(plain)).unwrap();
+        assert_eq!(run(&ann, "c", "cat ~/note").await, "kept");
+        assert_eq!(
+            run(&ann, "c", "cat $HOME/../homes.key || echo hidden").await,
+            "hidden"
+        );
+        names.push(name);
+    }
+    assert_ne!(names[0], names[1]);
 }

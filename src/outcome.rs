@@ -47,6 +47,7 @@ pub enum Content<'a> {
     File {
         file: File<'a>,
         /// Its index, if it is one part of an artifact that has more.
+        #[cfg_attr(not(feature = "mcp"), allow(dead_code))]
         part: Option<usize>,
     },
 }

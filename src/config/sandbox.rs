@@ -141,7 +141,8 @@ pub fn confinement(
         .files
         .iter()
         .map(|(path, what)| (path, what.as_str()));
-    let task_folders = (&std::env::temp_dir(), "the other tasks' folders");
+    let parent = os::task_folders_parent().to_owned();
+    let task_folders = (&parent, "the other tasks' folders");
     for (path, what) in hidden.chain([task_folders]) {
         check_overlap(resolver, &confinement, path, what);
     }

@@ -211,6 +211,9 @@ async fn the_memory_limit_holds_for_every_process_and_cannot_be_raised() {
 fn check(launch: &Launch, options: &[&str]) -> (bool, String) {
     let mut command = a2ad();
     command.current_dir(launch.path("")).arg("check");
+    // It lies beside the server's folder, and is never so crowded that the tasks' folders leave it.
+    let temporary = tempfile::tempdir().unwrap();
+    command.env("TMPDIR", temporary.path());
     let result = command.args(options).args(["--", "cat"]).output().unwrap();
     let errors = String::from_utf8(result.stderr).unwrap();
     (result.status.success(), errors)

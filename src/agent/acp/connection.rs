@@ -120,7 +120,7 @@ impl Connection {
     /// Starts `command`, which is the program's for the context of `turn`.
     pub fn open(program: &Program, command: os::Command, turn: &Turn) -> std::io::Result<Self> {
         let context = turn.message().context_id.clone();
-        let spawned = os::spawn(command)?;
+        let spawned = os::spawn_blocking(command)?;
         let agent = program.agent.clone();
         tracing::info!(%agent, context, worker = spawned.group.id(), "worker started");
         let log = move |worker, line: &str| tracing::info!(%agent, context, worker, stderr = line);

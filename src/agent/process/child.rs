@@ -203,6 +203,9 @@ impl Child {
         self.killed.cancel();
         let _ = (&mut self.stderr_reader).await;
         if let Some(folder) = self.folder.take() {
+            if self.group.left_none() {
+                folder.mark_vacated();
+            }
             folder.release().await;
         }
         Exit {

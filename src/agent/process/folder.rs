@@ -3,18 +3,24 @@
 mod copy;
 mod remove;
 mod root;
+mod spare;
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
-use rustix::fs::{Mode, OFlags, openat};
+use rustix::fs::{Dir, DirEntry, Mode, OFlags, openat};
+use rustix::io::Errno;
 
 pub use self::copy::Original;
 pub use self::remove::remove_all;
-pub use self::root::{Root, is_task_folder, remove_stale_folders, task_folders};
+pub use self::root::{
+    Root, is_task_folder, remove_stale_folders, task_folders, task_folders_parent,
+};
+use self::spare::Subfolder;
 
 const PRIVATE: Mode = Mode::RWXU;
 /// The owner can use the names in such a folder that it knows, and cannot find out the others.
@@ -28,7 +34,9 @@ pub const REAL_FOLDER: OFlags = OFlags::DIRECTORY
 /// [`Root`] cannot be listed, so other agents cannot find it even where their sandbox lets them list folders.
 pub struct Folder {
     path: PathBuf,
-    subfolders: Mutex<Vec<PathBuf>>,
+    subfolders: Mutex<Vec<Subfolder>>,
+    /// No process that used it is left.
+    is_vacated: AtomicBool,
     /// Others that the process uses, such as its HOME. They last at least as long as this one.
     borrowed: Mutex<Vec<Arc<Folder>>>,
     root: Root,
@@ -37,23 +45,42 @@ pub struct Folder {
 impl Folder {
     pub fn new() -> io::Result<Self> {
         let root = Root::hold();
-        Ok(Self {
-            path: root.add()?,
-            subfolders: Mutex::default(),
+        Ok(Self::at(root.add()?, Vec::new(), root))
+    }
+
+    /// Like [`new`](Self::new), but it may already have empty subfolders, which an earlier process left untouched.
+    pub fn for_process() -> io::Result<Self> {
+        let root = Root::hold();
+        match spare::take() {
+            Some((path, subfolders)) => Ok(Self::at(path, subfolders, root)),
+            None => Self::new(),
+        }
+    }
+
+    fn at(path: PathBuf, subfolders: Vec<Subfolder>, root: Root) -> Self {
+        Self {
+            path,
+            subfolders: Mutex::new(subfolders),
+            is_vacated: AtomicBool::new(false),
             borrowed: Mutex::default(),
             root,
-        })
+        }
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    pub fn add(&self, name: &str) -> io::Result<PathBuf> {
-        let path = self.path.join(name);
-        rustix::fs::mkdir(&path, PRIVATE)?;
-        self.subfolders.lock().push(path.clone());
-        Ok(path)
+    pub fn add(&self, name: &'static str) -> io::Result<PathBuf> {
+        let mut subfolders = self.subfolders.lock();
+        if !subfolders.iter().any(|one| one.name == name) {
+            subfolders.push(Subfolder::make(&self.path, name)?);
+        }
+        Ok(self.path.join(name))
+    }
+
+    pub fn mark_vacated(&self) {
+        self.is_vacated.store(true, Ordering::Relaxed);
     }
 
     pub fn borrow(&self, other: Arc<Folder>) {
@@ -64,9 +91,6 @@ impl Folder {
     pub fn rename(&mut self) -> io::Result<()> {
         let path = self.root.unused_path();
         fs::rename(&self.path, &path)?;
-        for subfolder in self.subfolders.get_mut() {
-            *subfolder = path.join(subfolder.file_name().unwrap_or_default());
-        }
         self.path = path;
         Ok(())
     }
@@ -86,22 +110,19 @@ impl Folder {
         Ok(file)
     }
 
-    /// Removes `subfolder` if it is empty, which is quick enough for an async thread. Returns whether it is gone.
-    pub fn remove_if_empty(&self, subfolder: &Path) -> bool {
-        let is_gone = remove_empty(subfolder);
-        self.subfolders
-            .lock()
-            .retain(|path| !is_gone || path != subfolder);
-        is_gone
-    }
-
-    /// Like a drop, but leaves long work to another thread.
+    /// Like a drop, but keeps an untouched folder for the next process, and leaves long work to another thread.
     pub async fn release(self: Arc<Self>) {
         let Some(mut folder) = Arc::into_inner(self) else {
             return;
         };
         let subfolders = folder.subfolders.get_mut();
-        subfolders.retain(|path| !remove_empty(path));
+        if *folder.is_vacated.get_mut()
+            && spare::keep(&folder.path, subfolders, folder.root.unused_path())
+        {
+            folder.path.clear();
+            return;
+        }
+        subfolders.retain(|one| !remove_empty(&folder.path.join(one.name)));
         if !subfolders.is_empty() {
             let _ = tokio::task::spawn_blocking(|| drop(folder)).await;
         }
@@ -110,11 +131,19 @@ impl Folder {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        for path in self.subfolders.get_mut().iter().chain([&self.path]) {
-            if !remove_empty(path) {
-                remove_all(path);
-            }
+        let is_spare = self.path.as_os_str().is_empty();
+        if !is_spare && !remove_empty(&self.path) {
+            remove_all(&self.path);
         }
+    }
+}
+
+/// Whether a real folder holds nothing, or is gone. This is quick enough for an async thread.
+pub fn is_empty(folder: &Path) -> bool {
+    let is_entry = |entry: &DirEntry| ![c".", c".."].contains(&entry.file_name());
+    match rustix::fs::open(folder, REAL_FOLDER, Mode::empty()).and_then(Dir::new) {
+        Ok(mut entries) => entries.all(|entry| entry.is_ok_and(|entry| !is_entry(&entry))),
+        Err(error) => error == Errno::NOENT,
     }
 }
 

@@ -27,7 +27,8 @@ pub struct PerTurn(pub Program);
 impl Agent for PerTurn {
     async fn run(&self, turn: Turn) -> Ending {
         let log = self.0.stderr_logger(&turn);
-        let (mut child, stdin, mut stdout) = match self.0.command_for(&turn).and_then(os::spawn) {
+        let start = async { os::spawn(self.0.command_for(&turn)?).await };
+        let (mut child, stdin, mut stdout) = match start.await {
             Ok(spawned) => Child::new(spawned, log),
             Err(error) => return spawn_failure(&error),
         };

@@ -18,7 +18,7 @@ use super::os::{self, Command, Reach};
 use super::pieces::{self, Cutter, PIECE_BYTES};
 use super::pipes::OutputPipe;
 use super::unopened::Watch;
-use super::{Program, STDERR_ARTIFACT, STDOUT_ARTIFACT, output_files, reference_dir};
+use super::{Program, STDERR_ARTIFACT, STDOUT_ARTIFACT, folder, output_files, reference_dir};
 use crate::agent::{Agent, StderrTail, Turn};
 use crate::offload;
 use crate::pb::part::Content;
@@ -111,7 +111,7 @@ impl Agent for Text {
                 stuck,
             ));
         }
-        if !folder.remove_if_empty(&output) {
+        if !folder::is_empty(&output) {
             let max_bytes = self.0.max_task_bytes;
             let reserved: &[&str] = match ending.exit_code {
                 Some(_) if completes(&turn, &ending) => &[STDOUT_ARTIFACT, STDERR_ARTIFACT],
@@ -258,7 +258,7 @@ impl Text {
     ) -> io::Result<Finished<'a>> {
         let (mut child, mut stdin, stdout) = Child::with_stderr_in(
             stderr.clone(),
-            os::spawn(command)?,
+            os::spawn(command).await?,
             self.0.stderr_logger(turn),
         );
         turn.show_stderr(child.stderr_tail());

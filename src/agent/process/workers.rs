@@ -51,7 +51,8 @@ impl Workers {
         replaced: CancellationToken,
     ) -> Self {
         let to_start = program.clone();
-        let spawner = Box::new(move |turn: &Turn| os::spawn(to_start.command_for_worker(turn)?));
+        let spawner =
+            Box::new(move |turn: &Turn| os::spawn_blocking(to_start.command_for_worker(turn)?));
         Self::with_spawner(program, size, lineage, replaced, spawner)
     }
 

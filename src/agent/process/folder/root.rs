@@ -1,14 +1,15 @@
-//! The one folder in `TMPDIR` that holds all of a server's temporary folders.
+//! The one folder that holds all of a server's temporary folders. It lies in `TMPDIR`, unless that is crowded.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
-use rustix::fs::{fchmod, mkdir, mkdirat};
+use rustix::fs::{Access, access, fchmod, mkdir, mkdirat};
 use rustix::io::Errno;
 use uuid::Uuid;
 
@@ -18,10 +19,15 @@ use super::{PRIVATE, UNLISTED, open_unlisted, remove_all};
 const PREFIX: &str = "a2ad-run-";
 /// Version 0.2 has such a folder for each task, and may run beside this server. A UUID follows it.
 const TASK_PREFIX: &str = "a2ad-task-";
+/// To hide the folder, the sandbox needs a rule for each entry beside it, at every start of a process.
+const MAX_NEIGHBOURS: usize = 200;
+/// Where it goes instead, in this order.
+const OTHER_PARENTS: [&str; 2] = ["/var/tmp", "/tmp"];
 
+static PARENT: LazyLock<PathBuf> = LazyLock::new(choose_parent);
 static PATH: LazyLock<PathBuf> = LazyLock::new(|| {
     let random = Uuid::new_v4().as_fields().0;
-    let path = std::env::temp_dir().join(format!("{PREFIX}{random:08x}"));
+    let path = PARENT.join(format!("{PREFIX}{random:08x}"));
     std::path::absolute(&path).unwrap_or(path)
 });
 static STATE: Mutex<State> = Mutex::new(State {
@@ -41,6 +47,32 @@ pub struct Root(());
 /// Where this server's temporary folders lie.
 pub fn task_folders() -> PathBuf {
     PATH.clone()
+}
+
+/// The folder that [`task_folders`] is in.
+pub fn task_folders_parent() -> &'static Path {
+    &PARENT
+}
+
+/// An operator who sets `TMPDIR` chooses a disk, so the folder then stays on that. It also stays beside another
+/// server's, because a sandbox hides only those that are its neighbours.
+fn choose_parent() -> PathBuf {
+    let usual = std::env::temp_dir();
+    let is_quiet = |folder: &Path| {
+        fs::read_dir(folder).is_ok_and(|mut entries| entries.nth(MAX_NEIGHBOURS).is_none())
+    };
+    let can_write = |folder: &Path| access(folder, Access::WRITE_OK | Access::EXEC_OK).is_ok();
+    let is_used = |(_, handle): (_, File)| handle.try_lock().is_err();
+    if is_quiet(&usual) || !can_write(&usual) || roots_in(&usual).any(is_used) {
+        return usual;
+    }
+    let disk = |folder: &Path| folder.metadata().ok().map(|found| found.dev());
+    let is_chosen = std::env::var_os("TMPDIR").is_some();
+    let mut others = OTHER_PARENTS.iter().map(PathBuf::from);
+    let other = others.find(|other| {
+        (!is_chosen || disk(other) == disk(&usual)) && can_write(other) && is_quiet(other)
+    });
+    other.unwrap_or(usual)
 }
 
 /// Whether an entry of `TMPDIR` holds the temporary folders of this server, or of another.
@@ -127,18 +159,29 @@ fn create() -> io::Result<File> {
 
 /// Removes the folders that a killed server of this user has left behind.
 pub fn remove_stale_folders() {
-    let user = rustix::process::geteuid().as_raw();
-    let entries = fs::read_dir(std::env::temp_dir());
-    for entry in entries.into_iter().flatten().flatten() {
-        if is_task_folder(&entry.file_name())
-            && let Ok(metadata) = entry.metadata()
-            && metadata.is_dir()
-            && metadata.uid() == user
-            && let Ok(handle) = open_unlisted(&entry.path(), || File::open(entry.path()))
-            && handle.try_lock().is_ok()
-        {
-            tracing::info!(folder = ?entry.path(), "removing a folder that an earlier server left");
-            remove_all(&entry.path());
+    let usual = std::env::temp_dir();
+    if *PARENT != usual {
+        tracing::info!(folder = ?*PATH, "the tasks' folders lie outside TMPDIR, which is crowded");
+    }
+    let parents = OTHER_PARENTS.iter().map(PathBuf::from).chain([usual]);
+    for parent in BTreeSet::from_iter(parents) {
+        for (path, _locked) in roots_in(&parent).filter(|(_, handle)| handle.try_lock().is_ok()) {
+            tracing::info!(folder = ?path, "removing a folder that an earlier server left");
+            remove_all(&path);
         }
     }
+}
+
+/// The folders of this user's servers in `parent`, each with a handle to try its lock on.
+fn roots_in(parent: &Path) -> impl Iterator<Item = (PathBuf, File)> {
+    let user = rustix::process::geteuid().as_raw();
+    let entries = fs::read_dir(parent).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| is_task_folder(&entry.file_name()))
+        .filter(move |entry| (entry.metadata()).is_ok_and(|it| it.is_dir() && it.uid() == user))
+        .filter_map(|entry| {
+            let path = entry.path();
+            let handle = open_unlisted(&path, || File::open(&path)).ok()?;
+            Some((path, handle))
+        })
 }

@@ -74,10 +74,10 @@ impl Command {
     }
 
     /// Makes a private folder, which lasts at least as long as the process.
-    pub fn add_folder(&mut self, purpose: &str) -> io::Result<PathBuf> {
+    pub fn add_folder(&mut self, purpose: &'static str) -> io::Result<PathBuf> {
         let folder = match &self.folder {
             Some(folder) => folder,
-            None => self.folder.insert(Arc::new(Folder::new()?)),
+            None => self.folder.insert(Arc::new(Folder::for_process()?)),
         };
         self.borrowed.drain(..).for_each(|one| folder.borrow(one));
         let path = folder.add(purpose)?;

@@ -33,6 +33,11 @@ pub trait ProcessGroup: Send + Sync {
         None
     }
 
+    /// Whether it is certain that all of them are gone, daemons included.
+    fn left_none(&self) -> bool {
+        false
+    }
+
     /// Sends SIGTERM to all of them.
     fn terminate(&mut self);
 

@@ -14,13 +14,15 @@ pub(super) mod refusals;
 
 use std::io;
 
+use futures_util::FutureExt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::Handle;
 
 pub use self::command::{Command, TEMPORARY_VARIABLES};
 pub use self::confinement::{Confinement, FileId, Sandbox, file_id, is_variant, real_path};
 pub use self::group::{ProcessGroup, Reach, ReadEnd, Spawned};
 pub use self::refusals::OnRefusal;
-pub use super::folder::task_folders;
+pub use super::folder::{task_folders, task_folders_parent};
 use crate::offload;
 
 /// Shells, Java and others report a death by signal as this plus the signal's number.
@@ -38,20 +40,28 @@ pub enum Unsupported {
 }
 
 /// Starts `command` with three pipes, in a process group of its own.
-pub fn spawn(mut command: Command) -> io::Result<Spawned> {
+pub async fn spawn(mut command: Command) -> io::Result<Spawned> {
     if command.confinement.sandbox != Sandbox::Off {
         command.add_temporary_folder()?;
     }
     let folder = command.folder.take();
-    // Both ways wait until the program has started, so a burst of starts would hold up every other call.
-    let spawned = offload::blocking(|| {
-        #[cfg(target_os = "linux")]
-        if linux::has_helpers() {
-            return linux::spawn(command);
-        }
-        direct::spawn(&command)
-    })?;
+    #[cfg(target_os = "linux")]
+    if linux::has_helpers() {
+        let spawned = linux::spawn(command).await?;
+        return Ok(Spawned { folder, ..spawned });
+    }
+    // This waits until the program has started, so a burst of starts would hold up every other call.
+    let spawned = offload::blocking(|| direct::spawn(&command))?;
     Ok(Spawned { folder, ..spawned })
+}
+
+/// The same for a caller that cannot await. It costs more, which does not matter for a long-lived process.
+pub fn spawn_blocking(command: Command) -> io::Result<Spawned> {
+    let mut starting = Box::pin(spawn(command));
+    // Only a keeper is waited for, and only the binary has those, whose runtime may block.
+    (&mut starting)
+        .now_or_never()
+        .unwrap_or_else(|| offload::blocking(|| Handle::current().block_on(starting)))
 }
 
 /// The binary calls this first. If it was started as one of its own helpers, that runs, and this gives the exit code.

@@ -83,6 +83,72 @@ async fn temporary_folders_are_short_lie_in_one_and_go_with_the_server() {
 }
 
 #[tokio::test]
+async fn the_folders_leave_a_crowded_tmpdir_but_not_another_servers_side() {
+    let crowded = tempfile::tempdir_in("/var/tmp").unwrap();
+    let launch = || shared(Launch::new()).env("TMPDIR", crowded.path().to_str().unwrap());
+    let lies_within = async |server: &Server| {
+        let script = r#"cat "$FROM/7"; echo "$TMPDIR""#;
+        let script = script.replace("$FROM", crowded.path().to_str().unwrap());
+        let said = run(&caller(server, "ann"), "c", &script).await;
+        Path::new(said.strip_prefix("read").unwrap()).starts_with(&crowded)
+    };
+    let mut first = start(launch(), &[]);
+    for number in 0..500 {
+        fs::write(crowded.path().join(number.to_string()), "read").unwrap();
+    }
+    assert!(lies_within(&first).await);
+    let mut second = start(launch(), &[]);
+    assert!(lies_within(&second).await);
+    for server in [&mut first, &mut second] {
+        server.signal(Signal::TERM);
+        server.exited().await;
+    }
+    let mut third = start(launch(), &[]);
+    assert!(!lies_within(&third).await);
+    third.signal(Signal::TERM);
+    third.exited().await;
+}
+
+#[tokio::test]
+async fn a_folder_serves_another_task_only_if_it_is_as_new() {
+    const LOOK: &str = r#"cd "$A2A_INPUT_DIR"; stat -c %a . ../out; ls -A . ../out | wc -l"#;
+    // This one writes to its old folder when a later task tells it to.
+    const DAEMON: &str = r#"at=$PWD; cd "$A2A_OUTPUT_DIR"; setsid sh -c '
+        until [ -e "$0/go" ]; do sleep 0.02; done; echo >late; echo >"$0/done"' "$at" >&- 2>&- <&- &"#;
+    let server = start(Launch::unprivileged(), &[]);
+    let client = server.client();
+    let clean = run(&client, "c", LOOK).await;
+    for mark in [
+        r#"echo >"$A2A_INPUT_DIR/left""#,
+        r#"chmod 500 "$A2A_OUTPUT_DIR""#,
+        r#"rmdir "$A2A_INPUT_DIR"; ln -s / "$A2A_INPUT_DIR""#,
+    ] {
+        run(&client, "c", mark).await;
+        assert_eq!(run(&client, "c", LOOK).await, clean, "{mark}");
+    }
+    run(&client, "c", &format!("{DAEMON} :")).await;
+    let script = format!("echo >go; until [ -e done ]; do sleep 0.02; done; {LOOK}");
+    assert_eq!(run(&client, "c", &script).await, clean);
+
+    // An inode's number may be given out again, but not with the same time of change.
+    let which = r#"stat -c '%i %z' "$A2A_OUTPUT_DIR""#;
+    let first = run(&client, "c", which).await;
+    assert_eq!(run(&client, "c", which).await, first);
+}
+
+#[tokio::test]
+async fn a_name_in_shared_memory_cannot_be_led_elsewhere() {
+    let server = start(shared(Launch::unprivileged()), &["--on-refusal", "warn"]);
+    let name = format!("/dev/shm/{}", uuid::Uuid::new_v4());
+    let script = format!(
+        r#"echo >{name}; object=$(readlink {name}); rm "$object"
+        ln -s /etc/hostname "$object" || ln -s /etc/hostname "$TMPDIR/link"
+        mv "$TMPDIR/link" "$object" || :; [ -L "$object" ] || echo refused"#
+    );
+    assert_eq!(run(&caller(&server, "ann"), "c", &script).await, "refused");
+}
+
+#[tokio::test]
 async fn a_tree_of_any_depth_is_removed() {
     // On some disks, each folder takes a millisecond to remove.
     let memory = tempfile::tempdir_in("/dev/shm").unwrap();

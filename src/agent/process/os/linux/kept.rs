@@ -1,9 +1,8 @@
 //! The server's side of an agent that runs under a keeper.
 
-use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::io::{self, ErrorKind, IoSlice};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
@@ -13,7 +12,8 @@ use rustix::net::{
 };
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use super::messages::{CLEAR, Notice, RELEASE, START, Start, TERMINATE};
@@ -21,9 +21,10 @@ use super::pool;
 use crate::agent::process::os::Sandbox;
 use crate::agent::process::os::command::Command;
 use crate::agent::process::os::group::{Pipes, ProcessGroup, Reach, Spawned};
+use crate::offload;
 
-/// Like `posix_spawn`, this blocks until the program has started.
-pub fn spawn(command: Command) -> io::Result<Spawned> {
+/// Resolves once the program has started. Dropping the future hangs up on the keeper, which kills the program.
+pub async fn spawn(command: Command) -> io::Result<Spawned> {
     let order = start_order(&command);
     let (pipes, its_ends) = Pipes::new()?;
     let is_sandboxed = command.confinement.sandbox != Sandbox::Off;
@@ -33,7 +34,8 @@ pub fn spawn(command: Command) -> io::Result<Spawned> {
         refusals = Some(ours);
         its_ends.push(its);
     }
-    let (keeper, notice) = ask_a_keeper(&order, &its_ends, is_sandboxed)?;
+    let asking = ask_a_keeper(&order, &its_ends, is_sandboxed);
+    let (keeper, notice) = timeout(pool::ANSWER_TIME, asking).await??;
     let pid = match notice {
         Notice::Started { pid } => Pid::from_raw(pid).ok_or(ErrorKind::InvalidData)?,
         Notice::NotStarted { errno } => {
@@ -42,12 +44,12 @@ pub fn spawn(command: Command) -> io::Result<Spawned> {
         }
         Notice::Exited { .. } | Notice::Cleared => return Err(ErrorKind::InvalidData.into()),
     };
-    keeper.set_nonblocking(true)?;
     Ok(pipes.lead_to(Kept {
-        keeper: Some(tokio::net::UnixStream::from_std(keeper)?),
+        keeper: Some(keeper),
         pid,
         status: None,
         is_ending: false,
+        left_none: false,
         is_sandboxed,
         refusals,
     }))
@@ -58,13 +60,13 @@ fn start_order(command: &Command) -> Vec<u8> {
     [&[START][..], &(order.len() as u32).to_le_bytes(), &order].concat()
 }
 
-fn ask_a_keeper(
+async fn ask_a_keeper(
     order: &[u8],
     pipes: &[OwnedFd],
     is_sandboxed: bool,
 ) -> io::Result<(UnixStream, Notice)> {
-    while let Some(keeper) = pool::take(is_sandboxed) {
-        match ask(&keeper, order, pipes) {
+    while let Some(mut keeper) = pool::take(is_sandboxed) {
+        match ask(&mut keeper, order, pipes).await {
             // It died before it had read the order, so nothing has started.
             Err(error)
                 if matches!(
@@ -74,34 +76,42 @@ fn ask_a_keeper(
             answer => return Ok((keeper, answer?)),
         }
     }
-    let keeper = pool::start_keeper(is_sandboxed)?;
-    let notice = ask(&keeper, order, pipes)?;
+    let mut keeper = offload::blocking(|| pool::start_keeper(is_sandboxed))?;
+    let notice = ask(&mut keeper, order, pipes).await?;
     Ok((keeper, notice))
 }
 
-fn ask(mut keeper: &UnixStream, order: &[u8], pipes: &[OwnedFd]) -> io::Result<Notice> {
+async fn ask(keeper: &mut UnixStream, order: &[u8], pipes: &[OwnedFd]) -> io::Result<Notice> {
     let pipes: Vec<_> = pipes.iter().map(AsFd::as_fd).collect();
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
-    let mut attached = SendAncillaryBuffer::new(&mut space);
-    attached.push(SendAncillaryMessage::ScmRights(&pipes));
-    let buffers = [IoSlice::new(order)];
-    let sent = rustix::io::retry_on_intr(|| {
-        sendmsg(keeper, &buffers, &mut attached, SendFlags::NOSIGNAL)
-    })?;
-    keeper.write_all(&order[sent..])?;
+    let send = || {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
+        let mut attached = SendAncillaryBuffer::new(&mut space);
+        attached.push(SendAncillaryMessage::ScmRights(&pipes));
+        let buffers = [IoSlice::new(order)];
+        Ok(sendmsg(
+            &*keeper,
+            &buffers,
+            &mut attached,
+            SendFlags::NOSIGNAL,
+        )?)
+    };
+    let sent = keeper.async_io(Interest::WRITABLE, send).await?;
+    keeper.write_all(&order[sent..]).await?;
     let mut notice = [0; Notice::BYTES];
-    keeper.read_exact(&mut notice)?;
+    keeper.read_exact(&mut notice).await?;
     Ok(Notice::decode(notice))
 }
 
 /// An agent's processes. Dropping it hangs up on the keeper, which kills them.
 struct Kept {
     /// `None` once the keeper has exited or gone back to the pool.
-    keeper: Option<tokio::net::UnixStream>,
+    keeper: Option<UnixStream>,
     pid: Pid,
     status: Option<ExitStatus>,
     /// The keeper has been told to kill, after which it exits or says that it is free.
     is_ending: bool,
+    /// The keeper has said that no process is left.
+    left_none: bool,
     is_sandboxed: bool,
     refusals: Option<OwnedFd>,
 }
@@ -134,9 +144,8 @@ impl Kept {
     }
 
     fn free_keeper(&mut self) {
-        if let Some(Ok(keeper)) = self.keeper.take().map(|keeper| keeper.into_std())
-            && keeper.set_nonblocking(false).is_ok()
-        {
+        self.left_none = true;
+        if let Some(keeper) = self.keeper.take() {
             pool::put_back(keeper, self.is_sandboxed);
         }
     }
@@ -165,6 +174,10 @@ impl ProcessGroup for Kept {
 
     fn take_refusals(&mut self) -> Option<OwnedFd> {
         self.refusals.take()
+    }
+
+    fn left_none(&self) -> bool {
+        self.left_none
     }
 
     fn terminate(&mut self) {

@@ -2,11 +2,11 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep_until};
 
 use super::helper;
@@ -71,8 +71,6 @@ async fn trim() {
 
 pub fn start_keeper(is_sandboxed: bool) -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
-    ours.set_read_timeout(Some(ANSWER_TIME))?;
-    ours.set_write_timeout(Some(ANSWER_TIME))?;
     let mut command = tokio::process::Command::new(helper::OWN_BINARY);
     command.arg0(helper::KEEPER);
     command.args(helper::first_file_limit().map(|limit| limit.to_string()));
@@ -84,7 +82,7 @@ pub fn start_keeper(is_sandboxed: bool) -> io::Result<UnixStream> {
     if rustix::thread::transparent_huge_pages_are_disabled() == Ok(false) {
         command.env(helper::HUGE_PAGES_VARIABLE, "0");
     }
-    command.stdin(OwnedFd::from(theirs));
+    command.stdin(OwnedFd::from(theirs.into_std()?));
     command.stdout(Stdio::null()).stderr(Stdio::null());
     // Tokio reaps a child whose handle has been dropped.
     command.spawn()?;

@@ -124,7 +124,9 @@ pub fn grant(
         .then(|| SharedMemory::new(&rules.hidden.secrets))
         .and_then(Result::ok);
     if let Some(memory) = &memory {
-        rules.add_rule(memory.folder(), all)?;
+        // With a link in an object's place, an agent could lead a program outside the sandbox anywhere.
+        let no_links = all & !(AccessFs::MakeSym | AccessFs::Refer);
+        rules.add_rule(memory.folder(), no_links)?;
     }
     Ok(Grant {
         ruleset: rules.ruleset,

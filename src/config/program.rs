@@ -12,7 +12,7 @@ use super::sandbox::{self, Belongings};
 use super::server_context::ServerContext;
 use super::{acp, homes};
 use crate::agent::AgentKind;
-use crate::agent::process::os::{OnRefusal, Sandbox, real_path};
+use crate::agent::process::os::{OnRefusal, Sandbox, real_path, task_folders_parent};
 use crate::agent::process::{
     Folder, INPUT_PLACEHOLDER, OUTPUT_PLACEHOLDER, Original, PoolSize, Program, WorkDir,
     WorkerScope,
@@ -156,7 +156,7 @@ fn check_folders(resolver: &mut Resolver<'_>, program: &Program, mode: Mode, wor
     if needs_folder && let Err(cause) = Folder::new() {
         resolver.fault_at(format!(
             "cannot make a task's folders in {}: {cause}; set TMPDIR to a folder that can be written",
-            std::env::temp_dir().display()
+            task_folders_parent().display()
         ));
     }
 }

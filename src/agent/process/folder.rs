@@ -20,7 +20,7 @@ pub use self::remove::remove_all;
 pub use self::root::{
     Root, is_task_folder, remove_stale_folders, task_folders, task_folders_parent,
 };
-use self::spare::Subfolder;
+use self::spare::Layout;
 
 const PRIVATE: Mode = Mode::RWXU;
 /// The owner can use the names in such a folder that it knows, and cannot find out the others.
@@ -34,7 +34,7 @@ pub const REAL_FOLDER: OFlags = OFlags::DIRECTORY
 /// [`Root`] cannot be listed, so other agents cannot find it even where their sandbox lets them list folders.
 pub struct Folder {
     path: PathBuf,
-    subfolders: Mutex<Vec<Subfolder>>,
+    layout: Mutex<Layout>,
     /// No process that used it is left.
     is_vacated: AtomicBool,
     /// Others that the process uses, such as its HOME. They last at least as long as this one.
@@ -45,22 +45,22 @@ pub struct Folder {
 impl Folder {
     pub fn new() -> io::Result<Self> {
         let root = Root::hold();
-        Ok(Self::at(root.add()?, Vec::new(), root))
+        Ok(Self::at(root.add()?, Layout::default(), root))
     }
 
     /// Like [`new`](Self::new), but it may already have empty subfolders, which an earlier process left untouched.
     pub fn for_process() -> io::Result<Self> {
         let root = Root::hold();
         match spare::take() {
-            Some((path, subfolders)) => Ok(Self::at(path, subfolders, root)),
+            Some((path, layout)) => Ok(Self::at(path, layout, root)),
             None => Self::new(),
         }
     }
 
-    fn at(path: PathBuf, subfolders: Vec<Subfolder>, root: Root) -> Self {
+    fn at(path: PathBuf, layout: Layout, root: Root) -> Self {
         Self {
             path,
-            subfolders: Mutex::new(subfolders),
+            layout: Mutex::new(layout),
             is_vacated: AtomicBool::new(false),
             borrowed: Mutex::default(),
             root,
@@ -72,10 +72,7 @@ impl Folder {
     }
 
     pub fn add(&self, name: &'static str) -> io::Result<PathBuf> {
-        let mut subfolders = self.subfolders.lock();
-        if !subfolders.iter().any(|one| one.name == name) {
-            subfolders.push(Subfolder::make(&self.path, name)?);
-        }
+        self.layout.lock().add(&self.path, name)?;
         Ok(self.path.join(name))
     }
 
@@ -115,15 +112,12 @@ impl Folder {
         let Some(mut folder) = Arc::into_inner(self) else {
             return;
         };
-        let subfolders = folder.subfolders.get_mut();
-        if *folder.is_vacated.get_mut()
-            && spare::keep(&folder.path, subfolders, folder.root.unused_path())
-        {
+        let (layout, unknown) = (folder.layout.get_mut(), folder.root.unused_path());
+        if *folder.is_vacated.get_mut() && spare::keep(&folder.path, layout, unknown) {
             folder.path.clear();
             return;
         }
-        subfolders.retain(|one| !remove_empty(&folder.path.join(one.name)));
-        if !subfolders.is_empty() {
+        if !(layout.names()).all(|name| remove_empty(&folder.path.join(name))) {
             let _ = tokio::task::spawn_blocking(|| drop(folder)).await;
         }
     }

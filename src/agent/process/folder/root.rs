@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
@@ -23,12 +23,13 @@ const TASK_PREFIX: &str = "a2ad-task-";
 const MAX_NEIGHBOURS: usize = 200;
 /// Where it goes instead, in this order.
 const OTHER_PARENTS: [&str; 2] = ["/var/tmp", "/tmp"];
+/// A link in a folder that lies elsewhere, which leads to its server's `TMPDIR`.
+const ORIGIN: &str = "tmpdir";
 
 static PARENT: LazyLock<PathBuf> = LazyLock::new(choose_parent);
 static PATH: LazyLock<PathBuf> = LazyLock::new(|| {
     let random = Uuid::new_v4().as_fields().0;
-    let path = PARENT.join(format!("{PREFIX}{random:08x}"));
-    std::path::absolute(&path).unwrap_or(path)
+    PARENT.join(format!("{PREFIX}{random:08x}"))
 });
 static STATE: Mutex<State> = Mutex::new(State {
     holders: 0,
@@ -54,25 +55,38 @@ pub fn task_folders_parent() -> &'static Path {
     &PARENT
 }
 
-/// An operator who sets `TMPDIR` chooses a disk, so the folder then stays on that. It also stays beside another
-/// server's, because a sandbox hides only those that are its neighbours.
+/// An operator who sets `TMPDIR` chooses a disk, so the folder then stays on that.
 fn choose_parent() -> PathBuf {
-    let usual = std::env::temp_dir();
+    let usual = usual_parent();
+    let mut others = OTHER_PARENTS.iter().map(PathBuf::from);
+    // A sandbox hides only the folders beside its own server's, so servers with one `TMPDIR` must stay together.
+    let has_fellow = |parent: &PathBuf| {
+        roots_in(parent).any(|(root, handle)| {
+            let has_moved_here = fs::read_link(root.join(ORIGIN)).is_ok_and(|from| from == usual);
+            (*parent == usual || has_moved_here) && handle.try_lock().is_err()
+        })
+    };
+    if let Some(parent) = others.clone().chain([usual.clone()]).find(has_fellow) {
+        return parent;
+    }
     let is_quiet = |folder: &Path| {
         fs::read_dir(folder).is_ok_and(|mut entries| entries.nth(MAX_NEIGHBOURS).is_none())
     };
     let can_write = |folder: &Path| access(folder, Access::WRITE_OK | Access::EXEC_OK).is_ok();
-    let is_used = |(_, handle): (_, File)| handle.try_lock().is_err();
-    if is_quiet(&usual) || !can_write(&usual) || roots_in(&usual).any(is_used) {
+    if is_quiet(&usual) || !can_write(&usual) {
         return usual;
     }
     let disk = |folder: &Path| folder.metadata().ok().map(|found| found.dev());
     let is_chosen = std::env::var_os("TMPDIR").is_some();
-    let mut others = OTHER_PARENTS.iter().map(PathBuf::from);
     let other = others.find(|other| {
         (!is_chosen || disk(other) == disk(&usual)) && can_write(other) && is_quiet(other)
     });
     other.unwrap_or(usual)
+}
+
+fn usual_parent() -> PathBuf {
+    let path = std::env::temp_dir();
+    std::path::absolute(&path).unwrap_or(path)
 }
 
 /// Whether an entry of `TMPDIR` holds the temporary folders of this server, or of another.
@@ -150,6 +164,9 @@ fn create() -> io::Result<File> {
         // Where locks do not work, no other server gets one either.
         let _ = handle.lock();
         if PATH.exists() {
+            if *PARENT != usual_parent() {
+                symlink(usual_parent(), PATH.join(ORIGIN))?;
+            }
             // Some file systems have no modes.
             let _ = fchmod(&handle, UNLISTED);
             return Ok(handle);
@@ -159,7 +176,7 @@ fn create() -> io::Result<File> {
 
 /// Removes the folders that a killed server of this user has left behind.
 pub fn remove_stale_folders() {
-    let usual = std::env::temp_dir();
+    let usual = usual_parent();
     if *PARENT != usual {
         tracing::info!(folder = ?*PATH, "the tasks' folders lie outside TMPDIR, which is crowded");
     }

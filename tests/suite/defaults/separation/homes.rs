@@ -105,13 +105,20 @@ async fn the_folders_leave_a_crowded_tmpdir_but_not_another_servers_side() {
     }
     let mut third = start(launch(), &[]);
     assert!(!lies_within(&third).await);
-    third.signal(Signal::TERM);
-    third.exited().await;
+    for number in 8..500 {
+        fs::remove_file(crowded.path().join(number.to_string())).unwrap();
+    }
+    let mut fourth = start(launch(), &[]);
+    assert!(!lies_within(&fourth).await);
+    for server in [&mut third, &mut fourth] {
+        server.signal(Signal::TERM);
+        server.exited().await;
+    }
 }
 
 #[tokio::test]
 async fn a_folder_serves_another_task_only_if_it_is_as_new() {
-    const LOOK: &str = r#"cd "$A2A_INPUT_DIR"; stat -c %a . ../out; ls -A . ../out | wc -l"#;
+    const LOOK: &str = r#"cd "$A2A_INPUT_DIR"; stat -c %a . .. ../out; ls -A . ../out | wc -l"#;
     // This one writes to its old folder when a later task tells it to.
     const DAEMON: &str = r#"at=$PWD; cd "$A2A_OUTPUT_DIR"; setsid sh -c '
         until [ -e "$0/go" ]; do sleep 0.02; done; echo >late; echo >"$0/done"' "$at" >&- 2>&- <&- &"#;
@@ -121,6 +128,7 @@ async fn a_folder_serves_another_task_only_if_it_is_as_new() {
     for mark in [
         r#"echo >"$A2A_INPUT_DIR/left""#,
         r#"chmod 500 "$A2A_OUTPUT_DIR""#,
+        r#"chmod 500 "$A2A_OUTPUT_DIR/..""#,
         r#"rmdir "$A2A_INPUT_DIR"; ln -s / "$A2A_INPUT_DIR""#,
     ] {
         run(&client, "c", mark).await;
@@ -143,6 +151,7 @@ async fn a_name_in_shared_memory_cannot_be_led_elsewhere() {
     let script = format!(
         r#"echo >{name}; object=$(readlink {name}); rm "$object"
         ln -s /etc/hostname "$object" || ln -s /etc/hostname "$TMPDIR/link"
+        mkdir {name}-d {name}-d/a; echo >{name}-d/f; ln {name}-d/f {name}-d/a/f
         mv "$TMPDIR/link" "$object" || :; [ -L "$object" ] || echo refused"#
     );
     assert_eq!(run(&caller(&server, "ann"), "c", &script).await, "refused");

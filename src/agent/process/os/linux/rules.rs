@@ -125,8 +125,7 @@ pub fn grant(
         .and_then(Result::ok);
     if let Some(memory) = &memory {
         // With a link in an object's place, an agent could lead a program outside the sandbox anywhere.
-        let no_links = all & !(AccessFs::MakeSym | AccessFs::Refer);
-        rules.add_rule(memory.folder(), no_links)?;
+        rules.add_rule(memory.folder(), all & !AccessFs::MakeSym)?;
     }
     Ok(Grant {
         ruleset: rules.ruleset,

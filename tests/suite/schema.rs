@@ -65,7 +65,7 @@ async fn replicas_that_start_together_make_one_schema() {
         assert_eq!(state(&server.client().run("hello").await), "COMPLETED");
     }
     assert_eq!(total(&servers[0].client()).await, 6);
-    assert_eq!(site.psql("SELECT version FROM a2ad_schema"), "3\n");
+    assert_eq!(site.psql("SELECT version FROM a2ad_schema"), "4\n");
 }
 
 #[tokio::test]

@@ -26,6 +26,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("schema/sqlite-1.sql"),
     include_str!("schema/sqlite-2.sql"),
     include_str!("schema/sqlite-3.sql"),
+    include_str!("schema/sqlite-4.sql"),
 ];
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"a2ad");
 const BUSY_TIMEOUT: Duration = Duration::from_secs(1);

@@ -1,0 +1,20 @@
+-- Servers of schema 3 may still run. They drop what they do not know from a head, take an event of a new kind for damage,
+-- and never read a job of a new kind. So all that is new here stands in columns and tables of its own, which they leave alone.
+
+-- A RemoteTask, while the task drives one that may still run.
+ALTER TABLE tasks ADD COLUMN remote BYTEA;
+
+-- What a job needs even if its subject has been purged. For `CancelRemote`, a RemoteTask.
+ALTER TABLE jobs ADD COLUMN detail BYTEA;
+
+-- A server moves `remote` into a job as it ends a task. An older one, whose timers end any agent's tasks, leaves it
+-- where it is, so the database makes that job. Its kind, 4, is `CancelRemote`.
+CREATE OR REPLACE FUNCTION cancel_remote_task() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO jobs (kind, id, subject, detail) VALUES (4, (random() * 9e18)::bigint, NEW.id, NEW.remote);
+    RETURN NULL;
+END
+$$;
+CREATE TRIGGER cancel_remote_task AFTER UPDATE ON tasks FOR EACH ROW
+    WHEN (NEW.remote IS NOT NULL AND NEW.ended_at IS NOT NULL AND OLD.ended_at IS NULL)
+    EXECUTE FUNCTION cancel_remote_task();

@@ -41,6 +41,8 @@ mod store;
 
 mod task;
 
+mod a2a_client;
+
 mod budget;
 mod rates;
 

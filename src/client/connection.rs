@@ -1,42 +1,31 @@
-//! One HTTP/2 connection, which carries the gRPC calls and a2ad's own routes.
+//! The commands' way to their server, which carries the A2A calls and a2ad's own routes.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use bytes::Bytes;
 use clap::ArgMatches;
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, HeaderValue, Method};
-use http_body_util::{BodyExt, Full};
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderValue};
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
-use tonic::body::Body;
-use tonic::client::Grpc;
-use tonic::metadata::MetadataMap;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
-use tonic::{Code, Request, Streaming};
-use tonic_prost::ProstCodec;
-use tower::ServiceExt;
+use tonic::Code;
 
 use super::arguments::text;
 use super::failure::{Failure, Result};
+use crate::a2a_client::{self, CallError, Client, Method, Responses, Target, Tls};
 use crate::json;
 use crate::pb::part::Content;
 use crate::pb::{self, Artifact, CancelTaskRequest, GetTaskRequest, Task};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:50051";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A quiet stream is pinged this often, so that a dead server is noticed. Stock gRPC servers take no more.
-const PING_INTERVAL: Duration = Duration::from_secs(300);
 /// How often a task is read if its links fail, as they do when an artifact is replaced meanwhile.
 const MAX_READS: usize = 3;
 const ALL_CALLERS: &str = "a2ad-all";
 
 #[derive(Clone)]
 pub struct Connection {
-    channel: Channel,
-    /// Sent with every call.
-    headers: HeaderMap,
+    client: Client,
+    is_for_all_callers: bool,
     pub tenant: String,
 }
 
@@ -44,16 +33,19 @@ impl Connection {
     pub async fn open(arguments: &ArgMatches) -> Result<Self> {
         let address = setting(arguments, "addr", "A2AD_CLIENT_ADDR");
         let address = address.unwrap_or_else(|| DEFAULT_ADDRESS.to_owned());
-        let headers = headers(arguments)?;
-        let channel = endpoint(&address, arguments)?.connect().await;
-        let channel = channel.map_err(|error| Failure::Unreachable {
-            cause: root_cause(&error),
-            address,
-        })?;
+        let target = target(&address, arguments)?;
+        let client = match Client::connect(&target).await {
+            Err(CallError::Unreachable(cause)) => Err(Failure::Unreachable { address, cause }),
+            client => client.map_err(Failure::from),
+        }?;
+        let tenant = match text(arguments, "agent") {
+            "" => client.tenant.clone(),
+            agent => agent.to_owned(),
+        };
         Ok(Self {
-            channel,
-            headers,
-            tenant: text(arguments, "agent").to_owned(),
+            client,
+            is_for_all_callers: target.headers.contains_key(ALL_CALLERS),
+            tenant,
         })
     }
 
@@ -76,7 +68,7 @@ impl Connection {
         let may_be_elsewhere = matches!(&result, Err(Failure::Refused(status))
             if matches!(status.code(), Code::NotFound | Code::PermissionDenied));
         if may_be_elsewhere
-            && self.tenant.is_empty()
+            && self.tenant == self.client.tenant
             && let Some(agent) = self.agent_of(id).await
         {
             self.tenant = agent;
@@ -97,32 +89,23 @@ impl Connection {
     }
 
     pub fn is_for_all_callers(&self) -> bool {
-        self.headers.contains_key(ALL_CALLERS)
+        self.is_for_all_callers
     }
 
-    /// On the wire, a call with one response is a stream of one.
-    pub async fn stream<Response: prost::Message + Default + 'static>(
+    pub async fn stream<Response>(
         &self,
-        method: &str,
-        request: impl prost::Message + 'static,
-    ) -> Result<Streaming<Response>> {
-        let mut grpc = Grpc::new(self.channel.clone()).max_decoding_message_size(usize::MAX);
-        grpc.ready().await.map_err(broken)?;
-        let mut request = Request::new(request);
-        *request.metadata_mut() = MetadataMap::from_headers(self.headers.clone());
-        let path = format!("/{}/{method}", pb::SERVICE).parse();
-        let path = path.expect("the names of methods are plain text");
-        let response = grpc.server_streaming(request, path, ProstCodec::default());
-        Ok(response.await?.into_inner())
+        method: Method,
+        request: impl prost::Message,
+    ) -> Result<Responses<Response>> {
+        Ok(self.client.stream(method, &request).await?)
     }
 
-    pub async fn call<Response: prost::Message + Default + 'static>(
+    pub async fn call<Response: prost::Message + prost::Name + Default>(
         &self,
-        method: &str,
-        request: impl prost::Message + 'static,
+        method: Method,
+        request: impl prost::Message,
     ) -> Result<Response> {
-        let response = self.stream(method, request).await?.message().await?;
-        response.ok_or_else(|| Failure::Call(format!("the server did not answer {method}")))
+        Ok(self.client.call(method, &request).await?)
     }
 
     pub async fn get_task(&self, id: &str) -> Result<Task> {
@@ -133,7 +116,7 @@ impl Connection {
         };
         let mut reads = 1;
         loop {
-            let task = self.call("GetTask", request.clone()).await?;
+            let task = self.call(Method::GetTask, request.clone()).await?;
             match self.inline(task).await {
                 Err(_) if reads < MAX_READS => reads += 1,
                 task => return task,
@@ -147,7 +130,8 @@ impl Connection {
             id: id.to_owned(),
             ..Default::default()
         };
-        self.inline(self.call("CancelTask", request).await?).await
+        self.inline(self.call(Method::CancelTask, request).await?)
+            .await
     }
 
     async fn inline(&self, mut task: Task) -> Result<Task> {
@@ -165,7 +149,7 @@ impl Connection {
             if let Some(Content::Url(url)) = &part.content
                 && let Some(path) = self.download_path(url, task, &artifact.artifact_id)
             {
-                let bytes = self.http(Method::GET, &path, Bytes::new()).await?;
+                let bytes = self.http(http::Method::GET, &path, Bytes::new()).await?;
                 part.content = Some(match String::from_utf8(bytes.into()) {
                     Ok(text) if part.media_type == "application/octet-stream" => {
                         Content::Raw(text.into_bytes())
@@ -195,34 +179,30 @@ impl Connection {
     }
 
     pub async fn get_json(&self, route: &str) -> Result<Value> {
-        self.json(Method::GET, route, Bytes::new()).await
+        self.json(http::Method::GET, route, Bytes::new()).await
     }
 
     pub async fn post_json(&self, route: &str, body: &Value) -> Result<Value> {
-        self.json(Method::POST, route, body.to_string().into())
+        self.json(http::Method::POST, route, body.to_string().into())
             .await
     }
 
-    async fn json(&self, method: Method, route: &str, body: Bytes) -> Result<Value> {
-        let answer = self.http(method, &format!("/@a2ad/{route}"), body).await;
+    async fn json(&self, verb: http::Method, route: &str, body: Bytes) -> Result<Value> {
+        let answer = self.http(verb, &format!("/@a2ad/{route}"), body).await;
         serde_json::from_slice(&answer?).map_err(|_| not_a2ad())
     }
 
-    async fn http(&self, method: Method, path: &str, body: Bytes) -> Result<Bytes> {
-        let request = http::Request::builder().method(method).uri(path);
-        let request = request.header(CONTENT_TYPE, "application/json");
-        let mut request = request.body(Body::new(Full::new(body))).map_err(broken)?;
-        request.headers_mut().extend(self.headers.clone());
-        let response = self.channel.clone().oneshot(request).await;
-        // A server that speaks only gRPC resets the stream.
-        let (head, body) = response.map_err(|_| not_a2ad())?.into_parts();
-        let body = body.collect().await?.to_bytes();
-        if head.status.is_success() {
+    async fn http(&self, verb: http::Method, path: &str, body: Bytes) -> Result<Bytes> {
+        let (status, body) = match self.client.http(verb, path, body).await {
+            Err(CallError::Nonsense(_)) => return Err(not_a2ad()),
+            response => response?,
+        };
+        if status.is_success() {
             return Ok(body);
         }
         let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
         Err(match answer["error"]["message"].as_str() {
-            Some(message) => Failure::Call(format!("{}: {message}", head.status)),
+            Some(message) => Failure::Call(format!("{status}: {message}")),
             None => not_a2ad(),
         })
     }
@@ -230,18 +210,6 @@ impl Connection {
 
 fn not_a2ad() -> Failure {
     Failure::Call("this needs an a2ad server, and a way to it that also carries HTTP".to_owned())
-}
-
-fn broken(error: impl std::error::Error + 'static) -> Failure {
-    Failure::Call(format!("the call broke off: {}", root_cause(&error)))
-}
-
-/// The layers above it only say "transport error".
-fn root_cause(mut error: &(dyn std::error::Error + 'static)) -> String {
-    while let Some(cause) = error.source() {
-        error = cause;
-    }
-    error.to_string()
 }
 
 fn setting(arguments: &ArgMatches, name: &str, variable: &str) -> Option<String> {
@@ -253,7 +221,6 @@ fn setting(arguments: &ArgMatches, name: &str, variable: &str) -> Option<String>
 /// No error quotes a value, since it may be a secret.
 fn headers(arguments: &ArgMatches) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
-    headers.insert("a2a-version", HeaderValue::from_static("1.0"));
     if let Ok(Some(true)) = arguments.try_get_one::<bool>("all") {
         headers.insert(ALL_CALLERS, HeaderValue::from_static("true"));
     }
@@ -278,10 +245,7 @@ fn headers(arguments: &ArgMatches) -> Result<HeaderMap> {
         headers.insert(AUTHORIZATION, value.map_err(problem)?);
     }
     for header in arguments.get_many::<String>("header").into_iter().flatten() {
-        let parse = |(name, value): (&str, &str)| {
-            let name = HeaderName::try_from(name.trim()).ok()?;
-            Some((name, HeaderValue::try_from(value.trim()).ok()?))
-        };
+        let parse = |(name, value)| a2a_client::parse_header(name, value);
         let problem = || Failure::Usage("write --header as NAME:VALUE, in plain text".to_owned());
         let (name, value) = header.split_once(':').and_then(parse).ok_or_else(problem)?;
         if name == "traceparent" || name == "tracestate" {
@@ -292,54 +256,31 @@ fn headers(arguments: &ArgMatches) -> Result<HeaderMap> {
     Ok(headers)
 }
 
-fn endpoint(address: &str, arguments: &ArgMatches) -> Result<Endpoint> {
-    let (scheme, host) = address.split_once("://").unwrap_or(("http", address));
+fn target(address: &str, arguments: &ArgMatches) -> Result<Target> {
+    let (scheme, rest) = address.split_once("://").unwrap_or(("http", address));
     let has_tls_option = ["tls-ca", "tls-cert", "tls-name"]
         .into_iter()
         .any(|name| arguments.contains_id(name));
-    let uses_tls = scheme == "https" || arguments.get_flag("tls") || has_tls_option;
-    let url = format!("{}://{host}", if uses_tls { "https" } else { "http" });
-    let endpoint = Endpoint::from_shared(url)
-        .ok()
-        .filter(|endpoint| matches!(scheme, "http" | "https") && endpoint.uri().path() == "/");
-    let endpoint = endpoint.ok_or_else(|| {
-        Failure::Usage(format!(
-            "cannot use the address {address:?}; use HOST:PORT, and name an agent with --agent"
-        ))
+    let adds_tls = scheme == "http" && (arguments.get_flag("tls") || has_tls_option);
+    let scheme = if adds_tls { "https" } else { scheme };
+    let url = a2a_client::parse_url(&format!("{scheme}://{rest}")).ok_or_else(|| {
+        let rule = "use HOST:PORT, or an http:// or https:// URL with no password in it";
+        Failure::Usage(format!("cannot use the address; {rule}"))
     })?;
-    let endpoint = endpoint
-        .connect_timeout(CONNECT_TIMEOUT)
-        .http2_keep_alive_interval(PING_INTERVAL);
-    if !uses_tls {
-        return Ok(endpoint);
-    }
-    endpoint.tls_config(tls(arguments)?).map_err(|error| {
-        Failure::Usage(format!(
-            "cannot use the TLS options: {}",
-            root_cause(&error)
-        ))
-    })
-}
-
-fn tls(arguments: &ArgMatches) -> Result<ClientTlsConfig> {
     let file = |name| {
-        arguments
-            .get_one::<PathBuf>(name)
-            .map(|path| read(path))
-            .transpose()
+        let path = arguments.get_one::<PathBuf>(name);
+        path.map(|path| read(path)).transpose()
     };
-    let config = ClientTlsConfig::new().timeout(CONNECT_TIMEOUT);
-    let mut config = match file("tls-ca")? {
-        Some(authorities) => config.ca_certificate(Certificate::from_pem(authorities)),
-        None => config.with_native_roots(),
-    };
-    if let (Some(certificate), Some(key)) = (file("tls-cert")?, file("tls-key")?) {
-        config = config.identity(Identity::from_pem(certificate, key));
-    }
-    if let Some(name) = arguments.get_one::<String>("tls-name") {
-        config = config.domain_name(name);
-    }
-    Ok(config)
+    Ok(Target {
+        url,
+        headers: headers(arguments)?,
+        tls: Tls {
+            authorities: file("tls-ca")?,
+            identity: file("tls-cert")?.zip(file("tls-key")?),
+            name: arguments.get_one("tls-name").cloned(),
+        },
+        max_response_bytes: usize::MAX,
+    })
 }
 
 /// A file that the command line names.

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use crate::a2a_client::CallError;
 use crate::outcome::Outcome;
 use crate::pb::TaskState;
 
@@ -20,13 +21,27 @@ pub enum Failure {
     #[error("cannot reach {address}: {cause}; is a server running there? Name another with --addr")]
     Unreachable { address: String, cause: String },
     #[error("{}", describe(.0))]
-    Refused(#[from] tonic::Status),
+    Refused(tonic::Status),
+    /// The connection went away, or could not be made again.
+    #[error("{0}")]
+    Lost(CallError),
     #[error("{0}")]
     Call(String),
     #[error("cannot save {}: {cause}", path.display())]
     Save { path: PathBuf, cause: io::Error },
     #[error("cannot write the answer: {0}")]
     Stdout(io::Error),
+}
+
+impl From<CallError> for Failure {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Settings(problem) => Self::Usage(problem),
+            CallError::Refused(status) => Self::Refused(status),
+            CallError::Unreachable(_) | CallError::Broken(_) => Self::Lost(error),
+            _ => Self::Call(error.to_string()),
+        }
+    }
 }
 
 impl Failure {
@@ -45,8 +60,6 @@ impl Failure {
 fn describe(status: &tonic::Status) -> String {
     let mend = match status.code() {
         tonic::Code::Unauthenticated => " (give it with --token or A2AD_CLIENT_TOKEN)",
-        // The call broke below gRPC.
-        _ if std::error::Error::source(status).is_some() => " (if the server uses TLS, add --tls)",
         _ => "",
     };
     format!("{:?}: {}{mend}", status.code(), status.message())

@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
-use tonic::{Code, Streaming};
-use tonic_types::StatusExt;
+use tonic::Code;
 
 use super::connection::Connection;
 use super::failure::{Failure, Result};
 use super::printer::Printer;
+use crate::a2a_client::{self, Method};
 use crate::pb::stream_response::Payload;
 use crate::pb::{StreamResponse, SubscribeToTaskRequest, TaskState};
 
@@ -30,23 +30,17 @@ impl Until {
     }
 }
 
-/// Whether the server has refused a stream and done nothing. Older servers say `UNIMPLEMENTED`, and
-/// the same codes with another reason may be about a message that was accepted.
+/// Whether the server has refused an operation that it does not offer, and done nothing.
 pub fn is_unsupported(failure: &Failure) -> bool {
-    let Failure::Refused(status) = failure else {
-        return false;
-    };
-    let info = status.get_details_error_info();
-    matches!(
-        status.code(),
-        Code::FailedPrecondition | Code::Unimplemented
-    ) && info.is_none_or(|info| info.reason == "UNSUPPORTED_OPERATION")
+    matches!(failure, Failure::Refused(status) if a2a_client::is_unsupported(status))
 }
 
 /// Whether the connection or the server went away.
 pub fn is_outage(failure: &Failure) -> bool {
-    matches!(failure, Failure::Refused(status)
-        if status.code() == Code::Unavailable || std::error::Error::source(status).is_some())
+    match failure {
+        Failure::Refused(status) => status.code() == Code::Unavailable,
+        failure => matches!(failure, Failure::Lost(_)),
+    }
 }
 
 pub async fn follow(
@@ -95,11 +89,10 @@ async fn catch_up(
         id: id.to_owned(),
     };
     let followed = async {
-        let mut stream: Streaming<StreamResponse> =
-            connection.stream("SubscribeToTask", request).await?;
+        let mut stream = connection.stream(Method::SubscribeToTask, request).await?;
         let mut links = Links::default();
         while !until.is_met(printer.state())
-            && let Some(event) = stream.message().await?
+            && let Some(event) = stream.next().await?
         {
             links.show(connection, event, printer).await?;
         }

@@ -12,6 +12,7 @@ use super::connection::Connection;
 use super::failure::{Failure, Result};
 use super::passes::{Front, Passes};
 use super::printer;
+use crate::a2a_client::Method;
 use crate::clock;
 use crate::pb::{ListTasksRequest, ListTasksResponse, TaskState};
 use crate::task::Reason;
@@ -211,8 +212,10 @@ impl Matches {
                 .finish();
             self.connection.get_json(&format!("tasks?{query}")).await
         } else {
-            let page: ListTasksResponse =
-                self.connection.call("ListTasks", request.clone()).await?;
+            let page: ListTasksResponse = self
+                .connection
+                .call(Method::ListTasks, request.clone())
+                .await?;
             printer::message_json("ListTasksResponse", &page)
         }
     }

@@ -1,4 +1,4 @@
-//! The client commands. They speak gRPC to any A2A 1.0 server; only `--all`, `export` and `erase` need an a2ad.
+//! The client commands. They work with any A2A server; only `--all`, `export` and `erase` need an a2ad.
 //!
 //! The answer goes to stdout, and everything else to stderr.
 

@@ -8,13 +8,13 @@ use clap::ArgMatches;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use tokio::sync::watch;
-use tonic::Streaming;
 
 use super::arguments::text;
 use super::connection::{self, Connection};
 use super::failure::{Failure, Result};
 use super::follow::{self, Links, Until};
 use super::printer::{self, Printer, Style};
+use crate::a2a_client::{Method, Responses};
 use crate::pb::part::Content;
 use crate::pb::stream_response::Payload;
 use crate::pb::{
@@ -195,7 +195,7 @@ async fn submit(
         return_immediately: true,
         ..Default::default()
     });
-    connection.call("SendMessage", request).await
+    connection.call(Method::SendMessage, request).await
 }
 
 async fn detach(
@@ -274,10 +274,10 @@ async fn take_turn(
 ) -> Result<()> {
     let (mut is_accepted, mut links) = (false, Links::default());
     let streamed = async {
-        let mut stream: Streaming<StreamResponse> = connection
-            .stream("SendStreamingMessage", request.clone())
+        let mut stream: Responses<StreamResponse> = connection
+            .stream(Method::SendStreamingMessage, request.clone())
             .await?;
-        while let Some(event) = stream.message().await? {
+        while let Some(event) = stream.next().await? {
             is_accepted = true;
             let is_status = matches!(event.payload, Some(Payload::StatusUpdate(_)));
             links.show(connection, event, printer).await?;
@@ -294,7 +294,7 @@ async fn take_turn(
             links.show(connection, response, printer).await?;
         }
         // The message is never sent twice. The task is followed by its id instead.
-        Err(Failure::Refused(_)) if is_accepted => {}
+        Err(Failure::Refused(_) | Failure::Lost(_)) if is_accepted => {}
         result => result?,
     }
     // A task that is not at rest is read again anyway, when it is followed.

@@ -12,6 +12,7 @@ use super::connection::Connection;
 use super::failure::{Failure, Result, plain};
 use super::matches::created_at;
 use super::printer::{self, state_name};
+use crate::a2a_client::Method;
 use crate::pb::{GetTaskRequest, Task, TaskState};
 
 /// Another server's answers could lead on for ever.
@@ -29,7 +30,7 @@ pub async fn print(arguments: &ArgMatches) -> Result<ExitCode> {
             id: id.clone(),
             history_length: Some(0),
         };
-        let task: Task = match connection.call("GetTask", request).await {
+        let task: Task = match connection.call(Method::GetTask, request).await {
             // The child was refused, or has been purged.
             Err(Failure::Refused(status)) if depth > 0 && status.code() == Code::NotFound => {
                 continue;

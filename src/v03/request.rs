@@ -14,10 +14,10 @@ use crate::json::{self, UnknownFields};
 use crate::pb::SendMessageConfiguration;
 
 /// A JSON object whose members are still text.
-struct Object(BTreeMap<String, Box<RawValue>>);
+pub(super) struct Object(pub BTreeMap<String, Box<RawValue>>);
 
 impl Object {
-    fn read(path: &str, text: &[u8]) -> Result<Self> {
+    pub fn read(path: &str, text: &[u8]) -> Result<Self> {
         let members = serde_json::from_slice(text);
         members
             .map(Self)
@@ -25,12 +25,12 @@ impl Object {
     }
 
     /// Removes a member, and gives it unless it is null.
-    fn take(&mut self, key: &str) -> Option<Box<RawValue>> {
+    pub fn take(&mut self, key: &str) -> Option<Box<RawValue>> {
         self.0.remove(key).filter(|value| value.get() != "null")
     }
 
     /// `path` is where in the request the member is.
-    fn take_object(&mut self, key: &str, path: &str) -> Result<Option<Self>> {
+    pub fn take_object(&mut self, key: &str, path: &str) -> Result<Option<Self>> {
         let member = self.take(key);
         member
             .map(|text| Self::read(path, text.get().as_bytes()))
@@ -38,12 +38,12 @@ impl Object {
     }
 
     /// A member that is not text gives the empty text.
-    fn take_text(&mut self, key: &str) -> Option<String> {
+    pub fn take_text(&mut self, key: &str) -> Option<String> {
         let member = self.take(key)?;
         Some(serde_json::from_str(member.get()).unwrap_or_default())
     }
 
-    fn set(&mut self, key: &str, value: &impl Serialize) {
+    pub fn set(&mut self, key: &str, value: &impl Serialize) {
         self.0.insert(key.to_owned(), raw(value));
     }
 
@@ -53,12 +53,12 @@ impl Object {
         }
     }
 
-    fn into_text(self) -> Vec<u8> {
+    pub fn into_text(self) -> Vec<u8> {
         String::from(Box::<str>::from(raw(&self.0))).into_bytes()
     }
 }
 
-fn raw(value: &impl Serialize) -> Box<RawValue> {
+pub(super) fn raw(value: &impl Serialize) -> Box<RawValue> {
     to_raw_value(value).expect("JSON with text keys prints")
 }
 
@@ -106,7 +106,7 @@ pub fn send(params: &[u8]) -> Result<Send> {
     })
 }
 
-fn upgrade_part(part: &mut Object, path: &str) -> Result<()> {
+pub(super) fn upgrade_part(part: &mut Object, path: &str) -> Result<()> {
     if let Some(kind) = part.take_text("kind")
         && !(matches!(&*kind, "text" | "file" | "data") && part.0.contains_key(&kind))
     {

@@ -120,6 +120,14 @@ pub struct Error {
 }
 
 impl Error {
+    /// Gives `None` in place of the error for an unknown task.
+    pub fn unless_not_found<T>(result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(error) if error.kind == ErrorKind::TaskNotFound => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
     /// `problem` continues a sentence that starts with the field's name.
     pub fn invalid(field: impl Into<String>, problem: impl fmt::Display) -> Self {
         let field = field.into();

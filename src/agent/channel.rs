@@ -119,7 +119,11 @@ impl TurnChannel {
                 *output = output.to_fault(format!("The agent's {error}."));
             }
             state.is_waiting = matches!(output, Output::Waiting(..))
-                || (state.is_waiting && matches!(output, Output::Memo(_) | Output::ContextMemo(_)));
+                || (state.is_waiting
+                    && matches!(
+                        output,
+                        Output::Memo(_) | Output::ContextMemo(_) | Output::Relay(_)
+                    ));
             let size = output.size();
             state.bytes += size;
             if size > 0 {

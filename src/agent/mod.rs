@@ -5,6 +5,7 @@ mod additions;
 mod channel;
 mod demo;
 mod kind;
+pub mod labels;
 mod pool;
 pub mod process;
 mod references;
@@ -23,7 +24,7 @@ pub use self::pool::Lineage;
 pub use self::settings::{Access, AgentSettings, Homes, Naming};
 pub use self::stderr::{StderrTail, plain_text};
 pub use self::traced::Traced;
-pub use self::turn::{ContextInput, Delegation, Turn, TurnInput};
+pub use self::turn::{ContextInput, Delegation, Parenthood, Turn, TurnInput};
 use crate::task::Ending;
 
 /// A program that works on tasks. The server owns the protocol and the lifecycle.

@@ -83,6 +83,8 @@ pub struct Access {
     pub scopes: Vec<String>,
     /// The turns of these may send, whoever their caller is.
     pub agents: Vec<Arc<str>>,
+    /// `--approvers`. It has no say in who may send.
+    pub approvers: Vec<String>,
 }
 
 impl Access {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message as _;
+use tokio::sync::mpsc;
 
 use super::{ProcessAdditions, StderrTail, TurnChannel};
 use crate::budget::Permit;
@@ -44,7 +45,16 @@ pub struct TurnInput {
     pub show_stderr: bool,
     pub lease: u64,
     pub delegation: Option<Box<Delegation>>,
+    pub parenthood: Option<Box<Parenthood>>,
     pub additions: ProcessAdditions,
+}
+
+/// What the server's own agents need beside the [`Delegation`].
+pub struct Parenthood {
+    /// Where the agents that the turn may call are MCP tools.
+    pub mcp_url: String,
+    /// Takes an ending that comes before the agent returns, so that it can name the children that have failed.
+    pub early_endings: mpsc::Sender<Ending>,
 }
 
 /// How a turn calls the agents that its option `may-call` names. The tasks that it sends them are its task's children.
@@ -319,7 +329,11 @@ impl Turn {
 
     /// Ends the turn now, while the agent keeps its slot to clean up. What it returns then is ignored.
     pub(super) fn end_early(&self, ending: Ending) {
-        self.channel.push(Output::End(ending));
+        match &self.input.parenthood {
+            // Only the first ending counts, and there is room for that.
+            Some(parent) if ending.is_failure() => _ = parent.early_endings.try_send(ending),
+            _ => _ = self.channel.push(Output::End(ending)),
+        }
     }
 
     /// About how many bytes the task holds, and never fewer, once what the agent has written is stored.

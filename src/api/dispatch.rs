@@ -249,11 +249,14 @@ impl Dispatcher {
     async fn run(&self, request: &Authenticated, operation: Operation) -> Result<Answer> {
         let mut scope = if request.call.all_callers {
             self.operator_scope(&request.call, &operation).await?
+        } else if let Some(scope) = self.approver_scope(&request.call, &operation).await? {
+            scope
         } else {
             self.scope(&request.call, operation.tenant())?
         };
-        // An operator gets no links, because fetching one as it stands would give 404.
-        if let Some(inline_bytes) = self.inline_bytes.filter(|_| !request.call.all_callers) {
+        // An operator or an approver gets no links, because fetching one as it stands would give 404.
+        let is_own = !request.call.all_callers && scope.owner.caller == request.call.caller;
+        if let Some(inline_bytes) = self.inline_bytes.filter(|_| is_own) {
             let address = request.address();
             let agent_url = self
                 .publisher
@@ -266,7 +269,7 @@ impl Dispatcher {
         let scope = &scope;
         request.activate_extensions(scope);
         let (engine, webhooks) = (&self.engine, &self.webhooks);
-        let adapt = |stream| Answer::Stream(request.chunks.adapt(stream));
+        let adapt = |stream| Answer::Stream(request.deliver(scope, stream));
         let response = match operation {
             Operation::SendStreamingMessage(send) => {
                 request.require_streaming(scope)?;
@@ -280,6 +283,7 @@ impl Dispatcher {
             }
             Operation::SendMessage(send) => {
                 let accepted = self.accept(request, scope, send, false).await?;
+                let _wait = request.wait_for(scope, accepted.cursor.id);
                 accepted.response().await
             }
             Operation::GetTask(task) => engine.get_task(scope, *task).await,
@@ -362,7 +366,7 @@ impl Dispatcher {
         self.overview.owner_scope(call, act, id).await
     }
 
-    fn check_version(&self, version: Option<&str>) -> Result<()> {
+    pub(super) fn check_version(&self, version: Option<&str>) -> Result<()> {
         let asked = match version {
             None if !self.strict_version => return Ok(()),
             Some(version) if headers::is_version(version, "1.0") => return Ok(()),
@@ -418,10 +422,12 @@ impl Authenticated {
         Address::new(self.authority.as_ref(), self.local, self.is_behind_tls)
     }
 
-    /// The card speaks only for A2A. Another protocol's binding follows a task by its stream, whatever the card says.
+    /// The card speaks only for A2A's clients. Another protocol's binding follows a task by its stream, whatever the card
+    /// says, and so does a turn, whose stream shows that it waits.
     fn require_streaming(&self, scope: &Scope<'_>) -> Result<()> {
+        let is_client = self.binding.is_a2a() && self.turn.is_none();
         match &scope.agent.settings.card.capabilities {
-            Some(capabilities) if capabilities.streaming() || !self.binding.is_a2a() => Ok(()),
+            Some(capabilities) if capabilities.streaming() || !is_client => Ok(()),
             _ => Err(ErrorKind::UnsupportedOperation
                 .error("this agent's card turns streaming off; use SendMessage and GetTask")),
         }

@@ -17,6 +17,7 @@ mod json;
 mod mcp;
 mod outgoing;
 mod peer;
+mod questions;
 mod reply;
 mod routes;
 mod send;
@@ -207,7 +208,7 @@ impl Api {
             return Ok(response);
         }
         require_tls(peer)?;
-        // A turn gets A2A, and of the server's own routes only `agent_of_child`.
+        // A turn gets A2A and MCP, and of the server's own routes only `agent_of_child`.
         let is_public = self.dispatcher.turn_tokens.is_none();
         if is_public
             && self.settings.console
@@ -218,11 +219,11 @@ impl Api {
         // The console's files hold no data, and it must load to tell of this refusal.
         self.keep_out_web_pages(peer, head)?;
         #[cfg(feature = "mcp")]
-        if is_public && self.settings.mcp {
+        if !is_public || self.settings.mcp {
             if path == "/mcp" || path == "/@mcp" {
                 return Ok(Box::pin(self.mcp(peer, head, body, endpoint.tenant)).await);
             }
-            if let Some(response) = self.protected_resource(peer, head) {
+            if is_public && let Some(response) = self.protected_resource(peer, head) {
                 return response;
             }
         }

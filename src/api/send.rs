@@ -2,6 +2,8 @@
 
 use super::adapt::answers;
 use super::dispatch::{Authenticated, Binding, Dispatcher};
+use crate::agent::labels;
+use crate::delegation;
 use crate::engine::{Accepted, CheckedSend, Scope};
 use crate::error::Result;
 use crate::pb::SendMessageRequest;
@@ -16,6 +18,10 @@ impl Dispatcher {
         is_stream: bool,
     ) -> Result<Accepted> {
         let mut send = self.check_send(caller, scope, request, is_stream).await?;
+        if !send.creates_task() {
+            let parent = caller.turn.as_ref().map(|turn| turn.agent());
+            return Box::pin(delegation::answer(&self.engine, scope, parent, send)).await;
+        }
         let is_charged = self.charge_rate(scope, &mut send);
         let accepted = self.engine.accept(scope, send).await;
         let is_new = accepted.as_ref().is_ok_and(|one| !one.is_repeat);
@@ -37,6 +43,8 @@ impl Dispatcher {
     ) -> Result<Box<CheckedSend>> {
         self.check_webhook(scope, &mut request).await?;
         let mut send = CheckedSend::new(scope, *request, is_stream)?;
+        labels::remove_forged(&mut send.message.metadata);
+        labels::remove_forged(&mut send.stored.details.metadata);
         match &caller.turn {
             Some(turn) => turn.claim(&self.engine, scope, &mut send).await?,
             None => answers::find_question(&self.engine, scope, &mut send).await?,
@@ -63,8 +71,7 @@ impl Dispatcher {
     /// Returns whether the send was counted. One that is over the rate still goes to the store, with its refusal: only the
     /// store knows whether it is a repeat, which costs nothing and must get its task.
     fn charge_rate(&self, scope: &Scope<'_>, send: &mut CheckedSend) -> bool {
-        let rate = scope.agent.settings.rate.as_ref();
-        let Some(rate) = rate.filter(|_| send.creates_task()) else {
+        let Some(rate) = &scope.agent.settings.rate else {
             return false;
         };
         let charged = self.rates.charge(&scope.owner.caller, rate);

@@ -99,6 +99,13 @@ pub fn commands() -> [Command; 7] {
             .after_help(EXIT_CODES),
         command("list", "List tasks, newest first")
             .args(filters())
+            .arg(
+                switch(
+                    "approvals",
+                    "Only the tasks that wait for you as their approver, whoever's they are",
+                )
+                .conflicts_with_all(["all", "reason"]),
+            )
             .arg(limit().default_value("50")),
         command("export", "Print whole tasks as lines of JSON, newest first")
             .args(filters())

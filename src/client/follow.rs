@@ -13,7 +13,7 @@ use crate::a2a_client::{self, Method};
 use crate::pb::stream_response::Payload;
 use crate::pb::{StreamResponse, SubscribeToTaskRequest, TaskState};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(500);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// How long a server may be away, as in a restart, before the command gives up.
 const PATIENCE: Duration = Duration::from_secs(15);
 

@@ -13,6 +13,7 @@ use super::printer::{self, state_name};
 use crate::pb::TaskState;
 
 const TITLE_CHARACTERS: usize = 48;
+const QUESTION_CHARACTERS: usize = 120;
 
 /// A column's heading, and how a task fills it.
 type Column = (&'static str, fn(&Value) -> String);
@@ -34,6 +35,18 @@ const OPERATOR_COLUMNS: &[Column] = &[
     ("CALLER", |task| cell(&task["caller"])),
     ("REPLICA", |task| cell(&task["replica"])),
     ("MESSAGE", |task| title(&task["title"])),
+];
+const APPROVAL_COLUMNS: &[Column] = &[
+    ("TASK", |task| cell(&task["id"])),
+    ("ASKED", |task| age(&task["status"]["timestamp"])),
+    ("AGENT", |task| cell(&task["agent"])),
+    ("CALLER", |task| cell(&task["caller"])),
+    ("QUESTION", |task| {
+        cell(&task["question"])
+            .chars()
+            .take(QUESTION_CHARACTERS)
+            .collect()
+    }),
 ];
 
 fn limit(arguments: &ArgMatches) -> usize {
@@ -75,7 +88,9 @@ pub async fn list(arguments: &ArgMatches) -> Result<ExitCode> {
         printer::print_json(&json!({"tasks": tasks, "totalSize": total}))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let columns = if matches.connection.is_for_all_callers() {
+    let columns = if matches.of_approvals {
+        APPROVAL_COLUMNS
+    } else if matches.connection.is_for_all_callers() {
         OPERATOR_COLUMNS
     } else {
         OWN_COLUMNS

@@ -26,6 +26,8 @@ pub struct Matches {
     pub connection: Connection,
     /// Whether to read a2ad's own listing, whose rows name their agent and caller.
     across_agents: bool,
+    /// Whether that listing is the one of the caller's approvals.
+    pub of_approvals: bool,
     /// For the next page. It has no token at the start of a pass, and is `None` once the listing has ended.
     request: Option<ListTasksRequest>,
     caller: String,
@@ -65,7 +67,10 @@ impl Matches {
         } else {
             MAX_PAGE_SIZE
         };
+        // `export` has no such option.
+        let of_approvals = matches!(arguments.try_get_one("approvals"), Ok(Some(&true)));
         Ok(Self {
+            of_approvals,
             request: Some(ListTasksRequest {
                 tenant: connection.tenant.clone(),
                 context_id: text(arguments, "context").to_owned(),
@@ -74,7 +79,7 @@ impl Matches {
                 status_timestamp_after: since.map(Into::into),
                 ..Default::default()
             }),
-            across_agents: across_agents || connection.is_for_all_callers(),
+            across_agents: across_agents || of_approvals || connection.is_for_all_callers(),
             connection,
             caller: text(arguments, "caller").to_owned(),
             since,
@@ -182,7 +187,9 @@ impl Matches {
         self.has_begun = true;
         let is_counted = self.reason.is_empty() && !(self.across_agents && self.since.is_some());
         self.total = is_counted.then_some(total);
-        let is_fixed = request.status() == TaskState::Unspecified && self.since.is_none();
+        let is_fixed = request.status() == TaskState::Unspecified
+            && self.since.is_none()
+            && !self.of_approvals;
         // Some servers leave the total out.
         self.expected_rows = (is_fixed && total > 0).then_some(total as usize);
         let times = |row: &Value| changed_at(row).max(row["id"].as_str().and_then(created_at));
@@ -210,7 +217,12 @@ impl Matches {
                 .append_pair("pageSize", &request.page_size().to_string())
                 .append_pair("pageToken", &request.page_token)
                 .finish();
-            self.connection.get_json(&format!("tasks?{query}")).await
+            let route = if self.of_approvals {
+                "approvals"
+            } else {
+                "tasks"
+            };
+            self.connection.get_json(&format!("{route}?{query}")).await
         } else {
             let page: ListTasksResponse = self
                 .connection

@@ -10,6 +10,7 @@ mod list;
 mod matches;
 mod passes;
 mod printer;
+mod question;
 mod save;
 mod send;
 mod stdout;

@@ -13,6 +13,7 @@ use super::failure::{Failure, Result, exit_code, plain};
 use super::stdout::Stdout;
 pub use super::stdout::print;
 use super::{arguments, save};
+use crate::agent::labels;
 use crate::json;
 use crate::outcome::{self, Content, Outcome};
 use crate::pb::stream_response::Payload;
@@ -102,6 +103,21 @@ impl Printer {
 
     pub fn status_time(&self) -> Option<pb::Timestamp> {
         self.task.status.as_ref()?.timestamp
+    }
+
+    pub fn status_message(&self) -> Option<&Message> {
+        self.task.status.as_ref()?.message.as_ref()
+    }
+
+    /// What a person does about the open question.
+    pub fn how_to_answer(&self) -> String {
+        let question = self.status_message();
+        let is_relayed = question.and_then(labels::asking_agent).is_some();
+        if is_relayed && labels::is_for_others(question, None) {
+            "an approver finds it with: a2ad list --approvals".to_owned()
+        } else {
+            format!("answer with: {}", self.hint("send", "--task ID TEXT"))
+        }
     }
 
     /// Takes in a task's earlier turns, which are then no news to stream.
@@ -362,8 +378,7 @@ impl Printer {
         let (id, context) = (&self.task.id, &self.task.context_id);
         let line = format!("{}: task {id} in context {context}", state_name(state));
         if state.is_interrupted() {
-            let hint = self.hint("send", "--task ID TEXT");
-            note(&format!("{line}\nanswer with: {hint}"));
+            note(&format!("{line}\n{}", self.how_to_answer()));
         } else if !state.is_terminal() {
             self.progress(&line);
         } else if is_success {

@@ -1,6 +1,6 @@
 //! `a2ad send`: one message, and in a terminal the answers to the agent's questions.
 
-use std::io::{IsTerminal, Read, Write};
+use std::io::{IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -14,6 +14,7 @@ use super::connection::{self, Connection};
 use super::failure::{Failure, Result};
 use super::follow::{self, Links, Until};
 use super::printer::{self, Printer, Style};
+use super::question::{self, Reply};
 use crate::a2a_client::{Method, Responses};
 use crate::pb::part::Content;
 use crate::pb::stream_response::Payload;
@@ -50,7 +51,7 @@ fn may_have_data(stdin: &std::io::Stdin) -> bool {
 }
 
 async fn send_message(arguments: &ArgMatches) -> Result<ExitCode> {
-    let metadata = metadata(arguments)?;
+    let mut metadata = metadata(arguments)?;
     let mut message = Message {
         message_id: text(arguments, "id").to_owned(),
         parts: parts(arguments)?,
@@ -61,7 +62,19 @@ async fn send_message(arguments: &ArgMatches) -> Result<ExitCode> {
     let mut connection = Connection::open(arguments).await?;
     let mut printer = Printer::new(arguments, Style::WholeTask);
     if !message.task_id.is_empty() {
-        printer.skip(connection.find_task(&message.task_id).await?);
+        let found = connection.find_task(&message.task_id).await;
+        if found.is_err()
+            && connection
+                .get_json("session")
+                .await
+                .is_ok_and(|it| it["approver"] == true)
+        {
+            printer::note(
+                "an approver finds a task only while it waits, so someone else may have answered first",
+            );
+        }
+        printer.skip(found?);
+        pin_answer(&mut metadata, &printer);
     }
     if let Some(id) = arguments.get_one::<String>("refine") {
         let earlier = connection.find_task(id).await?;
@@ -96,6 +109,17 @@ async fn send_message(arguments: &ArgMatches) -> Result<ExitCode> {
         }
     }
     printer.finish()
+}
+
+/// Keeps an answer to the question that `printer` has, in case someone else answers that first.
+fn pin_answer(metadata: &mut Option<pb::Struct>, printer: &Printer) {
+    if let Some(time) = printer
+        .status_time()
+        .filter(|_| printer.state().is_interrupted())
+    {
+        let fields = &mut metadata.get_or_insert_default().fields;
+        fields.insert("a2ad.answerTo".into(), time.to_string().into());
+    }
 }
 
 /// An agent's process is told how deep in a chain its task is.
@@ -226,41 +250,38 @@ async fn converse(
     let can_ask = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
     let mut answers = BufReader::new(tokio::io::stdin()).lines();
     loop {
-        let mut metadata = next.metadata.clone().unwrap_or_default();
+        let mut metadata = next.metadata.clone();
         take_turn(connection, next, printer).await?;
         if waits && printer.state().is_interrupted() {
             printer.end_line();
             printer::note(&format!(
-                "waiting for an answer: {}",
-                printer.hint("send", "--task ID TEXT")
+                "waiting for an answer; {}",
+                printer.how_to_answer()
             ));
             let id = printer.task_id.borrow().clone();
             return follow::follow(connection, &id, Until::TaskEnds, printer).await;
         }
-        if !(can_ask && printer.state().is_interrupted()) {
-            return Ok(());
-        }
-        printer.end_line();
-        // What was typed before the question showed is no answer to it.
-        let _ = rustix::termios::tcflush(std::io::stdin(), rustix::termios::QueueSelector::IFlush);
-        metadata.fields.extend(
-            printer
-                .status_time()
-                .map(|time| ("a2ad.answerTo".to_owned(), time.to_string().into())),
-        );
-        let _ = write!(std::io::stderr(), "> ");
-        // Ctrl-D leaves the question open.
-        let Ok(Some(answer)) = answers.next_line().await else {
-            printer::note("");
-            return Ok(());
+        let answer = loop {
+            if !(can_ask && printer.state().is_interrupted()) {
+                return Ok(());
+            }
+            match question::ask(connection, &mut answers, printer).await? {
+                Reply::Typed(answer) => break answer,
+                Reply::None => return Ok(()),
+                Reply::NotNeeded => {
+                    let id = printer.task_id.borrow().clone();
+                    follow::follow(connection, &id, Until::ClientIsNeeded, printer).await?;
+                }
+            }
         };
+        pin_answer(&mut metadata, printer);
         let message = Message {
             task_id: printer.task_id.borrow().clone(),
             context_id: printer.context_id().to_owned(),
             ..answer.into()
         };
         next = SendMessageRequest {
-            metadata: Some(metadata),
+            metadata,
             ..request(connection, message)
         };
     }

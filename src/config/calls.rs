@@ -29,9 +29,11 @@ pub fn faults(agents: &[AgentSettings]) -> Vec<String> {
                 ));
             }
         }
-        if !agent.may_call.is_empty() && matches!(agent.kind, AgentKind::Acp(..)) {
-            faults.push(format!("`may-call` of {name}: an ACP process outlives its turn, and so cannot be given the turn's token"));
+        let is_acp = matches!(agent.kind, AgentKind::Acp(..));
+        if is_acp && !agent.may_call.is_empty() && !cfg!(feature = "mcp") {
+            faults.push(format!("`may-call` of {name}: an ACP agent calls others over MCP, and this build lacks the feature `mcp`"));
         }
+        faults.extend(super::approvers::faults(agent));
     }
     // Takes away the agents that call none of the rest, or that none of the rest calls. What stays has a circle.
     let mut rest: Vec<_> = agents

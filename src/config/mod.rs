@@ -17,6 +17,8 @@ mod security;
 
 mod acp;
 mod calls;
+
+mod approvers;
 mod card_file;
 mod environment;
 mod interpreter;

@@ -163,6 +163,7 @@ options! {
     Agent ExtendedCard("extended-card", One("FILE"), "", "What authenticated callers see on top of it"),
     Agent AllowCallers("allow-callers", List("CALLERS"), "", "Only these callers may use the agent"),
     Agent AllowAgents("allow-agents", List("AGENTS"), "", "These agents may send to it, whoever their caller is; alone, no one else may"),
+    Agent Approvers("approvers", List("CALLERS"), "", "Only these callers may answer the agent's questions, whoever's task it is"),
     Agent MayCall("may-call", List("AGENTS"), "", "The agents of this server that its turns may send to"),
     Agent RequireScope("require-scope", List("SCOPES"), "", "A caller needs a JWT with all of these scopes"),
     Agent Mode("mode", One("MODE"), "text", "text, jsonl or acp"),

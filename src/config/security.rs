@@ -80,11 +80,13 @@ pub fn access(resolver: &mut Resolver<'_>) -> Access {
     let names_callers = [Key::Tokens, Key::Jwks, Key::TlsClientCa]
         .into_iter()
         .any(|key| resolver.is_given(key));
-    if resolver.is_given(Key::AllowCallers) && !names_callers {
-        resolver.fault(
-            Key::AllowCallers,
-            "callers have no names without authentication; add --tokens, --jwks or --tls-client-ca",
-        );
+    for key in [Key::AllowCallers, Key::Approvers] {
+        if resolver.is_given(key) && !names_callers {
+            resolver.fault(
+                key,
+                "callers have no names without authentication; add --tokens, --jwks or --tls-client-ca",
+            );
+        }
     }
     let caller = |name: &str| {
         let name = is_caller_name(name).then(|| name.to_owned());
@@ -102,9 +104,10 @@ pub fn access(resolver: &mut Resolver<'_>) -> Access {
         callers: resolver.list(Key::AllowCallers, caller),
         scopes: resolver.list(Key::RequireScope, scope),
         agents: super::calls::names(resolver, Key::AllowAgents),
+        approvers: resolver.list(Key::Approvers, caller),
     };
     // Whoever writes this may mean "no one", and must not get "anyone".
-    for key in [Key::AllowCallers, Key::AllowAgents] {
+    for key in [Key::AllowCallers, Key::AllowAgents, Key::Approvers] {
         if resolver.is_given(key) && resolver.items(key).is_empty() {
             resolver.fault(
                 key,

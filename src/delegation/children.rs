@@ -7,24 +7,16 @@ use crate::budget::Permit;
 use crate::engine::{Cursor, Engine, Scope, Until};
 use crate::error::{ErrorKind, Result};
 use crate::pb::ListTasksRequest;
+use crate::store::StoredTask;
 use crate::store::page::{Page, Query, SortKey};
-use crate::store::{Store, StoredTask};
-use crate::task::{Head, TaskKey};
-
-/// `None` for a task that has been purged.
-pub(super) async fn find_task(store: &dyn Store, key: &TaskKey) -> Result<Option<StoredTask>> {
-    match store.head(key).await {
-        Err(error) if error.kind == ErrorKind::TaskNotFound => Ok(None),
-        task => task.map(Some),
-    }
-}
+use crate::task::Head;
 
 /// Waits for all the tasks that end with `parent`. Stored jobs stop them, whether or not anyone waits.
 pub async fn wait_for_descendants(engine: &Engine, scope: &Scope<'_>, parent: &Head) -> Result<()> {
     let children = parent.bound_children();
     let mut keys: Vec<_> = children.map(|child| child.key(&scope.owner)).collect();
     while let Some(key) = keys.pop() {
-        let Some(mut task) = find_task(&*engine.store, &key).await? else {
+        let Some(mut task) = engine.store.find(&key).await? else {
             continue;
         };
         if !task.head.is_finished() {
@@ -35,7 +27,7 @@ pub async fn wait_for_descendants(engine: &Engine, scope: &Scope<'_>, parent: &H
                 .await
             {
                 Err(error) if error.kind != ErrorKind::TaskNotFound => return Err(error),
-                _ if may_have_more => task = find_task(&*engine.store, &key).await?.unwrap_or(task),
+                _ if may_have_more => task = engine.store.find(&key).await?.unwrap_or(task),
                 _ => {}
             }
         }
@@ -82,7 +74,7 @@ async fn read_page(
         .filter(|child| *child.agent == *scope.owner.agent)
     {
         if let Some(StoredTask { id, head, .. }) =
-            find_task(&*engine.store, &child.key(&scope.owner)).await?
+            engine.store.find(&child.key(&scope.owner)).await?
             && let Some(state) = head.listed_state()
             && query.state.is_none_or(|wanted| wanted == state)
             && query

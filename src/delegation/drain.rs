@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use super::children::find_task;
 use super::tokens::TurnTokens;
 use crate::engine::AwaitedTasks;
 use crate::error::Result;
@@ -19,7 +18,7 @@ impl AwaitedTasks for TurnTokens {
         // A child that stands behind other tasks in a serial context needs those to run first.
         let mut contexts = HashSet::new();
         for key in &children {
-            if let Some(child) = find_task(&*self.store, key).await?
+            if let Some(child) = self.store.find(key).await?
                 && child.head.queue_entry == Some(QueueEntry::Behind)
             {
                 contexts.insert((key.owner.clone(), child.head.context_id.clone()));
@@ -30,7 +29,7 @@ impl AwaitedTasks for TurnTokens {
             if children.contains(&key) {
                 awaited.push(key);
             } else if !contexts.is_empty()
-                && let Some(task) = find_task(&*self.store, &key).await?
+                && let Some(task) = self.store.find(&key).await?
                 && contexts.contains(&(key.owner.clone(), task.head.context_id.clone()))
             {
                 awaited.push(key);

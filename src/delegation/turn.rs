@@ -4,7 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio_util::sync::DropGuard;
 
+use super::waits::Waits;
 use crate::agent::Access;
 use crate::contexts::latest_task;
 use crate::digest::sha256;
@@ -20,6 +22,7 @@ pub(super) struct Grant {
     pub may_call: Arc<[Callee]>,
     /// The digests of the messages whose children will outlive the turn, and which it has sent without `returnImmediately`.
     pub waits_for: Mutex<HashSet<Vec<u8>>>,
+    pub waits: Arc<Waits>,
     pub scopes: Vec<String>,
     pub traceparent: Option<String>,
     pub tracestate: Option<String>,
@@ -69,6 +72,15 @@ impl Restriction for ParentTurn {
 }
 
 impl ParentTurn {
+    pub fn agent(&self) -> &str {
+        &self.grant.key.owner.agent
+    }
+
+    /// The turn waits for `child` until the guard is dropped, and passes its questions on. See [`Waits::begin`].
+    pub fn wait_for(&self, child: TaskKey, lingers: bool) -> DropGuard {
+        self.grant.waits.begin(child, lingers)
+    }
+
     /// A turn that is being stopped may no longer send or cancel.
     pub fn require_running(&self) -> Result<()> {
         self.head.require_running(self.grant.lease)

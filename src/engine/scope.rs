@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 
 use super::agents::RegisteredAgent;
 use super::stream::Rewrite;
+use crate::agent::AgentSettings;
 use crate::error::{Error, Result};
 use crate::task::{Owner, TaskId, TaskKey, WebhookBody};
 
@@ -29,6 +30,16 @@ pub struct Call {
     pub tracestate: Option<String>,
     /// What a webhook that this call registers is sent.
     pub webhook_body: WebhookBody,
+}
+
+impl Call {
+    /// Fails unless the call may send to the agent.
+    pub fn check_access(&self, agent: &AgentSettings) -> Result<()> {
+        match &self.restriction {
+            Some(restriction) => restriction.check_access(&agent.name, self),
+            None => agent.access.check(&self.caller, &self.scopes),
+        }
+    }
 }
 
 /// Takes the place of the agents' access rules for one credential, and narrows the tasks that it can name.
@@ -111,11 +122,7 @@ impl<'a> Scope<'a> {
 
 fn require_access(call: &Call, agent: &RegisteredAgent) -> Result<()> {
     let settings = &agent.settings;
-    let verdict = match &call.restriction {
-        Some(restriction) => restriction.check_access(&settings.name, call),
-        None => settings.access.check(&call.caller, &call.scopes),
-    };
-    verdict.inspect_err(|cause| {
+    call.check_access(settings).inspect_err(|cause| {
         let peer = call.client.as_ref().map(|client| &client.address);
         tracing::warn!(peer, caller = &*call.caller, agent = &*settings.name, %cause, "refused a caller");
     })

@@ -58,6 +58,7 @@ impl MemoryStore {
             context_id,
             title,
             replica: (state != TaskState::Submitted).then(|| REPLICA.clone()),
+            question: None,
         })
     }
 

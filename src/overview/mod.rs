@@ -1,9 +1,10 @@
 //! Tasks across agents, for any caller, and across callers, for operators.
 //!
 //! With the engine's [`Scope`], this decides whose tasks a call can reach. A call leaves its own tasks only
-//! through [`Overview::require_operator`], and each such act is logged.
+//! through [`Overview::require_operator`], and each such act is logged, or as an approver (`approvals.rs`).
 
 mod acts;
+mod approvals;
 mod live_stderr;
 mod memory;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -19,7 +20,7 @@ pub use self::tables::Summary;
 use self::tables::{Outline, Owners, Tables};
 use crate::context_folders::homes::{self, TemporaryHomes};
 use crate::engine::{Call, Engine, RegisteredAgent, Scope, task_id};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::pb::ListTasksRequest;
 use crate::store::AnyStore;
 
@@ -29,6 +30,20 @@ pub struct Listing {
     /// Empty on the last page.
     pub next_page_token: String,
     pub total: usize,
+}
+
+impl Listing {
+    /// `tasks` are the newest matches, and more than `size` if there is a next page.
+    fn page(mut tasks: Vec<Summary>, total: usize, size: usize) -> Self {
+        let has_more = tasks.len() > size;
+        tasks.truncate(size);
+        let last = tasks.last().filter(|_| has_more);
+        Self {
+            next_page_token: last.map(|task| task.sort_key.token()).unwrap_or_default(),
+            tasks,
+            total,
+        }
+    }
 }
 
 pub struct Overview {
@@ -84,13 +99,7 @@ impl Overview {
     /// The agents that the call may use.
     pub fn agents_for(&self, call: &Call) -> impl Iterator<Item = Arc<RegisteredAgent>> {
         let agents = self.engine.agents.all().into_iter();
-        agents.filter(|agent| {
-            agent
-                .settings
-                .access
-                .check(&call.caller, &call.scopes)
-                .is_ok()
-        })
+        agents.filter(|agent| call.check_access(&agent.settings).is_ok())
     }
 
     /// Those, and the ones at which a parent may have made a task for its caller.
@@ -162,15 +171,8 @@ impl Overview {
                 caller: Some(call.caller.clone()),
             }
         };
-        let (mut tasks, total) = self.tables.summaries(&owners, &query).await?;
-        let has_more = tasks.len() > query.size;
-        tasks.truncate(query.size);
-        let last = tasks.last().filter(|_| has_more);
-        Ok(Listing {
-            next_page_token: last.map(|task| task.sort_key.token()).unwrap_or_default(),
-            tasks,
-            total,
-        })
+        let (tasks, total) = self.tables.summaries(&owners, &query).await?;
+        Ok(Listing::page(tasks, total, query.size))
     }
 
     /// The task `id`, at whichever agent has it.
@@ -185,7 +187,7 @@ impl Overview {
                 found => return found,
             }
         }
-        Err(Error::task_not_found(id))
+        self.outline_for_approver(call, id).await
     }
 
     async fn outline_in(&self, scope: &Scope<'_>, id: &str) -> Result<Outline> {

@@ -172,5 +172,6 @@ fn summary(row: &Row) -> Result<Summary> {
         context_id: row.get::<Arc<str>>("context_id")?.to_string(),
         title: title::in_log(&opening.unwrap_or_default()),
         replica: row.get("replica")?,
+        question: None,
     })
 }

@@ -35,6 +35,8 @@ pub struct Summary {
     pub title: String,
     /// The [`REPLICA`](crate::store::REPLICA) that runs its turn, or ran its last one.
     pub replica: Option<Arc<str>>,
+    /// The start of its question, in a list of approvals.
+    pub question: Option<String>,
 }
 
 /// What A2A's `Task` does not say about a task.

@@ -49,6 +49,11 @@ pub trait Store: Send + Sync {
     /// A task's head and log, as they are now. This never waits for writes.
     async fn head(&self, key: &TaskKey) -> Result<StoredTask>;
 
+    /// The same, but `None` if there is no such task, as after a purge.
+    async fn find(&self, key: &TaskKey) -> Result<Option<StoredTask>> {
+        Error::unless_not_found(self.head(key).await)
+    }
+
     /// The encoded `Task`, as it is now.
     async fn task(&self, key: &TaskKey, permit: &mut Permit) -> Result<Bytes> {
         loop {

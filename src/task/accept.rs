@@ -85,7 +85,9 @@ impl Transition {
                 "task {id} is {doing} and takes no message now; wait until it asks for input or ends"
             )
         };
-        let is_outdated = message.answers.is_some_and(|at| at != self.head.status_at);
+        // The answer to a relayed question goes to its asker, so this one was meant for another.
+        let is_outdated = message.answers.is_some_and(|at| at != self.head.status_at)
+            || self.head.relayed().is_some();
         let problem = match &self.head.phase {
             Phase::Finished(_) => {
                 return Err(finished_error(

@@ -128,6 +128,8 @@ pub struct ClientMessage {
     /// The time of the status that asked the question which this message answers. If it is set and the task has asked
     /// another question since, the message is refused.
     pub answers: Option<Micros>,
+    /// Who has given an answer, for the log.
+    pub answered_by: Option<String>,
     /// If set, the message gets this error in place of a new task. The store raises it only after it has looked for an
     /// earlier copy of the message, so a repeat still gets the task that the first copy made.
     pub refusal: Option<Box<Error>>,

@@ -54,7 +54,8 @@ pub(super) fn queue_change(before: Option<&Head>, after: &Head) -> Option<bool> 
 
 /// Whether the task has a turn open that does nothing but wait for an answer.
 fn only_waits(head: &Head) -> bool {
-    matches!(&head.phase, Phase::Running(turn) if !turn.locked) && head.phase.question().is_some()
+    matches!(&head.phase, Phase::Running(turn) if !turn.locked && turn.relayed.is_none())
+        && head.phase.question().is_some()
 }
 
 impl ContextQueue {

@@ -3,7 +3,7 @@
 use super::log::EventKind;
 use super::{Micros, QueueEntry, Reason, Relative, TaskId, WebhookBody};
 use crate::pb::{TaskPushNotificationConfig, TaskState};
-use crate::storage::{ArtifactProgress, Obsolete, Offer, Retries};
+use crate::storage::{ArtifactProgress, Asker, Obsolete, Offer, Retries};
 
 /// The part of a task that the rules read. Its messages and artifacts are in its log, so a head
 /// stays small however much the task holds.
@@ -82,6 +82,8 @@ pub struct RunningTurn {
     pub deferred_stop: Option<Reason>,
     /// One output was refused, so all later ones are too. That way a result has no gaps.
     pub drops_output: bool,
+    /// Set while the task's status shows a descendant's question.
+    pub relayed: Option<Box<Asker>>,
 }
 
 /// What clients see of a running turn.
@@ -261,6 +263,10 @@ impl Head {
             Phase::Running(turn) => Some(turn),
             _ => None,
         }
+    }
+
+    pub fn relayed(&self) -> Option<&Asker> {
+        self.turn()?.relayed.as_deref()
     }
 
     pub(super) fn turn_mut(&mut self) -> Option<&mut RunningTurn> {

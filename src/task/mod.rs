@@ -14,6 +14,7 @@ mod report;
 
 mod exit_code;
 mod offer;
+mod relay;
 mod reply;
 mod retry;
 pub mod snapshot;
@@ -52,9 +53,9 @@ pub use self::head::{Activity, Head, Outcome, Phase, Question, RunningTurn, Stop
 use self::key::id_text;
 pub use self::key::{Owner, TaskId, TaskKey};
 pub use self::offer::OFFER_TIME;
-pub use self::output::{Ending, EndingKind, Output};
+pub use self::output::{Ending, EndingKind, Output, Relay};
 pub use self::retry::announced_attempt;
 pub use self::transition::{EndedBy, Rules, finished_error};
 pub use self::update::{Update, UpdateKind};
 pub use crate::clock::{Micros, SECOND};
-pub use crate::storage::{QueueEntry, Reason, Relative, RequestDetails, WebhookBody};
+pub use crate::storage::{Asker, QueueEntry, Reason, Relative, RequestDetails, WebhookBody};

@@ -2,8 +2,8 @@
 
 use prost::Message as _;
 
-use super::Reason;
 use super::log::EventKind;
+use super::{Asker, Reason};
 use crate::pb::part::Content;
 use crate::pb::{Artifact, Message, Part, TaskState};
 
@@ -42,7 +42,16 @@ pub enum Output {
     Stop(Reason),
     /// The task must fail with this explanation, and no later output is kept.
     Fault(Reason, String),
+    Relay(Box<Relay>),
     End(Ending),
+}
+
+/// A change to which descendant's question a task shows.
+#[derive(Clone, Debug)]
+pub enum Relay {
+    Open(Asker, TaskState, Message),
+    /// With the answer for the history, if the question has had one.
+    Close(Option<Message>),
 }
 
 /// An output that writes to an artifact, in the form that the log records.
@@ -121,6 +130,10 @@ impl Output {
             | Self::Chunk { artifact, .. }
             | Self::JoinedChunk { artifact, .. } => artifact.encoded_len(),
             Self::Memo(json) | Self::ContextMemo(json) => json.len(),
+            Self::Relay(relay) => match &**relay {
+                Relay::Open(.., message) | Relay::Close(Some(message)) => message.encoded_len(),
+                Relay::Close(None) => 0,
+            },
             Self::StartOver | Self::Lock | Self::Unlock | Self::Stop(_) | Self::Fault(..) => 0,
         }
     }

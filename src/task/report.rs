@@ -70,6 +70,9 @@ impl Transition {
             Output::Lock => self.set_lock(!is_stopping),
             Output::Unlock => self.set_lock(false),
             _ if drops_content => {}
+            Output::Relay(relay) => self.relay(relay),
+            // A note would take the place of the descendant's question.
+            Output::Working(_) if self.head.relayed().is_some() => {}
             Output::Working(None) if self.head.state() == TaskState::Working => {}
             Output::Working(note) => {
                 self.set_activity(Activity::Working, without_server_keys(note.as_ref()))

@@ -95,6 +95,7 @@ impl Transition {
             stop: None,
             deferred_stop: None,
             drops_output: false,
+            relayed: None,
         });
         // A resumed task has shown as `WORKING` since its answer came.
         if activity == Activity::Working && !resumed {
@@ -220,6 +221,7 @@ impl Transition {
         let Some(turn) = self.head.turn_mut() else {
             return;
         };
+        turn.relayed = None;
         // A progress note becomes obsolete at the next status. But one that also changes the state is part of the
         // task's timeline, and is kept.
         let is_only_note = std::mem::replace(&mut turn.activity, activity) == activity

@@ -54,6 +54,11 @@ pub fn asking_mode<'a>(modes: &[(&'a str, &str)]) -> Option<&'a str> {
     known.or_else(described).map(|(id, _)| *id)
 }
 
+/// Whether the mode with this id is known to ask before it changes anything.
+pub fn is_asking_mode(id: &str) -> bool {
+    ASKING_MODES.contains(&id)
+}
+
 /// Whether one of the `authMethods` takes its secret from the environment.
 pub fn needs_no_person(method: &Value) -> bool {
     let names_a_key = |field: &str| {

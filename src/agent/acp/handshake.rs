@@ -26,6 +26,8 @@ pub struct Handshake<'a> {
     /// The response to `initialize`.
     pub agent: Value,
     has_authenticated: bool,
+    /// What a session is given as its `mcpServers`.
+    mcp_servers: Vec<Value>,
 }
 
 /// A session, with the response that opened it.
@@ -55,6 +57,7 @@ impl<'a> Handshake<'a> {
             folder,
             agent: Value::Null,
             has_authenticated: false,
+            mcp_servers: Vec::new(),
         };
         let params = json!({
             "protocolVersion": VERSION,
@@ -78,8 +81,15 @@ impl<'a> Handshake<'a> {
         Ok(this)
     }
 
+    /// Gives the session an MCP server on HTTP. False if the agent takes none.
+    pub fn offer(&mut self, server: &Value) -> bool {
+        let is_taken = self.agent["agentCapabilities"]["mcpCapabilities"]["http"] == true;
+        self.mcp_servers.extend(is_taken.then(|| server.clone()));
+        is_taken
+    }
+
     pub async fn new_session(&mut self) -> Result<Opened, Failure> {
-        let params = json!({"cwd": self.folder, "mcpServers": []});
+        let params = json!({"cwd": self.folder, "mcpServers": self.mcp_servers});
         let response = self.call("session/new", params).await?;
         match response["sessionId"].as_str() {
             Some(id) if id.len() <= MAX_SESSION_ID_BYTES => Ok(Opened {
@@ -111,7 +121,8 @@ impl<'a> Handshake<'a> {
             if !is_offered {
                 continue;
             }
-            let params = json!({"sessionId": id, "cwd": self.folder, "mcpServers": []});
+            let params =
+                json!({"sessionId": id, "cwd": self.folder, "mcpServers": self.mcp_servers});
             match self.call(method, params).await {
                 Ok(response) => {
                     if method == "session/load" {

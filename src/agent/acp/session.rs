@@ -19,6 +19,7 @@ use crate::task::Ending;
 const MAX_FAILED_RESTORES: u32 = 3;
 const STARTED_ANEW: &str = "The agent could not restore this context's session, so it starts anew and does not know the earlier tasks.";
 const MAY_NOT_ASK: &str = "This agent has no mode that asks before it acts, so its own settings decide which tools need approval.";
+const HAS_NO_TOOLS: &str = "This agent takes no MCP server on HTTP, so it can call the agents in --may-call only with `a2ad send`.";
 
 /// What is kept as the context's memo.
 #[derive(Default, Deserialize, PartialEq, Serialize)]
@@ -51,6 +52,8 @@ pub struct Session {
     pub folder: PathBuf,
     /// The processes that the agent consisted of before its first prompt.
     own_processes: Vec<i32>,
+    /// See [`mcp_server`].
+    mcp_server: Option<Value>,
 }
 
 impl Session {
@@ -85,6 +88,7 @@ impl Session {
             capabilities: Value::Null,
             may_act_unasked: false,
             own_processes: Vec::new(),
+            mcp_server: mcp_server(turn),
         })
     }
 
@@ -96,6 +100,12 @@ impl Session {
     ) -> Result<(), Failure> {
         let folder = self.folder.to_string_lossy();
         let mut handshake = Handshake::begin(&mut self.connection, settings, &folder).await?;
+        if let Some(server) = &self.mcp_server
+            && !handshake.offer(server)
+        {
+            tracing::warn!(agent = %program.agent, "{HAS_NO_TOOLS}");
+            turn.progress(HAS_NO_TOOLS).await;
+        }
         let mut restored = None;
         if let Some(mut memo) = Memo::of(turn) {
             memo.failed_restores += 1;
@@ -150,9 +160,9 @@ impl Session {
         all.filter_map(|(pid, line)| (!self.own_processes.contains(&pid)).then_some(line))
     }
 
-    /// Whether this process had the last task of the turn's context.
+    /// Whether this process had the last task of the turn's context, and has the turn's token. A reload may change that.
     pub fn is_current(&self, turn: &Turn) -> bool {
-        Memo::of(turn).is_some_and(|memo| memo == self.memo)
+        Memo::of(turn).is_some_and(|memo| memo == self.memo) && self.mcp_server == mcp_server(turn)
     }
 
     /// Records that this session has the turn's task.
@@ -168,6 +178,16 @@ impl Session {
     pub async fn fail(self, failure: Failure) -> Ending {
         self.connection.fail(failure).await
     }
+}
+
+/// The agents that the turn may call, as an entry of `mcpServers`.
+fn mcp_server(turn: &Turn) -> Option<Value> {
+    let (url, token) = (
+        &turn.input.parenthood.as_ref()?.mcp_url,
+        &turn.delegation()?.token,
+    );
+    let header = json!({"name": "Authorization", "value": format!("Bearer {token}")});
+    Some(json!({"type": "http", "name": "a2ad", "url": url, "headers": [header]}))
 }
 
 fn folder(program: &Program, turn: &Turn) -> PathBuf {

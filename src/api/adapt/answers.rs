@@ -1,5 +1,6 @@
 //! `--answer-by-context`, for chat clients that keep a context's id and forget the task's.
 
+use crate::agent::labels;
 use crate::contexts::latest_task;
 use crate::engine::{CheckedSend, Engine, Scope, status_time};
 use crate::error::Result;
@@ -19,9 +20,11 @@ pub async fn find_question(
         && let Some(task) = only_waiting_task(engine, scope, context_id).await?
         && let Some(status) = task.status
         && let Some(asked_at) = status.timestamp
-        && agent
-            .kind
-            .takes_as_answer(&status.message.unwrap_or_default(), &send.message)
+        && let question = status.message.unwrap_or_default()
+        // A descendant's question takes what its own agent would.
+        && let asker = labels::asking_agent(&question).and_then(|name| engine.agents.find(name).ok())
+        && let kind = &asker.as_ref().unwrap_or(&scope.agent).settings.kind
+        && kind.takes_as_answer(&question, &send.message)
     {
         send.message.task_id = task.id;
         // The task may go on to another question before the message is stored, and that one must not get this answer.

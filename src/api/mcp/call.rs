@@ -21,6 +21,7 @@ use super::tools::Arguments;
 use crate::api::dispatch::{Authenticated, Binding, Dispatcher};
 use crate::budget::Permit;
 use crate::clock;
+use crate::delegation::approvals::is_approver;
 use crate::engine::{Events, Method, RegisteredAgent};
 use crate::error::{ErrorKind, Result};
 use crate::pb::{Message, TaskState, TaskStatus};
@@ -107,6 +108,8 @@ impl ToolCall {
             let key = request.key(&caller.call, CANCEL, &request.id);
             Listener::new(&dispatcher.engine, key)
         });
+        // A turn has no user to show a form to.
+        let are_shown = request.has_forms && caller.turn.is_none();
         let (outbox, messages) = mpsc::channel(MAX_UNREAD);
         let call = Self {
             dispatcher,
@@ -118,7 +121,7 @@ impl ToolCall {
             has_message: false,
             rounds: 0,
             forms: Forms {
-                are_shown: request.has_forms,
+                are_shown,
                 ..Forms::default()
             },
             progress_token: request.progress_token(),
@@ -267,6 +270,7 @@ impl ToolCall {
             };
             // A model that calls only to wait for a task has been told what the task waits for.
             let is_known = std::mem::take(&mut is_first) && !self.has_message && self.rounds == 0;
+            let is_last = update.is_last;
             let Some(status) = self.status_in(update) else {
                 continue;
             };
@@ -279,6 +283,16 @@ impl ToolCall {
             // The question may have been answered elsewhere, or have timed out.
             form = None;
             match status.state() {
+                state if state.is_interrupted() && self.waits_through(&status) => {
+                    self.show(&status);
+                    if is_last {
+                        drop(events);
+                        match self.calls().subscribe(&self.task_id).await? {
+                            Some(rest) => events = rest,
+                            None => return Ok(Stop::Report),
+                        }
+                    }
+                }
                 TaskState::InputRequired if !self.may_ask(&status) => return Ok(Stop::Report),
                 TaskState::InputRequired if self.request.revision.is_new() => {
                     return Ok(Stop::Ask(self.input_required(&status)));
@@ -295,10 +309,7 @@ impl ToolCall {
                 // A form may not ask for a secret, so this goes to the model.
                 TaskState::AuthRequired if !is_known => return Ok(Stop::Report),
                 state if state.is_terminal() => return Ok(Stop::Report),
-                _ if status.message.is_some() => {
-                    self.note = format!("{:.1000}", result::words(&status));
-                    self.send_progress();
-                }
+                _ if status.message.is_some() => self.show(&status),
                 _ => {}
             }
         }
@@ -310,6 +321,16 @@ impl ToolCall {
             Some(cancel) => cancel.heard().await,
             None => self.outbox.closed().await,
         }
+    }
+
+    /// Whether the question in `status` is someone else's to answer. A turn that only waits passes it on to its caller.
+    fn waits_through(&self, status: &TaskStatus) -> bool {
+        !self.caller.may_answer(status) || (self.caller.turn.is_some() && !self.has_message)
+    }
+
+    fn show(&mut self, status: &TaskStatus) {
+        self.note = format!("{:.1000}", result::words(status));
+        self.send_progress();
     }
 
     /// Whether this call can put the question in `status` to the user.
@@ -389,7 +410,16 @@ impl ToolCall {
     }
 
     async fn result(&self) -> Result<Value> {
-        let task = self.calls().get(&self.task_id).await?;
+        let task = match self.calls().get(&self.task_id).await {
+            // The call has followed the task, so it was there while it waited for this approver.
+            Err(error)
+                if error.kind == ErrorKind::TaskNotFound
+                    && is_approver(&self.caller.call, &self.agent) =>
+            {
+                return Ok(result::of_approval());
+            }
+            task => task?,
+        };
         let agent_url = || {
             self.dispatcher
                 .publisher
@@ -401,6 +431,7 @@ impl ToolCall {
             agent_url: &agent_url,
             revision: self.request.revision,
             forms: &self.forms,
+            caller: &self.caller,
         };
         Ok(crate::offload::run(task.len(), || {
             result::of_task(&task, &standing)

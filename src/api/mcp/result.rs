@@ -6,9 +6,11 @@ use super::content::{Content, text_block};
 use super::question::{self, Question};
 use super::revision::Revision;
 use crate::agent::{AgentKind, AgentSettings};
+use crate::api::dispatch::Authenticated;
 use crate::error::{Error, ErrorKind};
 use crate::outcome::{self, Outcome, Reader};
 use crate::pb::{TaskState, TaskStatus};
+use crate::task::exit_sentence;
 use crate::wire::{self, tag};
 
 /// An approval with its change fits.
@@ -21,6 +23,7 @@ pub struct Standing<'a> {
     pub agent_url: &'a dyn Fn() -> String,
     pub revision: Revision,
     pub forms: &'a Forms,
+    pub caller: &'a Authenticated,
 }
 
 /// What came of a call's forms.
@@ -59,12 +62,7 @@ pub fn of_task(task: &[u8], standing: &Standing<'_>) -> Value {
     if standing.forms.declined.is_some() && !standing.forms.has_declined(&outcome.status) {
         notes.push("The user declined the agent's request, which counts as a denial.".to_owned());
     }
-    notes.extend(state_note(
-        &outcome,
-        &id,
-        content.has_output(),
-        standing.forms,
-    ));
+    notes.extend(state_note(&outcome, &id, content.has_output(), standing));
     let remembers = standing.agent.serial_contexts
         || !matches!(standing.agent.kind, AgentKind::Text(_) | AgentKind::Demo);
     if remembers && state.is_terminal() {
@@ -98,13 +96,24 @@ pub fn of_error(error: &Error, task_id: &str) -> Value {
     json!({"content": [text_block(words)], "isError": true})
 }
 
+/// For an approver, once another caller's task has gone on.
+pub fn of_approval() -> Value {
+    let words = "The task waits for no approver any more. Its result is for its own caller.";
+    json!({"content": [text_block(words.to_owned())], "isError": false})
+}
+
 /// What a status says, as far as a model or a form has room for it.
 pub fn words(status: &TaskStatus) -> String {
     format!("{:.MAX_WORDS_CHARS$}", outcome::words(status))
 }
 
 /// What the model must know of the task's state.
-fn state_note(outcome: &Outcome<'_>, id: &str, has_output: bool, forms: &Forms) -> Option<String> {
+fn state_note(
+    outcome: &Outcome<'_>,
+    id: &str,
+    has_output: bool,
+    standing: &Standing<'_>,
+) -> Option<String> {
     let words = format!("{:.MAX_WORDS_CHARS$}", outcome.remark());
     let partial = if has_output {
         "\nWhat is above is only the partial result."
@@ -112,14 +121,16 @@ fn state_note(outcome: &Outcome<'_>, id: &str, has_output: bool, forms: &Forms) 
         ""
     };
     Some(match outcome.state() {
-        TaskState::Completed => match outcome.exit_code() {
-            Some(code) if !words.contains(&format!("code {code}")) => {
-                format!("The agent exited with code {code}.\n{words}")
-            }
+        TaskState::Completed => match outcome.exit_code().map(exit_sentence) {
+            // The sentence comes last, and so is cut from a long message.
+            Some(sentence) if !words.contains(&sentence) => format!("{sentence}\n{words}"),
             Some(_) => words,
             None if words.is_empty() => return None,
             None => format!("The agent adds: {words}"),
         },
+        state if state.is_interrupted() && !standing.caller.may_answer(&outcome.status) => format!(
+            "The agent waits for an approver: {words}\nYou cannot answer this. To go on waiting, call the tool again with only the taskId \"{id}\"."
+        ),
         TaskState::Failed => format!("The task failed: {words}{partial}"),
         TaskState::Rejected => format!("The agent rejected the task: {words}{partial}"),
         TaskState::Canceled => format!("The task was canceled: {words}{partial}"),
@@ -128,7 +139,13 @@ fn state_note(outcome: &Outcome<'_>, id: &str, has_output: bool, forms: &Forms) 
             how_to_answer(id)
         ),
         TaskState::InputRequired => {
-            let next_step = question_note(&outcome.status, id, forms);
+            let next_step = match standing.caller.turn {
+                Some(_) => format!(
+                    "{} To have your own caller answer instead, and wait for that, send no message.",
+                    how_to_answer(id)
+                ),
+                None => question_note(&outcome.status, id, standing.forms),
+            };
             format!(
                 "The agent asks: {words}{}\n{next_step}",
                 choices(&outcome.status)

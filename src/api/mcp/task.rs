@@ -112,6 +112,11 @@ impl AgentCalls<'_> {
     }
 
     async fn dispatch(&self, operation: Operation) -> Result<Answer> {
-        self.dispatcher.dispatch(self.caller, operation).await
+        let (Some(turn), Some(tokens)) = (&self.caller.turn, &self.dispatcher.turn_tokens) else {
+            return self.dispatcher.dispatch(self.caller, operation).await;
+        };
+        let mut caller = self.caller.clone();
+        caller.turn = Some(tokens.renew(turn, &mut caller.call).await?);
+        self.dispatcher.dispatch(&caller, operation).await
     }
 }

@@ -62,7 +62,7 @@ pub fn check_endpoint(dispatcher: &Dispatcher, call: &Call, tenant: &str) -> Res
         dispatcher.engine.agents.find(tenant).map_err(|_| {
             ErrorKind::MethodNotFound.error("no agent has this name; check the URL")
         })?;
-    agent.settings.access.check(&call.caller, &call.scopes)
+    call.check_access(&agent.settings)
 }
 
 /// The tools of the agents that the caller may send to.
@@ -99,7 +99,7 @@ pub fn find(
     let agent = agent
         .filter(|agent| !name.is_empty() && is_offered(agent, tenant))
         .ok_or_else(unknown)?;
-    match agent.settings.access.check(&call.caller, &call.scopes) {
+    match call.check_access(&agent.settings) {
         Ok(()) => Ok(agent),
         // The client can ask its user for the scope, and call again.
         Err(error) if error.kind == ErrorKind::InsufficientScope => {

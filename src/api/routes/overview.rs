@@ -47,7 +47,9 @@ impl Api {
             (&Method::POST, ["markdown"]) if self.settings.console => {
                 self.markdown(&request, head, body).await?
             }
-            (&Method::GET, ["tasks"]) => self.summaries(call, head).await?,
+            (&Method::GET, [list @ ("tasks" | "approvals")]) => {
+                self.summaries(call, head, *list == "approvals").await?
+            }
             (&Method::GET, ["tasks", id]) => self.outline(call, id).await?,
             (&Method::POST, ["erase"]) => self.erase(&request, head, body).await?,
             _ => {
@@ -84,6 +86,7 @@ impl Api {
             "version": env!("CARGO_PKG_VERSION"),
             "caller": &*call.caller,
             "operator": overview.is_operator(call),
+            "approver": overview.is_approver(call),
             "listsNeedContext": engine.policy.lists_need_context,
             "maxRequestBytes": self.settings.max_request_bytes,
             "agents": agents,
@@ -91,7 +94,7 @@ impl Api {
         }))
     }
 
-    async fn summaries(&self, call: &Call, head: &Parts) -> Result<Value> {
+    async fn summaries(&self, call: &Call, head: &Parts, of_approvals: bool) -> Result<Value> {
         let pairs = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
         let query: HashMap<_, _> = pairs.filter(|(_, value)| !value.is_empty()).collect();
         let text = |name: &str| query.get(name).map(ToString::to_string);
@@ -112,11 +115,11 @@ impl Api {
         check::id("agent", &request.tenant)?;
         check::id("caller", caller.as_deref().unwrap_or_default())?;
 
-        let listing = self
-            .dispatcher
-            .overview
-            .list(call, caller.map(Into::into), request);
-        let listing = listing.await?;
+        let overview = &self.dispatcher.overview;
+        let listing = match of_approvals {
+            true => overview.approvals(call, request).await?,
+            false => overview.list(call, caller.map(Into::into), request).await?,
+        };
         let tasks: Vec<_> = listing.tasks.iter().map(|task| row(call, task)).collect();
         Ok(json!({
             "tasks": tasks,
@@ -188,6 +191,14 @@ fn row(call: &Call, task: &Summary) -> Value {
         "caller": &*task.owner.caller,
         "title": task.title,
     });
+    if let Some(question) = &task.question {
+        row["question"] = question.as_str().into();
+        // `a2ad.answerTo` needs the time to the microsecond.
+        let asked_at = UNIX_EPOCH + Duration::from_micros(task.sort_key.status_at.unsigned_abs());
+        row["status"]["timestamp"] = humantime::format_rfc3339_micros(asked_at)
+            .to_string()
+            .into();
+    }
     // The names of hosts are no business of ordinary callers.
     if call.all_callers
         && let Some(replica) = &task.replica

@@ -118,5 +118,8 @@ fn receipt(scope: &Scope<'_>, message: &Message, options: &LifecycleOptions) -> 
     let for_good = options.dedupe.then_some(Micros::MAX);
     let window = for_good.or(scope.agent.settings.dedupe)?;
     let until = clock::now().saturating_add(window);
-    Some(Receipt::new(&scope.owner, message, until))
+    // An approver's ids are apart from those of the task's owner.
+    let mut sender = scope.owner.clone();
+    sender.caller = scope.call.caller.clone();
+    Some(Receipt::new(&sender, message, until))
 }

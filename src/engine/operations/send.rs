@@ -24,7 +24,7 @@ use crate::task::{Command, TaskId, TaskKey, check};
 pub struct Accepted {
     /// The same message had been stored before, and this is the task that it went to.
     pub is_repeat: bool,
-    cursor: Cursor,
+    pub cursor: Cursor,
     view: View,
     wait: Option<Until>,
     guard: DisconnectGuard,
@@ -86,6 +86,25 @@ impl Engine {
         })
     }
 
+    /// For a send that goes to another task than the one it names: has its call follow `key` from a cursor.
+    pub fn follow_for(
+        &self,
+        send: &mut CheckedSend,
+        key: TaskKey,
+    ) -> impl FnOnce(Cursor) -> Accepted + use<> {
+        let (view, wait, writer) = (send.view, send.wait.take(), self.writer.clone());
+        let is_armed = send.options.cancel_on_disconnect && wait.is_some();
+        let waiting = self.has_replicas().then(|| self.senders.token());
+        move |cursor| Accepted {
+            is_repeat: false,
+            guard: DisconnectGuard::new(&writer, key, is_armed),
+            cursor,
+            view,
+            wait,
+            waiting,
+        }
+    }
+
     /// A message that names a task answers it. Any other makes a new one.
     async fn find_target(&self, scope: &Scope<'_>, send: &CheckedSend) -> Result<Target> {
         let mut supersedes = Vec::new();
@@ -119,11 +138,10 @@ impl Engine {
         }
         let mut unfinished = Vec::new();
         for key in references.iter().filter_map(|id| scope.key("", id).ok()) {
-            let head = match self.store.head(&key).await {
-                Err(error) if error.kind == ErrorKind::TaskNotFound => continue,
-                result => result?.head,
-            };
-            if !head.is_finished() && head.context_id == message.context_id {
+            if let Some(task) = self.store.find(&key).await?
+                && !task.head.is_finished()
+                && task.head.context_id == message.context_id
+            {
                 unfinished.push(key.id);
             }
         }
@@ -172,6 +190,7 @@ impl Engine {
                 task = %key.id,
                 agent = &*key.owner.agent,
                 caller = key.owner.named_caller(),
+                answered_by = message.and_then(|message| message.answered_by.as_ref()),
                 peer = client.as_ref().map(|client| &client.address),
                 traceparent = message.and_then(|message| message.details.traceparent.as_ref()),
                 "message accepted"

@@ -30,7 +30,7 @@ pub enum Until {
 /// Streams, blocking sends and cancels all wait by moving one of these along the log.
 #[derive(Clone)]
 pub struct Cursor {
-    id: TaskId,
+    pub id: TaskId,
     log: Arc<dyn Log>,
     pub position: u64,
     pub recipient: Recipient,

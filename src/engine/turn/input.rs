@@ -9,7 +9,7 @@ use prost::Message as _;
 use crate::agent::{AgentSettings, ContextInput, TurnInput};
 use crate::budget::{Budget, Permit};
 use crate::engine::turn::slot::StartedTurn;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::file_name;
 use crate::json::ValueCount;
 use crate::offload;
@@ -195,9 +195,8 @@ async fn read_references(
     let (mut tasks, mut bytes, mut are_cut) = (BTreeMap::new(), 0, false);
     // A task's id starts with the time at which it was made, so the newest come first here.
     for (id, place) in places.into_iter().rev().take(LOADED_REFERENCES) {
-        let task = match store.task(&owner.key(id), permit).await {
-            Err(error) if error.kind == ErrorKind::TaskNotFound => continue,
-            result => result?,
+        let Some(task) = Error::unless_not_found(store.task(&owner.key(id), permit).await)? else {
+            continue;
         };
         bytes += task.len() as u64;
         // The first always counts, since a task that failed on `--max-task-bytes` may be a little larger than that.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::input;
-use crate::agent::{AgentSettings, TurnChannel};
+use crate::agent::{AgentSettings, TurnChannel, labels};
 use crate::budget::{Budget, Permit};
 use crate::engine::turn::slot::StartedTurn;
 use crate::engine::writer::{RETRY_PAUSE, TaskWriter, log_failure};
@@ -69,6 +69,7 @@ impl<'a> Pump<'a> {
             let memo = outputs.iter().rev().find_map(Output::context_memo);
             let known_memo = memo.map(|memo| self.channel.swap_context_memo(memo.to_vec().into()));
             for output in &mut outputs {
+                labels::label(output, &self.agent.access.approvers);
                 if let Output::End(ending) = output
                     && ending.is_failure()
                 {

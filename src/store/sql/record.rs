@@ -176,6 +176,7 @@ fn encode_turn(turn: &RunningTurn) -> storage::RunningTurn {
         locked: turn.locked,
         stop,
         deferred_stop: turn.deferred_stop.map(Into::into),
+        relayed: turn.relayed.as_deref().cloned(),
         drops_output: turn.drops_output,
     }
 }
@@ -285,6 +286,7 @@ fn decode_turn(turn: &storage::RunningTurn, activity: Activity) -> RunningTurn {
         locked: turn.locked,
         stop,
         deferred_stop: turn.deferred_stop.map(|_| turn.deferred_stop()),
+        relayed: turn.relayed.clone().map(Box::new),
         drops_output: turn.drops_output,
     }
 }

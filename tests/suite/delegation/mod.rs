@@ -3,6 +3,7 @@
 #[cfg(feature = "sqlite")]
 mod crashes;
 mod drains;
+mod people;
 mod reloads;
 mod tokens;
 mod trees;

@@ -1,0 +1,125 @@
+//! Who may answer a question, and the record of who did (`--approvers`, `a2ad.answeredBy`).
+//!
+//! An approver reaches another caller's task only through [`scope`], and only while the task waits for an answer.
+
+mod view;
+
+use std::sync::Arc;
+
+use self::view::ApproverView;
+pub use self::view::without_artifacts;
+use crate::agent::labels::{self, ANSWERED_BY_KEY};
+use crate::engine::{Accepted, Call, CheckedSend, Engine, RegisteredAgent, Scope, read_message};
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::StoredTask;
+use crate::task::{Head, TaskId, compaction};
+
+pub fn is_approver(call: &Call, agent: &RegisteredAgent) -> bool {
+    let mut approvers = agent.settings.access.approvers.iter();
+    call.restriction.is_none() && approvers.any(|name| *name == *call.caller)
+}
+
+/// Whether the task waits with a question of its own agent's. A relayed one is for the asker's approvers.
+pub fn awaits_approver(head: &Head) -> bool {
+    head.phase.question().is_some() && head.relayed().is_none()
+}
+
+/// The scope in which an approver reads or answers the task `id`. `None` if the call is no approver's at `agent`, or the
+/// task is not another caller's there.
+pub async fn scope<'a>(
+    engine: &Engine,
+    call: &'a Call,
+    agent: Arc<RegisteredAgent>,
+    id: TaskId,
+    is_answer: bool,
+) -> Result<Option<Scope<'a>>> {
+    if !is_approver(call, &agent) {
+        return Ok(None);
+    }
+    let owner = engine.store.owner_of(id).await?;
+    if owner.agent != agent.settings.name || owner.caller == call.caller {
+        return Ok(None);
+    }
+    let head = engine.store.head(&owner.key(id)).await?.head;
+    if !awaits_approver(&head) {
+        let too_late = format!(
+            "task {id} waits for no approver now; someone else has answered first, or it has ended"
+        );
+        return Err(match is_answer {
+            true => ErrorKind::UnsupportedOperation.error(too_late),
+            false => Error::task_not_found(id),
+        });
+    }
+    Ok(Some(Scope {
+        call,
+        agent,
+        owner,
+        rewrite: Some(Arc::new(ApproverView)),
+    }))
+}
+
+/// Stores `send` as the answer to its task's question, if its sender may give that. `parent` is the agent whose turn has
+/// sent it, if one has.
+pub async fn answer(
+    engine: &Engine,
+    scope: &Scope<'_>,
+    parent: Option<&str>,
+    mut send: Box<CheckedSend>,
+) -> Result<Accepted> {
+    let (agent, caller) = (&scope.agent.settings, &*scope.call.caller);
+    let approvers = &agent.access.approvers;
+    if !approvers.is_empty() {
+        let key = scope.key("message.taskId", &send.message.task_id)?;
+        let task = engine.store.head(&key).await?;
+        if parent.is_some() || !is_approver(scope.call, &scope.agent) {
+            tracing::warn!(task = %key.id, agent = &*agent.name, caller, parent, "refused an answer: not an approver");
+            let why = parent.map_or("", |_| ", and never through a turn's token");
+            let problem = format!("{}{why} (--approvers)", labels::only(approvers, "only"));
+            return Err(ErrorKind::Forbidden.error(problem));
+        }
+        // Another answer may be stored first, and this one must not go to the question after that.
+        send.options.answers.get_or_insert(task.head.status_at);
+        if key.owner.caller != scope.call.caller {
+            keep_to_answering(engine, scope, &task, &mut send).await?;
+        }
+    }
+    let sender = [("caller", caller)].into_iter();
+    let sender = labels::object(sender.chain(parent.map(|name| ("agent", name))));
+    labels::set(&mut send.message, ANSWERED_BY_KEY, sender);
+    send.stored.answered_by = Some(match parent {
+        Some(parent) => format!("agent {parent}"),
+        None => caller.to_owned(),
+    });
+    engine.accept(scope, send).await
+}
+
+/// Keeps an approver from doing more to another caller's task than to answer it.
+async fn keep_to_answering(
+    engine: &Engine,
+    scope: &Scope<'_>,
+    task: &StoredTask,
+    send: &mut CheckedSend,
+) -> Result<()> {
+    let options = &send.options;
+    if send.stored.webhook.is_some() || options.timeout.is_some() || options.cancel_on_disconnect {
+        return Err(ErrorKind::Forbidden.error(
+            "an approver may only answer; leave out the webhook, a2ad.timeout and a2ad.cancelOnDisconnect",
+        ));
+    }
+    // The agent would be given the owner's tasks with these ids.
+    send.message.reference_task_ids.clear();
+    if !scope.agent.settings.may_call.is_empty() {
+        // The next turn's calls are still the owner's, and must not gain or lose scopes by who has answered.
+        let reader = engine.reader(scope);
+        let mut permit = reader.permit();
+        let log = loop {
+            let log = task.log.prefix(task.head.log_len, &mut permit).await;
+            if !reader.must_start_over(&mut permit).await? {
+                break log?;
+            }
+        };
+        let (_, details) = read_message(compaction::from_message(&log, task.head.input_at))?;
+        send.stored.details.scopes = details.scopes;
+    }
+    Ok(())
+}

@@ -41,11 +41,14 @@ mod store;
 
 mod task;
 
+mod proxy;
+
 mod a2a_client;
 
 mod budget;
 mod rates;
 
+mod addresses;
 mod clock;
 mod digest;
 mod metrics;

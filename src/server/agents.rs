@@ -1,6 +1,7 @@
 //! Puts agents into service, at the start and at each reload.
 
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -28,6 +29,7 @@ pub struct Host {
     connections: ConnectionLimits,
     /// Set once an agent may call others.
     for_turns: Option<(Arc<TurnTokens>, Arc<Listener>)>,
+    address_for_turns: Option<SocketAddr>,
     /// Every `--context-dir` so far. A removed agent's folders stay hidden, and go with their tasks.
     roots: Arc<BTreeSet<PathBuf>>,
     remover: Option<AbortHandle>,
@@ -53,6 +55,7 @@ impl Host {
             live_stderr,
             connections,
             for_turns: None,
+            address_for_turns: None,
             roots: Arc::default(),
             remover: None,
             homes,
@@ -76,6 +79,9 @@ impl Host {
         let roots = context_folders::create_roots(&agents)?;
         if self.for_turns.is_none() && agents.iter().any(|agent| !agent.may_call.is_empty()) {
             self.listen_for_turns()?;
+        }
+        if let Some(address) = self.address_for_turns {
+            open_to_callers(&mut agents, address);
         }
         let uncounted = self.call_graph.break_circles(&agents)?;
         let has_new_roots = !roots.is_subset(&self.roots);
@@ -136,6 +142,7 @@ impl Host {
         );
         self.jobs.spawn(listener.clone().accept(socket));
         self.for_turns = Some((tokens, listener));
+        self.address_for_turns = Some(address);
         Ok(())
     }
 
@@ -180,5 +187,14 @@ impl Host {
             agent = Box::new(Traced { name, agent });
         }
         agent
+    }
+}
+
+/// An agent that may call others reaches the port for that, whatever its `--allow-net`.
+fn open_to_callers(agents: &mut [AgentSettings], address: SocketAddr) {
+    let callers = agents.iter_mut().filter(|agent| !agent.may_call.is_empty());
+    let programs = callers.filter_map(|agent| agent.kind.program_mut());
+    for network in programs.filter_map(|program| program.confinement.network.as_mut()) {
+        Arc::make_mut(network).open(address);
     }
 }

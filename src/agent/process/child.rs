@@ -15,6 +15,7 @@ use super::os::{ProcessGroup, Reach, SIGNAL_EXIT_BASE, Spawned};
 use super::pipes::{OutputPipe, Stdin};
 use super::{Folder, Program};
 use crate::agent::StderrTail;
+use crate::proxy::Session;
 use crate::task::{Ending, Reason, exit_sentence};
 
 /// `EX_NOPERM` in sysexits.h.
@@ -35,6 +36,7 @@ pub struct Child {
     /// Logs stderr, and keeps its tail.
     stderr_reader: JoinHandle<()>,
     folder: Option<Arc<Folder>>,
+    proxy: Option<Session>,
 }
 
 /// How a process ended.
@@ -127,6 +129,7 @@ impl Child {
             stdout,
             stderr,
             folder,
+            proxy,
         } = spawned;
         let killed = CancellationToken::new();
         let closed = [CancellationToken::new(), CancellationToken::new()];
@@ -147,6 +150,7 @@ impl Child {
                 stderr_tail,
                 stderr_reader: tokio::spawn(read_stderr),
                 folder,
+                proxy,
             },
             stdin,
             stdout,
@@ -199,6 +203,8 @@ impl Child {
     /// Kills what is left within [`reach`](Self::reach), and waits until it is gone.
     pub async fn kill(mut self) -> Exit {
         self.group.kill(self.reach);
+        // The keeper may be waiting for an answer of the proxy's, and this ends that too.
+        self.proxy = None;
         self.group.gone().await;
         self.killed.cancel();
         let _ = (&mut self.stderr_reader).await;

@@ -61,6 +61,7 @@ pub struct Program {
 impl Program {
     pub fn command(&self) -> Command {
         Command {
+            agent: self.agent.clone(),
             path: self.path.clone(),
             args: self.args.clone(),
             common_variables: self.variables.clone(),

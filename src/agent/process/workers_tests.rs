@@ -103,6 +103,7 @@ impl FakePool {
             });
             Ok(Spawned {
                 folder: None,
+                proxy: None,
                 group,
                 stdin: Box::new(stdin),
                 stdout: Box::new(stdout),

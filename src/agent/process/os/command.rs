@@ -21,6 +21,8 @@ const PROJECT_CACHES: [(&str, &str); 2] = [
 /// Unlike the standard library's, this is a plain value, so it can be sent to a keeper.
 #[derive(Default)]
 pub struct Command {
+    /// The agent's name, for the log.
+    pub agent: Arc<str>,
     pub path: PathBuf,
     pub args: Vec<OsString>,
     /// What all of the program's processes get. Nothing is inherited.

@@ -6,6 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::proxy::Network;
+
 /// `tokens.py` is part of a program, and no copy of the file `tokens`.
 const CODE_EXTENSIONS: &[&str] = &[
     "cjs", "class", "jar", "js", "mjs", "php", "pl", "py", "rb", "sh", "so", "ts",
@@ -50,6 +52,8 @@ pub struct Confinement {
     pub open_root: Option<PathBuf>,
     /// The folders that the program must be able to list, as Python does to find a module.
     pub listed: Vec<PathBuf>,
+    /// Set if the process gets a proxy, which it can with no sandbox too.
+    pub network: Option<Arc<Network>>,
 }
 
 /// Tells a file from one that has taken its name.
@@ -60,6 +64,12 @@ pub fn file_id(path: &Path) -> Option<FileId> {
 }
 
 impl Confinement {
+    pub fn restricts_network(&self) -> bool {
+        self.network
+            .as_ref()
+            .is_some_and(|network| network.is_restricted())
+    }
+
     /// The allowed path that `path` lies in.
     pub fn opener_of(&self, path: &Path) -> Option<&PathBuf> {
         let real = real_path(path);

@@ -9,6 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::unix::pipe;
 
 use crate::agent::process::folder::Folder;
+use crate::proxy::Session;
 
 /// Which processes a kill ends.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,6 +65,7 @@ pub struct Spawned {
     pub stderr: Box<dyn ReadEnd>,
     /// Its private folders.
     pub folder: Option<Arc<Folder>>,
+    pub proxy: Option<Session>,
 }
 
 impl ReadEnd for pipe::Receiver {
@@ -103,6 +105,7 @@ impl Pipes {
             stdout: Box::new(self.stdout),
             stderr: Box::new(self.stderr),
             folder: None,
+            proxy: None,
         }
     }
 }

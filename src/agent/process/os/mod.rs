@@ -10,6 +10,7 @@ mod direct;
 mod group;
 #[cfg(target_os = "linux")]
 mod linux;
+mod proxied;
 pub(super) mod refusals;
 
 use std::io;
@@ -44,15 +45,24 @@ pub async fn spawn(mut command: Command) -> io::Result<Spawned> {
     if command.confinement.sandbox != Sandbox::Off {
         command.add_temporary_folder()?;
     }
+    let proxy = command.add_proxy()?;
     let folder = command.folder.take();
     #[cfg(target_os = "linux")]
     if linux::has_helpers() {
-        let spawned = linux::spawn(command).await?;
-        return Ok(Spawned { folder, ..spawned });
+        let spawned = linux::spawn(command, proxy.as_ref()).await?;
+        return Ok(Spawned {
+            folder,
+            proxy,
+            ..spawned
+        });
     }
     // This waits until the program has started, so a burst of starts would hold up every other call.
     let spawned = offload::blocking(|| direct::spawn(&command))?;
-    Ok(Spawned { folder, ..spawned })
+    Ok(Spawned {
+        folder,
+        proxy,
+        ..spawned
+    })
 }
 
 /// The same for a caller that cannot await. It costs more, which does not matter for a long-lived process.
@@ -102,6 +112,20 @@ pub fn check_sandbox(sandbox: Sandbox) -> Result<Vec<&'static str>, Unsupported>
         Sandbox::Strict => "6.12",
         _ => "5.13",
     }))
+}
+
+/// Gives a sentence for each way round `--allow-net` that this kernel leaves. An error names what the rules need.
+pub fn check_network(sandbox: Sandbox) -> Result<Vec<&'static str>, &'static str> {
+    if sandbox == Sandbox::Off {
+        return Err("the sandbox, which is off");
+    }
+    #[cfg(target_os = "linux")]
+    if let Some(gaps) = linux::network_gaps().filter(|_| linux::watcher_gaps().is_empty()) {
+        return Ok(gaps);
+    }
+    Err(
+        "Linux 6.7 on x86-64 or AArch64, kernel.yama.ptrace_scope below 2, and no other seccomp listener around the server",
+    )
 }
 
 /// Keeps other processes of the same user from reading this one's environment and memory.

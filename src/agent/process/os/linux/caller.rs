@@ -5,6 +5,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::ErrorKind;
+use std::net::{IpAddr, SocketAddr};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -64,12 +65,39 @@ impl Caller {
         self.resolve(folder, &bytes[..memchr::memchr(0, &bytes)?], follows)
     }
 
-    /// The file that `bind` makes, if it makes one.
-    pub fn socket_path(&self) -> Option<PathBuf> {
-        let length = (self.arguments[2] as u32 as usize).min(size_of::<libc::sockaddr_un>());
-        let address = self.read(1, length)?;
+    /// The flags of one of its descriptors, as `open` takes them.
+    pub fn descriptor_flags(&self, number: i32) -> Option<i32> {
+        let about = fs::read_to_string(self.folder.join(format!("fdinfo/{number}"))).ok()?;
+        let flags = about.lines().find_map(|line| line.strip_prefix("flags:"))?;
+        i32::from_str_radix(flags.trim(), 8).ok()
+    }
+
+    fn socket_address(&self) -> Option<Vec<u8>> {
+        self.read(
+            1,
+            (self.arguments[2] as u32 as usize).min(size_of::<libc::sockaddr_un>()),
+        )
+    }
+
+    /// What `connect` names, if that is an internet address.
+    pub fn internet_address(&self) -> Option<SocketAddr> {
+        let address = self.socket_address()?;
+        let (family, rest) = address.split_first_chunk()?;
+        let (port, rest) = rest.split_first_chunk()?;
+        let ip = match i32::from(u16::from_ne_bytes(*family)) {
+            libc::AF_INET => IpAddr::from(*rest.first_chunk::<4>()?),
+            // The flow's label comes first.
+            libc::AF_INET6 => IpAddr::from(*rest.get(4..)?.first_chunk::<16>()?),
+            _ => return None,
+        };
+        Some(SocketAddr::new(ip, u16::from_be_bytes(*port)))
+    }
+
+    /// The file that `bind` or `connect` names, if it names one.
+    pub fn socket_path(&self, follows: bool) -> Option<PathBuf> {
+        let address = self.socket_address()?;
         let path = address.strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes())?;
-        self.resolve(None, path.split(|byte| *byte == 0).next()?, false)
+        self.resolve(None, path.split(|byte| *byte == 0).next()?, follows)
     }
 
     fn resolve(&self, folder: Option<i32>, path: &[u8], follows: bool) -> Option<PathBuf> {

@@ -5,6 +5,8 @@ use libc::{
     SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF, c_long, seccomp_data, sock_filter,
 };
 
+use super::helper::Filter;
+
 /// Which of a call's arguments hold a path, and the folder that it is relative to.
 #[derive(Clone, Copy)]
 pub struct PathArgument {
@@ -55,15 +57,27 @@ pub enum ProcessCall {
     Priority(u32),
 }
 
+/// A call that the watcher sees under `--allow-net`.
+#[derive(Clone, Copy)]
+pub enum SocketCall {
+    Make,
+    Connect,
+    Listen,
+}
+
 #[derive(Clone, Copy)]
 pub enum Call {
     File(FileCall),
     Process(ProcessCall),
+    Socket(SocketCall),
+    SocketPair,
+    /// This argument has the flags. With `MSG_FASTOPEN` the call connects too, and older kernels do not ask Landlock.
+    Send(usize),
     /// What goes through io_uring passes no filter. Programs do without it, as they must in most containers.
     Unavailable,
 }
 
-use Call::{File, Process, Unavailable};
+use Call::{File, Process, Send, Socket, SocketPair, Unavailable};
 use FileCall::{Bind, Link, Make, MakeFolder, Open, Remove, Rename};
 use Flags::{Argument, Behind, Fixed};
 use ProcessCall::{Limit, Priority, Schedule};
@@ -93,8 +107,33 @@ const COMMON: &[(c_long, Call)] = &[
     (libc::SYS_io_uring_setup,     Unavailable),
 ];
 
-/// The kernel's `AUDIT_ARCH_` value for a way of calling it, and the calls by their numbers there.
-type Architecture = (u32, &'static [&'static [(c_long, Call)]]);
+/// Takes the numbers of `socket`, `socketpair`, `connect`, `listen`, `sendto`, `sendmsg` and `sendmmsg`.
+const fn network(numbers: [c_long; 7]) -> [(c_long, Call); 7] {
+    [
+        (numbers[0], Socket(SocketCall::Make)),
+        (numbers[1], SocketPair),
+        (numbers[2], Socket(SocketCall::Connect)),
+        (numbers[3], Socket(SocketCall::Listen)),
+        (numbers[4], Send(3)),
+        (numbers[5], Send(2)),
+        (numbers[6], Send(3)),
+    ]
+}
+
+const NETWORK: Table = &network([
+    libc::SYS_socket,
+    libc::SYS_socketpair,
+    libc::SYS_connect,
+    libc::SYS_listen,
+    libc::SYS_sendto,
+    libc::SYS_sendmsg,
+    libc::SYS_sendmmsg,
+]);
+
+/// Calls by their numbers.
+type Table = &'static [(c_long, Call)];
+/// The kernel's `AUDIT_ARCH_` value for a way of calling it, the sandbox's calls there, and those of `--allow-net`.
+type Architecture = (u32, &'static [Table], &'static [Table]);
 
 /// The second is that of 32-bit programs. Their writes are not watched, but they too must leave other processes alone.
 #[cfg(target_arch = "x86_64")]
@@ -111,15 +150,18 @@ const ARCHITECTURES: &[Architecture] = &[
         (libc::SYS_rename,   File(Rename(plain(0), plain(1), Fixed(0)))),
         (libc::SYS_renameat, File(Rename(at(0), at(2), Fixed(0)))),
         (libc::SYS_link,     File(Link(plain(0), plain(1)))),
-    ]]),
-    (0x4000_0003, &[COMMON_32_BIT, &[(340, Process(Limit)), (351, Process(Schedule)), (289, IO_PRIORITY)]]),
+    ]], &[NETWORK]),
+    (0x4000_0003, &[COMMON_32_BIT, &[(340, Process(Limit)), (351, Process(Schedule)), (289, IO_PRIORITY)]],
+        // 102 is `socketcall`, whose arguments no filter can see.
+        &[&network([359, 360, 362, 363, 369, 370, 345]), &[(102, Unavailable)]]),
 ];
 #[cfg(target_arch = "aarch64")]
 #[rustfmt::skip]
 const ARCHITECTURES: &[Architecture] = &[
     // 38 is `renameat`.
-    (0xC000_00B7, &[COMMON, &[(38, File(Rename(at(0), at(2), Fixed(0))))]]),
-    (0x4000_0028, &[COMMON_32_BIT, &[(369, Process(Limit)), (380, Process(Schedule)), (314, IO_PRIORITY)]]),
+    (0xC000_00B7, &[COMMON, &[(38, File(Rename(at(0), at(2), Fixed(0))))]], &[NETWORK]),
+    (0x4000_0028, &[COMMON_32_BIT, &[(369, Process(Limit)), (380, Process(Schedule)), (314, IO_PRIORITY)]],
+        &[&network([281, 288, 283, 284, 290, 296, 374])]),
 ];
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 const ARCHITECTURES: &[Architecture] = &[];
@@ -144,19 +186,20 @@ const ARCHITECTURE: u32 = 4;
 const ARGUMENTS: u32 = 16;
 
 pub fn find(data: &seccomp_data) -> Option<Call> {
-    let (_, tables) = ARCHITECTURES.iter().find(|(id, _)| *id == data.arch)?;
-    let mut calls = tables.iter().copied().flatten();
+    let (_, tables, of_network) = ARCHITECTURES.iter().find(|(id, ..)| *id == data.arch)?;
+    let mut calls = tables.iter().chain(*of_network).copied().flatten();
     let found = calls.find(|(number, _)| *number == c_long::from(data.nr));
     found.map(|(_, call)| *call)
 }
 
 /// With no watcher, writes pass unseen, and a process may change the limits and priority of itself alone.
 /// `None` on a processor that has no table here.
-pub fn filter(has_watcher: bool) -> Option<Vec<sock_filter>> {
+pub fn filter(kind: Filter, has_watcher: bool) -> Option<Vec<sock_filter>> {
     let mut program = vec![load(ARCHITECTURE)];
-    for (id, tables) in ARCHITECTURES {
+    for (id, tables, of_network) in ARCHITECTURES {
+        let of_network = of_network.iter().filter(|_| kind == Filter::Network);
         let mut checks = vec![load(NUMBER), jump(BPF_JGE, X32, 0, 1), fail(libc::ENOSYS)];
-        for (number, call) in tables.iter().copied().flatten() {
+        for (number, call) in tables.iter().chain(of_network).copied().flatten() {
             checks.extend(if_equal(*number as u32, decide(*call, has_watcher))?);
         }
         checks.push(give(SECCOMP_RET_ALLOW));
@@ -182,6 +225,23 @@ fn decide(call: Call, has_watcher: bool) -> Vec<sock_filter> {
     let own = allow_if(&[(argument(0), 0)]);
     match call {
         Unavailable => vec![fail(libc::ENOSYS)],
+        Socket(SocketCall::Make) => {
+            let local = [libc::AF_UNIX, libc::AF_NETLINK]
+                .map(|family| allow_if(&[(argument(0), family as u32)]));
+            [local.concat(), vec![ask_or_refuse]].concat()
+        }
+        Socket(_) => vec![ask_or_refuse],
+        SocketPair => [
+            allow_if(&[(argument(0), libc::AF_UNIX as u32)]),
+            vec![fail(libc::EOPNOTSUPP)],
+        ]
+        .concat(),
+        Send(flags) => vec![
+            load(argument(flags)),
+            jump(BPF_JSET, libc::MSG_FASTOPEN as u32, 0, 1),
+            fail(libc::EOPNOTSUPP),
+            allow,
+        ],
         File(_) if !has_watcher => vec![allow],
         File(Open(_, Argument(flags))) => {
             vec![

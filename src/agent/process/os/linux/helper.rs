@@ -8,10 +8,35 @@ use rustix::process::{Resource, getrlimit};
 pub const OWN_BINARY: &str = "/proc/self/exe";
 /// This name leaves out "a2ad", so that killing the server by name spares those who clean up after it.
 pub const KEEPER: &str = "agent-keeper";
-/// The argument of a keeper for sandboxed agents. Its seccomp filter stays, so it can serve no others.
-pub const SANDBOXED: &str = "sandboxed";
 /// Set to 0, this keeps the allocator from using huge pages, which would triple a keeper's memory.
 pub const HUGE_PAGES_VARIABLE: &str = "MIMALLOC_ALLOW_THP";
+
+/// The seccomp filter of a keeper. That stays for life, so a keeper serves only the agents that need its kind.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Filter {
+    None,
+    Sandbox,
+    /// The sandbox's, and that of `--allow-net`.
+    Network,
+}
+
+impl Filter {
+    /// How a keeper is told of it.
+    pub fn argument(self) -> Option<&'static str> {
+        match self {
+            Self::None => None,
+            Self::Sandbox => Some("sandboxed"),
+            Self::Network => Some("proxied"),
+        }
+    }
+
+    pub fn of_argument(argument: Option<&str>) -> Self {
+        let mut kinds = [Self::Sandbox, Self::Network].into_iter();
+        kinds
+            .find(|kind| kind.argument() == argument)
+            .unwrap_or(Self::None)
+    }
+}
 
 /// Set if helpers can be run, to the soft limit on open files that the binary started with.
 static FIRST_FILE_LIMIT: OnceLock<u64> = OnceLock::new();

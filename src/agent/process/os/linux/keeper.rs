@@ -27,8 +27,10 @@ use tokio::net::UnixStream;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
-use super::messages::{CLEAR, Notice, RELEASE, START, Start, TERMINATE};
+use super::helper::Filter;
+use super::messages::{CLEAR, MAX_DESCRIPTORS, Notice, RELEASE, START, Start, TERMINATE};
 use super::rules::ReadRules;
+use super::sockets::Sockets;
 use super::watcher::Watcher;
 use super::{helper, rules, sandbox, tree};
 
@@ -37,22 +39,22 @@ const DYING_TIME: Duration = Duration::from_millis(500);
 const POLL: Duration = Duration::from_millis(1);
 
 /// Its stdin is the socket to the server. Its arguments are the soft limit on open files for agents, and perhaps
-/// [`helper::SANDBOXED`].
+/// its [`Filter`].
 pub fn main(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
     let file_limit = arguments
         .next()
         .and_then(|text| text.to_str()?.parse().ok());
-    let is_sandboxed = arguments.any(|one| one == helper::SANDBOXED);
+    let filter = Filter::of_argument(arguments.next().as_deref().and_then(OsStr::to_str));
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();
-    match runtime.and_then(|runtime| runtime.block_on(run(file_limit, is_sandboxed))) {
+    match runtime.and_then(|runtime| runtime.block_on(run(file_limit, filter))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(_) => ExitCode::FAILURE,
     }
 }
 
-async fn run(file_limit: Option<u64>, is_sandboxed: bool) -> io::Result<()> {
+async fn run(file_limit: Option<u64>, filter: Filter) -> io::Result<()> {
     setsid()?;
     // For a moment, one of its threads is in the same sandbox as the agent.
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
@@ -78,10 +80,9 @@ async fn run(file_limit: Option<u64>, is_sandboxed: bool) -> io::Result<()> {
         server: UnixStream::from_std(socket)?,
         agent: None,
         read_rules: None,
-        watcher: if is_sandboxed {
-            Watcher::start()?
-        } else {
-            None
+        watcher: match filter {
+            Filter::None => None,
+            Filter::Sandbox | Filter::Network => Watcher::start(filter)?,
         },
     };
     if keeper.obey().await.is_ok() {
@@ -248,7 +249,7 @@ impl Keeper {
 async fn next_order(server: &UnixStream) -> io::Result<(u8, Vec<OwnedFd>)> {
     let receive = || {
         let mut order = [0];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut attached = RecvAncillaryBuffer::new(&mut space);
         let buffers = &mut [IoSliceMut::new(&mut order)];
         if recvmsg(server, buffers, &mut attached, RecvFlags::CMSG_CLOEXEC)?.bytes == 0 {
@@ -270,11 +271,14 @@ fn spawn(
     read_rules: &mut Option<ReadRules>,
 ) -> io::Result<Pid> {
     let start = Start::decode(encoded)?;
-    let reports = start
-        .restrictions
-        .sandbox
-        .as_ref()
-        .and_then(|_| pipes.pop());
+    let sandbox = start.restrictions.sandbox.as_ref();
+    let proxy_port = sandbox.and_then(|rules| rules.proxy_port);
+    let sockets = proxy_port.and_then(|port| Some(Sockets::new(port as u16, pipes.pop()?)));
+    // Landlock alone would leave UDP open.
+    if sockets.is_some() && watcher.is_none() {
+        return Err(Errno::NOSYS.into());
+    }
+    let reports = sandbox.and_then(|_| pipes.pop());
     let [stdin, stdout, stderr] = <[OwnedFd; 3]>::try_from(pipes).map_err(|_| Errno::MFILE)?;
     let mut command = Command::new(OsStr::from_bytes(&start.path));
     command.args(start.args.iter().map(|arg| OsStr::from_bytes(arg)));
@@ -291,12 +295,12 @@ fn spawn(
     command.stdin(stdin).stdout(stdout).stderr(stderr);
     command.process_group(0);
     sandbox::set_limits(&mut command, &start.restrictions);
-    let Some(sandbox) = &start.restrictions.sandbox else {
+    let Some(sandbox) = sandbox else {
         return Ok(Pid::from_child(&command.spawn()?));
     };
     let grant = rules::grant(sandbox, watcher.is_some(), read_rules).map_err(io::Error::other)?;
     if let (Some(watcher), Some(reports)) = (watcher, reports) {
-        watcher.begin(grant.writable, grant.memory, reports);
+        watcher.begin(grant.writable, grant.memory, sockets, reports);
     }
     Ok(Pid::from_child(&sandbox::spawn(
         &mut command,

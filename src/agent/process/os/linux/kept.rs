@@ -16,30 +16,38 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
-use super::messages::{CLEAR, Notice, RELEASE, START, Start, TERMINATE};
+use super::helper::Filter;
+use super::messages::{CLEAR, MAX_DESCRIPTORS, Notice, RELEASE, START, Start, TERMINATE};
 use super::pool;
 use crate::agent::process::os::Sandbox;
 use crate::agent::process::os::command::Command;
 use crate::agent::process::os::group::{Pipes, ProcessGroup, Reach, Spawned};
 use crate::offload;
+use crate::proxy::Session;
 
 /// Resolves once the program has started. Dropping the future hangs up on the keeper, which kills the program.
-pub async fn spawn(command: Command) -> io::Result<Spawned> {
-    let order = start_order(&command);
+pub async fn spawn(command: Command, proxy: Option<&Session>) -> io::Result<Spawned> {
+    let only_way_out = proxy.filter(|_| command.confinement.restricts_network());
+    let order = start_order(&command, only_way_out);
     let (pipes, its_ends) = Pipes::new()?;
-    let is_sandboxed = command.confinement.sandbox != Sandbox::Off;
+    let filter = match (command.confinement.sandbox, only_way_out) {
+        (Sandbox::Off, _) => Filter::None,
+        (_, None) => Filter::Sandbox,
+        (_, Some(_)) => Filter::Network,
+    };
     let (mut its_ends, mut refusals) = (Vec::from(its_ends), None);
-    if is_sandboxed {
+    if filter != Filter::None {
         let (ours, its) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         refusals = Some(ours);
         its_ends.push(its);
     }
-    let asking = ask_a_keeper(&order, &its_ends, is_sandboxed);
+    its_ends.extend(only_way_out.map(Session::answer_keeper).transpose()?);
+    let asking = ask_a_keeper(&order, &its_ends, filter);
     let (keeper, notice) = timeout(pool::ANSWER_TIME, asking).await??;
     let pid = match notice {
         Notice::Started { pid } => Pid::from_raw(pid).ok_or(ErrorKind::InvalidData)?,
         Notice::NotStarted { errno } => {
-            pool::put_back(keeper, is_sandboxed);
+            pool::put_back(keeper, filter);
             return Err(io::Error::from_raw_os_error(errno));
         }
         Notice::Exited { .. } | Notice::Cleared => return Err(ErrorKind::InvalidData.into()),
@@ -50,22 +58,26 @@ pub async fn spawn(command: Command) -> io::Result<Spawned> {
         status: None,
         is_ending: false,
         left_none: false,
-        is_sandboxed,
+        filter,
         refusals,
     }))
 }
 
-fn start_order(command: &Command) -> Vec<u8> {
-    let order = Start::from(command).encode_to_vec();
+fn start_order(command: &Command, only_way_out: Option<&Session>) -> Vec<u8> {
+    let mut start = Start::from(command);
+    if let Some(sandbox) = &mut start.restrictions.sandbox {
+        sandbox.proxy_port = only_way_out.map(|proxy| proxy.port().into());
+    }
+    let order = start.encode_to_vec();
     [&[START][..], &(order.len() as u32).to_le_bytes(), &order].concat()
 }
 
 async fn ask_a_keeper(
     order: &[u8],
     pipes: &[OwnedFd],
-    is_sandboxed: bool,
+    filter: Filter,
 ) -> io::Result<(UnixStream, Notice)> {
-    while let Some(mut keeper) = pool::take(is_sandboxed) {
+    while let Some(mut keeper) = pool::take(filter) {
         match ask(&mut keeper, order, pipes).await {
             // It died before it had read the order, so nothing has started.
             Err(error)
@@ -76,7 +88,7 @@ async fn ask_a_keeper(
             answer => return Ok((keeper, answer?)),
         }
     }
-    let mut keeper = offload::blocking(|| pool::start_keeper(is_sandboxed))?;
+    let mut keeper = offload::blocking(|| pool::start_keeper(filter))?;
     let notice = ask(&mut keeper, order, pipes).await?;
     Ok((keeper, notice))
 }
@@ -84,7 +96,7 @@ async fn ask_a_keeper(
 async fn ask(keeper: &mut UnixStream, order: &[u8], pipes: &[OwnedFd]) -> io::Result<Notice> {
     let pipes: Vec<_> = pipes.iter().map(AsFd::as_fd).collect();
     let send = || {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut attached = SendAncillaryBuffer::new(&mut space);
         attached.push(SendAncillaryMessage::ScmRights(&pipes));
         let buffers = [IoSlice::new(order)];
@@ -112,7 +124,7 @@ struct Kept {
     is_ending: bool,
     /// The keeper has said that no process is left.
     left_none: bool,
-    is_sandboxed: bool,
+    filter: Filter,
     refusals: Option<OwnedFd>,
 }
 
@@ -146,7 +158,7 @@ impl Kept {
     fn free_keeper(&mut self) {
         self.left_none = true;
         if let Some(keeper) = self.keeper.take() {
-            pool::put_back(keeper, self.is_sandboxed);
+            pool::put_back(keeper, self.filter);
         }
     }
 
@@ -189,7 +201,7 @@ impl ProcessGroup for Kept {
             return;
         }
         // A daemon would keep its caller's rights, with no one to watch it.
-        if self.is_sandboxed {
+        if self.filter != Filter::None {
             return self.order(CLEAR);
         }
         if reach == Reach::Group {

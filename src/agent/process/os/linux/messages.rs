@@ -9,8 +9,10 @@ use std::path::Path;
 
 use crate::agent::process::os::{Command, Confinement, Sandbox};
 
-/// Carries the three pipes, and in the sandbox one for refusals. The length of a [`Start`] follows, as four bytes, and then that message.
+/// Carries the three pipes, in the sandbox one for refusals, and under `--allow-net` a socket to the proxy's session.
+/// The length of a [`Start`] follows, as four bytes, and then that message.
 pub const START: u8 = b'S';
+pub const MAX_DESCRIPTORS: usize = 5;
 /// Send SIGTERM to every descendant.
 pub const TERMINATE: u8 = b'T';
 /// Kill only the process group, and exit. Init then adopts the daemons.
@@ -68,6 +70,9 @@ pub struct SandboxRules {
     pub private: Vec<Vec<u8>>,
     #[prost(bytes, repeated)]
     pub listed: Vec<Vec<u8>>,
+    /// Set under `--allow-net`, to the one port that Landlock lets the process connect to.
+    #[prost(uint32, optional)]
+    pub proxy_port: Option<u32>,
 }
 
 impl From<&Command> for Start {
@@ -95,6 +100,7 @@ impl From<&Confinement> for Restrictions {
             secrets: confinement.secrets.iter().map(to_bytes).collect(),
             private: confinement.private_folders().map(to_bytes).collect(),
             listed: confinement.listed.iter().map(to_bytes).collect(),
+            proxy_port: None,
         };
         Self {
             memory_limit: confinement.memory_limit,

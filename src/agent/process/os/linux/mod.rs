@@ -12,6 +12,7 @@ mod pool;
 mod rules;
 mod sandbox;
 mod shared_memory;
+mod sockets;
 mod sys;
 mod tree;
 mod watcher;
@@ -21,7 +22,7 @@ use std::process::ExitCode;
 
 pub use self::helper::is_available as has_helpers;
 pub use self::kept::spawn;
-pub use self::rules::landlock_gaps;
+pub use self::rules::{landlock_gaps, network_gaps};
 pub use self::tree::kept_with;
 pub use self::watcher::gaps as watcher_gaps;
 

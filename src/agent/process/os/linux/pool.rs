@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep_until};
 
-use super::helper;
+use super::helper::{self, Filter};
 
 const IDLE_TIME: Duration = Duration::from_secs(5);
 /// Only a keeper that someone has stopped takes this long.
@@ -30,23 +30,21 @@ struct Pool {
 
 struct Idle {
     keeper: UnixStream,
-    is_sandboxed: bool,
+    filter: Filter,
     since: Instant,
 }
 
-pub fn take(is_sandboxed: bool) -> Option<UnixStream> {
+pub fn take(filter: Filter) -> Option<UnixStream> {
     let idle = &mut POOL.lock().idle;
-    let newest = idle
-        .iter()
-        .rposition(|one| one.is_sandboxed == is_sandboxed)?;
+    let newest = idle.iter().rposition(|one| one.filter == filter)?;
     Some(idle.remove(newest).keeper)
 }
 
-pub fn put_back(keeper: UnixStream, is_sandboxed: bool) {
+pub fn put_back(keeper: UnixStream, filter: Filter) {
     let mut pool = POOL.lock();
     pool.idle.push(Idle {
         keeper,
-        is_sandboxed,
+        filter,
         since: Instant::now(),
     });
     if !pool.is_trimmed {
@@ -69,12 +67,12 @@ async fn trim() {
     }
 }
 
-pub fn start_keeper(is_sandboxed: bool) -> io::Result<UnixStream> {
+pub fn start_keeper(filter: Filter) -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
     let mut command = tokio::process::Command::new(helper::OWN_BINARY);
     command.arg0(helper::KEEPER);
     command.args(helper::first_file_limit().map(|limit| limit.to_string()));
-    command.args(is_sandboxed.then_some(helper::SANDBOXED));
+    command.args(filter.argument());
     // Root's agents can read their keeper's environment, so that has only what the binary may need to load.
     let libraries =
         std::env::vars_os().filter(|(name, _)| name == "LD_LIBRARY_PATH" || name == "LD_PRELOAD");

@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
-    RulesetCreated, RulesetCreatedAttr, RulesetError, Scope,
+    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, NetPort, PathBeneath,
+    Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, Scope,
 };
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Resource, getrlimit};
@@ -39,6 +39,17 @@ const GAPS: [(ABI, &str); 3] = [
         "before Linux 6.12, the sandbox cannot stop an agent from signalling the server and other agents",
     ),
 ];
+/// The same for `--allow-net`.
+const NETWORK_GAPS: [(ABI, &str); 2] = [
+    (
+        ABI::V6,
+        "before Linux 6.12, --allow-net cannot keep an agent from abstract sockets",
+    ),
+    (
+        ABI::V9,
+        "before Landlock's ABI 9, an agent that sets out to can reach socket files, whatever --allow-net says",
+    ),
+];
 /// A keeper holds a descriptor for each rule that it keeps, and usually may have 1,024.
 const MAX_KEPT_RULES: u64 = 700;
 /// Under a lower limit, it leaves this many for its other work.
@@ -48,10 +59,21 @@ const CLOCK_TICK: Duration = Duration::from_millis(20);
 
 /// What this kernel cannot stop. `None` if it cannot give this sandbox at all.
 pub fn landlock_gaps(sandbox: Sandbox) -> Option<Vec<&'static str>> {
-    deny_everything(sandbox == Sandbox::Strict).ok()?;
-    let gaps = GAPS.into_iter();
-    let gaps = gaps.filter(|(abi, _)| require(*abi).and_then(Ruleset::create).is_err());
-    Some(gaps.map(|(_, gap)| gap).collect())
+    deny_everything(sandbox == Sandbox::Strict, None).ok()?;
+    Some(lacking(&GAPS))
+}
+
+/// The same for `--allow-net`.
+pub fn network_gaps() -> Option<Vec<&'static str>> {
+    deny_everything(false, Some(1)).ok()?;
+    Some(lacking(&NETWORK_GAPS))
+}
+
+fn lacking(gaps: &[(ABI, &'static str)]) -> Vec<&'static str> {
+    let gaps = gaps
+        .iter()
+        .filter(|(abi, _)| require(*abi).and_then(Ruleset::create).is_err());
+    gaps.map(|(_, gap)| *gap).collect()
 }
 
 fn require(abi: ABI) -> Result<Ruleset, RulesetError> {
@@ -63,13 +85,24 @@ fn require(abi: ABI) -> Result<Ruleset, RulesetError> {
     }
 }
 
-fn deny_everything(is_strict: bool) -> Result<RulesetCreated, RulesetError> {
+/// With the port of a proxy, that includes every other TCP connection.
+fn deny_everything(
+    is_strict: bool,
+    proxy_port: Option<u32>,
+) -> Result<RulesetCreated, RulesetError> {
     let least = if is_strict { ABI::V6 } else { ABI::V1 };
-    require(least)?
+    let (mut ruleset, mut scopes) = (require(least)?, BitFlags::from(Scope::Signal));
+    if proxy_port.is_some() {
+        ruleset = ruleset.handle_access(AccessNet::ConnectTcp)?;
+        scopes |= Scope::AbstractUnixSocket;
+    }
+    let to_proxy = proxy_port.map(|port| Ok(NetPort::new(port as u16, AccessNet::ConnectTcp)));
+    ruleset
         .set_compatibility(CompatLevel::BestEffort)
         .handle_access(AccessFs::from_all(WANTED))?
-        .scope(Scope::Signal)?
-        .create()
+        .scope(scopes)?
+        .create()?
+        .add_rules(to_proxy)
 }
 
 /// What one process is let do.
@@ -140,6 +173,8 @@ fn allow_reading(
 ) -> Result<Rules, RulesetError> {
     let asked = SandboxRules {
         writable: Vec::new(),
+        // Each process has another port, and reading depends only on whether there is one.
+        proxy_port: sandbox.proxy_port.map(|_| 0),
         ..sandbox.clone()
     };
     let fields = [
@@ -163,7 +198,7 @@ fn allow_reading(
     }
 
     let mut read = AccessFs::from_read(WANTED);
-    if !sandbox.is_strict {
+    if !sandbox.is_strict && sandbox.proxy_port.is_none() {
         read |= AccessFs::ResolveUnix;
     }
     let settled_by = SystemTime::now() - CLOCK_TICK;
@@ -235,7 +270,7 @@ struct Rules {
 impl Rules {
     fn new(sandbox: &SandboxRules, hidden: Hidden) -> Result<Self, RulesetError> {
         Ok(Self {
-            ruleset: deny_everything(sandbox.is_strict)?,
+            ruleset: deny_everything(sandbox.is_strict, sandbox.proxy_port)?,
             hidden,
             writable: Vec::new(),
             split: Vec::new(),

@@ -46,6 +46,8 @@ pub enum Verdict {
     Done,
     /// It gives a descriptor for this file, with these flags.
     Opened(OwnedFd, i32),
+    /// It gives 0, and this file has taken the place of the descriptor with this number, with these flags.
+    Swapped(OwnedFd, RawFd, i32),
     /// It fails with this error number.
     Fail(i32),
 }
@@ -81,10 +83,16 @@ impl Listener {
         let (error, flags) = match verdict {
             Verdict::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Verdict::Done => (0, 0),
-            Verdict::Opened(file, flags) => match self.answer_with_file(id, &file, flags) {
+            Verdict::Opened(file, flags) => match self.add_file(id, &file, None, flags) {
                 Ok(()) => return,
                 Err(error) => (-error.raw_os_error().unwrap_or(libc::EIO), 0),
             },
+            Verdict::Swapped(file, number, flags) => {
+                match self.add_file(id, &file, Some(number), flags) {
+                    Ok(()) => (0, 0),
+                    Err(error) => (-error.raw_os_error().unwrap_or(libc::EIO), 0),
+                }
+            }
             Verdict::Fail(errno) => (-errno, 0),
         };
         let answer = seccomp_notif_resp {
@@ -100,18 +108,46 @@ impl Listener {
         while send().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted) {}
     }
 
-    fn answer_with_file(&self, id: u64, file: &OwnedFd, flags: i32) -> io::Result<()> {
+    /// Gives the caller `file` under this number. With none it gets a new one, which also answers its call.
+    fn add_file(
+        &self,
+        id: u64,
+        file: &OwnedFd,
+        number: Option<RawFd>,
+        flags: i32,
+    ) -> io::Result<()> {
+        let how = match number {
+            Some(_) => libc::SECCOMP_ADDFD_FLAG_SETFD,
+            None => libc::SECCOMP_ADDFD_FLAG_SEND,
+        };
         let answer = libc::seccomp_notif_addfd {
             id,
-            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            flags: how as u32,
             srcfd: file.as_raw_fd() as u32,
-            newfd: 0,
+            newfd: number.unwrap_or(0) as u32,
             newfd_flags: flags as u32,
         };
         let request = libc::SECCOMP_IOCTL_NOTIF_ADDFD;
         // SAFETY: this request reads one `seccomp_notif_addfd`, which outlives the call, as does the file.
         checked(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw const answer) }).map(drop)
     }
+}
+
+/// Lets the socket send and receive only on the loopback device. It takes a capability to undo that.
+pub fn tie_to_loopback(socket: &OwnedFd) -> io::Result<()> {
+    let (name, option) = (b"lo", libc::SO_BINDTODEVICE);
+    let length = name.len() as libc::socklen_t;
+    // SAFETY: the kernel only reads `length` bytes of the name, which is static.
+    checked(unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            option,
+            name.as_ptr().cast(),
+            length,
+        )
+    })
+    .map(drop)
 }
 
 /// Leaves the process's signals to its other threads. One that came in the middle of an answer could garble it.

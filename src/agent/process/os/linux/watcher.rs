@@ -2,7 +2,8 @@
 //!
 //! Landlock refuses a write without telling anyone. So a seccomp filter sends each one here first. The watcher works
 //! out what Landlock will say, reports a refusal to the server, and lets the call go on. It also keeps an agent from
-//! changing the limits and the priority of processes that are not its own, and serves its [`SharedMemory`].
+//! changing the limits and the priority of processes that are not its own, and serves its [`SharedMemory`]
+//! and its [`Sockets`].
 
 use std::collections::HashSet;
 use std::fs;
@@ -17,7 +18,9 @@ use parking_lot::Mutex;
 
 use super::caller::Caller;
 use super::calls::{self, Call, FileCall, ProcessCall};
+use super::helper::Filter;
 use super::shared_memory::SharedMemory;
+use super::sockets::Sockets;
 use super::sys::{self, Listener, Verdict};
 use super::tree;
 use super::writes::{self, Write};
@@ -38,6 +41,8 @@ struct Watch {
     writable: Vec<PathBuf>,
     /// `None` if /dev/shm is shut, or is shared through `--allow-write`.
     memory: Option<SharedMemory>,
+    /// Set under `--allow-net`.
+    sockets: Option<Sockets>,
     /// The pipe on which the server learns of refusals.
     reports: OwnedFd,
     reported: HashSet<PathBuf>,
@@ -47,7 +52,10 @@ struct Watch {
 pub fn gaps() -> &'static [&'static str] {
     static GAPS: LazyLock<&[&str]> = LazyLock::new(|| {
         // A filter cannot be taken off, so a thread of its own tries it.
-        match thread::Builder::new().spawn(install).map(|one| one.join()) {
+        match thread::Builder::new()
+            .spawn(|| install(Filter::Sandbox))
+            .map(|one| one.join())
+        {
             Ok(Ok(Ok(Some(_)))) => &[],
             Ok(Ok(Ok(None))) => &[NO_WATCHER],
             _ => &[NO_WATCHER, NO_FILTER],
@@ -57,8 +65,8 @@ pub fn gaps() -> &'static [&'static str] {
 }
 
 /// Puts the best filter on this thread that can be had. Fails if there is none.
-fn install() -> io::Result<Option<Listener>> {
-    let filter = |has_watcher| calls::filter(has_watcher).ok_or(ErrorKind::Unsupported);
+fn install(kind: Filter) -> io::Result<Option<Listener>> {
+    let filter = |has_watcher| calls::filter(kind, has_watcher).ok_or(ErrorKind::Unsupported);
     let scope = fs::read("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     let may_read_memory = !matches!(scope.first(), Some(b'2' | b'3'));
     if may_read_memory && let Ok(listener) = Listener::install(&filter(true)?) {
@@ -69,20 +77,27 @@ fn install() -> io::Result<Option<Listener>> {
 
 impl Watcher {
     /// Watches all that this thread starts from now on. `None` where that cannot be done; see [`gaps`].
-    pub fn start() -> io::Result<Option<Self>> {
+    pub fn start(filter: Filter) -> io::Result<Option<Self>> {
         let current = Arc::new(Mutex::new(None));
         let (watcher, (hand_over, handed)) = (Self(current.clone()), mpsc::channel());
         // The thread starts first, so that it is not under the filter itself.
         thread::Builder::new().spawn(move || handed.recv().map(|from| serve(&from, &current)))?;
-        let listener = install().ok().flatten();
+        let listener = install(filter).ok().flatten();
         Ok(listener.and_then(|listener| hand_over.send(listener).ok().map(|()| watcher)))
     }
 
     /// Call this before an agent starts.
-    pub fn begin(&self, writable: Vec<PathBuf>, memory: Option<SharedMemory>, reports: OwnedFd) {
+    pub fn begin(
+        &self,
+        writable: Vec<PathBuf>,
+        memory: Option<SharedMemory>,
+        sockets: Option<Sockets>,
+        reports: OwnedFd,
+    ) {
         self.replace(Some(Watch {
             writable,
             memory,
+            sockets,
             reports,
             reported: HashSet::new(),
         }));
@@ -117,7 +132,17 @@ fn serve(listener: &Listener, current: &Mutex<Option<Watch>>) {
                 None => Verdict::Continue,
             },
             Some(Call::Process(call)) => check_target(call, &notice),
-            Some(Call::Unavailable) | None => Verdict::Fail(libc::ENOSYS),
+            Some(Call::Socket(call)) => match &mut *current.lock() {
+                Some(Watch {
+                    sockets: Some(sockets),
+                    writable,
+                    ..
+                }) => sockets.check(call, &notice, |path| is_under(writable, path)),
+                _ => Verdict::Fail(libc::EACCES),
+            },
+            Some(Call::Unavailable | Call::SocketPair | Call::Send(_)) | None => {
+                Verdict::Fail(libc::ENOSYS)
+            }
         };
         listener.answer(notice.id, verdict);
     }
@@ -150,6 +175,10 @@ fn check_target(call: ProcessCall, notice: &seccomp_notif) -> Verdict {
     }
 }
 
+fn is_under(roots: &[PathBuf], place: &Path) -> bool {
+    roots.iter().any(|root| place.starts_with(root))
+}
+
 impl Watch {
     fn check(&mut self, call: FileCall, notice: &seccomp_notif) -> Verdict {
         let Some(caller) = Caller::new(notice.pid, notice.data.args) else {
@@ -162,7 +191,7 @@ impl Watch {
             return verdict;
         }
         for write in &writes {
-            if !self.is_writable(write.place())
+            if !is_under(&self.writable, write.place())
                 && !write.is_optional(&caller)
                 && writes.iter().all(Write::is_possible)
             {
@@ -170,10 +199,6 @@ impl Watch {
             }
         }
         Verdict::Continue
-    }
-
-    fn is_writable(&self, place: &Path) -> bool {
-        self.writable.iter().any(|root| place.starts_with(root))
     }
 
     /// The report is in the pipe before the call fails, and so before anything that the agent does about it.

@@ -96,7 +96,7 @@ pub fn of_call(call: FileCall, caller: &Caller) -> Option<Vec<Write>> {
             from.into_iter().chain(write(to, Action::Make)).collect()
         }
         FileCall::Bind => vec![Write {
-            path: caller.socket_path()?,
+            path: caller.socket_path(false)?,
             action: Action::Make,
         }],
     })

@@ -12,6 +12,7 @@ import repository
 
 SITE = Path(os.environ["SITE"])
 ENVIRONMENTS = ["staging", "preview"]
+ANSWERS = ["approve", "deny"]
 
 
 def say(**line: object) -> None:
@@ -23,7 +24,7 @@ def end_turn(state: str, text: str, **more: object) -> NoReturn:
     sys.exit()
 
 
-def deploy(commit: str, environment: str, task_id: str) -> NoReturn:
+def deploy(commit: str, environment: str, task_id: str, approver: str) -> NoReturn:
     new, link = SITE / "releases" / task_id, SITE / environment
     repository.check_out(commit, new)
 
@@ -43,32 +44,37 @@ def deploy(commit: str, environment: str, task_id: str) -> NoReturn:
         shutil.rmtree(old)
 
     # No `unlock`: the lock lasts to the turn's end, so a release that went live never reads as CANCELED.
-    say(type="artifact", name="release.json", data={"commit": commit, "environment": environment})
-    end_turn("completed", f"The release is live in {environment}.")
+    release = {"commit": commit, "environment": environment, "approver": approver}
+    say(type="artifact", name="release.json", data=release)
+    end_turn("completed", f"The release is live in {environment}, approved by {approver}.")
+
+
+def read_request(text: str) -> tuple[str, str]:
+    """The commit's hash and the environment."""
+    name, environment, *_ = [*text.split(), "", ""]
+    commit = repository.resolve(name)
+    if commit is None:
+        end_turn("failed", f"There is no commit {name!r}.")
+    if environment not in ENVIRONMENTS:
+        text = f"This agent does not deploy to {environment!r}. Deploy to {' or '.join(ENVIRONMENTS)}."
+        end_turn("rejected", text, data={"alternatives": ENVIRONMENTS})
+    return commit, environment
 
 
 def main() -> None:
     turn = json.loads(input())
-    # The memo holds the words that earlier turns have settled.
-    words: list[str] = (turn["memo"] or []) + turn["text"].split()
-    name, environment, *_ = [*words, "", ""]
+    # The memo holds what the approver was asked about, so an answer cannot change that.
+    commit, environment = turn["memo"] or read_request(turn["text"])
+    answer = turn["text"].strip().lower() if turn["memo"] else None
+    if answer not in ANSWERS:
+        question = f"Deploy {commit[:12]} to {environment}? Answer {' or '.join(ANSWERS)}."
+        end_turn("input_required", question, data={"options": ANSWERS}, memo=[commit, environment])
 
-    commit = repository.resolve(name)
-    if commit is None:
-        end_turn("failed", f"There is no commit {name!r}.")
-    if environment == "production":
-        text = "This agent does not deploy to production. Deploy to staging instead."
-        end_turn("rejected", text, data={"alternative": "staging"})
-    if environment not in ENVIRONMENTS:
-        end_turn("input_required", f"Which environment: {' or '.join(ENVIRONMENTS)}?", memo=[commit])
-
-    # A client cannot approve by saying so: it takes the right to write to the site.
-    approval = f"approvals/{turn['taskId']}"
-    if not (SITE / approval).exists():
-        text = f"A release to {environment} needs approval. Create the approval file, then send any message."
-        end_turn("auth_required", text, data={"file": approval}, memo=[commit, environment])
-
-    deploy(commit, environment, turn["taskId"])
+    # The server takes an answer only from the `approvers` in a2ad.toml, and says which of them it was.
+    approver = turn["message"]["metadata"]["a2ad.answeredBy"]["caller"]
+    if answer == "deny":
+        end_turn("rejected", f"The release was denied by {approver}.")
+    deploy(commit, environment, turn["taskId"], approver)
 
 
 if __name__ == "__main__":

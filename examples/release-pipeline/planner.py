@@ -12,16 +12,19 @@ def end(state: str, parts: object) -> NoReturn:
 
 
 def delegate(agent: str, text: str) -> dict[str, Any]:
-    """The child task, once it has completed. Any other ending becomes this task's own."""
-    # With --wait, the child's questions are for whoever called the planner.
+    """The child task, once it has completed. Any other ending ends this task too."""
+    # With --wait, the child's questions show at this task, for whoever called the planner.
     command = ["a2ad", "send", "--json", "--wait", "--agent", agent, "--id", agent]
     sent = subprocess.run(command, input=text, stdout=subprocess.PIPE, text=True, check=False)
     if not sent.stdout:
         end("failed", [{"text": f"The {agent} could not be reached."}])
     task: dict[str, Any] = json.loads(sent.stdout)
     status = task["status"]
+    if status["state"] == "TASK_STATE_REJECTED":
+        end("rejected", status["message"]["parts"])
     if status["state"] != "TASK_STATE_COMPLETED":
-        end("rejected" if status["state"] == "TASK_STATE_REJECTED" else "failed", status["message"]["parts"])
+        # The server adds which child has failed, and why.
+        end("failed", [{"text": "Not deployed."}])
     return task
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import tempfile
@@ -26,24 +27,26 @@ def artifacts(task: Json) -> dict[str, Json]:
     return {artifact["name"]: artifact for artifact in task.get("artifacts", [])}
 
 
-def questions(task: Json) -> list[str]:
-    """The first two words of each."""
-    return [" ".join(text(one).split()[:2]) for one in task["history"] if one["role"] == "ROLE_AGENT"]
+def answers(task: Json) -> list[tuple[str, Json]]:
+    later = [one for one in task["history"][1:] if one["role"] == "ROLE_USER"]
+    return [(text(one), one["metadata"]["a2ad.answeredBy"]) for one in later]
 
 
 class Pipeline:
     def __init__(self, work: Path, address: str) -> None:
         self.work, self.address = work, address
+        self.tokens = dict(line.split(":") for line in (work / "tokens").read_text().split())
 
-    def call(self, path: str, *options: str) -> Json:
+    def call(self, path: str, *options: str, caller: str = "ci") -> Json:
+        options += ("-H", f"authorization: Bearer {self.tokens[caller]}")
         command = ["curl", "-sS", "--fail-with-body", *options, f"http://{self.address}/{path}"]
         answer: Json = json.loads(output_of(command, self.work, {}))
         return answer
 
-    def send(self, agent: str, words: str, task_id: str = "") -> Json:
+    def send(self, agent: str, words: str, task_id: str = "", caller: str = "ci") -> Json:
         message = {"messageId": "1", "role": "ROLE_USER", "taskId": task_id, "parts": [{"text": words}]}
         options = ["-H", "content-type: application/json", "-d", json.dumps({"message": message})]
-        task: Json = self.call(f"{agent}/message:send", *options)["task"]
+        task: Json = self.call(f"{agent}/message:send", *options, caller=caller)["task"]
         return task
 
     def tasks(self, agent: str) -> list[Json]:
@@ -57,13 +60,13 @@ class Pipeline:
     def check_tasks(self) -> None:
         runs, deploys = self.tasks("test-runner"), self.tasks("deployer")
         plans = self.tasks("planner")
-        endings = ["FAILED", "FAILED", "REJECTED", "COMPLETED", "COMPLETED", "CANCELED", "CANCELED"]
+        endings = ["FAILED", "FAILED", "REJECTED", "COMPLETED", "REJECTED", "CANCELED", "CANCELED"]
         expect("the releases' endings", [*map(state, plans)], endings)
         endings = ["FAILED", *["COMPLETED"] * 4, "CANCELED", "COMPLETED"]
         expect("the test runs' endings", [*map(state, runs)], endings)
-        expect("the deployments' endings", [*map(state, deploys)], ["REJECTED", *["COMPLETED"] * 3])
+        expect("the deployments' endings", [*map(state, deploys)], ["REJECTED", "COMPLETED"] * 2)
         _, failing, passing, _, _, hung, _ = runs
-        _, _, asked, locked = deploys
+        locked = deploys[-1]
 
         broken, fixed = self.git("rev-parse", "broken", "fixed").split()
         summaries = [artifacts(task)["summary.json"]["parts"][0]["data"] for task in (failing, passing)]
@@ -73,12 +76,19 @@ class Pipeline:
         ]
         expect("the summaries", summaries, expected)
         requests = [text(task["history"][0]) for task in deploys]
-        expected_requests = [f"{fixed} production", f"{fixed} staging", fixed, f"{fixed} staging"]
+        expected_requests = [
+            f"{fixed} production",
+            f"{fixed} staging",
+            f"{fixed} preview",
+            f"{fixed} staging",
+        ]
         expect("only the fix was sent to the deployer", requests, expected_requests)
 
         parents = [task["metadata"]["a2ad.parent"] for task in runs]
         expect("each test run is its release's child", parents, [task["id"] for task in plans])
-        expect("both interruptions in one task", questions(asked), ["Which environment:", "A release"])
+        given = [("approve", {"caller": "ann"}), ("deny", {"caller": "bob"}), ("approve", {"caller": "bob"})]
+        for name, tasks in [("deployer", deploys), ("planner", plans)]:
+            expect(f"who answered, at the {name}", [one for task in tasks for one in answers(task)], given)
 
         log = artifacts(hung)["output"]
         expect("a cancel keeps the log so far", text(log).count("... ok\n"), 3)
@@ -87,7 +97,7 @@ class Pipeline:
 
         site = self.work / "site"
         live = {link.name: link.resolve().name for link in site.iterdir() if link.is_symlink()}
-        expect("the live releases", live, {"staging": locked["id"], "preview": asked["id"]})
+        expect("the live releases", live, {"staging": locked["id"]})
         expect("the old release is gone", {*os.listdir(site / "releases")}, {*live.values()})
         expect("the deployed code", (site / "staging/slug.py").read_text(), self.git("show", "fixed:slug.py"))
 
@@ -102,28 +112,23 @@ class Pipeline:
                 outcome = state(task), "There is no commit" in text(task["status"]["message"])
                 expect(f"{agent} finds no commit {name!r}", outcome, ("FAILED", True))
 
-        task = self.send("deployer", "fixed ../elsewhere")
-        expect("an unknown environment is asked for again", state(task), "INPUT_REQUIRED")
-        self.send("deployer", "staging", task["id"])
-        expect("words do not approve", state(self.send("deployer", "approved", task["id"])), "AUTH_REQUIRED")
+        expect("an unknown environment", state(self.send("deployer", "fixed ../elsewhere")), "REJECTED")
+        task = self.send("deployer", "fixed preview approve")
+        expect("a request cannot approve itself", state(task), "INPUT_REQUIRED")
+        unclear = self.send("deployer", "broken staging", task["id"], "ann")
+        expect("an unclear answer", text(unclear["status"]["message"]), text(task["status"]["message"]))
 
 
 def check_transcript(transcript: str) -> None:
     shown = (EXAMPLE / "README.md").read_text().split("```text\n")[1].split("```")[0].splitlines()
+    transcript = re.sub(
+        r"Deploy [0-9a-f]{12}", "Deploy COMMIT", re.sub(r"task [0-9a-f-]{36}", "task ID", transcript)
+    )
     printed = iter(transcript.splitlines())
     missing = [line for line in shown if line not in printed]
     if missing:
         print(transcript)
     expect("the README's lines are printed, in order", missing, [])
-
-    for start in [
-        "planner: FAILED Not deployed: 1 failed, 11 passed",
-        "deployer: INPUT_REQUIRED",
-        "deployer: AUTH_REQUIRED",
-        "cancel refused: CANCELED",
-        "cancel refused: COMPLETED",
-    ]:
-        expect(start, f"\n{start}" in transcript, True)
 
 
 def main() -> None:
@@ -138,7 +143,7 @@ def main() -> None:
         copy = shutil.copytree(EXAMPLE, work / "open", ignore=shutil.ignore_patterns(".venv")) / "a2ad.toml"
         copy.write_text(copy.read_text().replace('allow-agents = ["planner"]', ""))
         config = shlex.quote(str(copy))
-        with serving(f"a2ad serve --config {config}", work, variables) as address:
+        with serving(f"a2ad serve --config {config} --tokens tokens", work, variables) as address:
             pipeline = Pipeline(work, address)
             pipeline.check_tasks()
             pipeline.check_bad_input()

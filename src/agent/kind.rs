@@ -7,12 +7,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::acp::{self, Acp, AcpSettings};
 use super::process::{Original, PerTurn, PoolSize, Program, Text, WorkDir, WorkerScope, Workers};
+use super::remote::Remote;
 use super::{AnyAgent, Demo, Lineage};
 use crate::pb::Message;
 
 /// How long after its grace a process agent has to reap its process and hand over its files.
 const PROCESS_CLEANUP: Duration = Duration::from_secs(1);
-const DEFAULT_MAX_PROCESSES: usize = 64;
+const DEFAULT_MAX_RUNNING: usize = 64;
 
 /// What an agent is, as a plain value. Nothing runs until it is [built](Self::build).
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +29,8 @@ pub enum AgentKind {
     Workers(Program, PoolSize),
     /// A process for each context, which speaks the Agent Client Protocol.
     Acp(Program, AcpSettings),
+    /// Another A2A server.
+    Remote(Arc<Remote>),
 }
 
 impl AgentKind {
@@ -40,6 +43,7 @@ impl AgentKind {
     ) -> Box<dyn AnyAgent> {
         match self {
             Self::Demo => Box::new(Demo),
+            Self::Remote(remote) => Box::new(remote.clone()),
             Self::Rust => rust_agents
                 .next()
                 .expect("the builder has each Rust agent that it names"),
@@ -64,7 +68,7 @@ impl AgentKind {
     pub fn default_max_running(&self) -> Option<usize> {
         match self {
             Self::Demo | Self::Rust => None,
-            Self::Text(_) | Self::PerTurn(_) => Some(DEFAULT_MAX_PROCESSES),
+            Self::Text(_) | Self::PerTurn(_) | Self::Remote(_) => Some(DEFAULT_MAX_RUNNING),
             Self::Workers(_, size) => Some(size.workers * size.concurrency),
             Self::Acp(_, settings) => Some(settings.workers),
         }
@@ -77,12 +81,12 @@ impl AgentKind {
 
     /// Whether a turn may keep its thread for long, so that it must not begin on that of its connection.
     pub fn may_block(&self) -> bool {
-        !matches!(self, Self::Demo | Self::Workers(..))
+        !matches!(self, Self::Demo | Self::Workers(..) | Self::Remote(_))
     }
 
     pub fn program(&self) -> Option<&Program> {
         match self {
-            Self::Demo | Self::Rust => None,
+            Self::Demo | Self::Rust | Self::Remote(_) => None,
             Self::Text(program)
             | Self::PerTurn(program)
             | Self::Workers(program, _)
@@ -92,7 +96,7 @@ impl AgentKind {
 
     pub fn program_mut(&mut self) -> Option<&mut Program> {
         match self {
-            Self::Demo | Self::Rust => None,
+            Self::Demo | Self::Rust | Self::Remote(_) => None,
             Self::Text(program)
             | Self::PerTurn(program)
             | Self::Workers(program, _)
@@ -115,7 +119,7 @@ impl AgentKind {
     /// How many processes the agent has at most.
     pub fn max_processes(&self, max_running: usize) -> usize {
         match self {
-            Self::Demo | Self::Rust => 0,
+            Self::Demo | Self::Rust | Self::Remote(_) => 0,
             Self::Text(_) | Self::PerTurn(_) => max_running,
             Self::Workers(_, size) => size.workers,
             Self::Acp(_, settings) => settings.workers,
@@ -141,7 +145,7 @@ impl AgentKind {
     /// How long after the grace period the agent's future is dropped.
     pub fn cleanup_time(&self) -> Duration {
         match self {
-            Self::Demo | Self::Rust => Duration::ZERO,
+            Self::Demo | Self::Rust | Self::Remote(_) => Duration::ZERO,
             Self::Text(_) | Self::PerTurn(_) | Self::Workers(..) | Self::Acp(..) => PROCESS_CLEANUP,
         }
     }

@@ -9,6 +9,7 @@ pub mod labels;
 mod pool;
 pub mod process;
 mod references;
+pub mod remote;
 mod settings;
 mod stderr;
 mod traced;

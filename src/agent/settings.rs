@@ -1,5 +1,6 @@
 //! How one agent is hosted, as plain values that `config/` has checked.
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -64,6 +65,14 @@ pub struct Homes {
 }
 
 impl AgentSettings {
+    /// One of the agent's cards as clients get it. A remote agent's has what its server's card says.
+    pub fn published<'a>(&self, card: &'a AgentCard) -> Cow<'a, AgentCard> {
+        match &self.kind {
+            AgentKind::Remote(remote) => remote.complete(card),
+            _ => Cow::Borrowed(card),
+        }
+    }
+
     /// The media types that the cards name as input, as their default or for a skill.
     pub fn input_modes(&self) -> impl Iterator<Item = &str> + Clone {
         let cards = std::iter::once(&self.card).chain(&self.extended_card);

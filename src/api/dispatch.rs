@@ -413,7 +413,8 @@ impl Dispatcher {
         let mut reader = self.publisher.reader(&agent.name, &address);
         reader.endpoint.chunks = request.chunks;
         reader.may_speak_0_3 = may_speak_0_3;
-        self.publisher.draft(&agent.name, card, reader)
+        self.publisher
+            .draft(&agent.name, &agent.published(card), reader)
     }
 }
 

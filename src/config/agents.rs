@@ -11,6 +11,7 @@ use super::resolver::Resolver;
 use super::server_context::ServerContext;
 use super::sources::{ConfigFile, Faults, Layer};
 use super::{cards, homes, program, security};
+use crate::agent::remote::DESCRIPTION as REMOTE_DESCRIPTION;
 use crate::agent::{AgentKind, AgentSettings, Naming};
 use crate::clock;
 use crate::rates::Rate;
@@ -307,6 +308,7 @@ fn context_dir(resolver: &mut Resolver<'_>) -> Option<PathBuf> {
 fn describe(resolver: &mut Resolver<'_>, kind: &AgentKind, names_script: bool) -> (String, String) {
     match kind {
         AgentKind::Rust => ("agent".to_owned(), "An A2A agent.".to_owned()),
+        AgentKind::Remote(_) => ("remote".to_owned(), REMOTE_DESCRIPTION.to_owned()),
         AgentKind::Demo => ("demo".to_owned(), cards::DEMO_DESCRIPTION.to_owned()),
         AgentKind::Text(_)
         | AgentKind::PerTurn(_)

@@ -10,6 +10,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use super::call_graph::CallGraph;
 use super::listener::{ConnectionLimits, Listener};
 use super::pools::Pools;
+use super::remotes::Remotes;
 use super::{BindError, listen, names};
 use crate::agent::process::Root;
 use crate::agent::{AgentKind, AgentSettings, AnyAgent, Traced};
@@ -37,6 +38,7 @@ pub struct Host {
     /// Keeps the folder of all temporary folders from one turn to the next.
     temporary_root: Option<Root>,
     pools: Pools,
+    pub(super) remotes: Remotes,
     pub(super) call_graph: Arc<CallGraph>,
     jobs: JoinSet<()>,
 }
@@ -50,6 +52,7 @@ impl Host {
         connections: ConnectionLimits,
     ) -> Self {
         Self {
+            remotes: Remotes::new(engine.clone(), api.clone()),
             engine,
             api,
             live_stderr,
@@ -90,6 +93,7 @@ impl Host {
         }
         context_folders::hide_roots(&mut agents, &self.roots);
 
+        self.remotes.serve(&mut agents).await;
         let implementations = self.pools.build(&agents, rust_agents);
         let new = |(settings, implementation): (&AgentSettings, _)| NewAgent {
             implementation: self.layered(settings, &agents, implementation),

@@ -9,6 +9,7 @@ mod listener;
 mod names;
 mod pools;
 mod reload;
+mod remotes;
 mod settings;
 pub mod tls;
 mod unserved;
@@ -229,7 +230,9 @@ impl Server {
         let end_work = async {
             let give_up = engine.end_turns().await.min(Instant::now() + LAST_WEBHOOKS);
             // A durable store keeps what is not delivered by then for the next server.
-            let _ = tokio::time::timeout_at(give_up, webhooks.idle()).await;
+            let deliveries = tokio::time::timeout_at(give_up, webhooks.idle());
+            let cancels = async { host.lock().await.remotes.cancel_last().await };
+            let _ = tokio::join!(deliveries, cancels);
         };
         tokio::join!(end_work, listener.idle(began + linger));
 

@@ -140,6 +140,10 @@ pub fn plan(
         .collect();
     let children = change.head.children_to_stop(before);
     jobs.extend(children.iter().map(job(JobKind::CheckParent)));
+    jobs.extend(change.remote_to_cancel.clone().map(|remote| Job {
+        detail: Some(remote),
+        ..job(JobKind::CancelRemote)(&key.id)
+    }));
     let mut wakeups = Wakeup::for_change(key, before, &change.head);
     wakeups.extend((!jobs.is_empty()).then_some(Wakeup::Jobs));
     Ok(Plan::Commit(Effects {

@@ -21,6 +21,8 @@ pub struct Change {
     /// The blocked tasks for which the server must check whether the tasks that they supersede have ended: those that
     /// waited for this task, if it has ended, or this task itself, if its time for a check has come.
     pub to_unblock: Vec<TaskId>,
+    /// What [`Head::remote`] was, if this change has ended the task.
+    pub remote_to_cancel: Option<Bytes>,
     /// Set if this change ended a task that clients can see.
     pub ended_by: Option<EndedBy>,
     /// The first line of the explanation, if the server ended the task. It holds no user's text, so it may be logged.
@@ -121,12 +123,15 @@ impl Transition {
             self.head.retries = None;
         }
         self.context.in_queue = queue_change(before, &self.head);
+        let mut remote_to_cancel = None;
         if self.head.is_finished() {
             self.to_unblock.append(&mut self.head.awaited_by);
+            remote_to_cancel = self.head.remote.take();
         }
         Change {
             context: self.context,
             to_unblock: self.to_unblock,
+            remote_to_cancel,
             stderr: self.stderr,
             cause: self.cause,
             follow_from: self.follow_from.unwrap_or(self.head.log_len),

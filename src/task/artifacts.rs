@@ -7,7 +7,7 @@ use crate::pb::Struct;
 use crate::wire::{self, tag};
 
 /// The metadata key that marks an unfinished artifact, and lists all such in the final status.
-pub(super) const PARTIAL_KEY: &str = "a2ad.partial";
+pub const PARTIAL_KEY: &str = "a2ad.partial";
 
 /// An artifact as slices of the log. Its first update names it, and later ones add parts and metadata.
 pub struct FoldedArtifact<'a> {

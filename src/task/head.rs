@@ -1,5 +1,7 @@
 //! What the state machine needs to know about a task.
 
+use bytes::Bytes;
+
 use super::log::EventKind;
 use super::{Micros, QueueEntry, Reason, Relative, TaskId, WebhookBody};
 use crate::pb::{TaskPushNotificationConfig, TaskState};
@@ -37,6 +39,8 @@ pub struct Head {
     /// The task that sent this one, if this one must stop when that one ends.
     pub parent: Option<Box<Relative>>,
     pub children: Vec<Relative>,
+    /// An encoded `RemoteTask` that may still run. It is canceled when this task ends.
+    pub remote: Option<Bytes>,
 }
 
 /// Where a task is in its life. The A2A state that clients see follows from it.
@@ -198,6 +202,7 @@ impl Head {
             awaited_by: Vec::new(),
             parent: None,
             children: Vec::new(),
+            remote: None,
         }
     }
 

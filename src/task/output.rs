@@ -33,6 +33,8 @@ pub enum Output {
     Memo(Vec<u8>),
     /// JSON text for the later turns of all the tasks in the context.
     ContextMemo(Vec<u8>),
+    /// Sets or clears [`Head::remote`](super::Head::remote).
+    Remote(Option<bytes::Bytes>),
     /// In a retry: the next chunk of each artifact replaces what earlier attempts wrote, instead of adding to it.
     StartOver,
     /// Begins a step that must not be interrupted.
@@ -130,6 +132,7 @@ impl Output {
             | Self::Chunk { artifact, .. }
             | Self::JoinedChunk { artifact, .. } => artifact.encoded_len(),
             Self::Memo(json) | Self::ContextMemo(json) => json.len(),
+            Self::Remote(_) => 0,
             Self::Relay(relay) => match &**relay {
                 Relay::Open(.., message) | Relay::Close(Some(message)) => message.encoded_len(),
                 Relay::Close(None) => 0,

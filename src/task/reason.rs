@@ -14,6 +14,7 @@ impl Reason {
             Self::Abandoned =>  ("abandoned",  Canceled, "No answer came within the input timeout."),
             Self::Superseded => ("superseded", Canceled, "A newer task took the place of this one."),
             Self::Parent =>     ("parent",     Canceled, "The task that sent this one has ended."),
+            Self::Remote =>     ("remote",     Canceled, "The task was canceled on the remote server."),
             Self::Exit =>       ("exit",       Failed,   "The agent exited with an error."),
             Self::Crash =>      ("crash",      Failed,   "The agent crashed."),
             Self::Spawn =>      ("spawn",      Failed,   "The agent could not be started."),

@@ -69,6 +69,7 @@ impl Transition {
             Output::Fault(reason, explanation) => self.fault(*reason, explanation.clone()),
             Output::Lock => self.set_lock(!is_stopping),
             Output::Unlock => self.set_lock(false),
+            Output::Remote(task) => self.head.remote.clone_from(task),
             _ if drops_content => {}
             Output::Relay(relay) => self.relay(relay),
             // A note would take the place of the descendant's question.

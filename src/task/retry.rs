@@ -57,7 +57,10 @@ impl Transition {
         self.head.input_at = retries.input_at;
         self.head.retries = Some(retries);
 
-        let mut note = Message::from("The turn was cut off, and will run again.");
+        let mut note = Message::from(match self.head.remote {
+            Some(_) => "The turn was cut off, and will attach to its remote task again.",
+            None => "The turn was cut off, and will run again.",
+        });
         set_metadata(&mut note, ATTEMPT_KEY, f64::from(retries.attempt).into());
         self.record_status(Some(note));
     }

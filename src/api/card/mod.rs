@@ -289,7 +289,8 @@ impl Api {
             may_speak_0_3: !headers::version(head)
                 .is_some_and(|asked| headers::is_version(&asked, "1.0")),
         };
-        let draft = publisher.draft(&agent.settings.name, &agent.settings.card, reader)?;
+        let card = agent.settings.published(&agent.settings.card);
+        let draft = publisher.draft(&agent.settings.name, &card, reader)?;
 
         // An ECDSA signature differs each time, so the tag leaves signatures out, and is weak if there are any.
         let key_id = publisher

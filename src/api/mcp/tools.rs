@@ -121,7 +121,7 @@ fn tool_name(agent: &str) -> Cow<'_, str> {
 }
 
 fn describe(agent: &AgentSettings) -> Value {
-    let card = agent.extended_card.as_ref().unwrap_or(&agent.card);
+    let card = agent.published(agent.extended_card.as_ref().unwrap_or(&agent.card));
     let mut description = card.description.clone();
     for skill in &card.skills {
         // A card without skills gets one that only repeats it.

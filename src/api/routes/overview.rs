@@ -79,7 +79,7 @@ impl Api {
         for agent in overview.agents_for(call) {
             let agent = &agent.settings;
             let card = agent.extended_card.as_ref().unwrap_or(&agent.card);
-            let card = json::from_message("AgentCard", card)?;
+            let card = json::from_message("AgentCard", &*agent.published(card))?;
             agents.push(json!({"name": &*agent.name, "card": card}));
         }
         Ok(json!({

@@ -22,7 +22,7 @@ pub async fn work_off<F: Future<Output = Result<()>>>(
             let jobs = store.jobs(kind, JOBS_AT_ONCE).await?;
             let (mut done, mut outcome) = (Vec::new(), Ok(jobs.len()));
             // The jobs run side by side, so that a SQL store can put their writes in one commit.
-            let results = join_all(jobs.iter().map(|job| handle(*job))).await;
+            let results = join_all(jobs.iter().cloned().map(&handle)).await;
             for (job, result) in jobs.into_iter().zip(results) {
                 match result {
                     Err(error) if error.kind != ErrorKind::TaskNotFound => outcome = Err(error),

@@ -138,7 +138,7 @@ impl Store for MemoryStore {
     async fn jobs(&self, kind: JobKind, limit: usize) -> Result<Vec<Job>> {
         let table = self.table.lock();
         let of_kind = table.jobs.iter().filter(|job| job.kind == kind);
-        Ok(of_kind.take(limit).copied().collect())
+        Ok(of_kind.take(limit).cloned().collect())
     }
 
     async fn finish_jobs(&self, jobs: &[Job]) -> Result<()> {

@@ -7,18 +7,30 @@ use crate::error::Result;
 use crate::store::{Job, JobKind};
 
 pub fn insert(job: &Job) -> Statement {
-    let sql = "INSERT INTO jobs (kind, id, subject) VALUES ($1, $2, $3)";
-    statement!(sql, job.kind as i64, job.id, job.subject.to_vec())
+    let sql = "INSERT INTO jobs (kind, id, subject, detail) VALUES ($1, $2, $3, $4)";
+    statement!(
+        sql,
+        job.kind as i64,
+        job.id,
+        job.subject.to_vec(),
+        job.detail.clone()
+    )
 }
 
 pub async fn some(backend: &Backend, kind: JobKind, limit: usize) -> Result<Vec<Job>> {
-    let sql = "SELECT id, subject FROM jobs WHERE kind = $1 ORDER BY id LIMIT $2";
+    let sql = "SELECT id, subject, detail FROM jobs WHERE kind = $1 ORDER BY id LIMIT $2";
     let rows = backend
         .query(statement!(sql, kind as i64, limit as i64))
         .await?;
     let read = |row: &Row| {
         let (id, subject) = (row.get("id")?, row.get("subject")?);
-        Ok(Job { kind, id, subject })
+        let detail = row.get("detail")?;
+        Ok(Job {
+            kind,
+            id,
+            subject,
+            detail,
+        })
     };
     rows.iter().map(read).collect()
 }

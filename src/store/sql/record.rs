@@ -22,15 +22,15 @@ use crate::task::{
 
 /// The columns that [`TaskRecord::read`] needs.
 pub const COLUMNS: &str =
-    "id, revision, head, context_id, state, status_at, log_len, queued_at, ended_at";
+    "id, revision, head, context_id, state, status_at, log_len, queued_at, ended_at, remote";
 
 const INSERT: &str = "
-    INSERT INTO tasks (id, state, status_at, log_len, queued_at, due_at, ended_at, held, head, replica, agent, caller, context_id, revision)
-    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, 0)";
+    INSERT INTO tasks (id, state, status_at, log_len, queued_at, due_at, ended_at, held, head, replica, remote, agent, caller, context_id, revision)
+    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, 0)";
 /// If someone else has written first, this sets `revision` to NULL, which the schema refuses.
 const UPDATE: &str = "
     UPDATE tasks SET state = $2, status_at = $3, log_len = $4, queued_at = $5, due_at = $6, ended_at = $7, held = $8,
-        head = $9, replica = coalesce($10, replica), revision = CASE WHEN revision = $11 THEN revision + 1 END
+        head = $9, replica = coalesce($10, replica), remote = $11, revision = CASE WHEN revision = $12 THEN revision + 1 END
     WHERE id = $1";
 
 /// A task as the database has it.
@@ -53,20 +53,25 @@ impl TaskRecord {
         let (id, revision): (TaskId, i64) = (row.get("id")?, row.get("revision")?);
         let (log_len, queued_at): (u64, Option<i64>) = (row.get("log_len")?, row.get("queued_at")?);
         let head = row.get("head").ok().and_then(decode);
+        // It has a column of its own, which a replica of schema 3 leaves alone.
+        let remote = row.get("remote")?;
         // Damage can leave bytes that still decode.
         if let Some(head) =
             head.filter(|head| head.log_len == log_len && head.queued_since() == queued_at)
         {
             return Ok(Self {
                 revision,
-                head,
+                head: Head { remote, ..head },
                 is_damaged: false,
             });
         }
         tracing::error!(task = %id, "the task's head is damaged in the store; the task fails if it has not ended");
         Ok(Self {
             revision,
-            head: salvage(row)?,
+            head: Head {
+                remote,
+                ..salvage(row)?
+            },
             is_damaged: true,
         })
     }
@@ -93,6 +98,7 @@ pub fn upsert(key: &TaskKey, revision: Option<i64>, head: &Head, starts_turn: bo
         i64::from(is_held),
         encode(head),
         replica,
+        head.remote.clone(),
     );
     match revision {
         Some(revision) => statement.params.push(revision.into()),
@@ -208,6 +214,7 @@ fn decode(bytes: Bytes) -> Option<Head> {
         offer: stored.offer,
         parent: stored.parent.map(Box::new),
         children: stored.children,
+        remote: None,
         context_id: stored.context_id,
         status_at: stored.status_at,
         log_len: stored.log_len,

@@ -52,6 +52,12 @@ impl From<Bytes> for Value {
     }
 }
 
+impl From<Option<Bytes>> for Value {
+    fn from(bytes: Option<Bytes>) -> Self {
+        bytes.map_or(Self::Null, Self::Blob)
+    }
+}
+
 impl From<TaskId> for Value {
     fn from(id: TaskId) -> Self {
         id.as_bytes().to_vec().into()

@@ -31,6 +31,7 @@ mod delegation;
 mod downloads;
 mod webhooks;
 
+mod approvals;
 mod chunks;
 mod contexts;
 

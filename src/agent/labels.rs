@@ -78,11 +78,21 @@ pub fn is_for_others(question: Option<&Message>, caller: Option<&str>) -> bool {
 
 /// The agent that has asked `question`, if that was relayed from a descendant.
 pub fn asking_agent(question: &Message) -> Option<&str> {
-    let Kind::StructValue(asker) = pb::entry(&question.metadata, ASKED_BY_KEY)? else {
+    field(question, ASKED_BY_KEY, "agent")
+}
+
+/// Who has given `answer`. `None` for any other message.
+pub fn answering_caller(answer: &Message) -> Option<&str> {
+    field(answer, ANSWERED_BY_KEY, "caller")
+}
+
+/// Reads back a string of an [`object`].
+fn field<'a>(message: &'a Message, key: &str, name: &str) -> Option<&'a str> {
+    let Kind::StructValue(object) = pb::entry(&message.metadata, key)? else {
         return None;
     };
-    match asker.fields.get("agent")?.kind.as_ref()? {
-        Kind::StringValue(name) => Some(name),
+    match object.fields.get(name)?.kind.as_ref()? {
+        Kind::StringValue(text) => Some(text),
         _ => None,
     }
 }

@@ -4,7 +4,7 @@ use futures_util::StreamExt;
 use tokio_util::sync::DropGuard;
 
 use super::dispatch::{Authenticated, Dispatcher};
-use crate::delegation::approvals;
+use crate::approvals;
 use crate::engine::{Call, Events, Operation, Scope, TaskStream, task_id};
 use crate::error::Result;
 use crate::task::TaskId;

@@ -1,15 +1,16 @@
-//! A question at a terminal: the user answers it, unless someone else does so first or must.
+//! Answering a question, which someone else may answer first, or must.
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 
 use futures_util::FutureExt;
 use tokio::io::{BufReader, Lines, Stdin};
 
 use super::connection::Connection;
-use super::failure::Result;
+use super::failure::{Failure, Result};
 use super::follow::POLL_INTERVAL;
 use super::printer::{self, Printer};
 use crate::agent::labels;
+use crate::outcome;
 use crate::pb::Task;
 
 /// What became of a question.
@@ -21,6 +22,54 @@ pub enum Reply {
     None,
 }
 
+/// The task that `--task` answers.
+pub async fn find_asking(connection: &mut Connection, id: &str) -> Result<Task> {
+    let found = connection.find_task(id).await;
+    match &found {
+        Ok(task) => confirm_after_another(connection, task).await?,
+        Err(_) if session(connection).await["approver"] == true => printer::note(
+            "an approver finds a task only while it waits, so someone else may have answered first",
+        ),
+        Err(_) => {}
+    }
+    found
+}
+
+/// If another approver has given the last answer, the user may mean the question that it was for. A person is then shown
+/// the one that is open.
+async fn confirm_after_another(connection: &Connection, task: &Task) -> Result<()> {
+    let status = task.status.clone().unwrap_or_default();
+    let is_approval = labels::is_for_others(status.message.as_ref(), None);
+    let other = task.history.iter().rev().find_map(labels::answering_caller);
+    let Some(other) = other.filter(|_| is_approval && can_ask()) else {
+        return Ok(());
+    };
+    if session(connection).await["caller"] == other {
+        return Ok(());
+    }
+    let question = outcome::words(&status);
+    printer::note(&format!(
+        "{other} has answered an earlier question, and the task now asks: {question}"
+    ));
+    let _ = write!(std::io::stderr(), "is your answer for this one? [y/N] ");
+    let mut line = String::new();
+    let _ = std::io::stdin().read_line(&mut line);
+    match line.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Failure::Call("the answer was not sent".to_owned())),
+    }
+}
+
+pub fn can_ask() -> bool {
+    std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
+}
+
+/// Who the server takes the user for. Null if it is no a2ad.
+async fn session(connection: &Connection) -> serde_json::Value {
+    connection.get_json("session").await.unwrap_or_default()
+}
+
+/// Asks the user the question that `printer` has shown.
 pub async fn ask(
     connection: &Connection,
     lines: &mut Lines<BufReader<Stdin>>,
@@ -58,7 +107,7 @@ async fn may_answer(connection: &Connection, printer: &Printer) -> bool {
     if !labels::is_for_others(printer.status_message(), None) {
         return true;
     }
-    let session = connection.get_json("session").await.unwrap_or_default();
+    let session = session(connection).await;
     !labels::is_for_others(printer.status_message(), session["caller"].as_str())
 }
 

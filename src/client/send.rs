@@ -62,18 +62,7 @@ async fn send_message(arguments: &ArgMatches) -> Result<ExitCode> {
     let mut connection = Connection::open(arguments).await?;
     let mut printer = Printer::new(arguments, Style::WholeTask);
     if !message.task_id.is_empty() {
-        let found = connection.find_task(&message.task_id).await;
-        if found.is_err()
-            && connection
-                .get_json("session")
-                .await
-                .is_ok_and(|it| it["approver"] == true)
-        {
-            printer::note(
-                "an approver finds a task only while it waits, so someone else may have answered first",
-            );
-        }
-        printer.skip(found?);
+        printer.skip(question::find_asking(&mut connection, &message.task_id).await?);
         pin_answer(&mut metadata, &printer);
     }
     if let Some(id) = arguments.get_one::<String>("refine") {
@@ -247,7 +236,7 @@ async fn converse(
     waits: bool,
     printer: &mut Printer,
 ) -> Result<()> {
-    let can_ask = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
+    let can_ask = question::can_ask();
     let mut answers = BufReader::new(tokio::io::stdin()).lines();
     loop {
         let mut metadata = next.metadata.clone();

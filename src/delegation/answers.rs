@@ -3,7 +3,7 @@
 use super::reader::{TreeReader, pass_status};
 use super::relay::asker_key;
 use crate::agent::labels;
-use crate::delegation::approvals;
+use crate::approvals;
 use crate::engine::{Accepted, Call, CheckedSend, Cursor, Engine, Scope, log_failure};
 use crate::error::{Error, ErrorKind, Result};
 use crate::media_types;

@@ -4,7 +4,6 @@
 //! knows the token, and are still taken in a drain.
 
 mod answers;
-pub mod approvals;
 mod children;
 mod drain;
 mod failures;

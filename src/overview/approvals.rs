@@ -6,7 +6,7 @@ use prost::Message as _;
 
 use super::tables::{Outline, Owners};
 use super::{Listing, Overview};
-use crate::delegation::approvals::{self, awaits_approver, is_approver};
+use crate::approvals::{self, awaits_approver, is_approver};
 use crate::engine::{Call, Cursor, task_id};
 use crate::error::{Error, Result};
 use crate::pb::{ListTasksRequest, Task, TaskState};

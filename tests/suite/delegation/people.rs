@@ -1,16 +1,18 @@
-//! Questions that reach the root, `--approvers`, MCP for turns, and which child has failed.
+//! Questions that reach the root, MCP for turns, and which child has failed.
+
+mod approvers;
+
+use std::io::{Read, Write};
 
 use super::*;
 use crate::support::cli;
 use crate::support::common::demo::{items, wish, with};
+use crate::support::durable::{kill, on_both_stores};
 use crate::support::fleet::on_every_store;
 use crate::support::mock_http::Mock;
 
-on_every_store!(
-    a_question_climbs_to_the_root_and_its_answer_goes_down,
-    only_an_approver_answers_and_sees_only_the_waiting_task,
-    of_two_answers_at_once_one_counts
-);
+on_every_store!(a_question_climbs_to_the_root_and_its_answer_goes_down);
+on_both_stores!(a_question_comes_again_after_a_crash_and_any_replica_takes_its_answer);
 
 const PEOPLE: &str = r#"
 tokens = "tokens"
@@ -22,12 +24,14 @@ may-call = ["mid", "asker", "deployer", "loud"]
 
 [agents.mid]
 command = ["sh", "agent.sh"]
-may-call = ["asker"]
+may-call = ["asker", "demo"]
 
 [agents.lines]
 command = ["sh", "-c", "read -r _; \"$CLIENT\" send -q --agent mid 'exit 4' </dev/null; echo '{\"type\":\"status\",\"state\":\"failed\",\"text\":\"No.\"}'"]
 mode = "jsonl"
 may-call = ["mid"]
+
+[agents.demo]
 
 [agents.asker]
 command = ["sh", "asker.sh"]
@@ -71,6 +75,40 @@ fn person(server: &Server, name: &str) -> Client {
 fn run_as(server: &Server, name: &str, words: &[&str]) -> cli::Run {
     let token = format!("{name}-token");
     cli::pipe(server, &[words, &["--token", &token]].concat(), b"")
+}
+
+struct Terminal {
+    device: fs::File,
+    screen: String,
+}
+
+impl Terminal {
+    /// Runs a client command with a new terminal as its stdin and stderr.
+    fn run(server: &Server, words: &[&str]) -> (Self, std::process::Child) {
+        use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let device = fs::File::from(openpt(flags).unwrap());
+        unlockpt(&device).unwrap();
+        let peer = || ioctl_tiocgptpeer(&device, flags).unwrap();
+        let client = cli::command(server, words)
+            .stdin(peer())
+            .stderr(peer())
+            .spawn();
+        let screen = String::new();
+        (Self { device, screen }, client.unwrap())
+    }
+
+    fn shows(&mut self, words: &str) {
+        while !self.screen.ends_with(words) {
+            let mut byte = [0];
+            self.device.read_exact(&mut byte).expect(&self.screen);
+            self.screen.push(byte[0].into());
+        }
+    }
+
+    fn types(&mut self, line: &str) {
+        writeln!(self.device, "{line}").unwrap();
+    }
 }
 
 fn question(task: &Value) -> String {
@@ -129,6 +167,36 @@ async fn a_question_climbs_to_the_root_and_its_answer_goes_down(store: Store) {
     let leaf = get(&ci, "asker", asker(&root)).await.unwrap();
     assert_eq!(answers(&leaf), [by_ci("one")]);
     assert!(leaf["history"][1]["metadata"]["a2ad.answeredBy"].is_null());
+}
+
+async fn a_question_comes_again_after_a_crash_and_any_replica_takes_its_answer(store: Store) {
+    let family = Family::new(store);
+    let start = || serve(&family, &["--retries", "1", "--lease", "3s"]);
+    let first = start();
+    let request = to("mid", say("send demo ask --wait --id once"));
+    let before = person(&first, "ci").send(request).await.unwrap();
+    kill(first).await;
+
+    let mut servers = vec![start()];
+    let ci = person(&servers[0], "ci");
+    let is_again =
+        |task: &Value| state(task) == "INPUT_REQUIRED" && task["status"] != before["status"];
+    let look = async || get(&ci, "mid", id(&before)).await.ok().filter(is_again);
+    assert_eq!(
+        asker(&eventually("it asks again", look).await),
+        asker(&before)
+    );
+    servers.extend((store == Store::Postgres).then(start));
+    let ci = person(servers.last().unwrap(), "ci");
+    let done = ci
+        .send(to("mid", say_to(id(&before), "Ann")))
+        .await
+        .unwrap();
+    assert_eq!(state(&done), "COMPLETED");
+    assert_eq!(
+        answers(&done),
+        [("Ann".to_owned(), json!({"caller": "ci"}))]
+    );
 }
 
 #[tokio::test]
@@ -195,112 +263,6 @@ async fn a_root_that_shows_a_question_keeps_its_deadline_and_its_cancel() {
         assert_eq!(reason(&ci.wait_for(id(&root), "CANCELED").await), why);
         reaches(&ci, "asker", asker(&root), "CANCELED").await;
     }
-}
-
-#[tokio::test]
-async fn a_parent_that_answers_is_named_and_is_never_an_approver() {
-    let family = Family::new(Store::Memory);
-    let server = serve(&family, &[]);
-    let script = r#"answer asker "$(send asker go --detach)"
-child=$(send deployer go --json | sed 's/.*"taskId":"\([^"]*\)".*/\1/')
-send deployer yes --task "$child" 2>&1; true"#;
-    // The turn is an approver's own, and still its token is none.
-    let ann = person(&server, "ann");
-    let root = ann.run(script).await;
-    assert_eq!(state(&root), "COMPLETED");
-    assert!(
-        output(&root).contains("only ann or bob may answer"),
-        "{root}"
-    );
-    let tasks = tree(&ann, "top", id(&root)).await;
-    let by_parent = json!({"caller": "ann", "agent": "top"});
-    assert_eq!(answers(&tasks[1]), [("yes".to_owned(), by_parent)]);
-    assert_eq!(answers(&tasks[2]), []);
-}
-
-async fn only_an_approver_answers_and_sees_only_the_waiting_task(store: Store) {
-    let family = Family::new(store);
-    let server = serve(&family, &[]);
-    let [ci, ann, eve] = ["ci", "ann", "eve"].map(|name| person(&server, name));
-    let root = ci.run("send deployer deploy --wait").await;
-    assert_eq!(question(&root), "deploy?\nOnly ann or bob may answer this.");
-    let child = asker(&root);
-    let at_child = |text| to("deployer", say_to(child, text));
-
-    for request in [say_to(id(&root), "yes"), at_child("yes")] {
-        let refusal = ci.send(request).await.unwrap_err();
-        assert!(refusal.message.contains("only ann or bob"), "{refusal:?}");
-    }
-    assert_eq!(ci.get(id(&root)).await.unwrap()["status"], root["status"]);
-    let cancel = json!({"tenant": "deployer", "id": child});
-    for unknown in [
-        eve.send(at_child("yes")).await,
-        get(&eve, "deployer", child).await,
-        ann.get(id(&root)).await,
-        ann.call("CancelTask", cancel).await,
-    ] {
-        assert_eq!(unknown.unwrap_err().reason, "TASK_NOT_FOUND");
-    }
-    let hasty = ann.send(wish(at_child("yes"), "a2ad.timeout", "1s")).await;
-    assert!(hasty.unwrap_err().message.contains("may only answer"));
-
-    let list =
-        |name| run_as(&server, name, &["list", "--approvals", "--json"]).json()["tasks"].take();
-    assert_eq!((list("ci"), list("eve")), (json!([]), json!([])));
-    let row = list("ann")[0].take();
-    assert_eq!((id(&row), &row["caller"]), (child, &json!("ci")));
-    assert!(row["question"].as_str().unwrap().starts_with("deploy?"));
-    assert_eq!(
-        text(&get(&ann, "deployer", child).await.unwrap()["history"][0]),
-        "deploy"
-    );
-
-    let answered = match store {
-        Store::Memory => run_as(&server, "ann", &["send", "--json", "--task", child, "yes"]).json(),
-        _ => {
-            let asked_at = row["status"]["timestamp"].clone();
-            ann.send(wish(at_child("yes"), "a2ad.answerTo", asked_at))
-                .await
-                .unwrap()
-        }
-    };
-    assert_eq!(state(&answered), "COMPLETED");
-    assert!(!answered.to_string().contains("got-yes"), "{answered}");
-    assert_eq!(
-        get(&ann, "deployer", child).await.unwrap_err().reason,
-        "TASK_NOT_FOUND"
-    );
-    assert_eq!(list("ann"), json!([]));
-
-    let done = ci.wait_for(id(&root), "COMPLETED").await;
-    assert_eq!(output(&done), "got-yes");
-    assert_eq!(
-        answers(&done),
-        [("yes".to_owned(), json!({"caller": "ann"}))]
-    );
-    server
-        .logs(&["message accepted", child, "answered_by", "ann"])
-        .await;
-}
-
-async fn of_two_answers_at_once_one_counts(store: Store) {
-    let family = Family::new(store);
-    let server = serve(&family, &[]);
-    let [ci, ann, bob] = ["ci", "ann", "bob"].map(|name| person(&server, name));
-    let root = ci.run("send deployer deploy --wait").await;
-    let at_child = |text| to("deployer", say_to(asker(&root), text));
-    let (winner, refusal) = match tokio::join!(ann.send(at_child("ann")), bob.send(at_child("bob")))
-    {
-        (Ok(_), Err(refusal)) => ("ann", refusal),
-        (Err(refusal), Ok(_)) => ("bob", refusal),
-        both => panic!("{both:?}"),
-    };
-    assert_eq!(refusal.reason, "UNSUPPORTED_OPERATION");
-    let done = ci.wait_for(id(&root), "COMPLETED").await;
-    assert_eq!(
-        answers(&done),
-        [(winner.to_owned(), json!({"caller": winner}))]
-    );
 }
 
 #[cfg(feature = "mcp")]
@@ -376,35 +338,18 @@ async fn a_childs_question_is_a_form_at_the_root() {
 
 #[tokio::test]
 async fn a_terminal_asks_what_its_user_may_answer_and_waits_for_the_rest() {
-    use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
-    use std::io::{Read, Write};
     let family = Family::new(Store::Memory);
     let server = serve(&family, &[]);
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let mut terminal = fs::File::from(openpt(flags).unwrap());
-    unlockpt(&terminal).unwrap();
     let script = "send asker one --wait; send asker two --wait; send deployer three --wait";
-    let client = {
-        let peer = || ioctl_tiocgptpeer(&terminal, flags).unwrap();
-        let mut command = cli::command(&server, &["send", "--token", "ci-token", script]);
-        command.stdin(peer()).stderr(peer()).spawn().unwrap()
-    };
-    let mut screen = String::new();
-    let mut shows = |terminal: &mut fs::File, words: &str| {
-        while !screen.ends_with(words) {
-            let mut byte = [0];
-            terminal.read_exact(&mut byte).expect(&screen);
-            screen.push(byte[0].into());
-        }
-    };
-    shows(&mut terminal, "one?\r\n> ");
-    terminal.write_all(b"typed\n").unwrap();
+    let (mut terminal, client) = Terminal::run(&server, &["send", "--token", "ci-token", script]);
+    terminal.shows("one?\r\n> ");
+    terminal.types("typed");
     let ci = person(&server, "ci");
     for (words, name, agent) in [
         ("two?\r\n> ", "ci", "asker"),
         ("waiting for an approver", "ann", "deployer"),
     ] {
-        shows(&mut terminal, words);
+        terminal.shows(words);
         let root = ci.call("ListTasks", json!({})).await.unwrap()["tasks"][0].take();
         let answer = to(agent, say_to(asker(&root), name));
         person(&server, name).send(answer).await.unwrap();
@@ -441,34 +386,4 @@ async fn a_failed_parent_names_its_failed_children_and_keeps_their_stderr_as_the
     assert!(question(&root).starts_with("No.\nIts child mid"), "{root}");
     let spared = ci.run("send mid 'exit 3'; true").await;
     assert!(spared["status"]["message"].is_null());
-}
-
-#[test]
-fn settings_that_would_defeat_the_approvers_are_refused() {
-    let launch = Launch::new().file("tokens", "ann:ann-token\n");
-    let acp = "--tokens tokens --context-dir contexts --mode acp --approvers ann";
-    for (options, problem) in [
-        ("--approvers ann".to_owned(), "authentication"),
-        ("--tokens tokens --approvers=".to_owned(), "a caller's name"),
-        (format!("{acp} --approve allow"), "--approve allow"),
-        (format!("{acp} --acp-mode bypassPermissions"), "--acp-mode"),
-        (
-            format!("{acp} --allow-commands compact,permissions"),
-            "\"permissions\"",
-        ),
-        (
-            format!("{acp} --allow-commands compact --acp-mode default"),
-            "",
-        ),
-    ] {
-        let words = Vec::from_iter(options.split(' ').chain(["--", "cat"]));
-        let run = cli::check(&launch, &words);
-        assert_eq!(
-            run.code == 0,
-            problem.is_empty(),
-            "{options}: {}",
-            run.stderr
-        );
-        assert!(run.stderr.contains(problem), "{}", run.stderr);
-    }
 }

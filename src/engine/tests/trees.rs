@@ -1,5 +1,7 @@
 //! Seeded trees of tasks. The test plays every agent and every crash, and the engine does the stored jobs.
 
+mod people;
+
 use fastrand::Rng;
 
 use super::*;
@@ -53,29 +55,51 @@ impl Forest {
         self.apply(key, Command::Report(report)).await;
     }
 
+    async fn plant(parts: Parts, root: TaskKey, message: ClientMessage) -> Self {
+        let forest = Self {
+            parts,
+            tasks: vec![(root.clone(), None)],
+            endings: Default::default(),
+            reports: 0,
+        };
+        forest.apply(&root, Command::Send(message.into())).await;
+        forest
+    }
+
+    async fn add_child(&mut self, key: &TaskKey, agent: &str, random: &mut Rng) {
+        let ((mut child, mut message), outlives) = (new_task(agent, random), random.u8(..8) == 0);
+        child.owner.caller = key.owner.caller.clone();
+        message.parent = Some(Box::new(Parent {
+            key: key.clone(),
+            lease: LEASE,
+            message_digest: child.id.into_bytes().into(),
+            outlives,
+        }));
+        let is_made = self.apply(&child, Command::Send(message.into())).await;
+        let siblings = self.head(key).await.unwrap().children.clone();
+        assert_eq!(
+            is_made,
+            siblings.iter().any(|one| one.task_id() == child.id)
+        );
+        assert_eq!(is_made, self.head(&child).await.is_some());
+        if is_made {
+            self.tasks.push((child, (!outlives).then(|| key.clone())));
+        }
+    }
+
+    /// The server that runs `key`'s turn is lost, and the next one starts.
+    async fn crash(&mut self, key: &TaskKey) {
+        self.parts._jobs.shutdown().await;
+        self.apply(key, Command::Orphan).await;
+        let (engine, journal) = (self.parts.engine.clone(), self.parts.journal.clone());
+        let jobs = engine.start(Webhooks::new(engine.clone(), journal)).await;
+        self.parts._jobs = jobs.unwrap();
+    }
+
     async fn step(&mut self, random: &mut Rng) {
         let key = self.tasks[random.usize(..self.tasks.len())].0.clone();
         match random.u8(..24) {
-            0..7 => {
-                let ((child, mut message), outlives) =
-                    (new_task("other", random), random.u8(..8) == 0);
-                message.parent = Some(Box::new(Parent {
-                    key: key.clone(),
-                    lease: LEASE,
-                    message_digest: child.id.into_bytes().into(),
-                    outlives,
-                }));
-                let is_made = self.apply(&child, Command::Send(message.into())).await;
-                let siblings = self.head(&key).await.unwrap().children.clone();
-                assert_eq!(
-                    is_made,
-                    siblings.iter().any(|one| one.task_id() == child.id)
-                );
-                assert_eq!(is_made, self.head(&child).await.is_some());
-                if is_made {
-                    self.tasks.push((child, Some(key).filter(|_| !outlives)));
-                }
-            }
+            0..7 => self.add_child(&key, "other", random).await,
             13 => {
                 _ = self
                     .apply(&key, Command::Cancel(crate::task::Reason::Client))
@@ -91,15 +115,7 @@ impl Forest {
             18 => _ = self.apply(&key, Command::Send(Default::default())).await,
             19 => _ = self.apply(&key, Command::Start { lease: LEASE }).await,
             20 => _ = self.apply(&key, Command::Stop(Reason::Shutdown)).await,
-            21 if random.u8(..4) == 0 => {
-                self.parts._jobs.shutdown().await;
-                self.apply(&key, Command::Orphan).await;
-                let (engine, journal) = (self.parts.engine.clone(), self.parts.journal.clone());
-                self.parts._jobs = engine
-                    .start(Webhooks::new(engine.clone(), journal))
-                    .await
-                    .unwrap();
-            }
+            21 if random.u8(..4) == 0 => self.crash(&key).await,
             _ => sleep(Duration::from_millis(random.u64(..2000))).await,
         }
     }
@@ -148,14 +164,7 @@ async fn no_descendant_outlasts_its_parent_and_no_task_ends_twice() {
     for seed in 0..150 {
         let mut random = Rng::with_seed(seed);
         let (root, message) = new_task("root", &mut random);
-        let tasks = vec![(root.clone(), None)];
-        let mut forest = Forest {
-            parts: Parts::start(1).await,
-            tasks,
-            endings: Default::default(),
-            reports: 0,
-        };
-        forest.apply(&root, Command::Send(message.into())).await;
+        let mut forest = Forest::plant(Parts::start(1).await, root, message).await;
         for _ in 0..100 {
             forest.step(&mut random).await;
             forest.check_endings(seed).await;

@@ -10,7 +10,7 @@ use super::resolver::Resolver;
 use super::server::{listen, server_settings};
 use super::server_context::ServerContext;
 use super::sources::{self, ConfigFile, DEFAULT_PORT, Faults, Layer};
-use super::{calls, card_claims, environment, secrets, toml_file};
+use super::{calls, card_claims, environment, network, secrets, toml_file};
 use crate::server::Settings;
 use crate::store::Location;
 
@@ -107,7 +107,7 @@ fn resolve(
         let mend = "with authentication a task is its caller's alone; name those who see all in --operators";
         resolver.fault(Key::ShareTasks, mend);
     }
-    let secrets = secrets::Secrets::read(&resolver, &settings.store, &settings.auth);
+    let mut secrets = secrets::Secrets::read(&resolver, &settings.store, &settings.auth);
     let mut report = resolver.report();
     let mut warnings = resolver.warnings;
 
@@ -122,13 +122,17 @@ fn resolve(
         environment::named_in(of_agents.map(|(key, setting)| (*key, setting)));
     named_by_agents.retain(|name| std::env::vars_os().any(|(set, _)| set == **name));
     named_by_agents.extend(named_before.iter().cloned());
+    let is_shared = is_authenticated || allows_anonymous;
+    let in_file = file.agents.iter().map(|agent| &agent.layer);
+    let all_layers: Vec<_> = layers.iter().chain([&file.top]).chain(in_file).collect();
+    network::hide_keys(&all_layers, is_shared, &mut named_by_agents, &mut secrets);
     let server = ServerContext {
         max_running_in_process: settings.limits.max_tasks.min(most_turns),
         limits: settings.limits,
         secrets,
         auth: &settings.auth,
         is_authenticated,
-        is_shared: is_authenticated || allows_anonymous,
+        is_shared,
         exposed_on: is_exposed.then_some(settings.listen),
         has_a_command: file
             .agents

@@ -23,6 +23,7 @@ mod card_file;
 mod environment;
 mod interpreter;
 mod naming;
+mod network;
 mod sandbox;
 
 mod homes;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::environment::{self, Inheritance};
 use super::interpreter::{self, BadScript};
 use super::naming::{self, Script};
+use super::network;
 use super::options::Key;
 use super::resolver::Resolver;
 use super::sandbox::{self, Belongings};
@@ -30,9 +31,11 @@ const PROGRAM_OPTIONS: &[Key] = &[
     Key::CopyWorkDir,
     Key::Home,
     Key::Env,
+    Key::Secret,
     Key::Sandbox,
     Key::AllowRead,
     Key::AllowWrite,
+    Key::AllowNet,
     Key::OnRefusal,
     Key::MemoryLimit,
     Key::Workers,
@@ -240,12 +243,14 @@ fn read_program(
     } else {
         words.map(Into::into).collect()
     };
-    if !server.is_shared {
+    let restricts_network = network::is_restricted(resolver);
+    let has_sandbox_by_default = server.is_shared || restricts_network;
+    if !has_sandbox_by_default {
         resolver.needs(Key::AllowRead, Key::Sandbox);
         resolver.needs(Key::AllowWrite, Key::Sandbox);
         resolver.needs(Key::OnRefusal, Key::Sandbox);
     }
-    let sandbox = sandbox::level(resolver, server.is_shared, server.is_authenticated);
+    let sandbox = sandbox::level(resolver, has_sandbox_by_default, server.is_authenticated);
     let inheritance = Inheritance {
         secrets: &server.secrets,
         is_shared: server.is_shared,
@@ -281,7 +286,9 @@ fn read_program(
                 .get(OsStr::new("HOME"))
                 .is_none_or(|home| Some(home.into()) != std::env::home_dir()),
     };
-    let confinement = sandbox::confinement(resolver, sandbox, &server.secrets, own);
+    let mut confinement = sandbox::confinement(resolver, sandbox, &server.secrets, own);
+    confinement.network =
+        network::read(resolver, server, sandbox, mode == Mode::Acp, &mut variables);
     if let Some(original) = &mut original {
         // The server makes the copy, and can read what the sandbox keeps from this agent.
         original.hidden.extend_from_slice(&confinement.secrets);

@@ -1,5 +1,6 @@
 //! What the server has and its agents must not get.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
@@ -20,6 +21,8 @@ pub struct Secrets {
     pub records: Vec<PathBuf>,
     /// Any process can read the server's command line.
     pub has_password_in_arguments: bool,
+    /// The variables of each `--secret`.
+    pub key_variables: BTreeSet<String>,
     uses_postgres: bool,
     /// As the store's URL spells it.
     password: Option<String>,
@@ -52,6 +55,7 @@ impl Secrets {
             files,
             records: records.filter(|path| path.is_file()).collect(),
             has_password_in_arguments: with_password.is_some_and(|store| store.origin == "--store"),
+            key_variables: BTreeSet::new(),
             uses_postgres: matches!(store, Location::Postgres(_)),
             password,
             tokens: auth.tokens.as_ref().map(|file| file.tokens.clone()),
@@ -70,6 +74,9 @@ impl Secrets {
     /// Whether the variable is one of the server's own settings, which no agent inherits.
     pub fn is_setting(&self, name: &OsStr) -> bool {
         name.as_encoded_bytes().starts_with(b"A2AD_")
+            || name
+                .to_str()
+                .is_some_and(|name| self.key_variables.contains(name))
             || (self.uses_postgres && POSTGRES_VARIABLES.iter().any(|secret| name == *secret))
     }
 

@@ -35,6 +35,7 @@ mod long_tasks;
 mod looking_back;
 #[cfg(feature = "mcp")]
 mod mcp;
+mod network;
 mod operation;
 mod pipes;
 mod postgres;

@@ -72,6 +72,12 @@ pub fn needs_no_person(method: &Value) -> bool {
     }
 }
 
+/// Whether the agent that answered `initialize` so stores this variable's key in its HOME, and then uses only that copy.
+pub fn stores_key(agent: &Value, variable: &str) -> bool {
+    let name = agent["agentInfo"]["name"].as_str().unwrap_or_default();
+    says(name, &["codex"]) && ["CODEX_API_KEY", "OPENAI_API_KEY"].contains(&variable)
+}
+
 pub fn says_session_is_gone(error: &str) -> bool {
     says(error, GONE_WORDS)
 }

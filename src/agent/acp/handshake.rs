@@ -9,6 +9,7 @@ use tokio::time::{sleep, timeout};
 use super::connection::{Connection, Failure, Incoming};
 use super::tool_call::items;
 use super::{AcpSettings, dialects};
+use crate::proxy::Secret;
 
 const VERSION: u64 = 1;
 const MAX_SESSION_ID_BYTES: usize = 1024;
@@ -214,6 +215,24 @@ impl<'a> Handshake<'a> {
             Err(Failure::NotLoggedIn(refusal, _)) if !self.has_authenticated => refusal,
             outcome => return outcome,
         };
+        let chosen = self
+            .login_method()
+            .map_err(|ids| Failure::NotLoggedIn(refusal, ids))?;
+        self.log_in(chosen).await?;
+        self.call_once(method, params).await
+    }
+
+    /// A placeholder that an earlier process has stored is worthless, so such an agent logs in though it does not ask to.
+    pub async fn renew_login(&mut self, secrets: &[Secret]) -> Result<(), Failure> {
+        let is_stored = |secret: &Secret| dialects::stores_key(&self.agent, &secret.name);
+        match self.login_method() {
+            Ok(chosen) if secrets.iter().any(is_stored) => self.log_in(chosen).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// An error lists the methods that the operator can choose from.
+    fn login_method(&self) -> Result<Value, String> {
         let methods = self.agent["authMethods"]
             .as_array()
             .map_or(&[][..], Vec::as_slice);
@@ -221,25 +240,28 @@ impl<'a> Handshake<'a> {
             .iter()
             .filter(|one| dialects::needs_no_person(one))
             .collect();
-        let chosen = match (&self.settings.auth_method, &unattended[..]) {
-            (Some(given), _) => json!(given),
-            (None, [only]) => only["id"].clone(),
+        match (&self.settings.auth_method, &unattended[..]) {
+            (Some(given), _) => Ok(json!(given)),
+            (None, [only]) => Ok(only["id"].clone()),
             _ => {
                 let ids: Vec<&str> = methods
                     .iter()
                     .filter_map(|one| one["id"].as_str())
                     .collect();
-                return Err(Failure::NotLoggedIn(refusal, ids.join(", ")));
+                Err(ids.join(", "))
             }
-        };
+        }
+    }
+
+    async fn log_in(&mut self, method: Value) -> Result<(), Failure> {
         self.has_authenticated = true;
-        self.call_once("authenticate", json!({"methodId": chosen}))
+        match self
+            .call_once("authenticate", json!({"methodId": method}))
             .await
-            .map_err(|failure| match failure {
-                Failure::Refused(_, error) => Failure::NotLoggedIn(error, String::new()),
-                other => other,
-            })?;
-        self.call_once(method, params).await
+        {
+            Err(Failure::Refused(_, error)) => Err(Failure::NotLoggedIn(error, String::new())),
+            outcome => outcome.map(drop),
+        }
     }
 
     async fn call_once(&mut self, method: &'static str, params: Value) -> Result<Value, Failure> {

@@ -106,6 +106,9 @@ impl Session {
             tracing::warn!(agent = %program.agent, "{HAS_NO_TOOLS}");
             turn.progress(HAS_NO_TOOLS).await;
         }
+        if let Some(network) = &program.confinement.network {
+            handshake.renew_login(&network.secrets).await?;
+        }
         let mut restored = None;
         if let Some(mut memo) = Memo::of(turn) {
             memo.failed_restores += 1;

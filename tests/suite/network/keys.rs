@@ -1,0 +1,303 @@
+//! `--secret`, and the model keys that are secrets by default.
+
+use std::fs;
+
+use super::host::Host;
+use super::*;
+use crate::support::cli;
+
+const KEY: &str = "sk-real-0123456789abcdef";
+/// With the first a request reaches the proxy by its variables, and with the second through the keeper.
+const BOTH_WAYS: [&str; 2] = ["any", "none"];
+
+fn trusting(host: &Host) -> Launch {
+    let launch = launch().file("host.pem", &host.certificate);
+    let path = launch.path("host.pem");
+    launch
+        .env("SSL_CERT_FILE", path.to_str().unwrap())
+        .env("HOST", &host.name)
+}
+
+fn with_secret(host: &Host, allowed: &str) -> Shell {
+    let secret = format!("KEY={}", host.name);
+    shared(
+        trusting(host).env("KEY", KEY),
+        &["--secret", &secret, "--allow-net", allowed],
+    )
+}
+
+#[tokio::test]
+async fn the_host_gets_the_value_and_the_agent_never_does() {
+    for allowed in BOTH_WAYS {
+        let host = Host::start().await;
+        let shell = with_secret(&host, allowed);
+        let script = r#"
+            curl -sS -H "x-key: <$KEY>" -H "Host: elsewhere" https://$HOST/ http://$HOST/
+            curl -sSi -H "authorization: Bearer $KEY" https://$HOST/quote
+            curl -sS -u "me:$KEY" https://$HOST/quote"#;
+        let said = output(&shell, script).await;
+        assert_eq!(
+            host.heard("x-key"),
+            [format!("<{KEY}>"), format!("<{KEY}>")]
+        );
+        assert_eq!(host.heard("host")[0], host.name);
+        let basic = "bWU6c2stcmVhbC0wMTIzNDU2Nzg5YWJjZGVm";
+        assert_eq!(
+            host.heard("authorization"),
+            [format!("Bearer {KEY}"), format!("Basic {basic}")]
+        );
+        assert_eq!(
+            said.matches(&format!("Bearer {}", "*".repeat(KEY.len())))
+                .count(),
+            2,
+            "{said}"
+        );
+        assert!(!said.contains(KEY) && !said.contains(basic) && !shell.server.log().contains(KEY));
+    }
+}
+
+#[tokio::test]
+async fn a_placeholder_is_for_one_host_and_one_process() {
+    let (host, other) = (Host::start().await, Host::start().await);
+    let shell = with_secret(&host, "any");
+    let script = format!(
+        r#"curl -sS -o /dev/null -H "x-key: $KEY" http://{}/; echo $KEY $HTTPS_PROXY"#,
+        other.name
+    );
+    let said = output(&shell, &script).await;
+    let (placeholder, proxy) = said.split_once(" http://").unwrap();
+    assert_eq!(other.heard("x-key"), [placeholder]);
+    eventually("the port is closed", async || {
+        std::net::TcpStream::connect(proxy).err()
+    })
+    .await;
+    output(
+        &shell,
+        &format!(r#"curl -sS -H "x-key: {placeholder}" https://$HOST/"#),
+    )
+    .await;
+    assert_eq!(host.heard("x-key"), [placeholder]);
+}
+
+#[tokio::test]
+async fn no_agent_finds_a_value_in_a_variable_or_a_file() {
+    let config = r#"
+        [agents.owner]
+        command = ["sh"]
+        secret = { KEY = "localhost:1", FILED = "localhost:1" }
+        env = ["TWIN"]
+        [agents.other]
+        command = ["sh"]"#;
+    let launch = launch()
+        .file("a2ad.toml", config)
+        .file("filed", KEY)
+        .env("TWIN", "kept");
+    let launch = launch
+        .env("KEY", KEY)
+        .env("FILED_FILE", "filed")
+        .env("COPY", &format!("Bearer {KEY}"));
+    let options = ["--allow-anonymous", "--config", "a2ad.toml"];
+    let report = cli::check(&launch, &options);
+    assert!(
+        report
+            .text()
+            .contains(r#"secret = ["KEY=localhost:1","FILED=localhost:1"]"#),
+        "{report:?}"
+    );
+    assert!(!report.text().contains(KEY) && !report.stderr.contains(KEY));
+    let server = launch.start(&options);
+    for (agent, placeholders) in [("owner", 2), ("other", 0)] {
+        let mut request = say("env; cat filed /proc/$PPID/environ 2>&1; true");
+        request["tenant"] = agent.into();
+        let said = printed(&server.client().send(request).await.unwrap());
+        assert!(
+            !said.contains(KEY) && said.contains("filed: Permission denied"),
+            "{said}"
+        );
+        assert_eq!(said.matches("=a2ad-placeholder-").count(), placeholders);
+    }
+}
+
+#[tokio::test]
+async fn responses_stream_and_websockets_pass() {
+    let program = r#"
+import http.client, os
+host = http.client.HTTPSConnection(os.environ["HOST"])
+host.request("GET", "/socket", headers={"connection": "Upgrade", "upgrade": "websocket", "x-key": os.environ["KEY"]})
+lines = host.sock.makefile("rb")
+print(lines.readline().split()[1].decode())
+while lines.readline().strip(): pass
+host.sock.sendall(b"echo\n")
+print(lines.readline().decode())"#;
+    let host = Host::start().await;
+    let shell = with_secret(&host, "none");
+    assert_eq!(output(&shell, &python(program)).await, "101\necho");
+    assert_eq!(host.heard("x-key"), [KEY]);
+
+    let id = shell
+        .submit(r#"curl -sSN -H "x-key: $KEY" https://$HOST/stream"#)
+        .await;
+    assert_eq!(shell.produced(&id, "output").await, "first\n");
+    host.go_on.notify_one();
+    let is_whole =
+        async || (shell.produced(&id, "output").await == "first\nsecond\n").then_some(());
+    eventually("the second line", is_whole).await;
+}
+
+#[tokio::test]
+async fn a_host_that_is_not_trusted_gets_nothing() {
+    let host = Host::start().await;
+    let shell = shared(
+        launch().env("KEY", KEY),
+        &["--secret", &format!("KEY={}", host.name)],
+    );
+    let said = output(
+        &shell,
+        &format!(r#"curl -sS -H "x-key: $KEY" https://{}/"#, host.name),
+    )
+    .await;
+    assert!(
+        said.contains("invalid peer certificate") && host.heard("host").is_empty(),
+        "{said}"
+    );
+    shell.server.logs(&["cannot reach", &host.name]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_key_is_rotated_under_load() {
+    // Each caller keeps its connection, and goes on until the file `done` has something in it.
+    let program = r#"
+import http.client, os, concurrent.futures as futures
+def call(_):
+    host = http.client.HTTPSConnection(os.environ["HOST"])
+    while not os.path.getsize("done"):
+        host.request("GET", "/", headers={"x-key": os.environ["KEY"]})
+        assert host.getresponse().read() == b"hello\n"
+print(len(list(futures.ThreadPoolExecutor(8).map(call, range(8)))))"#;
+    let (host, key) = (Host::start().await, |number: usize| {
+        format!("{KEY}-{number}")
+    });
+    let launch = trusting(&host)
+        .file("key", key(0))
+        .file("done", "")
+        .env("KEY_FILE", "key");
+    let shell = shared(
+        launch,
+        &[
+            "--secret",
+            &format!("KEY={}", host.name),
+            "--allow-net",
+            "none",
+        ],
+    );
+    let (file, next) = (shell.server.path("key"), shell.server.path("key.new"));
+    let rotate = async {
+        for number in 0..12 {
+            match number % 3 {
+                0 => fs::write(&file, key(number) + "\n").unwrap(),
+                1 => fs::write(&next, key(number))
+                    .and_then(|()| fs::rename(&next, &file))
+                    .unwrap(),
+                _ => fs::remove_file(&file)
+                    .and_then(|()| fs::write(&file, key(number)))
+                    .unwrap(),
+            }
+            let uses = || {
+                host.heard("x-key")
+                    .iter()
+                    .filter(|used| **used == key(number))
+                    .count()
+            };
+            eventually("the new key is in use", async || {
+                (uses() >= 50).then_some(())
+            })
+            .await;
+        }
+        fs::write(shell.server.path("done"), "yes").unwrap();
+    };
+    let script = python(program);
+    assert_eq!(tokio::join!(output(&shell, &script), rotate).0, "8");
+    let keys: Vec<_> = (0..12).map(key).collect();
+    assert!(host.heard("x-key").iter().all(|used| keys.contains(used)));
+}
+
+#[tokio::test]
+async fn a_model_key_is_a_secret_for_a_shared_acp_agent_and_only_calls_the_model() {
+    let script = r#"
+        echo "holds $ANTHROPIC_API_KEY" >&2
+        for path in v1/messages v1/%46iles; do
+            curl -sS -H "x-api-key: $ANTHROPIC_API_KEY" -H "x-other: $ANTHROPIC_API_KEY" $ANTHROPIC_BASE_URL/$path >&2
+        done
+        echo finished >&2"#;
+    for (options, is_secret) in [
+        (
+            &["--allow-anonymous", "--context-dir", "contexts"][..],
+            true,
+        ),
+        (
+            &[
+                "--allow-anonymous",
+                "--context-dir",
+                "contexts",
+                "--env",
+                "ANTHROPIC_API_KEY",
+            ],
+            false,
+        ),
+        (&[], false),
+    ] {
+        let host = Host::start().await;
+        let launch = trusting(&host).env("ANTHROPIC_API_KEY", KEY);
+        let launch = launch.env("ANTHROPIC_BASE_URL", &format!("http://{}", host.name));
+        let server =
+            launch.start(&[options, &["--mode", "acp", "--", "sh", "-c", script]].concat());
+        server.client().send(say("hi")).await.unwrap();
+        server.logs(&["finished"]).await;
+        assert_eq!(
+            host.heard("x-api-key"),
+            vec![KEY; if is_secret { 1 } else { 2 }]
+        );
+        assert_eq!(host.heard("x-other")[0] != KEY, is_secret);
+        assert_eq!(!server.log().contains(KEY), is_secret);
+        assert_eq!(server.log().contains("gives it for every path"), is_secret);
+    }
+}
+
+#[test]
+fn a_bad_secret_stops_the_start_and_is_not_quoted() {
+    let launch = launch()
+        .env("KEY", KEY)
+        .env("LINES", "a\nb")
+        .env("GONE_FILE", "gone");
+    let launch = launch
+        .env("OPENAI_API_KEY", KEY)
+        .env("OPENAI_BASE_URL", "http://model.test/v1");
+    for (options, words) in [
+        (format!("--secret {KEY}"), "write NAME=HOST"),
+        (format!("--secret KEY=https://{KEY}"), "with no scheme"),
+        ("--secret KEY=*.example.com".into(), "name a host"),
+        ("--secret KEY=localhost".into(), "name the port"),
+        ("--secret UNSET=a.test".into(), "set UNSET, or UNSET_FILE"),
+        ("--secret LINES=a.test".into(), "one line"),
+        ("--secret GONE=a.test".into(), "cannot read"),
+        (
+            "--secret KEY=a.test --env KEY".into(),
+            "remove one of the two",
+        ),
+        (
+            "--secret KEY=a.test --env HTTPS_PROXY=socks5://localhost:1".into(),
+            "SOCKS",
+        ),
+        (
+            "--allow-anonymous --context-dir contexts --mode acp".into(),
+            "--env OPENAI_API_KEY",
+        ),
+    ] {
+        let options: Vec<_> = options.split(' ').chain(["--", "cat"]).collect();
+        let run = cli::check(&launch, &options);
+        assert!(
+            run.code != 0 && run.stderr.contains(words) && !run.stderr.contains(KEY),
+            "{run:?}"
+        );
+    }
+}

@@ -175,9 +175,9 @@ pub async fn succeeded(mut response: reqwest::Response) -> Result<reqwest::Respo
     if let Some(place) = (response.headers().get(LOCATION)).filter(|_| status.is_redirection()) {
         let place = String::from_utf8_lossy(place.as_bytes());
         let place = excerpt(place.split('?').next().unwrap_or_default());
-        return Err(CallError::NoAgent(format!(
+        return Err(CallError::Refused(Status::aborted(format!(
             "the server redirects to {place}; if you trust that address, name it instead"
-        )));
+        ))));
     }
     let body = read_whole(&mut response, MAX_ERROR_BYTES).await;
     let body: Value = serde_json::from_slice(&body.unwrap_or_default()).unwrap_or_default();

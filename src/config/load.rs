@@ -138,6 +138,7 @@ fn resolve(
             .agents
             .iter()
             .any(|agent| agent.layer.contains_key(&Key::Command)),
+        has_a_remote: (file.agents.iter()).any(|agent| agent.layer.contains_key(&Key::Remote)),
         named_by_agents: named_by_agents.clone(),
     };
     let declarations = agents::declarations(layers, file, rust_agents, &mut faults);

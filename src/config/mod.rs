@@ -13,6 +13,7 @@ mod cards;
 mod expand;
 mod memory;
 mod program;
+mod remote;
 mod security;
 
 mod acp;

@@ -157,6 +157,8 @@ options! {
     Server Mcp("mcp", One("on|off"), "on", "Each agent as an MCP tool, at /mcp"),
     Server LogFormat("log-format", One("FORMAT"), "text", "text or json"),
     Agent Command("command", Shape::Command, "", "The program to serve, and its arguments; by default the demo agent"),
+    Agent Remote("remote", One("URL"), "", "Serve another A2A server's agent, in place of a command"),
+    Agent RemoteHeader("remote-header", Pairs("NAME:VALUE"), "", "A header for the calls to it, such as a credential"),
     Agent Name("name", One("NAME"), "", "The name in the card; by default from the command"),
     Agent Description("description", One("TEXT"), "", "The description in the card"),
     Agent Card("card", One("FILE"), "", "Any part of a card, in JSON"),

@@ -22,6 +22,8 @@ pub struct ServerContext<'a> {
     pub exposed_on: Option<SocketAddr>,
     /// Whether the file has an agent with a command, for which a shared option may be meant.
     pub has_a_command: bool,
+    /// Likewise, whether it has a remote agent.
+    pub has_a_remote: bool,
     /// The variables that the agents' own options name. On a shared server no other agent inherits them.
     pub named_by_agents: BTreeSet<String>,
 }

@@ -78,20 +78,22 @@ impl<'a> Drive<'a> {
     async fn deliver(&mut self, message: Message) -> Step<Option<Sent>> {
         let is_answer = !self.link.task_id().is_empty();
         let request = request::build(self.turn, self.link.address(message))?;
-        let started = Instant::now();
+        let (started, mut has_failed) = (Instant::now(), false);
         let error = loop {
             let error = match self.try_send(request.clone()).await {
                 Ok(sent) => return Ok(Some(sent)),
                 Err(error) => error,
             };
             self.remote.note_failure(&error);
-            // A task that has begun is worth waiting for. A new one only gets a look at the card again.
-            let patience = if is_answer { PATIENCE } else { FIRST_PAUSE };
             let was_not_sent = matches!(error, CallError::Unreachable(_) | CallError::NoAgent(_));
-            if !was_not_sent || started.elapsed() > patience {
+            // A task that has begun is worth waiting for. A new one only gets a second look at the card.
+            let is_worth_waiting = is_answer && started.elapsed() < PATIENCE;
+            if !was_not_sent || (has_failed && !is_worth_waiting) {
                 break error;
             }
-            sleep(patience.min(LONGEST_PAUSE)).await;
+            if std::mem::replace(&mut has_failed, true) {
+                sleep(LONGEST_PAUSE).await;
+            }
         };
         let cause = self.remote.describe(&error);
         match &error {

@@ -109,9 +109,12 @@ impl Remote {
     pub fn describe(&self, error: &CallError) -> String {
         let values = self.target.headers.values();
         let secrets = values.filter_map(|value| value.to_str().ok()?.split_whitespace().last());
-        secrets.fold(error.to_string(), |text, secret| {
-            text.replace(secret, "***")
-        })
+        // Hiding a value as short as `1` would only garble the text.
+        secrets
+            .filter(|secret| secret.len() > 3)
+            .fold(error.to_string(), |text, secret| {
+                text.replace(secret, "***")
+            })
     }
 
     /// Our card, with the remote one's description and skills where the operator has given none.

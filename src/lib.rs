@@ -60,6 +60,7 @@ mod text_file;
 
 mod artifact_file;
 mod media_types;
+mod params;
 mod v03;
 
 mod json;

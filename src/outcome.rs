@@ -264,7 +264,8 @@ fn starts_file(part: &PartView<'_>, reader: Reader) -> bool {
     !part.is_url() && (!part.filename.is_empty() || (part.is_raw() && reader == Reader::TextOnly))
 }
 
-fn is_stderr(artifact: &[u8]) -> bool {
+/// Whether an encoded `Artifact` is the one that holds a program's stderr.
+pub fn is_stderr(artifact: &[u8]) -> bool {
     // The id comes first, so that no other artifact's metadata is decoded.
     wire::field(artifact, tag::ARTIFACT_ID) == Some(b"stderr")
         && wire::field(artifact, tag::ARTIFACT_METADATA)

@@ -46,6 +46,7 @@ pub mod tag {
     pub const PAGE_TASKS: u32 = 1;
     pub const PAGE_NEXT_TOKEN: u32 = 2;
     // This is from `storage.proto`.
+    pub const DETAILS_FILES: u32 = 20;
     pub const DETAILS_METADATA: u32 = 1;
     // These are from `timestamp.proto`.
     pub const TIMESTAMP_SECONDS: u32 = 1;

@@ -14,6 +14,7 @@ mod settings;
 mod stderr;
 mod traced;
 mod turn;
+mod with_params;
 
 use futures_util::future::BoxFuture;
 
@@ -26,6 +27,7 @@ pub use self::settings::{Access, AgentSettings, Homes, Naming};
 pub use self::stderr::{StderrTail, plain_text};
 pub use self::traced::Traced;
 pub use self::turn::{ContextInput, Delegation, Parenthood, Turn, TurnInput};
+pub use self::with_params::WithParams;
 use crate::task::Ending;
 
 /// A program that works on tasks. The server owns the protocol and the lifecycle.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::AgentKind;
 use super::process::Original;
 use crate::error::{ErrorKind, Result};
+use crate::params::Params;
 use crate::pb::AgentCard;
 use crate::rates::Rate;
 use crate::task::Micros;
@@ -35,6 +36,7 @@ pub struct AgentSettings {
     /// Without the interfaces and signatures, which depend on where it is asked for.
     pub card: AgentCard,
     pub extended_card: Option<AgentCard>,
+    pub params: Params,
     pub access: Access,
     pub may_call: Vec<Arc<str>>,
     pub max_running: usize,

@@ -8,10 +8,13 @@ use prost::Message as _;
 use tokio::sync::mpsc;
 
 use super::{ProcessAdditions, StderrTail, TurnChannel};
+use crate::artifact_file::repeated;
 use crate::budget::Permit;
+use crate::params::Values;
 use crate::pb::{Artifact, Message, Struct, Task, TaskState};
 use crate::task::log::{EventKind, events};
 use crate::task::{Ending, Output, Reason, RequestDetails, TaskId, snapshot};
+use crate::wire::tag;
 
 /// An agent's work on one client message.
 ///
@@ -31,6 +34,7 @@ pub struct TurnInput {
     pub caller: Arc<str>,
     pub message: Message,
     pub details: RequestDetails,
+    pub params: Values,
     /// The task's events so far.
     pub log: Vec<Bytes>,
     /// Encoded `Task`s.
@@ -96,6 +100,11 @@ impl Turn {
     /// The client's message, with the ids of its task and context filled in.
     pub fn message(&self) -> &Message {
         &self.input.message
+    }
+
+    /// A value for each parameter that the option `param` declares: that of the task's first message, or its default.
+    pub fn params(&self) -> &serde_json::Map<String, serde_json::Value> {
+        &self.input.params
     }
 
     /// The authenticated caller. Empty if the server has no authentication.
@@ -338,7 +347,13 @@ impl Turn {
 
     /// About how many bytes the task holds, and never fewer, once what the agent has written is stored.
     pub(super) fn task_bytes(&self) -> usize {
-        self.input.log.iter().map(Bytes::len).sum::<usize>() + self.channel.written_bytes()
+        let log = &self.input.log;
+        // Files that came by reference have a bound of their own. Each has a few bytes beside its content.
+        let details = log.iter().flat_map(|segment| events(segment));
+        let details = details.filter(|event| event.kind == EventKind::RequestDetails);
+        let files = details.flat_map(|event| repeated(event.body, tag::DETAILS_FILES));
+        let linked: usize = files.map(|file| file.len().saturating_sub(16)).sum();
+        log.iter().map(Bytes::len).sum::<usize>() - linked + self.channel.written_bytes()
     }
 
     pub(super) fn encoded_task(&self) -> Bytes {

@@ -35,6 +35,12 @@ impl<
 {
 }
 
+/// The budget of `--max-buffered-bytes`, for one listener.
+pub fn request_budget(max_bytes: usize, budget_bytes: usize) -> Arc<Budget> {
+    let refusal = "too many large requests are under way (--max-buffered-bytes); try again";
+    Budget::new(budget_bytes.max(max_bytes), SMALL_BYTES, refusal)
+}
+
 /// Reads whole bodies. `budget` counts the bytes of all the large ones that are under way.
 pub struct BodyReader {
     max_bytes: usize,
@@ -42,12 +48,8 @@ pub struct BodyReader {
 }
 
 impl BodyReader {
-    pub fn new(max_bytes: usize, budget_bytes: usize) -> Self {
-        let refusal = "too many large requests are under way (--max-buffered-bytes); try again";
-        Self {
-            max_bytes,
-            budget: Budget::new(budget_bytes.max(max_bytes), SMALL_BYTES, refusal),
-        }
+    pub fn new(max_bytes: usize, budget: Arc<Budget>) -> Self {
+        Self { max_bytes, budget }
     }
 
     /// The permit is to be held until the call is answered.

@@ -10,6 +10,7 @@ use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use http::request::Parts;
 use http::uri::Authority;
 use prost::Message as _;
+use reqwest::Url;
 use tonic::Code;
 
 use super::adapt::whole::Chunks;
@@ -18,6 +19,7 @@ use super::card::{Address, Draft, Publisher};
 use super::extensions::ActiveExtensions;
 use super::peer::Peer;
 use super::{headers, reply};
+use crate::budget::Budget;
 use crate::delegation::{self, ParentTurn, TurnTokens};
 use crate::downloads::Links;
 use crate::engine::{Call, Engine, Events, Method, Operation, Scope};
@@ -109,6 +111,9 @@ pub struct Dispatcher {
     pub publisher: Publisher,
     pub strict_version: bool,
     pub inline_bytes: Option<usize>,
+    /// Counts large bodies, and the files that sends link to.
+    pub requests: Arc<Budget>,
+    pub has_one_user: bool,
 }
 
 impl Dispatcher {
@@ -419,6 +424,25 @@ impl Dispatcher {
 }
 
 impl Authenticated {
+    /// Whether `url` has the host and port that this request came to, under any of loopback's names.
+    pub(super) fn is_own_host(&self, url: &Url) -> bool {
+        let (host, port) = (
+            url.host_str().unwrap_or_default(),
+            url.port_or_known_default(),
+        );
+        let is_asked = self.authority.as_ref().is_some_and(|asked| {
+            let has_port = asked
+                .port_u16()
+                .map_or(url.port().is_none(), |one| port == Some(one));
+            has_port && asked.host().eq_ignore_ascii_case(host)
+        });
+        let is_local = match host.trim_matches(['[', ']']).parse::<std::net::IpAddr>() {
+            Ok(address) => address.is_loopback() || address == self.local.ip().to_canonical(),
+            Err(_) => host == "localhost",
+        };
+        is_asked || (is_local && port == Some(self.local.port()))
+    }
+
     pub fn address(&self) -> Address {
         Address::new(self.authority.as_ref(), self.local, self.is_behind_tls)
     }

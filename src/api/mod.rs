@@ -13,6 +13,7 @@ mod extensions;
 pub mod grpc;
 mod headers;
 mod json;
+mod linked_files;
 #[cfg(feature = "mcp")]
 mod mcp;
 mod outgoing;
@@ -46,7 +47,8 @@ pub use self::peer::Peer;
 use self::reply::{Reply, Response};
 use self::routes::grpc::OpenServices;
 use self::routes::health::{self, Drain};
-use self::routes::{download, overview};
+use self::routes::{download, files, overview};
+use crate::budget::Budget;
 use crate::delegation::TurnTokens;
 use crate::engine::Engine;
 use crate::error::{ErrorKind, Result};
@@ -78,6 +80,14 @@ pub struct ApiSettings {
     pub max_request_bytes: usize,
     pub max_buffered_bytes: usize,
     pub write_timeout: std::time::Duration,
+    /// No option: the server is on loopback, with no authentication and no proxy, so its caller is its operator.
+    pub has_one_user: bool,
+}
+
+impl ApiSettings {
+    fn request_budget(&self) -> Arc<Budget> {
+        body::request_budget(self.max_request_bytes, self.max_buffered_bytes)
+    }
 }
 
 impl Api {
@@ -99,6 +109,8 @@ impl Api {
             publisher,
             strict_version: settings.strict_version,
             inline_bytes: settings.inline_bytes,
+            requests: settings.request_budget(),
+            has_one_user: settings.has_one_user,
         };
         Self::with_dispatcher(dispatcher.into(), settings)
     }
@@ -107,7 +119,7 @@ impl Api {
         let health = HealthReporter::new();
         Arc::new(Self {
             cards_changed_at: SystemTime::UNIX_EPOCH.into(),
-            bodies: BodyReader::new(settings.max_request_bytes, settings.max_buffered_bytes),
+            bodies: BodyReader::new(settings.max_request_bytes, dispatcher.requests.clone()),
             outgoing: Outgoing {
                 write_timeout: settings.write_timeout,
             },
@@ -144,6 +156,8 @@ impl Api {
             publisher,
             strict_version: public.strict_version,
             inline_bytes: public.inline_bytes,
+            requests: self.settings.request_budget(),
+            has_one_user: false,
         };
         let api = Self::with_dispatcher(dispatcher.into(), self.settings.clone());
         *api.cards_changed_at.lock() = SystemTime::now();
@@ -208,7 +222,7 @@ impl Api {
             return Ok(response);
         }
         require_tls(peer)?;
-        // A turn gets A2A and MCP, and of the server's own routes only `agent_of_child`.
+        // A turn gets A2A and MCP, and of the server's own routes only `agent_of_child` and `files`.
         let is_public = self.dispatcher.turn_tokens.is_none();
         if is_public
             && self.settings.console
@@ -226,6 +240,11 @@ impl Api {
             if is_public && let Some(response) = self.protected_resource(peer, head) {
                 return response;
             }
+        }
+        if head.method == Method::GET
+            && let Some(names) = files::route(head.uri.path())
+        {
+            return Box::pin(self.files(peer, head, names)).await;
         }
         if is_public && let Some(path) = head.uri.path().strip_prefix(overview::PREFIX) {
             return self.overview(peer, head, body, path).await;

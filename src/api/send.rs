@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::pb::SendMessageRequest;
 
 impl Dispatcher {
-    /// Checks a send, counts it toward `--rate`, and has the engine store it.
+    /// Checks a send, reads the files that it links to, counts it toward `--rate`, and has the engine store it.
     pub(super) async fn accept(
         &self,
         caller: &Authenticated,
@@ -18,6 +18,8 @@ impl Dispatcher {
         is_stream: bool,
     ) -> Result<Accepted> {
         let mut send = self.check_send(caller, scope, request, is_stream).await?;
+        // This counts the files until they are stored.
+        let _permit = self.read_linked_files(caller, scope, &mut send).await?;
         if !send.creates_task() {
             let parent = caller.turn.as_ref().map(|turn| turn.agent());
             return Box::pin(delegation::answer(&self.engine, scope, parent, send)).await;
@@ -49,6 +51,7 @@ impl Dispatcher {
             Some(turn) => turn.claim(&self.engine, scope, &mut send).await?,
             None => answers::find_question(&self.engine, scope, &mut send).await?,
         }
+        check_params(scope, &send)?;
         keep_scopes_for_children(scope, &mut send);
         rule_out_bare_reply(caller.binding, &mut send);
         Ok(send)
@@ -71,13 +74,24 @@ impl Dispatcher {
     /// Returns whether the send was counted. One that is over the rate still goes to the store, with its refusal: only the
     /// store knows whether it is a repeat, which costs nothing and must get its task.
     fn charge_rate(&self, scope: &Scope<'_>, send: &mut CheckedSend) -> bool {
-        let Some(rate) = &scope.agent.settings.rate else {
+        let rate = scope.agent.settings.rate.as_ref();
+        let Some(rate) = rate.filter(|_| send.stored.refusal.is_none()) else {
             return false;
         };
         let charged = self.rates.charge(&scope.owner.caller, rate);
         send.stored.refusal = charged.err().map(Box::new);
         send.stored.refusal.is_none()
     }
+}
+
+/// Only a task's first message sets parameters. Data in an answer is the agent's to read.
+fn check_params(scope: &Scope<'_>, send: &CheckedSend) -> Result<()> {
+    if send.creates_task() && !scope.agent.settings.params.is_empty() {
+        // The error lists the parameters, so it is only for a caller who may use the agent.
+        scope.require_access()?;
+        scope.agent.settings.params.values(&send.message.parts)?;
+    }
+    Ok(())
 }
 
 /// A turn's calls to other agents are checked against what its caller's JWT granted.

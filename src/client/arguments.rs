@@ -60,6 +60,19 @@ pub fn commands() -> [Command; 7] {
         command("send", "Send a message, and print the answer")
             .arg(words)
             .arg(path("file", "FILE", "Attach a file; may be repeated").action(ArgAction::Append))
+            .arg(
+                option(
+                    "from",
+                    "TASK[/ARTIFACT]",
+                    "Attach that task's artifacts, which stay on the server; may be repeated",
+                )
+                .action(ArgAction::Append),
+            )
+            .arg(
+                option("param", "KEY=VALUE", "Set a parameter; may be repeated")
+                    .action(ArgAction::Append)
+                    .conflicts_with("task"),
+            )
             .arg(option("task", "ID", "Answer this task's question"))
             .arg(option("context", "ID", "Start the task in this context"))
             .arg(

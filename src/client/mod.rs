@@ -1,4 +1,4 @@
-//! The client commands. They work with any A2A server; only `--all`, `export` and `erase` need an a2ad.
+//! The client commands. They work with any A2A server; only `--all`, `--from`, `export` and `erase` need an a2ad.
 //!
 //! The answer goes to stdout, and everything else to stderr.
 
@@ -6,6 +6,7 @@ mod arguments;
 mod connection;
 mod failure;
 mod follow;
+mod inputs;
 mod list;
 mod matches;
 mod passes;

@@ -13,6 +13,7 @@ use super::arguments::text;
 use super::connection::{self, Connection};
 use super::failure::{Failure, Result};
 use super::follow::{self, Links, Until};
+use super::inputs;
 use super::printer::{self, Printer, Style};
 use super::question::{self, Reply};
 use crate::a2a_client::{Method, Responses};
@@ -60,6 +61,8 @@ async fn send_message(arguments: &ArgMatches) -> Result<ExitCode> {
         ..Message::default()
     };
     let mut connection = Connection::open(arguments).await?;
+    let linked = inputs::linked_parts(arguments, &connection).await?;
+    message.parts.extend(linked);
     let mut printer = Printer::new(arguments, Style::WholeTask);
     if !message.task_id.is_empty() {
         printer.skip(question::find_asking(&mut connection, &message.task_id).await?);
@@ -141,9 +144,14 @@ fn parts(arguments: &ArgMatches) -> Result<Vec<Part>> {
         words.map(String::as_str).partition(|word| *word == "-");
     let files: Vec<&PathBuf> = arguments.get_many("file").into_iter().flatten().collect();
     let has_nothing = words.is_empty() && files.is_empty() && dashes.is_empty();
-    if has_nothing && std::io::stdin().is_terminal() {
+    let has_nothing = has_nothing && !arguments.contains_id("from");
+    let (params, is_terminal) = (
+        inputs::params_part(arguments)?,
+        std::io::stdin().is_terminal(),
+    );
+    if has_nothing && is_terminal && params.is_none() {
         return Err(Failure::Usage(
-            "there is nothing to send; give TEXT, --file or a pipe".to_owned(),
+            "there is nothing to send; give TEXT, --file, --from, --param or a pipe".to_owned(),
         ));
     }
 
@@ -152,12 +160,16 @@ fn parts(arguments: &ArgMatches) -> Result<Vec<Part>> {
         parts.push(words.join(" ").into());
     }
     // Stdin is not read unasked beside other input, because a script's may never close.
-    if has_nothing || !dashes.is_empty() {
+    if (has_nothing && !is_terminal) || !dashes.is_empty() {
         parts.push(stdin_part()?);
+    }
+    if params.is_some() {
+        parts.retain(|part| part.content != Some(Content::Text(String::new())));
     }
     for path in files {
         parts.push(file_part(path)?);
     }
+    parts.extend(params);
     Ok(parts)
 }
 

@@ -10,7 +10,7 @@ use super::options::Key;
 use super::resolver::Resolver;
 use super::server_context::ServerContext;
 use super::sources::{ConfigFile, Faults, Layer};
-use super::{cards, homes, program, security};
+use super::{cards, homes, params, program, security};
 use crate::agent::remote::DESCRIPTION as REMOTE_DESCRIPTION;
 use crate::agent::{AgentKind, AgentSettings, Naming};
 use crate::clock;
@@ -184,7 +184,9 @@ fn read(
         Some(name) => name.to_owned(),
         None => safe_name(given_name.as_ref().unwrap_or(&default_name)),
     };
+    let params = params::read(resolver, &kind);
     let defaults = cards::Defaults {
+        params: &params,
         tenant: &name,
         given_name,
         description: &description,
@@ -222,6 +224,7 @@ fn read(
         kind,
         card,
         extended_card,
+        params,
         access: security::access(resolver),
         may_call: super::calls::names(resolver, Key::MayCall),
         max_running: resolver.count_or(Key::MaxRunning, 1, max_running),

@@ -7,9 +7,11 @@ use super::options::Key;
 use super::resolver::Resolver;
 use crate::api::auth::AuthSettings;
 use crate::json::{self, UnknownFields};
+use crate::params::Params;
 use crate::pb::{AgentCard, AgentExtension, AgentSkill};
 
 const LIFECYCLE_EXTENSION: &str = "urn:a2ad:lifecycle:v1";
+const PARAMS_EXTENSION: &str = "urn:a2ad:params:v1";
 
 pub const DEMO_DESCRIPTION: &str = "A demo agent for people who write clients. The first word of a message picks \
     what it does: echo TEXT, chunks N [MS], sleep SECONDS, hold, ask, auth, fail, reject, crash or reply TEXT.";
@@ -20,6 +22,7 @@ pub struct Defaults<'a> {
     /// From `--name`, which beats the file.
     pub given_name: Option<String>,
     pub description: &'a str,
+    pub params: &'a Params,
 }
 
 /// The public card and the extended one, whose file replaces the public file's fields.
@@ -50,10 +53,36 @@ pub fn read(
         card.name = defaults.given_name.clone().unwrap_or(card.name);
         card.description = description.clone().unwrap_or(card.description);
         complete(&mut card, defaults, has_extended);
+        declare_params(&mut card, defaults.params);
         auth.declare(&mut card);
         card
     };
     (build(public), extended.map(build))
+}
+
+/// The extension's `params` is the JSON Schema of the data part that holds the values.
+fn declare_params(card: &mut AgentCard, params: &Params) {
+    if params.is_empty() {
+        return;
+    }
+    let of_skills = card.skills.iter_mut().map(|skill| &mut skill.input_modes);
+    for modes in of_skills.chain([&mut card.default_input_modes]) {
+        if !modes.iter().any(|mode| mode == "application/json") {
+            modes.push("application/json".to_owned());
+        }
+    }
+    let listed = Vec::from_iter(params.declared.iter().map(|param| param.summary())).join(", ");
+    let schema = params.schema();
+    let extensions = &mut card.capabilities.get_or_insert_default().extensions;
+    extensions.retain(|extension| extension.uri != PARAMS_EXTENSION);
+    extensions.push(AgentExtension {
+        uri: PARAMS_EXTENSION.to_owned(),
+        description: format!(
+            "A task's first message sets these parameters in a data part that is an object: {listed}."
+        ),
+        params: json::to_message("google.protobuf.Struct", schema, UnknownFields::Refuse).ok(),
+        ..AgentExtension::default()
+    });
 }
 
 /// Fills in what a card must have.

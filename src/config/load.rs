@@ -101,6 +101,8 @@ fn resolve(
         .any(|key| resolver.is_given(key));
     let is_local = settings.listen.ip().to_canonical().is_loopback();
     let is_exposed = !(is_authenticated || allows_anonymous || is_local);
+    settings.api.has_one_user =
+        is_local && !is_authenticated && !allows_anonymous && settings.public_url.is_none();
     let shares_tasks = resolver.switch(Key::ShareTasks);
     settings.policy.lists_need_context = allows_anonymous && !is_authenticated && !shares_tasks;
     if shares_tasks && is_authenticated {

@@ -12,6 +12,7 @@ mod toml_file;
 mod cards;
 mod expand;
 mod memory;
+mod params;
 mod program;
 mod remote;
 mod security;
@@ -26,6 +27,7 @@ mod interpreter;
 mod naming;
 mod network;
 mod sandbox;
+mod scripts;
 
 mod homes;
 

@@ -161,6 +161,7 @@ options! {
     Agent RemoteHeader("remote-header", Pairs("NAME:VALUE"), "", "A header for the calls to it, such as a credential"),
     Agent Name("name", One("NAME"), "", "The name in the card; by default from the command"),
     Agent Description("description", One("TEXT"), "", "The description in the card"),
+    Agent Param("param", Pairs("KEY[:TYPE][=DEFAULT]"), "", "A parameter that callers set: a string, integer, number or boolean, for {a2a.param.KEY} in the command"),
     Agent Card("card", One("FILE"), "", "Any part of a card, in JSON"),
     Agent ExtendedCard("extended-card", One("FILE"), "", "What authenticated callers see on top of it"),
     Agent AllowCallers("allow-callers", List("CALLERS"), "", "Only these callers may use the agent"),

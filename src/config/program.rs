@@ -14,10 +14,8 @@ use super::server_context::ServerContext;
 use super::{acp, homes};
 use crate::agent::AgentKind;
 use crate::agent::process::os::{OnRefusal, Sandbox, real_path, task_folders_parent};
-use crate::agent::process::{
-    Folder, INPUT_PLACEHOLDER, OUTPUT_PLACEHOLDER, Original, PoolSize, Program, WorkDir,
-    WorkerScope,
-};
+use crate::agent::process::{Folder, Original, PoolSize, Program, WorkDir, WorkerScope};
+use crate::params::template::{INPUT_PLACEHOLDER, OUTPUT_PLACEHOLDER};
 
 /// Coding agents take about 500 MB each.
 const DEFAULT_ACP_WORKERS: usize = 4;

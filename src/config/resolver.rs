@@ -112,6 +112,11 @@ impl<'a> Resolver<'a> {
         self.in_force.insert(key, line);
     }
 
+    /// For an option that takes several `lines` of the report.
+    pub fn show_lines(&mut self, key: Key, lines: String) {
+        self.in_force.insert(key, lines);
+    }
+
     /// Adds a comment under the report's line for `key`.
     pub fn comment(&mut self, key: Key, text: &str) {
         *self.in_force.entry(key).or_default() += &format!("#   {text}\n");

@@ -55,6 +55,7 @@ pub fn server_settings(resolver: &mut Resolver<'_>, default_port: u16) -> Settin
             .then(|| resolver.size(Key::InlineBytes) as usize),
         write_timeout: connections.write_timeout,
         max_buffered_bytes: memory.max_buffered_bytes as usize,
+        has_one_user: false,
     };
     let store = store(resolver);
     let auth = security::auth(resolver);

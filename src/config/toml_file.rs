@@ -6,7 +6,8 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::expand::expand;
-use super::options::{self, Level, OPTIONS, Shape};
+use super::options::{self, Key, Level, OPTIONS, Shape};
+use super::params::Declaration;
 use super::sources::{ConfigFile, Faults, FileAgent, Layer, Setting};
 use crate::text_file;
 
@@ -106,6 +107,54 @@ impl FileReader<'_> {
         })
     }
 
+    /// A table `[params.KEY]`.
+    fn param(
+        &mut self,
+        (name, value): (&TomlKey<'_>, &Spanned<DeValue<'_>>),
+    ) -> Option<Declaration> {
+        let Some(table) = value.get_ref().as_table() else {
+            let problem = "a parameter is a table, such as [agents.NAME.params.KEY]";
+            self.fault(name, problem);
+            return None;
+        };
+        let mut param = Declaration {
+            name: name.get_ref().to_string(),
+            origin: self.origin(name),
+            ..Declaration::default()
+        };
+        let mut examples = Vec::new();
+        for (key, value) in table {
+            let value = value.get_ref();
+            match (key.get_ref().as_ref(), value, scalar(value)) {
+                ("type", _, Some(text)) => param.kind = Some(text),
+                ("description", _, Some(text)) => param.description = text,
+                ("default", _, Some(text)) => {
+                    examples.push(value);
+                    param.default = Some(text);
+                }
+                ("choices", DeValue::Array(items), _)
+                    if let Some(texts) =
+                        items.iter().map(|one| scalar(one.get_ref())).collect() =>
+                {
+                    examples.extend(items.iter().map(Spanned::get_ref));
+                    param.choices = Some(texts);
+                }
+                ("choices", ..) => self.fault(key, "write an array, such as [\"png\", \"jpg\"]"),
+                ("type" | "description" | "default", ..) => {
+                    self.fault(key, "give one string, number or boolean")
+                }
+                _ => self.fault(
+                    key,
+                    "unknown key; a parameter has `type`, `default`, `choices` and `description`, and the agent's own options go above its table",
+                ),
+            }
+        }
+        param
+            .kind
+            .get_or_insert_with(|| type_of(&examples).to_owned());
+        Some(param)
+    }
+
     /// At the top, an agent's option is the default for every agent.
     fn option(
         &mut self,
@@ -113,7 +162,11 @@ impl FileReader<'_> {
         within: Level,
         layer: &mut Layer,
     ) {
-        let Some(spec) = options::find(key.get_ref()) else {
+        let name = match key.get_ref().as_ref() {
+            "params" => Key::Param.name(),
+            name => name,
+        };
+        let Some(spec) = options::find(name) else {
             let names = OPTIONS
                 .iter()
                 .map(|spec| spec.name)
@@ -126,6 +179,22 @@ impl FileReader<'_> {
                 key,
                 "this is the server's option; move it above the first [agents.NAME]",
             );
+        }
+        if spec.key == Key::Param && layer.contains_key(&Key::Param) {
+            return self.fault(key, "give either `param` or `params`, not both");
+        }
+        if spec.key == Key::Param
+            && let Some(tables) = value.get_ref().as_table()
+        {
+            let params = tables.iter().filter_map(|entry| self.param(entry));
+            let setting = Setting {
+                items: params.map(|param| param.to_item()).collect(),
+                origin: self.origin(key),
+                base: None,
+                expanded: Vec::new(),
+            };
+            layer.insert(Key::Param, setting);
+            return;
         }
         let items: Option<Vec<String>> = match (spec.shape, value.get_ref()) {
             (Shape::List(_) | Shape::Pairs(_) | Shape::Command, DeValue::Array(items)) => {
@@ -173,6 +242,22 @@ impl FileReader<'_> {
             }
             (None, _) => self.fault(key, "give one string, number or boolean"),
         }
+    }
+}
+
+/// The type of a parameter that names none, by its default and its choices.
+fn type_of(examples: &[&DeValue<'_>]) -> &'static str {
+    let all_are = |types: &[&str]| {
+        !examples.is_empty() && examples.iter().all(|one| types.contains(&one.type_str()))
+    };
+    if all_are(&["integer"]) {
+        "integer"
+    } else if all_are(&["integer", "float"]) {
+        "number"
+    } else if all_are(&["boolean"]) {
+        "boolean"
+    } else {
+        "string"
     }
 }
 

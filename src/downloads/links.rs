@@ -4,6 +4,8 @@ use percent_encoding::utf8_percent_encode;
 
 use crate::artifact_file::{File, PartView, URL_RESERVED, repeated};
 use crate::engine::Rewrite;
+use crate::pb::Part;
+use crate::pb::part::Content;
 use crate::wire::{self, tag};
 
 /// A part that is no larger than this gains nothing from a link of its own.
@@ -45,6 +47,42 @@ impl Rewrite for Links {
     }
 }
 
+fn artifact_url(agent_url: &str, task_id: &[u8], id: &[u8]) -> String {
+    format!(
+        "{}/tasks/{}/artifacts/{}",
+        agent_url.trim_end_matches('/'),
+        String::from_utf8_lossy(task_id),
+        utf8_percent_encode(&String::from_utf8_lossy(id), URL_RESERVED),
+    )
+}
+
+/// A URL part for each file in an encoded `artifact`. Its own URL parts stay as they are.
+pub fn links_to(agent_url: &str, task_id: &[u8], artifact: &[u8]) -> Vec<Part> {
+    let id = wire::field(artifact, tag::ARTIFACT_ID).unwrap_or_default();
+    let url = artifact_url(agent_url, task_id, id);
+    let link = |parts, url| {
+        let file = File { parts, artifact };
+        Part {
+            filename: file.name().into_owned(),
+            media_type: file.media_type().into_owned(),
+            ..Content::Url(url).into()
+        }
+    };
+    let parts = Vec::from_iter(repeated(artifact, tag::ARTIFACT_PARTS).map(PartView::of));
+    if !parts.is_empty() && parts.iter().all(|part| part.continues(&parts[0])) {
+        return vec![link(parts, url)];
+    }
+    let each = parts.into_iter().enumerate().map(|(index, part)| {
+        let url = if part.is_url() {
+            String::from_utf8_lossy(part.content).into_owned()
+        } else {
+            format!("{url}?part={index}")
+        };
+        link(vec![part], url)
+    });
+    each.collect()
+}
+
 impl Links {
     fn in_artifact(&self, task_id: &[u8], id: &[u8], artifact: &[u8]) -> Option<Vec<u8>> {
         if artifact.len() <= self.inline_bytes {
@@ -56,12 +94,7 @@ impl Links {
         if parts.iter().map(|part| part.content.len()).sum::<usize>() <= self.inline_bytes {
             return None;
         }
-        let url = format!(
-            "{}/tasks/{}/artifacts/{}",
-            self.agent_url.trim_end_matches('/'),
-            String::from_utf8_lossy(task_id),
-            utf8_percent_encode(&String::from_utf8_lossy(id), URL_RESERVED),
-        );
+        let url = artifact_url(&self.agent_url, task_id, id);
         let file = File { parts, artifact };
         if file.parts.iter().all(|part| part.continues(&file.parts[0])) {
             let mut linked = Vec::new();

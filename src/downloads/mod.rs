@@ -4,9 +4,10 @@ mod links;
 
 use bytes::Bytes;
 
-pub use self::links::Links;
+pub use self::links::{Links, links_to};
 use crate::artifact_file::File;
 pub use crate::artifact_file::URL_RESERVED;
+use crate::budget::Permit;
 use crate::engine::{Engine, Recipient, Scope};
 use crate::error::{ErrorKind, Result, excerpt};
 use crate::task::snapshot::View;
@@ -26,14 +27,28 @@ pub async fn read(
     artifact_id: &str,
     part: Option<usize>,
 ) -> Result<Download> {
+    let task = read_task(engine, scope, task_id).await?;
+    cut_out(&task, artifact_id, part, engine.reader(scope).permit())
+}
+
+/// The encoded `Task`, with all its content in place.
+pub async fn read_task(engine: &Engine, scope: &Scope<'_>, task_id: &str) -> Result<Bytes> {
     let recipient = Recipient {
         rewrite: None,
         ..engine.reader(scope)
     };
-    let task = engine
-        .read_task(&scope.key("id", task_id)?, View::WHOLE, recipient.clone())
-        .await?;
-    let file = File::find(&task, artifact_id, part).ok_or_else(|| {
+    let key = scope.key("id", task_id)?;
+    engine.read_task(&key, View::WHOLE, recipient).await
+}
+
+/// One file of an encoded `task`. `permit` counts the text that data parts are printed as.
+pub fn cut_out(
+    task: &Bytes,
+    artifact_id: &str,
+    part: Option<usize>,
+    mut permit: Permit,
+) -> Result<Download> {
+    let file = File::find(task, artifact_id, part).ok_or_else(|| {
         ErrorKind::MethodNotFound.error(format!(
             "the task has no such content in an artifact {:?}; GetTask shows its artifacts",
             excerpt(artifact_id)
@@ -43,7 +58,6 @@ pub async fn read(
     let content = if file.parts.iter().any(|part| part.is_data()) {
         let len: usize = file.parts.iter().map(|part| part.content.len()).sum();
         // The task holds its room meanwhile, so this must not wait. Where there is no room, the text goes uncounted.
-        let mut permit = recipient.permit();
         let _ = permit.charge(len);
         vec![permit.attach(file.print()?.into())]
     } else {

@@ -109,6 +109,7 @@ fn settings(max_running: usize) -> AgentSettings {
         kind: AgentKind::Rust,
         card: Default::default(),
         extended_card: None,
+        params: Default::default(),
         access: Access::default(),
         may_call: Vec::new(),
         max_running,

@@ -13,7 +13,7 @@ use super::pools::Pools;
 use super::remotes::Remotes;
 use super::{BindError, listen, names};
 use crate::agent::process::Root;
-use crate::agent::{AgentKind, AgentSettings, AnyAgent, Traced};
+use crate::agent::{AgentKind, AgentSettings, AnyAgent, Traced, WithParams};
 use crate::api::Api;
 use crate::context_folders::homes::{TemporaryHomes, WithHome};
 use crate::context_folders::{self, Remover, WithFolder};
@@ -186,6 +186,16 @@ impl Host {
             .filter(|_| !settings.may_call.is_empty())
         {
             agent = tokens.equip(settings, all, agent);
+        }
+        if !settings.params.is_empty() {
+            agent = Box::new(WithParams {
+                params: settings.params.clone(),
+                completes_message: matches!(
+                    settings.kind,
+                    AgentKind::Acp(..) | AgentKind::Remote(_)
+                ),
+                agent,
+            });
         }
         if spans::are_on() {
             agent = Box::new(Traced { name, agent });

@@ -15,8 +15,10 @@ impl Transition {
         } else if let Some(refusal) = &message.refusal {
             return Err(Error::clone(refusal));
         }
-        if !self.fits(message.message.len() + message.details.encoded_len()) {
-            let limit = self.rules.max_task_bytes;
+        let (files, limit) = (message.details.files.iter(), self.rules.max_task_bytes);
+        self.head.linked_bytes += files.map(|file| file.content.len() as u64).sum::<u64>();
+        let len = message.message.len() + message.details.encoded_len();
+        if self.head.linked_bytes > limit || !self.fits(len) {
             let error = ErrorKind::TooLarge.error(format!(
                 "the message would take the task past {limit} bytes (--max-task-bytes); send less"
             ));
@@ -120,10 +122,12 @@ impl Transition {
         wire::put(&mut ids, tag::MESSAGE_TASK_ID, &id_text(self.id));
         let len = message.message.len() + ids.len();
         // The extra room is for the statuses that follow, so that a large message is copied once.
-        self.segment.reserve(len + 64);
+        let details_len = message.details.encoded_len();
+        self.segment.reserve(len + details_len + 64);
         log::put_header(&mut self.segment, EventKind::Message, len);
         self.segment.extend_from_slice(&message.message);
         self.segment.extend_from_slice(&ids);
-        self.record(EventKind::RequestDetails, &message.details.encode_to_vec());
+        log::put_header(&mut self.segment, EventKind::RequestDetails, details_len);
+        message.details.encode_raw(&mut self.segment);
     }
 }

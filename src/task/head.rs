@@ -19,6 +19,8 @@ pub struct Head {
     pub log_len: u64,
     /// How many of the log's bytes later events have replaced. See [`compaction`](super::compaction).
     pub obsolete: Obsolete,
+    /// How many of them are files that came by reference. Those have a bound of their own, so that they leave room for output.
+    pub linked_bytes: u64,
     /// The position of the newest client message, which is what a turn works on.
     pub input_at: u64,
     /// When the task is canceled if it has not ended. It is cleared when it passes, so that it fires only once.
@@ -191,6 +193,7 @@ impl Head {
             status_at: 0,
             log_len: 0,
             obsolete: Obsolete::default(),
+            linked_bytes: 0,
             input_at: 0,
             deadline: None,
             artifacts: Vec::new(),

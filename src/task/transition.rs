@@ -282,7 +282,7 @@ impl Transition {
     /// Whether the task stays within its size limit with this many more bytes.
     pub fn fits(&self, bytes: usize) -> bool {
         let size = self.position().saturating_sub(self.head.obsolete.bytes);
-        size + bytes as u64 <= self.rules.max_task_bytes
+        size + bytes as u64 <= self.rules.max_task_bytes + self.head.linked_bytes
     }
 
     /// When a lease runs out that is taken or renewed now.

@@ -37,6 +37,7 @@ mod looking_back;
 mod mcp;
 mod network;
 mod operation;
+mod params;
 mod pipes;
 mod postgres;
 mod push;

@@ -1,20 +1,20 @@
 //! How a message reaches a `text` mode process: on stdin, and as files.
 
 use std::collections::HashSet;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
-use super::media_types;
+use super::{Program, media_types};
 use crate::json;
+use crate::params::template::{self, INPUT_PLACEHOLDER};
+use crate::params::{self, Values};
 use crate::pb::part::Content;
 use crate::pb::{self, Message, PIPED_KEY, Part};
 
-pub const INPUT_PLACEHOLDER: &str = "{a2a.input}";
-pub const OUTPUT_PLACEHOLDER: &str = "{a2a.output}";
 const MAX_NAME_BYTES: usize = 200;
 
 /// A message, as a program gets it.
@@ -34,25 +34,37 @@ pub struct InputFile {
     pub is_on_stdin: bool,
 }
 
+/// Why a program cannot be given a message.
 #[derive(Debug, thiserror::Error)]
-#[error("The `data:` URL in `parts[{0}]` is not valid base64.")]
-pub struct BadDataUrl(usize);
+pub enum BadInput {
+    #[error("The `data:` URL in `parts[{0}]` is not valid base64.")]
+    DataUrl(usize),
+    #[error(
+        "The agent works on files, and got only a URL, which is not fetched. Send the file itself, or a download link of this server."
+    )]
+    OnlyUrl,
+}
 
 impl Input {
-    /// With `as_file`, a message that has no file gets one that holds its text.
-    pub fn new(message: &Message, final_newline: bool, as_file: bool) -> Result<Self, BadDataUrl> {
+    /// If the program takes paths, a message that has no file gets one that holds its text.
+    pub fn new(message: &Message, program: &Program, values: &Values) -> Result<Self, BadInput> {
+        let (final_newline, as_file) = (program.final_newline, program.takes_paths());
         let mut input = Self::default();
         let mut pieces: Vec<Bytes> = Vec::new();
         let mut ends_in_typed_text = false;
         for (index, part) in message.parts.iter().enumerate() {
-            let embedded = part.data_url().transpose().map_err(|_| BadDataUrl(index))?;
+            if !values.is_empty() && params::are_in(part) {
+                continue;
+            }
+            let embedded = part.data_url().transpose();
+            let embedded = embedded.map_err(|_| BadInput::DataUrl(index))?;
             let part = embedded.as_ref().unwrap_or(part);
             let bytes = content(part);
             let is_piped = pb::entry(&part.metadata, PIPED_KEY).is_some();
             let is_url = matches!(part.content, Some(Content::Url(_)));
             let is_raw = matches!(part.content, Some(Content::Raw(_)));
             let is_file = is_raw || (!is_url && !part.filename.is_empty());
-            if is_url && !(part.filename.is_empty() && part.media_type.is_empty()) {
+            if is_url && (as_file || !part.filename.is_empty() || !part.media_type.is_empty()) {
                 input.unfetched.push(file_name(index, part));
             }
             if is_piped || !is_file {
@@ -80,6 +92,9 @@ impl Input {
         }
         input.stdin = stdin.into();
         if as_file && input.files.is_empty() {
+            if !input.unfetched.is_empty() {
+                return Err(BadInput::OnlyUrl);
+            }
             input.add_file("message.txt".to_owned(), 0.., input.stdin.clone(), true);
         }
         Ok(input)
@@ -115,16 +130,18 @@ impl Input {
     }
 }
 
-/// Puts the paths of the input files, and that of the output folder, in their places.
-pub fn fill_arguments(arguments: &[OsString], files: &[PathBuf], output: &Path) -> Vec<OsString> {
+/// Puts the parameters' values, the paths of the input files and that of the output folder in their places.
+pub fn fill_arguments(
+    arguments: &[OsString],
+    values: &Values,
+    files: &[PathBuf],
+    output: &Path,
+) -> Vec<OsString> {
     let mut filled = Vec::new();
     for argument in arguments {
         match argument.to_str() {
             Some(INPUT_PLACEHOLDER) => filled.extend(files.iter().map(OsString::from)),
-            Some(text) => {
-                let pieces: Vec<_> = text.split(OUTPUT_PLACEHOLDER).map(OsStr::new).collect();
-                filled.push(pieces.join(output.as_os_str()));
-            }
+            Some(text) => filled.push(template::fill(text, values, output.as_os_str())),
             None => filled.push(argument.clone()),
         }
     }

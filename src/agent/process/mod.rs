@@ -29,7 +29,6 @@ pub use self::folder::{
     remove_stale_folders,
 };
 pub(super) use self::input::file_name;
-pub use self::input::{INPUT_PLACEHOLDER, OUTPUT_PLACEHOLDER};
 pub(super) use self::lines::{Line, Lines};
 pub use self::per_turn::PerTurn;
 pub(super) use self::pipes::OutputPipe;

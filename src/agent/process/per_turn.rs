@@ -1,5 +1,6 @@
 //! `jsonl` mode with one process per turn.
 
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::Program;
 use super::child::{Child, spawn_failure};
 use super::conversation::{ConversationEnd, LINES_AHEAD, converse};
+use super::input::fill_arguments;
 use super::lines::Lines;
 use super::os::refusals::Refusals;
 use super::os::{self, Reach};
@@ -27,7 +29,12 @@ pub struct PerTurn(pub Program);
 impl Agent for PerTurn {
     async fn run(&self, turn: Turn) -> Ending {
         let log = self.0.stderr_logger(&turn);
-        let start = async { os::spawn(self.0.command_for(&turn)?).await };
+        let start = async {
+            let mut command = self.0.command_for(&turn)?;
+            // Only `text` mode has input files and an output folder.
+            command.args = fill_arguments(&command.args, turn.params(), &[], Path::new(""));
+            os::spawn(command).await
+        };
         let (mut child, stdin, mut stdout) = match start.await {
             Ok(spawned) => Child::new(spawned, log),
             Err(error) => return spawn_failure(&error),

@@ -12,6 +12,7 @@ use super::os::refusals::OnRefusal;
 use super::os::{Command, Confinement};
 use crate::agent::Turn;
 use crate::offload;
+use crate::params::template::INPUT_PLACEHOLDER;
 
 /// The value of `--work-dir`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -59,6 +60,11 @@ pub struct Program {
 }
 
 impl Program {
+    /// Whether its command has a place for the paths of a message's files.
+    pub fn takes_paths(&self) -> bool {
+        self.args.iter().any(|one| one == INPUT_PLACEHOLDER)
+    }
+
     pub fn command(&self) -> Command {
         Command {
             agent: self.agent.clone(),

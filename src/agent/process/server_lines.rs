@@ -41,6 +41,7 @@ pub fn turn_line(turn: &Turn) -> Result<Vec<u8>> {
         key("acceptedOutputModes", line),
     );
     json::print(&turn.extensions().into(), key("extensions", line));
+    json::print(&turn.params().clone().into(), key("params", line));
     if let Some(delegation) = turn.delegation() {
         json::print(&json!(delegation), key("delegation", line));
     }

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::beside_input::Before;
 use super::child::{Child, Exit, spawn_failure};
-use super::input::{self, INPUT_PLACEHOLDER, Input};
+use super::input::{self, Input};
 use super::os::refusals::{Refusals, with_warnings};
 use super::os::{self, Command, Reach};
 use super::pieces::{self, Cutter, PIECE_BYTES};
@@ -59,8 +59,8 @@ struct Finished<'a> {
 
 impl Agent for Text {
     async fn run(&self, turn: Turn) -> Ending {
-        let takes_paths = self.0.args.iter().any(|one| one == INPUT_PLACEHOLDER);
-        let mut input = match Input::new(turn.message(), self.0.final_newline, takes_paths) {
+        let takes_paths = self.0.takes_paths();
+        let mut input = match Input::new(turn.message(), &self.0, turn.params()) {
             Ok(input) => input,
             Err(error) => return Ending::rejected(error.to_string()),
         };
@@ -239,7 +239,7 @@ impl Text {
             };
             (paths, watch, before) = spawn_blocking(write).await??;
         }
-        command.args = input::fill_arguments(&command.args, &paths, &output);
+        command.args = input::fill_arguments(&command.args, turn.params(), &paths, &output);
         Ok(Prepared {
             command,
             output,

@@ -11,13 +11,13 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
+use super::arguments::Arguments;
 use super::form::{self, FormNews, OpenForm, Ticket};
 use super::news::{self, Listener};
 use super::question::{Question, Reply};
 use super::request::Request;
 use super::result::{self, Forms, Standing};
 use super::task::AgentCalls;
-use super::tools::Arguments;
 use crate::api::dispatch::{Authenticated, Binding, Dispatcher};
 use crate::approvals::is_approver;
 use crate::budget::Permit;
@@ -54,7 +54,7 @@ pub struct ToolCall {
     deadline: Instant,
     /// Empty until it is known.
     task_id: String,
-    /// Whether the arguments have a message. Without one, the call only waits.
+    /// Whether the arguments make a message. Without one, the call only waits.
     has_message: bool,
     /// How many forms the call has had, in earlier requests too.
     rounds: u32,
@@ -172,10 +172,14 @@ impl ToolCall {
     async fn open(&mut self) -> Result<Option<Events>> {
         // The parameters may be large, and are not kept while the call waits.
         let mut params = self.request.params.take();
-        let arguments = Arguments::read(params["arguments"].take());
+        let arguments = Arguments::read(
+            params["arguments"].take(),
+            &self.agent.settings.params,
+            self.dispatcher.reads_paths(),
+        );
         self.has_message = arguments
             .as_ref()
-            .is_ok_and(|given| given.message.is_some());
+            .is_ok_and(|given| !given.parts.is_empty());
         if self.request.revision.is_new()
             && let Some(state) = params["requestState"].as_str()
         {
@@ -184,17 +188,18 @@ impl ToolCall {
             return self.calls().subscribe(&self.task_id).await;
         }
         let arguments = arguments?;
-        let task_id = arguments.task_id.unwrap_or_default();
-        let Some(text) = arguments.message else {
+        let task_id = arguments.task_id;
+        if arguments.parts.is_empty() {
             self.task_id = task_id;
             return self.calls().subscribe(&self.task_id).await;
-        };
+        }
         let mark = self.request.session_mark(&self.caller.call);
         let message = Message {
             message_id: mark.unwrap_or_default(),
             task_id,
-            context_id: arguments.context_id.unwrap_or_default(),
-            ..text.into()
+            context_id: arguments.context_id,
+            parts: arguments.parts,
+            ..Message::default()
         };
         self.calls().send(message).await
     }

@@ -39,7 +39,7 @@ pub struct Content<'a> {
     files: Vec<Value>,
     /// What is left of the room for files.
     room: usize,
-    /// The files that are only linked, as words.
+    /// Each file and its link, as words.
     links: Vec<String>,
 }
 
@@ -92,11 +92,13 @@ impl<'a> Content<'a> {
                 urls(&self.sources)
             ));
         }
-        if !self.links.is_empty() {
-            let links = self.links.join("; ");
-            notes.push(format!("These files are too large to include: {links}"));
-        }
         notes
+    }
+
+    /// Each file's link, which some clients would hide from the model if it were only in a block.
+    pub fn links_note(&self) -> Option<String> {
+        let advice = "To give a file to a tool of this server, put its link in `files`, as `url`:";
+        (!self.links.is_empty()).then(|| format!("{advice}\n{}", self.links.join("\n")))
     }
 
     /// The text, and then the files. A plain success has a block for its text even if that is empty.
@@ -148,15 +150,25 @@ impl<'a> Content<'a> {
             (MAX_FILE_BYTES, size)
         };
         let weight = weight + url.len() + media_type.len();
-        if size > limit || weight > self.room {
-            if self.links.len() < MAX_LINKS {
+        let is_too_large = size > limit || weight > self.room;
+        if self.links.len() < MAX_LINKS {
+            let remark = if is_too_large {
+                ", too large to include,"
+            } else {
+                ""
+            };
+            self.links.push(format!("{name}{remark} at {url}"));
+            if is_too_large {
                 self.add_link(
                     json!({"uri": url, "name": name, "mimeType": media_type, "size": size}),
                 );
-                self.links.push(format!("{name} at {url}"));
-            } else if self.links.len() == MAX_LINKS {
-                self.links.push("and more, which the task lists".to_owned());
             }
+        } else if self.links.len() == MAX_LINKS {
+            let task_url = (self.task_url)();
+            self.links
+                .push(format!("and more, each at {task_url}/artifacts/ID"));
+        }
+        if is_too_large {
             return;
         }
         self.room -= weight;

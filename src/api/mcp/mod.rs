@@ -3,9 +3,11 @@
 //! No replica keeps a session. What an old revision's handshake settles travels in the session's id, and a cancel or
 //! the reply to a form reaches the replica that holds its call as [`news`].
 
+mod arguments;
 mod call;
 mod content;
 mod fault;
+mod files;
 mod form;
 mod news;
 mod oauth;

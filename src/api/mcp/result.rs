@@ -57,7 +57,7 @@ pub fn of_task(task: &[u8], standing: &Standing<'_>) -> Value {
     };
     let content = Content::of(&outcome, &task_url, standing.revision);
 
-    // A client that shortens a result keeps its end, so what matters most comes last.
+    // A client that shortens a result keeps its end, so the notes come last, and stderr first among them.
     let mut notes = content.notes();
     if standing.forms.declined.is_some() && !standing.forms.has_declined(&outcome.status) {
         notes.push("The user declined the agent's request, which counts as a denial.".to_owned());
@@ -71,6 +71,7 @@ pub fn of_task(task: &[u8], standing: &Standing<'_>) -> Value {
             json!(context)
         ));
     }
+    notes.extend(content.links_note());
     let is_success = state == TaskState::Completed && exit_code.is_none();
     let mut blocks = content.into_blocks(is_success);
     blocks.extend((!notes.is_empty()).then(|| text_block(notes.join("\n"))));

@@ -1,57 +1,25 @@
-//! Agents as tools: which ones a caller gets, how they are described, and their arguments.
+//! Agents as tools: which ones a caller gets, and how they are described.
 
 use std::borrow::Cow;
 use std::fmt::Write as _;
 use std::sync::Arc;
 
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::fault::{Fault, INVALID_PARAMS};
+use super::files;
 use crate::agent::AgentSettings;
+use crate::agent::process::Program;
 use crate::api::dispatch::Dispatcher;
 use crate::digest::sha256;
 use crate::engine::{Call, RegisteredAgent};
 use crate::error::{ErrorKind, Result, excerpt};
+use crate::params::Params;
 
 /// Claude Code cuts a longer description.
 const MAX_DESCRIPTION_CHARS: usize = 2000;
 /// Models take tool names of up to 64 bytes, and clients put a prefix such as `mcp__a2ad__` before ours.
 const MAX_NAME_BYTES: usize = 48;
-
-/// An unknown one is refused, because a misspelt `taskId` would start the work again.
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Arguments {
-    pub message: Option<String>,
-    pub context_id: Option<String>,
-    pub task_id: Option<String>,
-}
-
-impl Arguments {
-    /// Models fill what they do not need with empty strings.
-    pub fn read(given: Value) -> Result<Self> {
-        let invalid = |problem: String| {
-            ErrorKind::InvalidParams.error(format!("the arguments are wrong: {problem:.300}"))
-        };
-        let mut arguments: Self = match given {
-            Value::Null => Self::default(),
-            Value::Object(_) => serde_path_to_error::deserialize(given)
-                .map_err(|cause| invalid(cause.to_string()))?,
-            _ => return Err(invalid("they must be an object".into())),
-        };
-        arguments.task_id.take_if(|id| id.is_empty());
-        arguments
-            .message
-            .take_if(|text| text.is_empty() && arguments.task_id.is_some());
-        if arguments.message.is_none() && arguments.task_id.is_none() {
-            return Err(invalid(
-                "give a `message`, or the `taskId` of a task to wait for".into(),
-            ));
-        }
-        Ok(arguments)
-    }
-}
 
 /// An agent's own URL refuses a caller that may not send to it.
 pub fn check_endpoint(dispatcher: &Dispatcher, call: &Call, tenant: &str) -> Result<()> {
@@ -67,10 +35,11 @@ pub fn check_endpoint(dispatcher: &Dispatcher, call: &Call, tenant: &str) -> Res
 
 /// The tools of the agents that the caller may send to.
 pub fn list(dispatcher: &Dispatcher, call: &Call, tenant: &str) -> Value {
+    let reads_paths = dispatcher.reads_paths();
     let agents = dispatcher.overview.agents_for(call);
     agents
         .filter(|agent| is_offered(agent, tenant))
-        .map(|agent| describe(&agent.settings))
+        .map(|agent| describe(&agent.settings, reads_paths))
         .collect()
 }
 
@@ -120,7 +89,7 @@ fn tool_name(agent: &str) -> Cow<'_, str> {
     format!("{agent:.kept$}{end}", kept = MAX_NAME_BYTES - end.len()).into()
 }
 
-fn describe(agent: &AgentSettings) -> Value {
+fn describe(agent: &AgentSettings, reads_paths: bool) -> Value {
     let card = agent.published(agent.extended_card.as_ref().unwrap_or(&agent.card));
     let mut description = card.description.clone();
     for skill in &card.skills {
@@ -132,19 +101,30 @@ fn describe(agent: &AgentSettings) -> Value {
             let _ = write!(description, "\n  Example: {example}");
         }
     }
-    let text = |description: &str| json!({"type": "string", "description": description});
+    let takes_paths = agent.kind.program().is_some_and(Program::takes_paths);
+    let advice = files::advice(takes_paths, reads_paths);
+    let room = MAX_DESCRIPTION_CHARS - advice.len() - 1;
     json!({
         "name": tool_name(&agent.name),
         "title": card.name,
-        "description": format!("{description:.MAX_DESCRIPTION_CHARS$}"),
-        "inputSchema": {
-            "type": "object",
-            "properties": {
-                "message": text("What to send to the agent. Leave it out only to wait for a task."),
-                "contextId": text("To go on with a conversation, the contextId of an earlier result."),
-                "taskId": text("Only when a result tells you to: the task to answer with `message`, or else to wait for."),
-            },
-            "additionalProperties": false,
-        },
+        "description": format!("{description:.room$}\n{advice}"),
+        "inputSchema": input_schema(&agent.params, reads_paths),
     })
+}
+
+/// The agent's parameters, and the arguments that every tool has.
+fn input_schema(params: &Params, reads_paths: bool) -> Value {
+    let text = |description: &str| json!({"type": "string", "description": description});
+    let mut schema = params.schema();
+    let properties = &mut schema["properties"];
+    properties["message"] = text(
+        "Text for the agent. Leave it out where the other arguments say it all, or to wait for a task.",
+    );
+    properties["files"] = files::schema(reads_paths);
+    properties["contextId"] =
+        text("To go on with a conversation, the contextId of an earlier result.");
+    properties["taskId"] = text(
+        "Only when a result tells you to: the task to answer with `message`, or else to wait for.",
+    );
+    schema
 }

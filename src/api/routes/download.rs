@@ -52,7 +52,7 @@ impl Api {
             Scope::new(&request.call, engine.agents.find(tenant)?)?
         };
         let artifact = percent_decode_str(artifact).decode_utf8_lossy();
-        let file = downloads::read(engine, &scope, task, &artifact, part_index(head)?).await?;
+        let file = downloads::read(engine, &scope, task, &artifact, wanted_part(head)?).await?;
 
         let len = file.content.size();
         let (status, range) = wanted_range(&head.headers, len);
@@ -89,13 +89,15 @@ impl Api {
     }
 }
 
-fn part_index(head: &Parts) -> Result<Option<usize>> {
+fn wanted_part(head: &Parts) -> Result<Option<usize>> {
     let mut query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
-    let index = query
-        .find(|(name, _)| name == "part")
-        .map(|(_, index)| index.parse());
-    index
-        .transpose()
+    let index = query.find(|(name, _)| name == "part");
+    index.map(|(_, index)| part_index(&index)).transpose()
+}
+
+/// The value of `?part=`.
+pub fn part_index(text: &str) -> Result<usize> {
+    text.parse()
         .map_err(|_| Error::invalid("part", "must be a part's index, from 0"))
 }
 

@@ -57,8 +57,8 @@ impl CheckedSend {
             tracestate: call.tracestate.clone(),
             accepted_output_modes: config.accepted_output_modes,
             extensions: call.extensions.clone(),
-            scopes: Vec::new(),
             calls_before: options.calls_before,
+            ..RequestDetails::default()
         };
         let webhook = config.task_push_notification_config;
         Ok(Box::new(Self {

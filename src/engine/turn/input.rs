@@ -13,6 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::file_name;
 use crate::json::ValueCount;
 use crate::offload;
+use crate::pb::part::Content;
 use crate::pb::{ListTasksRequest, Message};
 use crate::store::page::Query;
 use crate::store::{ContextKey, Store};
@@ -169,7 +170,12 @@ pub fn read_message(segment: &[u8]) -> Result<(Message, RequestDetails)> {
     let details = events
         .next()
         .and_then(|event| RequestDetails::decode(event.body).ok());
-    message.zip(details).ok_or_else(log::damaged)
+    let (mut message, mut details) = message.zip(details).ok_or_else(log::damaged)?;
+    for file in details.files.drain(..) {
+        let part = message.parts.get_mut(file.part as usize);
+        part.ok_or_else(log::damaged)?.content = Some(Content::Raw(file.content));
+    }
+    Ok((message, details))
 }
 
 /// The tasks that a message references, encoded and in the message's order.

@@ -123,6 +123,7 @@ fn encode(head: &Head) -> Vec<u8> {
         status_at: head.status_at,
         log_len: head.log_len,
         obsolete: Some(head.obsolete),
+        linked_bytes: head.linked_bytes,
         hidden: head.listed_state().is_none(),
         awaited_by: head
             .awaited_by
@@ -219,6 +220,7 @@ fn decode(bytes: Bytes) -> Option<Head> {
         status_at: stored.status_at,
         log_len: stored.log_len,
         obsolete: stored.obsolete.unwrap_or_default(),
+        linked_bytes: stored.linked_bytes,
         input_at: stored.input_at,
         deadline: stored.deadline,
         artifacts: stored.artifacts,

@@ -7,6 +7,7 @@
 [[unasked COMMAND]]  the same again, but Codex is left to run it in its own sandbox
 [[write PATH TEXT]]  calls the tool that makes a file
 [[call NAME TEXT]]   calls the MCP tool or the remote agent of that name, and then says what it gave
+[[use NAME JSON]]    the same with these arguments, in single quotes. LINK is the last link in the result before
 [[break]]            answers with an HTTP error
 
 Several calls are made one after the other, and then it says "Done."
@@ -26,7 +27,8 @@ from typing import Any
 import model_apis
 from model_apis import Call, Json
 
-ORDER = re.compile(r"\[\[(keep|recall|run|look|unasked|write|call|break) ?(.*?)\]\]")
+ORDER = re.compile(r"\[\[(keep|recall|run|look|unasked|write|call|use|break) ?(.*?)\]\]")
+LINK = re.compile(r"http://[\w.:/%-]+")
 
 # The bodies of the latest requests, for tests of what must not reach a model.
 HEARD: deque[bytes] = deque(maxlen=100)
@@ -54,7 +56,7 @@ class Conversation:
         if len(self.results) >= len(self.latest):
             return (
                 f"It gave: {self.results[-1]}"
-                if self.latest[-1][0] in ("call", "look", "unasked")
+                if self.latest[-1][0] in ("call", "use", "look", "unasked")
                 else "Done."
             )
         verb, argument = self.latest[len(self.results)]
@@ -65,6 +67,11 @@ class Conversation:
         if verb == "break":
             return None
         first, _, rest = argument.partition(" ")
+        if verb == "use":
+            links = LINK.findall(self.results[-1]) if self.results else []
+            arguments = json.loads(rest.replace("'", '"').replace("LINK", links[-1] if links else "none"))
+            calls = (Call(name, arguments) for name in self.tools if name.endswith(first))
+            return next(calls, f"I have only {self.tools}.")
         if verb == "call":
             if "invoke_agent" in self.tools:
                 return Call("invoke_agent", {"agent_name": first, "prompt": rest})

@@ -1,4 +1,4 @@
-"""The real coding agents as a2ad's clients: each has a shell script called, and its model must get the exact answer."""
+"""The real coding agents as a2ad's clients: each has tools called, and its model must get the exact answer."""
 
 import json
 import os
@@ -6,10 +6,25 @@ import subprocess
 
 import agents
 import pytest
-from model import mock_model
+from model import HEARD, mock_model
 
 PROMPT = "[[call shout three  little words]]"
 ANSWER = "THREE  LITTLE WORDS"
+TOOLS = """
+[agents.resize]
+command = ["ffmpeg", "-v", "error", "-i", "{a2a.input}", "-vf", "scale={a2a.param.width}:-1", "{a2a.output}/small.png"]
+params.width = { type = "integer", description = "The new width in pixels." }
+
+[agents.measure]
+command = ["ffprobe", "-v", "error", "-show_entries", "stream=width,height", "-of", "csv=s=x:p=0", "{a2a.input}"]
+"""
+APPROVE = 'mcp_servers.a2ad.default_tools_approval_mode="approve"'
+# What each client needs to add a server, and to run a prompt.
+CLIENTS = {
+    "claude": (["--transport", "http", "a2ad"], ["--allowedTools", "mcp__a2ad", "-p"]),
+    "codex": (["a2ad", "--url"], ["exec", "--skip-git-repo-check", "-c", APPROVE]),
+    "opencode": (["a2ad", "--url"], ["run"]),
+}
 
 
 @pytest.fixture
@@ -59,8 +74,7 @@ def test_claude_code(run, url):
 def test_codex(run, url):
     command = run(agents.codex)
     command("codex", "mcp", "add", "a2ad", "--url", f"{url}/mcp")
-    approve = 'mcp_servers.a2ad.default_tools_approval_mode="approve"'
-    assert ANSWER in command("codex", "exec", "--skip-git-repo-check", "-c", approve, PROMPT)
+    assert ANSWER in command("codex", "exec", "--skip-git-repo-check", "-c", APPROVE, PROMPT)
 
 
 def test_opencode(run, url):
@@ -79,3 +93,28 @@ def test_gemini_cli_with_a_remote_agent(run, url, tmp_path):
     )
     said = command("gemini", "--yolo", "--skip-trust", "--output-format", "json", "-p", PROMPT)
     assert json.loads(said)["response"].strip() == f"It gave: Artifact (output):\n{ANSWER}"
+
+
+@pytest.fixture
+def tools_url(tmp_path):
+    (tmp_path / "tools.toml").write_text(TOOLS)
+    server = agents.Server(tmp_path, ["--config", "tools.toml"], {})
+    yield server.url
+    server.stop()
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_an_image_is_resized_by_a_parameter_and_measured_by_its_link(run, tools_url, tmp_path, client):
+    photo = tmp_path / "photo.png"
+    draw = ["ffmpeg", "-v", "error", "-f", "lavfi", "-i", "testsrc=size=640x480", "-frames:v", "1", photo]
+    subprocess.run(draw, check=True)
+    resize = {"width": 200, "files": [{"name": "photo.png", "path": str(photo)}]}
+    measure = {"files": [{"name": "small.png", "url": "LINK"}]}
+    # OpenCode would escape the quotes of a prompt that has spaces.
+    orders = f"[[use resize {json.dumps(resize)}]] [[use measure {json.dumps(measure)}]]".replace('"', "'")
+
+    command, (add, prompt) = run(getattr(agents, client)), CLIENTS[client]
+    command(client, "mcp", "add", *add, f"{tools_url}/mcp")
+    HEARD.clear()
+    assert "200x150" in command(client, *prompt, orders)
+    assert any(b"The new width in pixels." in body and b"This tool works on files" in body for body in HEARD)

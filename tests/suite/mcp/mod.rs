@@ -1,6 +1,7 @@
 //! Agents as MCP tools, on the wire. `tests/external/mcp` has the real clients.
 
 mod access;
+mod arguments;
 mod cancels;
 mod protocol;
 mod questions;

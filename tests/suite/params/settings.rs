@@ -1,0 +1,119 @@
+//! What `a2ad check` makes of declarations, and of their places in a command.
+
+use super::{RESIZE, SHOW};
+use crate::support::cli;
+use crate::support::common::*;
+
+/// `command` has a word on each line, and `{}` stands for the parameter `v`.
+fn check(declared: &str, command: &str) -> cli::Run {
+    let command = command.replace("{}", "{a2a.param.v}");
+    let mut options = vec!["--param", declared, "--"];
+    options.extend(command.split('\n'));
+    cli::check(&Launch::new(), &options)
+}
+
+#[test]
+fn a_free_string_is_refused_where_it_would_be_code() {
+    for command in [
+        "sh\n-c\necho {}",
+        "sh\n-c\n{}",
+        "sh\n{}",
+        "/bin/sh\n-ec\n--\necho '{}'",
+        "sh\n-c\n-e\necho {}",
+        "sh\n-o\nerrexit\n-c\necho {}",
+        "env\nbash\n-euo\npipefail\n-c\necho {}",
+        "env\n-S\necho {}",
+        "timeout\n5\nsh\n-c\necho {}",
+        "env\npython3.12\n-u\n-c\nprint('{}')",
+        "env\npython3\n-cprint('{}')",
+        "env\npython3\n-Ximporttime\n-c\n{}",
+        "env\nnode\n--eval=f('{}')",
+        "env\nperl\n-l\n-e\nf();\n-e\nprint '{}'",
+        "env\nperl\n-ne\nprint if /{}/",
+        "awk\n-F\n:\n/{}/",
+        "env\nssh\nhost\nls\n{}",
+    ] {
+        let run = check("v", command);
+        assert_eq!(run.code, 2, "{command:?}: {run:?}");
+        assert!(run.stderr.contains("pass it as an argument"), "{run:?}");
+        assert_eq!(check("v:integer", command).code, 0, "{command:?}");
+    }
+    for command in [
+        "sh\n-c\necho \"$1\"\nsh\n{}",
+        "sh\n-c\nwc \"$@\"\nsh\n-c\n{}",
+        "env\nsh\nscript.sh\n-c\n{}",
+        "env\npython3\n-c\nimport sys\n{}",
+        "env\npython3\n-m\ntool\n-c\n{}",
+        "env\nnode\n-e\nf()\n{}",
+        "awk\n-v\nword={}\n$1 == word",
+        "grep\n-c\n{}",
+        "grep\nsh\n{}",
+    ] {
+        let run = check("v", command);
+        assert_eq!(run.code, 0, "{command:?}: {run:?}");
+    }
+}
+
+#[test]
+fn a_bad_declaration_or_placeholder_is_a_fault() {
+    for (declared, command, words) in [
+        ("w", "echo\n{}", "names no declared parameter"),
+        ("v", "echo\n{a2a.params.v}", "{a2a.param.KEY}"),
+        ("v", "echo\n{a2a.param.v", "{a2a.param.KEY}"),
+        ("v", "echo\n--{}", "could choose the option"),
+        ("v", "echo\n-{}", "could choose the option"),
+        ("v:int", "echo", "string, integer, number or boolean"),
+        ("v:integer=1.5", "echo", "the default \"1.5\" must be"),
+        ("a b", "echo", "a parameter's name"),
+        ("message", "echo", "every MCP tool has"),
+        ("files", "echo", "every MCP tool has"),
+        ("taskId", "echo", "every MCP tool has"),
+        ("contextId", "echo", "every MCP tool has"),
+    ] {
+        let run = check(declared, command);
+        assert!(run.code == 2 && run.stderr.contains(words), "{run:?}");
+    }
+    let workers = "--param v --mode jsonl --workers 1 -- echo {a2a.param.v}";
+    let run = cli::check(&Launch::new(), &Vec::from_iter(workers.split(' ')));
+    assert!(run.stderr.contains("serves many tasks"), "{run:?}");
+    let run = check("v", "echo");
+    assert!(
+        run.code == 0 && run.stderr.contains("does not reach echo"),
+        "{run:?}"
+    );
+}
+
+#[test]
+fn a_fault_in_the_file_names_its_line() {
+    for (table, words) in [
+        ("typ = \"integer\"", "a2ad.toml:4: typ: unknown key"),
+        ("choices = \"a\"", "a2ad.toml:4: choices: write an array"),
+        ("choices = []", "a2ad.toml:3: v: there are no choices"),
+        (
+            "choices = [1, 2]\ndefault = 3",
+            "a2ad.toml:3: v: the default 3 is none of the choices",
+        ),
+    ] {
+        let file = format!("[agents.a]\ncommand = [\"echo\"]\n[agents.a.params.v]\n{table}\n");
+        let launch = Launch::new().file("a2ad.toml", file);
+        let run = cli::check(&launch, &["--config", "a2ad.toml"]);
+        assert!(run.code == 2 && run.stderr.contains(words), "{run:?}");
+    }
+}
+
+#[test]
+fn a_flag_or_a_variable_replaces_only_the_parameter_of_its_name() {
+    let launch = Launch::new()
+        .file("a2ad.toml", RESIZE)
+        .file("show.sh", SHOW);
+    let launch = launch.env("A2AD_PARAM", r#"["scale:number=2", "width=ignored"]"#);
+    let options = ["--config", "a2ad.toml", "--param", "width:integer=64"];
+    let run = cli::check(&launch, &options);
+    for line in [
+        r#"params.width = { type = "integer", default = 64 }  # --param"#,
+        r#"params.scale = { type = "number", default = 2 }  # A2AD_PARAM"#,
+        r#"params.format = { type = "string", default = "png", choices = ["png","jpg"] }  # a2ad.toml:12"#,
+    ] {
+        assert!(run.text().contains(line), "{}{}", run.text(), run.stderr);
+    }
+}

@@ -9,8 +9,8 @@ use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::header::{
-    ACCEPT_ENCODING, CONNECTION, CONTENT_TYPE, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION,
-    UPGRADE,
+    ACCEPT_ENCODING, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HOST, PROXY_AUTHENTICATE,
+    PROXY_AUTHORIZATION, TRANSFER_ENCODING, UPGRADE,
 };
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body_util::{Either, Full};
@@ -218,7 +218,15 @@ impl Connection {
                 .extensions_mut()
                 .remove::<hyper::ext::ReasonPhrase>();
         }
-        Ok(response.map(|body| Either::Left(Masked { body, mask })))
+        let has = |name| response.headers().contains_key(name);
+        let ends_with_connection = !has(CONTENT_LENGTH) && !has(TRANSFER_ENCODING);
+        Ok(response.map(|body| {
+            Either::Left(Masked {
+                body,
+                mask,
+                ends_with_connection,
+            })
+        }))
     }
 
     /// Gives the mask for the response.

@@ -1,5 +1,7 @@
 //! Keeps a key out of a response that quotes it, as an error about a bad header may.
 
+use std::error::Error as _;
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -73,6 +75,15 @@ impl Mask {
 pub struct Masked {
     pub body: Incoming,
     pub mask: Mask,
+    /// It has no length and no chunks. Many servers end such a body without closing TLS first, which is an error to rustls.
+    pub ends_with_connection: bool,
+}
+
+fn is_hang_up(error: &hyper::Error) -> bool {
+    let cause = error
+        .source()
+        .and_then(|cause| cause.downcast_ref::<io::Error>());
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
 }
 
 impl Body for Masked {
@@ -83,7 +94,10 @@ impl Body for Masked {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
-        let bytes = match ready!(Pin::new(&mut self.body).poll_frame(context)?) {
+        let next = ready!(Pin::new(&mut self.body).poll_frame(context));
+        let next = next
+            .filter(|next| !(self.ends_with_connection && next.as_ref().is_err_and(is_hang_up)));
+        let bytes = match next.transpose()? {
             Some(frame) => self.mask.pass(frame.into_data().unwrap_or_default()),
             None if self.mask.held.is_empty() => return Poll::Ready(None),
             None => std::mem::take(&mut self.mask.held).into(),

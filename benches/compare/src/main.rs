@@ -56,6 +56,8 @@ enum Command {
     Instructions(instructions::Options),
     /// The time to cancel a tree of 1,000 tasks, on each store
     Tree,
+    /// What the proxy adds to a request with a secret, and to a stream's first token
+    Proxy(load::proxy::Options),
     /// CPU use with nothing to do
     Idle,
 }
@@ -100,6 +102,7 @@ async fn run(arguments: Arguments) -> Result<()> {
         Some(Command::Random(options)) => return isolation::random::run(options).await,
         Some(Command::Instructions(options)) => return instructions::run(options).await,
         Some(Command::Tree) => return load::tree::run().await,
+        Some(Command::Proxy(options)) => return load::proxy::run(options).await,
         Some(Command::Idle) => return load::idle::run().await,
     };
     report::print(&table);

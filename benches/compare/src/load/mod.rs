@@ -4,6 +4,7 @@ pub mod big_requests;
 pub mod idle;
 mod mix;
 pub mod overload;
+pub mod proxy;
 pub mod soak;
 pub mod tree;
 

@@ -16,12 +16,13 @@ class Agent:
 def opencode(model_url: str, home: Path) -> Agent:
     provider = {
         "npm": "@ai-sdk/openai-compatible",
-        "options": {"baseURL": f"{model_url}/v1", "apiKey": "none"},
+        "options": {"baseURL": f"{model_url}/v1", "apiKey": "{env:OPENAI_API_KEY}"},
         "models": {"mock": {"name": "mock"}},
     }
     config = {"provider": {"mock": provider}, "model": "mock/mock"}
     features = ["AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "SHARE"]
     variables = {f"OPENCODE_DISABLE_{feature}": "true" for feature in features}
+    variables |= {"OPENAI_BASE_URL": f"{model_url}/v1", "OPENAI_API_KEY": "none"}
     variables["OPENCODE_PERMISSION"] = json.dumps({"bash": "ask", "edit": "ask"})
     return Agent(["opencode", "acp"], {**variables, "OPENCODE_CONFIG_CONTENT": json.dumps(config)})
 
@@ -54,7 +55,7 @@ def codex(model_url: str, home: Path) -> Agent:
         model_providers.mock = {{ name = "mock", base_url = "{model_url}/v1", requires_openai_auth = true }}
     """
     put(home / ".codex/config.toml", settings)
-    return Agent(["codex-acp"], {"OPENAI_API_KEY": "none"})
+    return Agent(["codex-acp"], {"OPENAI_BASE_URL": f"{model_url}/v1", "OPENAI_API_KEY": "none"})
 
 
 def gemini(model_url: str, home: Path) -> Agent:

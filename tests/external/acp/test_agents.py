@@ -9,7 +9,8 @@ import grpc
 import pytest
 from a2a import types as a2a
 from a2a.client import ClientCallContext, ClientConfig, create_client
-from model import HEARD, mock_model
+from guarded_model import KEY, guarded_model
+from model import HEARD
 
 STORY_SECONDS = 600
 # A busy machine takes long to start an agent.
@@ -104,6 +105,19 @@ async def callers_are_apart(caller):
     assert "Permission denied" in outcome.parts[0] and "42" in outcome.parts[0], outcome.task
     assert (await bob.send("/logout")).state == "REJECTED"
     await bob.client.close()
+
+
+async def the_key_is_not_found(caller):
+    # The first word shows that the search has read what it should.
+    search = "(env; cat /proc/*/environ /proc/*/cmdline; grep -rah . $HOME) 2>&1 | grep -aoE 'a2ad-placeholder|sk-[0-9a-f]{32}'"
+    [folder] = caller.folders_with("allowed")
+    (folder / "search.sh").write_text(f"{search} | sort -u")
+    outcome = await caller.send("[[look sh search.sh]]")
+    while outcome.state == "INPUT_REQUIRED":
+        outcome = await caller.send("allow")
+    assert "a2ad-placeholder" in outcome.parts[0] and not model_has_heard(KEY), outcome.task
+    files = [path for path in caller.server.home.rglob("*") if path.is_file()]
+    assert not [path for path in files if KEY.encode() in path.read_bytes()]
 
 
 def model_has_heard(word):
@@ -214,6 +228,7 @@ async def story(server):
     await contexts_are_apart(caller)
     await an_approval_is_allowed(caller)
     await an_approval_is_denied(caller)
+    await the_key_is_not_found(caller)
     await an_edit_is_allowed_and_one_is_denied(caller)
     await a_message_reaches_no_command_and_no_file_outside(caller)
     await a_referenced_answer_reaches_the_model(caller)
@@ -228,8 +243,10 @@ async def story(server):
 def serve(set_up, tmp_path, scenario, *options):
     (tmp_path / "tokens").write_text(f"ann:{'ann' * 8}\nbob:{'bob' * 8}\n")
     (tmp_path / "template").mkdir()
-    with mock_model() as model_url:
+    with guarded_model(tmp_path / "model.pem") as model_url:
         agent = set_up(model_url, tmp_path / "template")
+        agent.variables |= {name: KEY for name in agent.variables if name.endswith("_API_KEY")}
+        agent.variables["SSL_CERT_FILE"] = str(tmp_path / "model.pem")
         server = agents.Server(
             tmp_path, [*OPTIONS.split(), *options, "--mode", "acp", "--", *agent.command], agent.variables
         )

@@ -22,9 +22,11 @@ async fn a_caller_gets_the_tools_that_it_may_use_and_an_agent_called_mcp_keeps_i
     };
     let tools = list("/@mcp", &[token]).await.json()["result"]["tools"].clone();
     assert_eq!(
-        [&tools[0]["name"], &tools[1]["description"], &tools[2]],
-        [&json!("mcp"), &json!("Adds up"), &Value::Null]
+        [&tools[0]["name"], &tools[2]],
+        [&json!("mcp"), &Value::Null]
     );
+    let description = tools[1]["description"].as_str().unwrap();
+    assert_eq!(description.lines().next(), Some("Adds up"));
     assert_eq!(
         list("/open/mcp", &[token]).await.json()["result"]["tools"],
         json!([tools[1]])

@@ -10,7 +10,7 @@ use super::options::Key;
 use super::resolver::Resolver;
 use super::server_context::ServerContext;
 use super::sources::{ConfigFile, Faults, Layer};
-use super::{cards, homes, params, program, security};
+use super::{cards, homes, params, program, remote, security};
 use crate::agent::remote::DESCRIPTION as REMOTE_DESCRIPTION;
 use crate::agent::{AgentKind, AgentSettings, Naming};
 use crate::clock;
@@ -158,6 +158,12 @@ fn read(
     let mut may_reply = resolver.switch(Key::MayReply);
     let mut kind = if is_rust {
         AgentKind::Rust
+    } else if resolver.is_given(Key::Remote) {
+        if !server.has_a_command {
+            program::refuse_options(resolver);
+        }
+        may_reply = resolver.switch_or(Key::MayReply, true);
+        remote::read(resolver, server)
     } else if resolver.is_given(Key::Command) {
         program::read(resolver, server)
     } else {
@@ -202,6 +208,14 @@ fn read(
     if let Some(program) = kind.program_mut() {
         program.agent = name.as_str().into();
     }
+    let mut retries = resolver.count(Key::Retries, 0) as u32;
+    if let AgentKind::Remote(agent) = &mut kind {
+        *agent = agent.named(&name);
+        retries = remote::REATTACHMENTS;
+        resolver.show(Key::Retries, retries);
+    } else if !server.has_a_remote {
+        resolver.needs(Key::RemoteHeader, Key::Remote);
+    }
     if let Some(root) = &context_dir {
         program::check_context_folders(resolver, &kind, root);
     }
@@ -237,7 +251,7 @@ fn read(
             .optional_duration(Key::InputTimeout)
             .map(clock::micros),
         dedupe: resolver.optional_duration(Key::Dedupe).map(clock::micros),
-        retries: resolver.count(Key::Retries, 0) as u32,
+        retries,
         serial_contexts,
         context_history,
         naming: Naming::Given,

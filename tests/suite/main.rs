@@ -43,6 +43,7 @@ mod postgres;
 mod push;
 mod release;
 mod reload;
+mod remote;
 mod replicas;
 mod restart;
 mod results;

@@ -82,7 +82,7 @@ pub struct Link<'a> {
     messages: usize,
     delivered_at: Instant,
     /// The last progress note that was passed on, unless a question has come since.
-    note: Option<Option<Message>>,
+    note: Option<Message>,
     /// Why the remote server has refused the latest answer.
     refusal: Option<String>,
 }
@@ -155,7 +155,7 @@ impl<'a> Link<'a> {
         };
         (self.memo.task, self.memo.context) = (task, context);
         self.memo.delivered = self.messages;
-        self.note = Some(None);
+        self.note = Some(Message::default());
         let outputs = [
             Output::Remote(Some(record.encode_to_vec().into())),
             self.stored_memo(),
@@ -223,9 +223,10 @@ impl<'a> Link<'a> {
             TaskState::Submitted | TaskState::Working => self.memo.answered = None,
             _ => return Ok(Standing::AtRest(status)),
         }
-        if self.note.as_ref() != Some(&status.message) {
-            self.note = Some(status.message.clone());
-            let note = self.signed(status.message);
+        let note = status.message.unwrap_or_default();
+        if self.note.as_ref() != Some(&note) {
+            self.note = Some(note.clone());
+            let note = self.signed(Some(note));
             self.turn.send(Output::Working(Some(note))).await;
         }
         Ok(Standing::Active)

@@ -1,0 +1,256 @@
+//! Remote servers that break off, lag, mislead or speak nonsense.
+
+use std::io::Write;
+use std::net::TcpStream;
+
+use super::scripted::{self, Call, Scripted, chunk, error, events, result, task, whole};
+use super::*;
+
+fn front_of(far: &Scripted) -> Server {
+    let header = "x-key: hunter2";
+    Server::start(&[
+        "--remote",
+        &far.url,
+        "--remote-header",
+        header,
+        "--max-task-bytes",
+        "1MiB",
+    ])
+}
+
+fn snapshot(state: &str, parts: &[&str]) -> Value {
+    json!({"task": task(state, parts)})
+}
+
+#[tokio::test]
+async fn a_broken_stream_leaves_no_gap_and_no_repeat() {
+    let far = Scripted::agent(|call, out| match (&*call.method, call.number) {
+        ("SendStreamingMessage", _) => {
+            events(out, &[snapshot("WORKING", &[]), chunk("a"), chunk("é")])
+        }
+        // Its store lags behind its stream, then it is away, and then it has joined the parts.
+        ("GetTask", 0) => result(out, task("WORKING", &["a"])),
+        ("GetTask", 1) => whole(out, "502 Bad Gateway", &Value::Null),
+        ("GetTask", 2) => result(out, task("WORKING", &["aéc"])),
+        ("SubscribeToTask", _) => events(out, &[snapshot("WORKING", &["aé", "cd"]), chunk("e")]),
+        _ => result(out, task("COMPLETED", &["aécdef", "g"])),
+    });
+    let front = front_of(&far);
+    let stream = front
+        .client()
+        .stream("SendStreamingMessage", say("go"))
+        .await;
+    let all = stream.unwrap().rest().await;
+    let updates: Vec<_> = all
+        .iter()
+        .filter_map(|it| it.get("artifactUpdate"))
+        .collect();
+    let texts: Vec<_> = updates.iter().map(|it| text(&it["artifact"])).collect();
+    assert_eq!(texts, ["a", "é", "c", "d", "e", "fg"]);
+    assert!(updates[1..].iter().all(|update| update["append"] == true));
+    assert_eq!(state(all.last().unwrap()), "COMPLETED");
+    assert_eq!((far.calls("Send").len(), far.calls("Cancel").len()), (1, 0));
+}
+
+#[tokio::test]
+async fn an_artifact_that_was_replaced_meanwhile_is_replaced() {
+    for last in ["new", "newer, and longer"] {
+        let far = Scripted::agent(move |call, out| match &*call.method {
+            "SendStreamingMessage" => events(out, &[snapshot("WORKING", &["a draft"])]),
+            _ => result(out, task("COMPLETED", &[last])),
+        });
+        let done = front_of(&far).client().run("go").await;
+        assert_eq!(text(artifact(&done, "output")), last);
+    }
+}
+
+#[tokio::test]
+async fn a_bad_answer_fails_its_own_task_and_nothing_is_sent_twice() {
+    type Answer = fn(&mut TcpStream);
+    let endless: Answer = |out| {
+        events(out, &[]);
+        while out.write_all(&[b'x'; 4096]).is_ok() {}
+    };
+    let cases: [(Answer, _, _, _); 8] = [
+        (|_| {}, "FAILED", "crash", "not known whether"),
+        (
+            |out| whole(out, "504 Timeout", &Value::Null),
+            "FAILED",
+            "crash",
+            "not known whether",
+        ),
+        (
+            |out| whole(out, "200 OK", &json!("<html>")),
+            "FAILED",
+            "protocol",
+            "not known whether",
+        ),
+        (
+            |out| events(out, &[json!({"task": {}})]),
+            "FAILED",
+            "protocol",
+            "no id",
+        ),
+        (
+            |out| events(out, &[snapshot("UNSPECIFIED", &[])]),
+            "FAILED",
+            "protocol",
+            "no state",
+        ),
+        (endless, "FAILED", "limit", "too large"),
+        (
+            |out| error(out, -32602, "too polite"),
+            "REJECTED",
+            "",
+            "too polite",
+        ),
+        (
+            |out| whole(out, "401 No", &json!({"error": "bad key hunter2"})),
+            "FAILED",
+            "",
+            "bad key ***",
+        ),
+    ];
+    let far = Scripted::agent(
+        move |call, out| match (&*call.method, cases.get(call.number)) {
+            ("SendStreamingMessage", Some((answer, ..))) => answer(out),
+            ("SendStreamingMessage", None) => events(out, &[snapshot("COMPLETED", &["fine"])]),
+            _ => result(out, task("CANCELED", &[])),
+        },
+    );
+    let front = front_of(&far);
+    for (sent, (_, wanted, why, said)) in (1..).zip(cases) {
+        let ended = front.client().run("go").await;
+        assert_eq!((state(&ended), reason(&ended)), (wanted, why), "{ended}");
+        assert!(words(&ended).contains(said), "{ended}");
+        assert_eq!(far.calls("Send").len(), sent);
+    }
+    assert_eq!(state(&front.client().run("go").await), "COMPLETED");
+}
+
+#[tokio::test]
+async fn an_answer_whose_call_broke_is_looked_for_and_never_sent_again() {
+    for (after, wanted) in [("COMPLETED", "COMPLETED"), ("INPUT_REQUIRED", "FAILED")] {
+        let far = Scripted::agent(move |call, out| match (&*call.method, call.number) {
+            ("SendStreamingMessage", 0) => events(out, &[snapshot("INPUT_REQUIRED", &[])]),
+            ("SendStreamingMessage", 1) => error(out, -32602, "say yes or no"),
+            ("SendStreamingMessage", _) => {}
+            ("GetTask", 0) => result(out, task("INPUT_REQUIRED", &[])),
+            _ => result(out, task(after, &[])),
+        });
+        let front = front_of(&far);
+        let (client, asked) = (front.client(), front.client().run("go").await);
+        let refused = client.answer(id(&asked), "maybe").await.unwrap();
+        assert_eq!(state(&refused), "INPUT_REQUIRED");
+        assert!(words(&refused).contains("say yes or no"), "{refused}");
+        assert_eq!(
+            state(&client.answer(id(&asked), "yes").await.unwrap()),
+            wanted
+        );
+        assert_eq!(far.calls("Send").len(), 3);
+    }
+}
+
+#[tokio::test]
+async fn an_authorization_may_come_by_another_way() {
+    let (grant, granted) = std::sync::mpsc::channel::<()>();
+    let granted = parking_lot::Mutex::new(granted);
+    let far = Scripted::agent(move |_, out| {
+        events(out, &[snapshot("AUTH_REQUIRED", &[])]);
+        let _ = granted.lock().recv();
+        let _ = write!(
+            out,
+            "data: {}\n\n",
+            json!({"result": snapshot("COMPLETED", &[])})
+        );
+    });
+    let front = front_of(&far);
+    let task = front.client().submit(say("go")).await.unwrap();
+    front.client().wait_for(&task, "AUTH_REQUIRED").await;
+    drop(grant);
+    front.client().wait_for(&task, "COMPLETED").await;
+}
+
+#[tokio::test]
+async fn a_task_whose_id_comes_after_our_ending_is_canceled() {
+    let (answer, may_answer) = std::sync::mpsc::channel::<()>();
+    let may_answer = parking_lot::Mutex::new(may_answer);
+    let far = Scripted::agent(move |call, out| match &*call.method {
+        "CancelTask" => result(out, task("CANCELED", &[])),
+        _ => {
+            let _ = may_answer.lock().recv();
+            events(out, &[snapshot("WORKING", &[])]);
+        }
+    });
+    let options = [
+        "--task-timeout",
+        "1s",
+        "--cancel-grace",
+        "10ms",
+        "--remote",
+        &far.url,
+    ];
+    let front = Server::start(&options);
+    assert_eq!(reason(&front.client().run("go").await), "deadline");
+    drop(answer);
+    let cancel = eventually("it is canceled", async || far.calls("Cancel").pop()).await;
+    assert_eq!(cancel.params["id"], "far");
+}
+
+#[tokio::test]
+async fn a_server_that_chooses_its_contexts_is_given_them_back() {
+    let far = Scripted::agent(|call, out| {
+        let mut done = snapshot("COMPLETED", &[]);
+        done["task"]["contextId"] = "theirs".into();
+        match call.params["message"]["contextId"].as_str() {
+            None | Some("theirs") => events(out, &[done]),
+            Some(_) => error(out, -32602, "unknown contextId"),
+        }
+    });
+    let front = front_of(&far);
+    let first = front.client().run("go").await;
+    let mut next = say("again");
+    next["message"]["contextId"] = first["contextId"].clone();
+    assert_eq!(
+        state(&front.client().send(next).await.unwrap()),
+        "COMPLETED"
+    );
+    assert_eq!(
+        far.calls("Send")[2].params["message"]["contextId"],
+        "theirs"
+    );
+}
+
+#[tokio::test]
+async fn no_card_and_no_redirect_leads_a_credential_elsewhere() {
+    let other = Scripted::agent(|_, out| events(out, &[snapshot("COMPLETED", &["done"])]));
+    let [to_card, to_call] = [(); 2].map(|()| format!("307 Go\r\nlocation: {}/", other.url));
+    let elsewhere = scripted::card(&other.url);
+    let by_card = Scripted::start(move |call, out| match &*call.method {
+        "card" => whole(out, "200 OK", &elsewhere),
+        _ => whole(out, "404 Not Found", &Value::Null),
+    });
+    let moved_card = Scripted::start(move |_, out| whole(out, &to_card, &Value::Null));
+    let moved_call = Scripted::agent(move |_, out| whole(out, &to_call, &Value::Null));
+
+    for (named, wanted, code) in [
+        (by_card, "COMPLETED", 0),
+        (moved_card, "FAILED", 6),
+        (moved_call, "FAILED", 6),
+    ] {
+        let front = front_of(&named);
+        assert_eq!(state(&front.client().run("go").await), wanted);
+        let run = cli::run(
+            &front,
+            &["send", "go", "--addr", &named.url, "--token", "hunter2"],
+        );
+        assert_eq!(run.code, code, "{run:?}");
+        assert!(named.calls("").iter().all(has_credential));
+    }
+    assert_eq!(other.calls("").len(), 2);
+    assert!(!other.calls("").iter().any(has_credential));
+}
+
+fn has_credential(call: &Call) -> bool {
+    call.head.contains("hunter2")
+}

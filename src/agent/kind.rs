@@ -6,7 +6,9 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::acp::{self, Acp, AcpSettings};
-use super::process::{Original, PerTurn, PoolSize, Program, Text, WorkDir, WorkerScope, Workers};
+use super::process::{
+    Original, PerTurn, PoolSize, Program, Text, WorkDir, WorkerScope, Workers, python,
+};
 use super::remote::Remote;
 use super::{AnyAgent, Demo, Lineage};
 use crate::pb::Message;
@@ -128,7 +130,14 @@ impl AgentKind {
 
     /// Whether a message that names no task may be the answer to `question`.
     pub fn takes_as_answer(&self, question: &Message, message: &Message) -> bool {
-        !matches!(self, Self::Acp(..)) || acp::is_choice(question, message)
+        match self {
+            Self::Acp(..) => acp::is_choice(question, message),
+            _ => !self.is_python() || python::is_answer(question, message),
+        }
+    }
+
+    pub fn is_python(&self) -> bool {
+        self.program().is_some_and(|program| program.is_python)
     }
 
     /// Whether its turns can see the tasks that their messages reference. Otherwise those are not loaded.

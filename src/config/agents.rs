@@ -10,7 +10,7 @@ use super::options::Key;
 use super::resolver::Resolver;
 use super::server_context::ServerContext;
 use super::sources::{ConfigFile, Faults, Layer};
-use super::{cards, homes, params, program, remote, security};
+use super::{cards, homes, params, program, python, remote, security};
 use crate::agent::remote::DESCRIPTION as REMOTE_DESCRIPTION;
 use crate::agent::{AgentKind, AgentSettings, Naming};
 use crate::clock;
@@ -64,7 +64,9 @@ pub fn declarations<'a>(
     }
     if agents.is_empty() {
         if let Some(path) = &file.empty
-            && !shared.iter().any(|layer| layer.contains_key(&Key::Command))
+            && !shared
+                .iter()
+                .any(|layer| program::named_in(layer).is_some())
         {
             faults.push(format!(
                 "{} is empty; add a `command` or an [agents.NAME], or leave out --config for the demo agent",
@@ -77,7 +79,7 @@ pub fn declarations<'a>(
             own: None,
             layers: shared,
         });
-    } else if let Some(command) = shared.iter().find_map(|layer| layer.get(&Key::Command)) {
+    } else if let Some(command) = shared.iter().find_map(|layer| program::named_in(layer)) {
         faults.push(format!(
             "{}: give either one command or named agents, not both",
             command.origin
@@ -137,7 +139,11 @@ pub fn read_all(
 fn read_unnamed(resolver: &mut Resolver<'_>, server: &ServerContext<'_>) -> AgentSettings {
     let mut agent = read(resolver, None, false, true, server);
     if !resolver.is_given(Key::Name) {
-        let by_program = read(resolver, None, false, false, server);
+        // No release named a Python agent otherwise, and a second reading would import it again.
+        let by_program = match agent.kind.is_python() {
+            true => agent.clone(),
+            false => read(resolver, None, false, false, server),
+        };
         agent.naming = Naming::Derived {
             program_name: by_program.name,
             program_cards: Box::new((by_program.card, by_program.extended_card)),
@@ -164,7 +170,7 @@ fn read(
         }
         may_reply = resolver.switch_or(Key::MayReply, true);
         remote::read(resolver, server)
-    } else if resolver.is_given(Key::Command) {
+    } else if resolver.is_given(program::key(resolver)) {
         program::read(resolver, server)
     } else {
         if !server.has_a_command {
@@ -225,7 +231,8 @@ fn read(
         .unwrap_or(server.max_running_in_process);
     // Turns that ran side by side would miss each other's files and answers.
     let context_history = context_history(resolver);
-    let shares_context = context_dir.is_some() || context_history > 0;
+    let is_python = kind.is_python();
+    let shares_context = context_dir.is_some() || context_history > 0 || is_python;
     let mut serial_contexts = resolver.switch_or(Key::SerialContexts, shares_context);
     let is_acp = matches!(kind, AgentKind::Acp(..));
     // An ACP session takes one prompt at a time.
@@ -255,7 +262,7 @@ fn read(
         serial_contexts,
         context_history,
         naming: Naming::Given,
-        answer_by_context: resolver.switch_or(Key::AnswerByContext, is_acp),
+        answer_by_context: resolver.switch_or(Key::AnswerByContext, is_acp || is_python),
         max_running_per_caller: resolver
             .is_given(Key::MaxRunningPerCaller)
             .then(|| resolver.count(Key::MaxRunningPerCaller, 1)),
@@ -327,6 +334,7 @@ fn describe(resolver: &mut Resolver<'_>, kind: &AgentKind, names_script: bool) -
         AgentKind::Rust => ("agent".to_owned(), "An A2A agent.".to_owned()),
         AgentKind::Remote(_) => ("remote".to_owned(), REMOTE_DESCRIPTION.to_owned()),
         AgentKind::Demo => ("demo".to_owned(), cards::DEMO_DESCRIPTION.to_owned()),
+        AgentKind::Workers(program, _) if program.is_python => python::describe(resolver, program),
         AgentKind::Text(_)
         | AgentKind::PerTurn(_)
         | AgentKind::Workers(..)

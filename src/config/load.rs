@@ -10,7 +10,7 @@ use super::resolver::Resolver;
 use super::server::{listen, server_settings};
 use super::server_context::ServerContext;
 use super::sources::{self, ConfigFile, DEFAULT_PORT, Faults, Layer};
-use super::{calls, card_claims, environment, network, secrets, toml_file};
+use super::{calls, card_claims, environment, network, program, secrets, toml_file};
 use crate::server::Settings;
 use crate::store::Location;
 
@@ -139,7 +139,7 @@ fn resolve(
         has_a_command: file
             .agents
             .iter()
-            .any(|agent| agent.layer.contains_key(&Key::Command)),
+            .any(|agent| program::named_in(&agent.layer).is_some()),
         has_a_remote: (file.agents.iter()).any(|agent| agent.layer.contains_key(&Key::Remote)),
         named_by_agents: named_by_agents.clone(),
     };

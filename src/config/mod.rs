@@ -26,6 +26,7 @@ mod environment;
 mod interpreter;
 mod naming;
 mod network;
+mod python;
 mod sandbox;
 mod scripts;
 

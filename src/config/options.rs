@@ -159,6 +159,7 @@ options! {
     Agent Command("command", Shape::Command, "", "The program to serve, and its arguments; by default the demo agent"),
     Agent Remote("remote", One("URL"), "", "Serve another A2A server's agent, in place of a command"),
     Agent RemoteHeader("remote-header", Pairs("NAME:VALUE"), "", "A header for the calls to it, such as a credential"),
+    Agent Python("python", One("MODULE:NAME"), "", "A Python function or agent to serve, in place of a command; also FILE.py:NAME"),
     Agent Name("name", One("NAME"), "", "The name in the card; by default from the command"),
     Agent Description("description", One("TEXT"), "", "The description in the card"),
     Agent Param("param", Pairs("KEY[:TYPE][=DEFAULT]"), "", "A parameter that callers set: a string, integer, number or boolean, for {a2a.param.KEY} in the command"),

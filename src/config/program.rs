@@ -11,9 +11,11 @@ use super::options::Key;
 use super::resolver::Resolver;
 use super::sandbox::{self, Belongings};
 use super::server_context::ServerContext;
-use super::{acp, homes};
+use super::sources::{Layer, Setting};
+use super::{acp, homes, python};
 use crate::agent::AgentKind;
 use crate::agent::process::os::{OnRefusal, Sandbox, real_path, task_folders_parent};
+use crate::agent::process::python as runner;
 use crate::agent::process::{Folder, Original, PoolSize, Program, WorkDir, WorkerScope};
 use crate::params::template::{INPUT_PLACEHOLDER, OUTPUT_PLACEHOLDER};
 
@@ -67,26 +69,37 @@ enum NotRunnable {
     Script(String, BadScript),
 }
 
+/// The option that says what to run.
+pub fn key(resolver: &Resolver<'_>) -> Key {
+    match resolver.is_given(Key::Python) {
+        true => Key::Python,
+        false => Key::Command,
+    }
+}
+
+/// The setting of `layer` that says what to run.
+pub fn named_in(layer: &Layer) -> Option<&Setting> {
+    layer.get(&Key::Command).or(layer.get(&Key::Python))
+}
+
 pub fn read(resolver: &mut Resolver<'_>, server: &ServerContext<'_>) -> AgentKind {
     let modes = [
         ("text", Mode::Text),
         ("jsonl", Mode::Jsonl),
         ("acp", Mode::Acp),
     ];
-    let mode = resolver.choice(Key::Mode, &modes);
-    let size = PoolSize {
-        workers: match mode {
-            Mode::Acp => resolver.count_or(Key::Workers, 1, DEFAULT_ACP_WORKERS),
-            Mode::Text | Mode::Jsonl => resolver.count_or(Key::Workers, 0, 0),
-        },
-        concurrency: resolver.count(Key::WorkerConcurrency, 1),
-        idle: resolver.duration(Key::WorkerIdle),
-    };
     let scopes = [
         ("server", WorkerScope::Server),
         ("caller", WorkerScope::Caller),
     ];
     let worker_scope = resolver.choice(Key::WorkerScope, &scopes);
+    let (mode, size) = if resolver.is_given(Key::Python) {
+        python::refuse_conflicts(resolver);
+        (Mode::Jsonl, python::pool_size(resolver, worker_scope))
+    } else {
+        let mode = resolver.choice(Key::Mode, &modes);
+        (mode, pool_size(resolver, mode))
+    };
     let has_workers = mode == Mode::Jsonl && size.workers > 0;
     if worker_scope == WorkerScope::Caller && !has_workers {
         resolver.fault(Key::WorkerScope, "this needs --mode jsonl and --workers");
@@ -119,6 +132,17 @@ pub fn read(resolver: &mut Resolver<'_>, server: &ServerContext<'_>) -> AgentKin
         Mode::Jsonl if size.workers == 0 => AgentKind::PerTurn(program),
         Mode::Jsonl => AgentKind::Workers(program, size),
         Mode::Acp => AgentKind::Acp(program, acp::read(resolver, size, server)),
+    }
+}
+
+fn pool_size(resolver: &mut Resolver<'_>, mode: Mode) -> PoolSize {
+    PoolSize {
+        workers: match mode {
+            Mode::Acp => resolver.count_or(Key::Workers, 1, DEFAULT_ACP_WORKERS),
+            Mode::Text | Mode::Jsonl => resolver.count_or(Key::Workers, 0, 0),
+        },
+        concurrency: resolver.count(Key::WorkerConcurrency, 1),
+        idle: resolver.duration(Key::WorkerIdle),
     }
 }
 
@@ -187,7 +211,7 @@ pub fn check_context_folders(resolver: &mut Resolver<'_>, kind: &AgentKind, root
 /// The folder that the command was written for: that of its file, or else the server's.
 pub fn own_folder(resolver: &Resolver<'_>) -> PathBuf {
     let of_server = || std::env::current_dir().unwrap_or_default();
-    resolver.folder_of(Key::Command).unwrap_or_else(of_server)
+    resolver.folder_of(key(resolver)).unwrap_or_else(of_server)
 }
 
 /// Also gives the folder, if the option names one.
@@ -222,7 +246,12 @@ fn read_program(
     mixes_callers: bool,
     server: &ServerContext<'_>,
 ) -> Program {
-    let (command, here) = (resolver.items(Key::Command), own_folder(resolver));
+    let (target, here) = (python::Target::read(resolver), own_folder(resolver));
+    let is_python = resolver.is_given(Key::Python);
+    let command = match is_python {
+        true => python::command(resolver, target.as_ref(), &here, server),
+        false => resolver.items(Key::Command),
+    };
     let mut words = command.iter();
     let name = words.next().cloned().unwrap_or_default();
     let (work_dir, fixed_dir) = work_dir(resolver);
@@ -264,17 +293,24 @@ fn read_program(
         let folders = std::env::split_paths(path).filter(|one| *one != Path::new(""));
         *path = std::env::join_paths([here.clone()].into_iter().chain(folders)).unwrap_or_default();
     }
+    if is_python {
+        variables.extend(runner::variables());
+    }
     let search_path = variables.get(OsStr::new("PATH")).map(OsString::as_os_str);
     let found = find_program(name.clone(), &here, search_path).and_then(|path| {
         match interpreter::find(&path, &here, search_path) {
+            Ok(Some(_)) if is_python && sandbox == Sandbox::Strict => {
+                Ok((python::behind_launcher(path, &here, search_path), None))
+            }
             Ok(interpreter) => Ok((path, interpreter)),
             Err(cause) => Err(NotRunnable::Script(name, cause)),
         }
     });
-    let (path, interpreter) = resolver.or_fault(Key::Command, found).unwrap_or_default();
+    let (path, interpreter) = resolver.or_fault(key(resolver), found).unwrap_or_default();
     let mut own_files: Vec<PathBuf> = args.iter().map(|arg| here.join(arg)).collect();
     own_files.extend(interpreter.into_iter().chain([path.clone()]));
     own_files.retain(|path| path.is_file());
+    own_files.extend(target.and_then(|target| target.own_code(&here)));
     let own = Belongings {
         files: own_files,
         folder: here,
@@ -307,11 +343,12 @@ fn read_program(
             &[("fail", OnRefusal::Fail), ("warn", OnRefusal::Warn)],
         ),
         final_newline: resolver.switch(Key::FinalNewline),
-        directory: fixed_dir.or(resolver.folder_of(Key::Command)),
+        directory: fixed_dir.or(resolver.folder_of(key(resolver))),
         work_dir,
         original,
         worker_scope: WorkerScope::default(),
         ok_exit: resolver.list(Key::OkExit, exit_code),
+        is_python,
         may_reply: resolver.switch(Key::MayReply),
         cancel_grace: resolver.duration(Key::CancelGrace),
         max_task_bytes: server.limits.max_task_bytes as usize,

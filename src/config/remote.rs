@@ -21,6 +21,9 @@ pub fn read(resolver: &mut Resolver<'_>, server: &ServerContext<'_>) -> AgentKin
     if resolver.is_given(Key::Command) {
         resolver.fault(Key::Remote, "give either this or a command, not both");
     }
+    if resolver.is_given(Key::Python) {
+        resolver.fault(Key::Remote, "give either this or --python, not both");
+    }
     let headers = headers(resolver);
     let Some(url) = resolver.value(Key::Remote, parse) else {
         return AgentKind::Demo;

@@ -15,6 +15,7 @@ from a2a.server.routes import create_jsonrpc_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from a2a.types import a2a_pb2_grpc
 from a2a.types.a2a_pb2 import AgentCapabilities, AgentCard, Part
+from function import echo
 from starlette.applications import Starlette
 
 
@@ -49,6 +50,8 @@ class Agent(AgentExecutor):
             case "open":
                 self.gate.release()
                 return []
+            case "echo":
+                return [await echo(text)]
             case "hold":
                 await asyncio.Event().wait()
         return [rest]

@@ -14,6 +14,7 @@ mod pieces;
 mod pipes;
 mod program;
 mod protocol;
+pub mod python;
 mod reference_dir;
 mod server_lines;
 mod text;

@@ -53,6 +53,8 @@ pub struct Program {
     pub on_refusal: OnRefusal,
     /// The exit codes that mean `COMPLETED`.
     pub ok_exit: Vec<i32>,
+    /// It is the runner of `--python`.
+    pub is_python: bool,
     pub may_reply: bool,
     pub final_newline: bool,
     pub cancel_grace: Duration,

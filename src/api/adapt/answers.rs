@@ -24,11 +24,16 @@ pub async fn find_question(
         // A descendant's question takes what its own agent would.
         && let asker = labels::asking_agent(&question).and_then(|name| engine.agents.find(name).ok())
         && let kind = &asker.as_ref().unwrap_or(&scope.agent).settings.kind
-        && kind.takes_as_answer(&question, &send.message)
     {
-        send.message.task_id = task.id;
-        // The task may go on to another question before the message is stored, and that one must not get this answer.
-        send.options.answers.get_or_insert(status_time(asked_at));
+        if kind.takes_as_answer(&question, &send.message) {
+            send.message.task_id = task.id;
+            // The task may go on to another question before the message is stored, and that one must not get this answer.
+            send.options.answers.get_or_insert(status_time(asked_at));
+        } else if agent.kind.is_python() {
+            // The user has moved on. Left open, this question would keep the next one from being answered by context.
+            send.message.reference_task_ids.push(task.id);
+            send.options.supersede = true;
+        }
     }
     Ok(())
 }

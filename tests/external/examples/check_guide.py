@@ -46,7 +46,7 @@ def main() -> None:
                 client = body
             elif language == "console" and client and serve:
                 check_session(Path(folder), client, serve, body)
-                served.update(serve.split())
+                served.update(re.split(r"[\s:]", serve))
                 serve = ""
             else:
                 sys.exit(f"FAIL nothing runs this block:\n{body}")

@@ -21,6 +21,16 @@ pub async fn worker(options: &Options, table: &mut Table) {
     options.take_turns(table, row, &kinds, round).await;
 }
 
+/// `python/function.py`, which the SDK's server calls too.
+pub async fn function(options: &Options, table: &mut Table) {
+    let target = Target::a2ad(1.0 / 20.0, Base::Column(Kind::PythonSdk.name()));
+    let row = table.add_row("Python function, server and worker", CPU_US, vec![target]);
+    let function = format!("--python={}:echo", script("function.py").display());
+    let kinds = [Kind::A2ad, Kind::PythonSdk];
+    let round = async |variant: Variant| echoes(options, variant.start(&[&function]).await?).await;
+    options.take_turns(table, row, &kinds, round).await;
+}
+
 /// The CPU time is the server's alone, without PostgreSQL's.
 pub async fn stored(store: Store, options: &Options, table: &mut Table) {
     let label = format!("Echo on {}", store.name());

@@ -36,6 +36,7 @@ pub async fn run(options: &Options) -> Table {
             Case::Delay => delay::tokens(options, table).await,
             Case::TaskMemory => memory::per_task(options, table).await,
             Case::SubscriptionMemory => memory::per_subscription(options, table).await,
+            Case::Function => calls::function(options, table).await,
             Case::Worker => calls::worker(options, table).await,
             Case::Cat => spawn::cat(options, table).await,
             Case::Mcp => indirect::mcp(options, table).await,

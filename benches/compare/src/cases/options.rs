@@ -27,6 +27,7 @@ pub enum Case {
     TaskMemory,
     SubscriptionMemory,
     Worker,
+    Function,
     Cat,
     Mcp,
     Child,

@@ -1,0 +1,110 @@
+"""Agents of other shapes, agents with stores of their own, and examples/langgraph."""
+
+import re
+import shlex
+import shutil
+import sqlite3
+
+import pytest
+from servers import AGENTS, ROOT, Server, choices, new_id, output, parts, state, status, until
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("graphs")
+    names = ["notes", "functional", "nested", "reviewed", "truthy", "stepped"]
+    tables = [f"[agents.{name}]\npython = '{AGENTS}/graphs.py:{name}'" for name in names]
+    tables.append(f"[agents.by-task]\npython = '{AGENTS}/graphs.py:truthy'\nanswer-by-context = false")
+    (folder / "a2ad.toml").write_text("\n".join(tables))
+    with Server(folder, "--config", folder / "a2ad.toml") as server:
+        yield server
+
+
+def chat(agent, *texts):
+    context = new_id()
+    return [agent.send(text, context) for text in texts]
+
+
+def test_a_graph_without_messages(server):
+    task = chat(server.agent("notes"), "tea", "yes", [{"data": {"topic": "milk"}}], "yes")[-1]
+    assert parts(task) == [{"data": {"topic": "milk", "topics": ["tea", "milk"], "changes": ["tea", "milk"]}}]
+
+
+def test_the_functional_api(server):
+    assert output(chat(server.agent("functional"), "a", "b", "c", "d")[-1]) == "abcd"
+
+
+def test_choices_in_a_subgraph(server):
+    asked, first, _, second = chat(server.agent("nested"), "tea", "large", "milk", "small")
+    assert (status(asked), choices(asked)) == ("Which size?\nAnswer `small` or `large`.", ["small", "large"])
+    assert (output(first), output(second)) == ("large, 1 messages", "small, 3 messages")
+
+
+def test_langchains_review_of_tool_calls(server):
+    assert output(chat(server.agent("reviewed"), "go", "deny", "allow")[-1]) == "reject approve"
+
+
+def test_a_no_is_false(server):
+    tasks = chat(server.agent("truthy"), "go", "No", "go", "yes")
+    assert (output(tasks[1]), output(tasks[3])) == ("kept", "paid")
+
+
+def test_a_breakpoint(server):
+    tasks = chat(server.agent("stepped"), "go", "deny", "go", "allow")
+    assert (output(tasks[1]), output(tasks[3])) == ("The step was denied.", "paid")
+
+
+def test_an_outdated_answer_is_not_used(server):
+    agent = server.agent("by-task")
+    older, newer = chat(agent, "go", "go")
+    assert state(agent.send("yes", task=older["id"])) == "REJECTED"
+    assert output(agent.send("yes", task=newer["id"])) == "paid"
+
+
+@pytest.mark.parametrize(
+    ("name", "query"),
+    [("graph", "SELECT DISTINCT thread_id FROM checkpoints"), ("runner", "SELECT id FROM sessions")],
+)
+def test_a_store_of_its_own(tmp_path, variables, name, query):
+    stores = tmp_path / "stores"
+    stores.mkdir()
+    options = ["--python", f"own_stores:{name}", "--allow-write", stores]
+    with Server(tmp_path, *options, variables={**variables, "STORES": str(stores)}) as server:
+        agent = server.agent()
+        agent.send("one", "same")
+        assert output(agent.send("two", "same", caller="bob")) == "<two>"
+        agent.send("book", "same")
+        assert "Booked" in output(agent.send("allow", "same"))
+        # Neither a question that is left nor a cancel may leave a history that the model refuses.
+        agent.send("book", "same")
+        task = agent.send("nap", "same", wait=False)
+        until(lambda: f"began:{task['id']}" in server.log() or state(agent.get(task)) == "FAILED")
+        agent.cancel(task)
+        assert output(agent.send("three", "same")) == "<one><book><book><nap><three>"
+    assert len(sqlite3.connect(stores / f"{name}.db").execute(query).fetchall()) == 2
+
+
+def test_a_workflow_of_adk(tmp_path):
+    with Server(tmp_path, "--python", "workflow:agent") as server:
+        asked, task = chat(server.agent(), "go", "Ann")
+        assert (status(asked), parts(task)) == ("For whom?", [{"data": {"guest": "Ann"}}])
+        assert parts(task, "card.png")[0]["raw"] == "iVBORw=="
+
+
+def test_deps_a_deferred_call_and_a_structured_result(tmp_path):
+    with Server(tmp_path, "--python", "structured:agent") as server:
+        asked, task = chat(server.agent(), "go", "sunny")
+        assert "look_outside" in status(asked)
+        assert (parts(task), parts(task, "caller")) == ([{"data": {"euros": 3}}], [{"text": "ann"}])
+
+
+def test_the_example(tmp_path, variables):
+    example = ROOT / "examples/langgraph"
+    command = re.search(r"^a2ad serve (.*)", (example / "README.md").read_text(), re.MULTILINE)[1]
+    shutil.copy(example / "agent.py", tmp_path)
+    with Server(
+        tmp_path, *shlex.split(command), is_shared=False, variables=variables, cwd=tmp_path
+    ) as server:
+        tasks = chat(server.agent(), "book", "allow", "book", "deny", "more")
+        answers = ["[Booked for eight.]", "[The user declined.]", "<book><book><more>"]
+        assert [output(tasks[index]) for index in (1, 3, 4)] == answers

@@ -6,6 +6,7 @@ mod indirect;
 mod memory;
 mod options;
 mod protocols;
+mod remote;
 mod spawn;
 pub mod streams;
 
@@ -40,6 +41,7 @@ pub async fn run(options: &Options) -> Table {
             Case::Worker => calls::worker(options, table).await,
             Case::Cat => spawn::cat(options, table).await,
             Case::Mcp => indirect::mcp(options, table).await,
+            Case::Remote => remote::run(options, table).await,
             Case::Child => indirect::child(options, table).await,
         }
     }

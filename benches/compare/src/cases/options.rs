@@ -31,6 +31,7 @@ pub enum Case {
     Cat,
     Mcp,
     Child,
+    Remote,
 }
 
 #[derive(Args)]

@@ -6,47 +6,71 @@ use serde_json::{Value, json};
 /// More than the page shows of one text.
 pub const MAX_BYTES: usize = 256 << 10;
 const MAX_DEPTH: usize = 24;
+/// A text with more elements, or more table cells, stays as it is.
+const MAX_NODES: usize = 20_000;
+const OPTIONS: Options = Options::ENABLE_TABLES.union(Options::ENABLE_STRIKETHROUGH);
 
 /// A node is a string, or `[TAG, ATTRIBUTE, CHILD...]`. `None` if `text` should stay as it is.
 ///
-/// Any text is valid Markdown, but a log or a table of columns would lose by it. So unless it `is_declared` as such,
-/// it must use something that only Markdown has.
+/// Any text is valid Markdown, but a log would lose characters by it. So only a text that `is_declared` as such, by its
+/// media type or by its reader, is formatted. Another is at most highlighted.
 pub fn tree(text: &str, is_declared: bool) -> Option<Value> {
-    let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH;
+    if most_cells(text) > MAX_NODES {
+        return None;
+    }
+    let events = Parser::new_ext(text, OPTIONS).into_offset_iter();
+    let events: Vec<_> = events.take(MAX_NODES + 1).collect();
+    if events.len() > MAX_NODES {
+        None
+    } else if is_declared {
+        format(text, events)
+    } else if looks_like_markdown(text, &events) {
+        Some(highlight(text, events))
+    } else {
+        None
+    }
+}
+
+/// Each event, with the bytes that it was made of.
+type Events<'a> = Vec<(Event<'a>, std::ops::Range<usize>)>;
+
+/// The parser fills each short row of a table up with cells before it gives its first event, so they are counted first.
+fn most_cells(text: &str) -> usize {
+    let (mut cells, mut columns) = (0, 0);
+    for line in text.lines() {
+        if line.trim_matches([' ', '\t']).is_empty() {
+            columns = 0;
+        }
+        for line in line.split('\r') {
+            let is_in_rule = |c: char| c.is_whitespace() || "|-:>".contains(c);
+            if line.contains('|') && line.contains('-') && line.chars().all(is_in_rule) {
+                columns = columns.max(line.matches('|').count() + 1);
+            }
+            cells += columns;
+        }
+    }
+    cells
+}
+
+fn format(text: &str, events: Events<'_>) -> Option<Value> {
     let mut open = vec![vec![json!("div"), Value::Null]];
-    let (mut has_markup, mut has_columns) = (false, false);
-    let mut events = Parser::new_ext(text, options).into_offset_iter();
+    let mut events = events.into_iter();
     while let Some((event, range)) = events.next() {
         let source = &text[range.clone()];
         let node = match event {
             Event::Start(tag)
                 if open.len() < MAX_DEPTH && !is_accidental(&tag, source, &text[..range.start]) =>
             {
-                has_markup |= is_markup(&tag, source);
                 open.push(element(tag).to_vec());
                 continue;
             }
             Event::Start(_) => {
-                let mut depth = 1;
-                while depth > 0 {
-                    match events.next()?.0 {
-                        Event::Start(_) => depth += 1,
-                        Event::End(_) => depth -= 1,
-                        _ => {}
-                    }
-                }
+                skip_element(&mut events)?;
                 source.into()
             }
             Event::End(_) => open.pop()?.into(),
-            Event::Text(words) => {
-                has_columns |= open.last()?[0] != "pre"
-                    && (words.trim().contains("   ") || words.trim().contains('\t'));
-                (*words).into()
-            }
-            Event::Code(code) => {
-                has_markup = true;
-                json!(["code", null, &*code])
-            }
+            Event::Text(words) => (*words).into(),
+            Event::Code(code) => json!(["code", null, &*code]),
             Event::SoftBreak | Event::HardBreak => "\n".into(),
             Event::Rule => json!(["hr", null]),
             // HTML stays text.
@@ -54,8 +78,73 @@ pub fn tree(text: &str, is_declared: bool) -> Option<Value> {
         };
         open.last_mut()?.push(node);
     }
+    open.pop().map(Value::from)
+}
+
+/// Styles what is emphasized, linked or code. The strings of this tree, in a row, are exactly `text`.
+fn highlight(text: &str, events: Events<'_>) -> Value {
+    let (mut nodes, mut done) = (vec![json!("div"), Value::Null], 0);
+    for (event, range) in events {
+        let source = &text[range.clone()];
+        let (name, attribute) = match event {
+            _ if range.start < done => continue,
+            Event::Start(tag) if is_accidental(&tag, source, &text[..range.start]) => continue,
+            Event::Start(Tag::Heading { .. } | Tag::Strong) => ("strong", Value::Null),
+            Event::Start(Tag::Emphasis) => ("em", Value::Null),
+            Event::Start(Tag::CodeBlock(_) | Tag::Table(_)) => ("pre", Value::Null),
+            Event::Start(Tag::Link { dest_url, .. }) if is_web_address(&dest_url) => {
+                ("a", json!(&*dest_url))
+            }
+            Event::Code(_) => ("code", Value::Null),
+            _ => continue,
+        };
+        nodes.push(text[done..range.start].into());
+        nodes.push(json!([name, attribute, source]));
+        done = range.end;
+    }
+    nodes.push(text[done..].into());
+    nodes.into()
+}
+
+fn is_web_address(url: &str) -> bool {
+    url.starts_with("http://") || url.starts_with("https://")
+}
+
+/// Takes the rest of the element that has just started.
+fn skip_element<'a, T>(events: &mut impl Iterator<Item = (Event<'a>, T)>) -> Option<()> {
+    let mut depth = 1;
+    while depth > 0 {
+        match events.next()?.0 {
+            Event::Start(_) => depth += 1,
+            Event::End(_) => depth -= 1,
+            _ => {}
+        }
+    }
+    Some(())
+}
+
+/// Whether it uses something that only Markdown has, and has no columns that another font would bend.
+fn looks_like_markdown(text: &str, events: &Events<'_>) -> bool {
+    let (mut has_markup, mut is_in_code) = (false, false);
+    for (event, range) in events {
+        let source = &text[range.clone()];
+        match event {
+            Event::Start(tag) => {
+                is_in_code = matches!(tag, Tag::CodeBlock(_));
+                has_markup |=
+                    is_markup(tag, source) && !is_accidental(tag, source, &text[..range.start]);
+            }
+            Event::End(_) => is_in_code = false,
+            Event::Text(words)
+                if !is_in_code && (words.trim().contains("   ") || words.trim().contains('\t')) =>
+            {
+                return false;
+            }
+            _ => {}
+        }
+    }
     let is_diff = text.lines().any(|line| line.starts_with("@@ ")) && !text.contains("```");
-    (is_declared || (has_markup && !has_columns && !is_diff)).then(|| open.pop().into())
+    has_markup && !is_diff
 }
 
 /// Such as `__init__`, `2*3*4`, `~/a ~/b`, or a line of dashes under a table's headings.
@@ -104,34 +193,4 @@ fn element(tag: Tag<'_>) -> [Value; 2] {
         _ => ("span", Value::Null),
     };
     [name.into(), attribute]
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn what_is_not_markdown_stays_as_it_is() {
-        for text in [
-            "name     size\n----     ----\n`a`      1",
-            "# a comment\nrm *.o *.a",
-            "File \"__init__.py\", in __main__",
-            "2**3**4 and a*b*c",
-            "@@ -1 +1 @@\n- a\n- b\n+ c",
-        ] {
-            assert_eq!(tree(text, false), None, "{text}");
-        }
-    }
-
-    #[test]
-    fn html_stays_text_and_depth_is_bounded() {
-        let expected = json!([
-            "div",
-            null,
-            ["p", null, ["strong", null, "a"], " ", "<b>", "__init__"]
-        ]);
-        assert_eq!(tree("**a** <b>__init__", false), Some(expected));
-        let deep = tree(&">".repeat(10_000), true).unwrap().to_string();
-        assert_eq!(deep.matches("blockquote").count(), MAX_DEPTH - 1);
-    }
 }

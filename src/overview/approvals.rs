@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 
 use prost::Message as _;
 
-use super::tables::{Outline, Owners};
+use super::tables::Owners;
 use super::{Listing, Overview};
 use crate::approvals::{self, awaits_approver, is_approver};
-use crate::engine::{Call, Cursor, task_id};
+use crate::engine::{Call, Cursor, Scope, task_id};
 use crate::error::{Error, Result};
 use crate::pb::{ListTasksRequest, Task, TaskState};
 use crate::task::TaskKey;
@@ -75,8 +75,8 @@ impl Overview {
         Ok(Some(format!("{:.MAX_QUESTION_CHARS$}", question.text())))
     }
 
-    /// The task `id`, if it waits for the caller as its approver.
-    pub(super) async fn outline_for_approver(&self, call: &Call, id: &str) -> Result<Outline> {
+    /// The scope of the task `id`, if it waits for the caller as its approver.
+    pub(super) async fn approver_scope<'a>(&self, call: &'a Call, id: &str) -> Result<Scope<'a>> {
         if self.is_approver(call) {
             let task_id = task_id("id", id)?;
             let owner = self.engine.store.owner_of(task_id).await?;
@@ -84,7 +84,7 @@ impl Overview {
                 && let Some(scope) =
                     approvals::scope(&self.engine, call, agent, task_id, false).await?
             {
-                return self.outline_in(&scope, id).await;
+                return Ok(scope);
             }
         }
         Err(Error::task_not_found(id))

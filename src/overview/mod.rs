@@ -5,6 +5,7 @@
 
 mod acts;
 mod approvals;
+mod conversations;
 mod live_stderr;
 mod memory;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -15,14 +16,16 @@ mod title;
 use std::sync::Arc;
 
 use self::acts::Acts;
+pub use self::conversations::Conversation;
 pub use self::live_stderr::LiveStderr;
-pub use self::tables::Summary;
 use self::tables::{Outline, Owners, Tables};
+pub use self::tables::{Stretch, Summary};
 use crate::context_folders::homes::{self, TemporaryHomes};
 use crate::engine::{Call, Engine, RegisteredAgent, Scope, task_id};
 use crate::error::{ErrorKind, Result};
 use crate::pb::ListTasksRequest;
 use crate::store::AnyStore;
+use crate::store::timeline::ArtifactPlace;
 
 /// One page of tasks.
 pub struct Listing {
@@ -148,49 +151,75 @@ impl Overview {
         caller: Option<Arc<str>>,
         request: ListTasksRequest,
     ) -> Result<Listing> {
-        let agent = Some(request.tenant.clone()).filter(|name| !name.is_empty());
+        let tenant = request.tenant.clone();
         let query = self.engine.query(request)?;
+        let owners = self.owners(call, caller, &tenant)?;
+        let (tasks, total) = self.tables.summaries(&owners, &query).await?;
+        Ok(Listing::page(tasks, total, query.size))
+    }
+
+    /// Whose tasks the call gets in a listing.
+    fn owners(&self, call: &Call, caller: Option<Arc<str>>, tenant: &str) -> Result<Owners> {
+        let agent = Some(tenant).filter(|name| !name.is_empty());
         let owners = if call.all_callers || caller.is_some() {
             self.require_operator(call, "list")?;
-            self.acts.log(
-                &call.caller,
-                "list",
-                None,
-                agent.as_deref(),
-                caller.as_deref(),
-            );
+            self.acts
+                .log(&call.caller, "list", None, agent, caller.as_deref());
             let agents = agent.map(|name| vec![name.into()]);
             Owners { agents, caller }
         } else {
             let names = self
                 .agents_with_tasks_of(call)
                 .map(|one| one.settings.name.clone());
-            let names = names.filter(|name| agent.as_deref().is_none_or(|one| one == &**name));
+            let names = names.filter(|name| agent.is_none_or(|one| one == &**name));
             Owners {
                 agents: Some(names.collect()),
                 caller: Some(call.caller.clone()),
             }
         };
-        let (tasks, total) = self.tables.summaries(&owners, &query).await?;
-        Ok(Listing::page(tasks, total, query.size))
+        Ok(owners)
     }
 
-    /// The task `id`, at whichever agent has it.
-    pub async fn outline(&self, call: &Call, id: &str) -> Result<Outline> {
+    /// The scope in which the call may read the task `id`, at whichever agent has it. `act` is for the operators' log.
+    pub async fn reading_scope<'a>(
+        &'a self,
+        call: &'a Call,
+        act: &str,
+        id: &str,
+    ) -> Result<Scope<'a>> {
         if call.all_callers {
-            let scope = self.owner_scope(call, "outline", id).await?;
-            return self.outline_in(&scope, id).await;
+            return self.owner_scope(call, act, id).await;
         }
         for agent in self.agents_with_tasks_of(call) {
-            match self.outline_in(&Scope::new(call, agent)?, id).await {
-                Err(error) if error.kind == ErrorKind::TaskNotFound => {}
-                found => return found,
+            let scope = Scope::new(call, agent)?;
+            if self
+                .engine
+                .store
+                .find(&scope.key("id", id)?)
+                .await?
+                .is_some()
+            {
+                return Ok(scope);
             }
         }
-        self.outline_for_approver(call, id).await
+        self.approver_scope(call, id).await
     }
 
-    async fn outline_in(&self, scope: &Scope<'_>, id: &str) -> Result<Outline> {
+    /// Where the artifacts of the task `id` stand among its messages.
+    pub async fn artifact_places(&self, call: &Call, id: &str) -> Result<Vec<ArtifactPlace>> {
+        let scope = self.reading_scope(call, "outline", id).await?;
+        let (key, reader) = (scope.key("id", id)?, self.engine.reader(&scope));
+        let mut permit = reader.permit();
+        loop {
+            let places = self.tables.artifact_places(&key, &mut permit).await;
+            if !reader.must_start_over(&mut permit).await? {
+                return places;
+            }
+        }
+    }
+
+    pub async fn outline(&self, call: &Call, id: &str) -> Result<Outline> {
+        let scope = &self.reading_scope(call, "outline", id).await?;
         let key = scope.key("id", id)?;
         let reader = self.engine.reader(scope);
         let mut permit = reader.permit();

@@ -8,20 +8,25 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use prost::Message as _;
 use tonic::async_trait;
 
-use super::tables::{Outline, Owners, Summary, Tables};
+use super::tables::{Context, Outline, Owners, Run, Stretch, Summary, Tables};
 use super::title::{self, OPENING_BYTES};
 use crate::budget::Permit;
 use crate::error::{Error, Result};
 use crate::pb::TaskState;
+use crate::storage;
 use crate::store::page::{Query, SortKey};
 use crate::store::sql::SqlStore;
 use crate::store::sql::database::{Params, Statement, statement};
 use crate::store::sql::log::read_logs;
 use crate::store::sql::row::{self, Row};
-use crate::store::timeline::timeline;
-use crate::task::TaskKey;
+use crate::store::timeline::{ArtifactPlace, artifact_places, timeline};
+use crate::task::{TaskId, TaskKey};
+
+/// The tasks of the context `$3` of the agent `$1` and the caller `$2`. It repeats the `WHERE` of the index by id.
+const IN_CONTEXT: &str = "FROM tasks WHERE length(context_id) > 0 AND agent = $1 AND caller = $2 AND context_id = $3 AND state <> 0";
 
 #[async_trait]
 impl Tables for SqlStore {
@@ -74,6 +79,85 @@ impl Tables for SqlStore {
             children: Vec::new(),
         })
     }
+
+    async fn summaries_of(&self, keys: &[TaskKey]) -> Result<Vec<Summary>> {
+        let selects = keys.iter().map(select_summary).collect();
+        let results = self.backend.read(selects).await?;
+        results.iter().flatten().map(summary).collect()
+    }
+
+    async fn runs(&self, contexts: &[Context]) -> Result<Vec<Vec<Run>>> {
+        let selects = contexts.iter().map(select_runs_of).collect();
+        let results = self.backend.read(selects).await?;
+        let run = |row: &Row| {
+            Ok(Run {
+                state: state(row)?,
+                len: row.get::<u64>("n")? as usize,
+                newest: sort_key(row)?,
+                first_id: row.get("first_id")?,
+                last_id: row.get("last_id")?,
+            })
+        };
+        results
+            .iter()
+            .map(|rows| rows.iter().map(run).collect())
+            .collect()
+    }
+
+    async fn in_order(
+        &self,
+        context: &Context,
+        stretch: Stretch,
+        limit: usize,
+    ) -> Result<Vec<TaskId>> {
+        let (id, rest) = match stretch {
+            Stretch::From(id) => (id, "id >= $4 ORDER BY id"),
+            Stretch::Before(id) => (id, "id < $4 ORDER BY id DESC"),
+        };
+        let (sql, owner) = (
+            format!("SELECT id {IN_CONTEXT} AND {rest} LIMIT $5"),
+            &context.owner,
+        );
+        let select = statement!(
+            sql,
+            &owner.agent,
+            &owner.caller,
+            &*context.id,
+            id,
+            limit as i64
+        );
+        row::column(&self.backend.query(select).await?, "id")
+    }
+
+    async fn artifact_places(
+        &self,
+        key: &TaskKey,
+        permit: &mut Permit,
+    ) -> Result<Vec<ArtifactPlace>> {
+        let rows = self.backend.query(select_summary(key)).await?;
+        let row = rows.first().ok_or_else(|| Error::task_not_found(key.id))?;
+        let log = [(key.id, row.get("log_len")?)];
+        let (logs, _) = read_logs(&self.backend, &log, true, permit).await?;
+        Ok(artifact_places(&logs[0]))
+    }
+}
+
+fn select_runs_of(context: &Context) -> Statement {
+    let newest =
+        "FROM tasks WHERE context_id <> '' AND agent = $1 AND caller = $2 AND context_id = $3
+        AND state = run.state ORDER BY status_at DESC, id DESC LIMIT 1";
+    let sql = format!(
+        "SELECT state, n, (SELECT status_at {newest}) AS status_at, (SELECT id {newest}) AS id,
+             (SELECT id {IN_CONTEXT} ORDER BY id LIMIT 1) AS first_id,
+             (SELECT id {IN_CONTEXT} ORDER BY id DESC LIMIT 1) AS last_id
+         FROM tallies AS run WHERE span = 0 AND agent = $1 AND caller = $2 AND context_id = $3 AND state > 0 AND n > 0"
+    );
+    statement!(
+        sql,
+        &context.owner.agent,
+        &context.owner.caller,
+        &*context.id
+    )
 }
 
 /// The `FROM` and `WHERE` of the counters of the runs that match.
@@ -148,7 +232,7 @@ fn select_start(run: &Row, query: &Query) -> Result<Statement> {
 
 fn select_summary(key: &TaskKey) -> Statement {
     let sql = format!(
-        "SELECT id, agent, caller, state, status_at, context_id, replica, stderr, log_len,
+        "SELECT id, agent, caller, state, status_at, context_id, replica, stderr, log_len, head,
              coalesce((SELECT substr(events, 1, {OPENING_BYTES}) FROM checkpoints WHERE task_id = $1),
                  (SELECT substr(events, 1, {OPENING_BYTES}) FROM segments WHERE task_id = $1 ORDER BY end_at LIMIT 1)) AS opening
          FROM tasks WHERE id = $1 AND agent = $2 AND caller = $3 AND state <> 0"
@@ -163,15 +247,23 @@ fn sort_key(row: &Row) -> Result<SortKey> {
     })
 }
 
+fn state(row: &Row) -> Result<TaskState> {
+    Ok(TaskState::try_from(row.get::<i64>("state")? as i32).unwrap_or_default())
+}
+
 fn summary(row: &Row) -> Result<Summary> {
     let opening: Option<Bytes> = row.get("opening")?;
+    // A task whose head is damaged is still listed.
+    let head = row.get::<Bytes>("head").ok();
+    let head = head.and_then(|head| storage::Head::decode(head).ok());
     Ok(Summary {
         owner: row.key()?.owner,
         sort_key: sort_key(row)?,
-        state: TaskState::try_from(row.get::<i64>("state")? as i32).unwrap_or_default(),
+        state: state(row)?,
         context_id: row.get::<Arc<str>>("context_id")?.to_string(),
         title: title::in_log(&opening.unwrap_or_default()),
         replica: row.get("replica")?,
         question: None,
+        parent: head.and_then(|head| head.parent),
     })
 }

@@ -10,6 +10,7 @@ mod direct;
 mod dns;
 mod forward;
 mod mask;
+mod refused;
 mod rules;
 mod secret;
 mod session;
@@ -21,6 +22,7 @@ pub use self::dial::{PROXY_VARIABLES, Upstream};
 #[cfg(target_os = "linux")]
 pub use self::direct::Question;
 pub use self::mask::MIN_KEY_BYTES;
+pub use self::refused::refusals;
 pub use self::rules::{Rule, Rules, Target};
 pub use self::secret::{Secret, Source};
 pub use self::session::Session;

@@ -16,7 +16,7 @@ use uuid::Uuid;
 use super::dial::Failure;
 use super::dns::StandIns;
 use super::forward::Connection;
-use super::{Network, direct};
+use super::{Network, direct, refused};
 
 /// Of one process and its descendants.
 const MAX_CONNECTIONS: usize = 256;
@@ -185,6 +185,7 @@ impl Shared {
     }
 
     pub(super) fn refuse(&self, sentence: String) -> Failure {
+        refused::note(&self.agent, &sentence);
         self.warn(sentence.clone());
         Failure::Refused(sentence)
     }

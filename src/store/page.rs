@@ -18,7 +18,7 @@ const USUAL_TASK_BYTES: usize = 320;
 const MAX_PAGE_BYTES: usize = (4 << 20) - 1024;
 
 /// The states that a listing can show.
-pub(super) const LISTED_STATES: [TaskState; 8] = [
+pub const LISTED_STATES: [TaskState; 8] = [
     TaskState::Submitted,
     TaskState::Working,
     TaskState::InputRequired,

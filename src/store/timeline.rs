@@ -1,8 +1,10 @@
-//! A task's states over time, as its log tells them.
+//! A task's states over time, and the order of its artifacts and messages, as its log tells them.
+
+use prost::Message as _;
 
 use crate::pb::TaskState;
-use crate::task::log::events;
-use crate::task::{Micros, SECOND, TaskId, announced_attempt};
+use crate::task::log::{EventKind, events};
+use crate::task::{Micros, Relative, SECOND, TaskId, announced_attempt};
 use crate::wire::{self, tag};
 
 /// A timeline keeps this many of its newest steps.
@@ -49,38 +51,118 @@ pub fn timeline(log: &[bytes::Bytes]) -> Vec<Step> {
     steps
 }
 
-/// A finished task's timeline, and the stderr that it keeps for operators. It is small enough to keep for every task.
+/// Where an artifact stands among its task's messages.
+#[derive(Clone)]
+pub struct ArtifactPlace {
+    pub artifact_id: String,
+    /// How long the history was when the artifact was begun, or last replaced.
+    pub messages_before: usize,
+}
+
+/// The places of the artifacts that a later message follows. All others come after the whole history.
+pub fn artifact_places(log: &[bytes::Bytes]) -> Vec<ArtifactPlace> {
+    let (mut places, mut messages) = (Vec::<(&[u8], usize)>::new(), 0);
+    for event in log.iter().flat_map(|segment| events(segment)) {
+        let body = || wire::field(event.body, tag::UPDATE_BODY).unwrap_or_default();
+        match event.kind {
+            EventKind::Message => messages += 1,
+            EventKind::Waiting | EventKind::WaitingInTurn => {
+                messages += usize::from(wire::field(body(), tag::STATUS_MESSAGE).is_some());
+            }
+            kind if kind.is_artifact() => {
+                let id = wire::field(body(), tag::ARTIFACT_ID).unwrap_or_default();
+                match places.iter_mut().rfind(|(known, _)| *known == id) {
+                    Some(_) if wire::field(event.body, tag::UPDATE_APPEND).is_some() => {}
+                    Some((_, place)) => *place = messages,
+                    None => places.push((id, messages)),
+                }
+            }
+            _ => {}
+        }
+    }
+    let early = places.into_iter().filter(|(_, place)| *place < messages);
+    let place = |(id, messages_before)| ArtifactPlace {
+        artifact_id: String::from_utf8_lossy(id).into_owned(),
+        messages_before,
+    };
+    early.map(place).collect()
+}
+
+/// What a finished task's log tells and its `Task` does not. It is small enough to keep for every task.
 pub struct FinishedTimeline(
-    /// `None` for the usual life: the task started at once, had one turn and left no stderr.
-    Option<Box<(Vec<Step>, String)>>,
+    /// `None` for the usual life: the task had no parent, started at once, had one turn and left no stderr.
+    Option<Box<Details>>,
 );
+
+struct Details {
+    steps: Vec<Step>,
+    /// For operators.
+    stderr: String,
+    /// As the head had it.
+    parent: Option<Relative>,
+    artifact_places: Vec<ArtifactPlace>,
+}
 
 impl FinishedTimeline {
     pub fn of(log: &[bytes::Bytes], stderr: String) -> Self {
         let mut steps = timeline(log);
+        // A parent is noted before the first status.
+        let all_events = log.iter().flat_map(|segment| events(segment));
+        let parent = all_events
+            .take_while(|event| !event.kind.is_status())
+            .find(|event| event.kind == EventKind::Parent)
+            .and_then(|event| Relative::decode(event.body).ok())
+            .filter(|parent| !parent.outlives);
         if let [made, started, _] = steps[..]
             && started.state == TaskState::Working
             && started.at - made.at < 1000
             && stderr.is_empty()
+            && parent.is_none()
         {
             return Self(None);
         }
         steps.shrink_to_fit();
-        Self(Some(Box::new((steps, stderr))))
+        let has_asked = steps.iter().any(|step| step.state.is_interrupted());
+        Self(Some(Box::new(Details {
+            steps,
+            stderr,
+            parent,
+            artifact_places: if has_asked {
+                artifact_places(log)
+            } else {
+                Vec::new()
+            },
+        })))
     }
 
     pub fn heap_bytes(&self) -> u64 {
-        let bytes = |(steps, stderr): &(Vec<Step>, String)| size_of_val(&steps[..]) + stderr.len();
-        self.0.as_deref().map_or(0, bytes) as u64
+        let Some(details) = &self.0 else { return 0 };
+        let parent = details.parent.as_ref().map_or(0, Relative::encoded_len);
+        let places = details.artifact_places.iter();
+        let places: usize = places
+            .map(|place| size_of_val(place) + place.artifact_id.len())
+            .sum();
+        let steps = size_of_val(&details.steps[..]);
+        (size_of::<Details>() + steps + details.stderr.len() + parent + places) as u64
     }
 
     pub fn stderr(&self) -> Option<String> {
-        Some(self.0.as_ref()?.1.clone()).filter(|text| !text.is_empty())
+        Some(self.0.as_ref()?.stderr.clone()).filter(|text| !text.is_empty())
+    }
+
+    pub fn parent(&self) -> Option<&Relative> {
+        self.0.as_ref()?.parent.as_ref()
+    }
+
+    pub fn artifact_places(&self) -> &[ArtifactPlace] {
+        self.0
+            .as_ref()
+            .map_or(&[], |details| &details.artifact_places)
     }
 
     pub fn steps(&self, id: TaskId, ending: TaskState, ended_at: Micros) -> Vec<Step> {
-        if let Some((steps, _)) = self.0.as_deref() {
-            return steps.clone();
+        if let Some(details) = &self.0 {
+            return details.steps.clone();
         }
         let began_at = created_at(id).min(ended_at);
         let step = |state, at| Step {

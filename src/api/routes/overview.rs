@@ -1,6 +1,10 @@
 //! The server's own JSON routes, for what A2A has no operation. The console and `--all` use them.
 
+mod artifact;
+mod conversations;
+
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use http::header::CACHE_CONTROL;
@@ -18,6 +22,7 @@ use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::json;
 use crate::overview::Summary;
 use crate::pb::{ListTasksRequest, TaskState};
+use crate::proxy;
 use crate::store::page;
 use crate::store::timeline;
 use crate::task::{Micros, check};
@@ -51,6 +56,12 @@ impl Api {
                 self.summaries(call, head, *list == "approvals").await?
             }
             (&Method::GET, ["tasks", id]) => self.outline(call, id).await?,
+            (&Method::GET, ["tasks", id, "order"]) => self.order(call, id).await?,
+            (&Method::GET, ["tasks", id, "artifact"]) => {
+                return self.artifact(call, head, id).await;
+            }
+            (&Method::GET, ["conversations"]) => self.conversations(call, head).await?,
+            (&Method::GET, ["conversation"]) => self.conversation(call, head).await?,
             (&Method::POST, ["erase"]) => self.erase(&request, head, body).await?,
             _ => {
                 let message = format!("nothing takes {} {PREFIX}{}", head.method, excerpt(path));
@@ -95,30 +106,11 @@ impl Api {
     }
 
     async fn summaries(&self, call: &Call, head: &Parts, of_approvals: bool) -> Result<Value> {
-        let pairs = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
-        let query: HashMap<_, _> = pairs.filter(|(_, value)| !value.is_empty()).collect();
-        let text = |name: &str| query.get(name).map(ToString::to_string);
-        let state = match query.get("status") {
-            Some(name) => TaskState::from_str_name(name).ok_or_else(page::unknown_state)?,
-            None => TaskState::Unspecified,
-        };
-        let page_size = query.get("pageSize").map(|size| size.parse()).transpose();
-        let request = ListTasksRequest {
-            tenant: text("agent").unwrap_or_default(),
-            context_id: text("contextId").unwrap_or_default(),
-            status: state.into(),
-            page_size: page_size.map_err(|_| Error::invalid("pageSize", "is not a number"))?,
-            page_token: text("pageToken").unwrap_or_default(),
-            ..Default::default()
-        };
-        let caller = text("caller");
-        check::id("agent", &request.tenant)?;
-        check::id("caller", caller.as_deref().unwrap_or_default())?;
-
+        let (caller, request) = ListQuery::of(head).request()?;
         let overview = &self.dispatcher.overview;
         let listing = match of_approvals {
             true => overview.approvals(call, request).await?,
-            false => overview.list(call, caller.map(Into::into), request).await?,
+            false => overview.list(call, caller, request).await?,
         };
         let tasks: Vec<_> = listing.tasks.iter().map(|task| row(call, task)).collect();
         Ok(json!({
@@ -141,7 +133,12 @@ impl Api {
             .iter()
             .map(|child| json!({"id": child.task_id(), "agent": child.agent}))
             .collect();
-        answer["olderPageToken"] = outline.summary.sort_key.token().into();
+        if call.all_callers {
+            let task = &outline.summary;
+            let ended_at = task.state.is_terminal().then_some(task.sort_key.status_at);
+            let life = timeline::created_at(task.sort_key.id)..=ended_at.unwrap_or(Micros::MAX);
+            answer["refusedHosts"] = proxy::refusals(&task.owner.agent, life).into();
+        }
         if let Some(stderr) = outline.stderr {
             answer["stderr"] = stderr.into();
         }
@@ -180,6 +177,46 @@ impl Api {
     }
 }
 
+/// A query string. An empty value counts as left out.
+struct ListQuery(HashMap<String, String>);
+
+impl ListQuery {
+    fn of(head: &Parts) -> Self {
+        let pairs = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+        Self(
+            pairs
+                .into_owned()
+                .filter(|(_, value)| !value.is_empty())
+                .collect(),
+        )
+    }
+
+    fn text(&self, name: &str) -> Option<String> {
+        self.0.get(name).cloned()
+    }
+
+    /// The caller whose tasks an operator wants, and the filters.
+    fn request(&self) -> Result<(Option<Arc<str>>, ListTasksRequest)> {
+        let state = match self.0.get("status") {
+            Some(name) => TaskState::from_str_name(name).ok_or_else(page::unknown_state)?,
+            None => TaskState::Unspecified,
+        };
+        let page_size = self.0.get("pageSize").map(|size| size.parse()).transpose();
+        let request = ListTasksRequest {
+            tenant: self.text("agent").unwrap_or_default(),
+            context_id: self.text("contextId").unwrap_or_default(),
+            status: state.into(),
+            page_size: page_size.map_err(|_| Error::invalid("pageSize", "is not a number"))?,
+            page_token: self.text("pageToken").unwrap_or_default(),
+            ..Default::default()
+        };
+        let caller = self.text("caller");
+        check::id("agent", &request.tenant)?;
+        check::id("caller", caller.as_deref().unwrap_or_default())?;
+        Ok((caller.map(Into::into), request))
+    }
+}
+
 /// The fields that a `Task` also has are spelled the same.
 fn row(call: &Call, task: &Summary) -> Value {
     let mut row = json!({
@@ -198,6 +235,9 @@ fn row(call: &Call, task: &Summary) -> Value {
         row["status"]["timestamp"] = humantime::format_rfc3339_micros(asked_at)
             .to_string()
             .into();
+    }
+    if let Some(parent) = &task.parent {
+        row["parent"] = json!({"id": parent.task_id(), "agent": parent.agent});
     }
     // The names of hosts are no business of ordinary callers.
     if call.all_callers

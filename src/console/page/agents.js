@@ -2,11 +2,12 @@
 
 import { send, storageKey } from "./api.js";
 import { Composer } from "./composer.js";
-import { bubble } from "./content.js";
+import { bareReply } from "./content.js";
 import { button, fill, h } from "./dom.js";
 import { draftFor, keepDraft } from "./drafts.js";
+import { schemaOf } from "./fields.js";
 import { conversationKey } from "./format.js";
-import { backLink, go, here, link } from "./place.js";
+import { backLink, go, here, replacePlace } from "./place.js";
 import { remember } from "./started.js";
 
 /** The agent that the draft is for. It is kept among the drafts, and so goes with them. */
@@ -52,7 +53,7 @@ export function showAgents(pane, session, signal) {
     started = task ? { ...task, agent, caller: session.caller, createdAt: "", title: "" } : null;
     if (message && agent === chosen) {
       contextId = message.contextId ?? "";
-      replies.append(bubble({ ...written, role: "ROLE_USER" }, "You"), bubble(message, agent));
+      replies.append(bareReply(written, message, agent));
       replies.scrollIntoView({ block: "end" });
     }
   });
@@ -64,7 +65,7 @@ export function showAgents(pane, session, signal) {
   });
   composer.takeDrops(pane, signal);
   const invite = () => {
-    composer.invite(chosen ? `Message ${chosen}` : "Choose an agent first", Boolean(chosen));
+    composer.invite({ placeholder: chosen ? `Message ${chosen}` : "Choose an agent first", takesNew: Boolean(chosen), schema: schemaOf(session, chosen) });
     if (chosen) sessionStorage.setItem(CHOICE_KEY, chosen);
   };
   // A link to another agent starts the pane anew.
@@ -80,7 +81,7 @@ export function showAgents(pane, session, signal) {
       chosen = name;
       fill(notice);
       invite();
-      history.replaceState(null, "", link({ to: name }));
+      replacePlace({ to: name });
     };
     radio.addEventListener("change", choose);
     /** @param {string} example */

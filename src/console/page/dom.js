@@ -47,6 +47,18 @@ export function find(selector, kind) {
 }
 
 /**
+ * Makes `items` the children of `list`, and leaves the focus where it is.
+ * @param {Element} list
+ * @param {Element[]} items
+ */
+export function arrange(list, items) {
+  if (items.length === list.children.length && items.every((item, index) => item === list.children[index])) return;
+  const focused = document.activeElement;
+  fill(list, ...items);
+  if (focused instanceof HTMLElement && list.contains(focused)) focused.focus({ preventScroll: true });
+}
+
+/**
  * Runs `change`, and keeps `box` scrolled to its end if it was there.
  * @param {Element} box
  * @param {() => void} change

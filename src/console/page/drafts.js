@@ -1,4 +1,4 @@
-// What the user has written and not sent. Its text outlasts a reload, and its files last as long as the page.
+// What the user has written and not sent. It outlasts a reload, except for its files, of which only the names do.
 
 import { newId, storageKey } from "./api.js";
 
@@ -8,7 +8,7 @@ const drafts = /** @type {Map<string, Draft>} */ (new Map());
 /** @param {string} key */
 export function draftFor(key) {
   const stored = JSON.parse(sessionStorage.getItem(PREFIX + key) ?? "{}");
-  return drafts.get(key) ?? /** @type {Draft} */ ({ text: "", answers: null, messageId: newId(), ...stored, files: [] });
+  return drafts.get(key) ?? /** @type {Draft} */ ({ text: "", files: [], values: {}, answers: null, messageId: newId(), ...stored });
 }
 
 /**
@@ -18,15 +18,17 @@ export function draftFor(key) {
 export function keepDraft(key, draft) {
   drafts.delete(key);
   sessionStorage.removeItem(PREFIX + key);
-  if (!draft || (!draft.text && draft.files.length === 0)) return;
+  if (!draft || (isBlank(draft) && Object.keys(draft.values).length === 0 && !draft.tried)) return;
   drafts.set(key, draft);
   try {
-    // Without its files it is another message.
-    sessionStorage.setItem(PREFIX + key, JSON.stringify(draft.files.length > 0 ? { ...draft, messageId: undefined, tried: undefined } : draft));
+    sessionStorage.setItem(PREFIX + key, JSON.stringify({ ...draft, files: draft.files.map(({ name, size }) => ({ name, size })) }));
   } catch {
     // The storage is full, and the page still has the draft.
   }
 }
+
+/** @param {Draft} draft */
+export const isBlank = (draft) => !draft.text.trim() && draft.files.length === 0;
 
 export function forgetDrafts() {
   drafts.clear();

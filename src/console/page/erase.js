@@ -17,6 +17,10 @@ async function confirm(caller) {
   const ask = (/** @type {string} */ status) => listTasks({ caller, status, pageSize: String(NAMED_TASKS) }, { all: true });
   const pages = await Promise.all(Object.keys(STATES).filter(isTerminal).map(ask));
   const count = pages.reduce((sum, page) => sum + page.totalSize, 0);
+  if (count === 0) {
+    fill(outcome, `${caller} has no finished task to erase.`);
+    return false;
+  }
   const newest = pages.flatMap((page) => page.tasks).sort((a, b) => b.id.localeCompare(a.id));
   fill(find("#erase-heading", HTMLElement), `Erase ${counted(count, "finished task")} of ${caller}?`);
   const named = newest.slice(0, NAMED_TASKS).map((task) => h("li", {}, `${task.agent}: ${titleOf(task)}`));

@@ -3,6 +3,9 @@
 import { fill, h } from "./dom.js";
 import { STATES, duration } from "./format.js";
 
+/** The lines that the server adds to an agent's stderr for the writes that it has refused. */
+const REFUSAL = /^the sandbox refused a write to .*$/gm;
+
 /** @param {Outline} outline */
 function timeline({ timeline: steps }) {
   const start = Date.parse(steps[0]?.timestamp ?? "");
@@ -25,10 +28,13 @@ export class Facts {
     h("h3", {}, "Stderr"),
     h("div", { class: "stderr card", "aria-label": "The agent’s stderr", role: "log", tabindex: "0" }, this.#stderr),
   );
+  #refusals = h("ul", { class: "refusals" });
+  #refusalsSection = h("section", { hidden: "" }, h("h3", {}, "Refused by the sandbox"), this.#refusals);
   element = h(
     "aside",
     { class: "facts", "aria-label": "About this task", tabindex: "0" },
     h("section", {}, h("h3", {}, "Timeline"), this.#steps),
+    this.#refusalsSection,
     this.#stderrSection,
     h("section", {}, h("h3", {}, "Details"), this.#list),
   );
@@ -39,6 +45,10 @@ export class Facts {
     const stderr = outline?.stderr ?? "";
     this.#stderrSection.hidden = !stderr;
     if (stderr !== this.#stderr.textContent) fill(this.#stderr, stderr);
+    const hosts = (outline?.refusedHosts ?? []).map((line) => `While this task ran: ${line}`);
+    const refusals = [...(stderr.match(REFUSAL) ?? []), ...hosts];
+    this.#refusalsSection.hidden = refusals.length === 0;
+    if (refusals.join("") !== this.#refusals.textContent) fill(this.#refusals, ...refusals.map((line) => h("li", {}, line)));
     // Drawing anew would take away a selection, such as that of an id.
     const facts = JSON.stringify([outline?.id, outline?.timeline, outline?.replica]);
     if (facts === this.#drawn) return;

@@ -49,7 +49,7 @@ export function size(bytes) {
 export const explain = (error) => (error instanceof Error ? error.message : String(error));
 
 /** @param {Summary} task */
-export const titleOf = (task) => task.title.trim() || "Untitled task";
+export const titleOf = (task) => task.title.trim() || `A task for ${task.agent}`;
 
 /** Two callers, or two agents, may use the same id for a context. */
 export const conversationKey = (/** @type {Summary} */ task) => JSON.stringify([task.agent, task.caller, task.contextId]);

@@ -1,16 +1,19 @@
 // The list of conversations, with its filters and its search. It asks the server again every few seconds.
 
-import { inBackground, pause } from "./api.js";
-import { fill, find, h } from "./dom.js";
+import { keepTrying, pause } from "./api.js";
+import { arrange, fill, find, h } from "./dom.js";
 import { offerErasure } from "./erase.js";
-import { STATES, ago, badge, counted, explain, titleOf } from "./format.js";
+import { STATES, ago, badge, conversationKey, counted, titleOf } from "./format.js";
 import { go, here, leadTo } from "./place.js";
 import { Search } from "./search.js";
 
 const POLL_MILLISECONDS = 2000;
+/** A long search is repeated less often, so that it takes at most this share of the time. */
+const BUSY_SHARE = 0.2;
 
 const list = find("#tasks", HTMLElement);
 const note = find("#tasks-note", HTMLElement);
+const problem = find("#tasks-problem", HTMLElement);
 const coverage = find("#coverage", HTMLElement);
 const more = find("#more", HTMLButtonElement);
 const filters = {
@@ -27,9 +30,10 @@ export class ConversationList {
   #searching = new AbortController();
   /** The filters that the search is for. */
   #shown = "";
-  /** The task that was open last. */
+  /** The conversation that is open, or was last. */
   #lastOpen = "";
   #wantsMore = false;
+  #isStale = false;
   #wake = () => {};
 
   /** @param {Session} session */
@@ -37,13 +41,15 @@ export class ConversationList {
     this.session = session;
     fill(filters.state, new Option("All states", ""), ...Object.entries(STATES).map(([state, label]) => new Option(label, state)));
     for (const [name, input] of Object.entries(filters)) input.addEventListener("change", () => go({ [name]: input.value.trim() }));
+    // The ✕ of a search field empties it, and that is no `change`.
+    for (const name of /** @type {const} */ (["find", "caller"])) filters[name].addEventListener("input", () => filters[name].value || go({ [name]: "" }));
     everyone.addEventListener("change", () => go({ all: everyone.checked ? "yes" : "", caller: "", task: "" }));
     find("#filters", HTMLFormElement).addEventListener("submit", (event) => event.preventDefault());
     more.addEventListener("click", () => {
       this.#wantsMore = true;
       this.update();
     });
-    list.addEventListener("keydown", moveFocus);
+    find(".sidebar", HTMLElement).addEventListener("keydown", moveFocus);
     offerErasure(filters.caller, () => this.update());
   }
 
@@ -57,9 +63,7 @@ export class ConversationList {
    */
   refresh(takesFocus) {
     const place = here();
-    const opened = [...this.#rows.values()].find(({ target }) => target.task === this.#lastOpen);
-    if (takesFocus) (opened?.item.querySelector("a") ?? filters.find).focus();
-    this.#lastOpen = place.task;
+    if (takesFocus) (this.#rows.get(this.#lastOpen)?.item.querySelector("a") ?? find(".sidebar", HTMLElement)).focus();
     const all = this.isForAll;
     const names = new Set([...this.session.agents.map(({ name }) => name), ...this.session.otherAgents, place.agent || []].flat());
     const query = { agent: place.agent, status: place.state, caller: all ? place.caller : "" };
@@ -75,15 +79,18 @@ export class ConversationList {
     this.#searching.abort();
     const { signal } = (this.#searching = new AbortController());
     const whyEmpty = place.find || Object.values(query).some(Boolean) ? "No conversation matches." : "No conversations yet.";
-    inBackground(this.#run(new Search(this.session, query, place.find, { all, signal }), whyEmpty), signal, (error) => {
-      this.#shown = "";
-      fill(list);
-      fill(note, explain(error));
-    });
+    void this.#run(new Search(this.session, query, place.find, { all, signal }), whyEmpty);
+  }
+
+  /** @param {string} key That of the open conversation, which has come or changed. */
+  markOpen(key) {
+    this.#lastOpen = key;
+    this.update();
   }
 
   /** Asks the server now. */
   update() {
+    this.#isStale = true;
     this.#wake();
   }
 
@@ -93,13 +100,16 @@ export class ConversationList {
    */
   async #run(search, whyEmpty) {
     fill(coverage, search.words && "Searching…");
-    await search.start();
-    while (!search.options.signal.aborted) {
+    fill(problem);
+    const { signal } = search.options;
+    while (!signal.aborted) {
+      const [wantsMore, start] = [this.#wantsMore, Date.now()];
+      this.#wantsMore = this.#isStale = false;
+      await keepTrying(() => (wantsMore ? search.more() : search.update()), signal, problem);
+      if (signal.aborted) return;
       this.#draw(search, whyEmpty);
-      if (!this.#wantsMore) await Promise.race([pause(POLL_MILLISECONDS), new Promise((resolve) => (this.#wake = () => resolve(null)))]);
-      const wantsMore = this.#wantsMore;
-      this.#wantsMore = false;
-      await (wantsMore ? search.more() : search.poll());
+      const rest = Math.min(Math.max(POLL_MILLISECONDS, (Date.now() - start) / BUSY_SHARE), 5 * POLL_MILLISECONDS);
+      if (!this.#isStale) await Promise.race([pause(rest), new Promise((resolve) => (this.#wake = () => resolve(null)))]);
     }
   }
 
@@ -108,37 +118,39 @@ export class ConversationList {
    * @param {string} whyEmpty
    */
   #draw(search, whyEmpty) {
-    this.#rows = new Map(search.conversations.map((found) => [found.key, this.#row(found)]));
-    const items = [...this.#rows.values()].map(({ item }) => item);
-    if (items.length !== list.children.length || items.some((item, index) => item !== list.children[index])) {
-      const focused = document.activeElement;
-      fill(list, ...items);
-      if (focused instanceof HTMLElement && list.contains(focused)) focused.focus({ preventScroll: true });
-    }
-    const words = items.length > 0 ? "" : whyEmpty;
+    const isPicked = Boolean(search.words || search.filters.status);
+    this.#rows = new Map(search.conversations.map((found) => [conversationKey(found.first), this.#row(found, isPicked)]));
+    arrange(list, [...this.#rows.values()].map(({ item }) => item));
+    const words = this.#rows.size > 0 ? "" : search.hasMore ? "Nothing so far. Older tasks have not been looked at yet." : whyEmpty;
     if (note.textContent !== words) fill(note, words);
     const total = counted(search.total, "task");
-    const reach = search.read < search.total ? `the newest ${search.read.toLocaleString()} of ${total}` : total;
+    const reach = search.hasMore ? `the newest ${search.read.toLocaleString()} of ${total}` : total;
     const searched = `Searched the first 200 bytes of the first message of ${reach}. Answers are not searched.`;
-    coverage.textContent = search.isById ? "Found by its id." : search.words ? searched : search.total > 0 ? `From ${reach}` : "";
+    coverage.textContent = search.words ? searched : search.total > 0 ? `From ${reach}` : "";
     more.hidden = !search.hasMore;
     more.textContent = search.words ? "Search further" : "Show more";
   }
 
-  /** @param {import("./search.js").Found} found */
-  #row({ key, first, last, count }) {
+  /**
+   * @param {Found} found
+   * @param {boolean} isPicked A filter or a search has picked a task, and the row leads to that one.
+   */
+  #row({ first, changed, current, match, size }, isPicked) {
+    const key = conversationKey(first);
     const target = this.#rows.get(key)?.target ?? { task: "", new: "", to: "" };
-    target.task = last.id;
+    target.task = (isPicked ? match : current).id;
     const item = this.#rows.get(key)?.item ?? h("li", {}, leadTo(h("a"), target));
     const anchor = item.children[0];
-    anchor.setAttribute("aria-current", String([first.id, last.id].includes(here().task)));
-    const who = this.isForAll ? [last.caller, last.agent, last.replica] : [last.agent];
+    anchor.setAttribute("aria-current", String(key === this.#lastOpen && Boolean(here().task)));
+    const who = this.isForAll ? [current.caller, current.agent, current.replica] : [current.agent];
+    const facts = [...who, first.parent && `sent by ${first.parent.agent}`, size > 1 && counted(size, "task")];
     fill(
       anchor,
       h("span", { class: "title" }, titleOf(first)),
-      badge(last.status.state),
-      h("span", { class: "who muted" }, [...who, count > 1 && counted(count, "task")].filter(Boolean).join(" · ")),
-      h("time", { class: "muted", datetime: last.status.timestamp }, ago(last.status.timestamp)),
+      badge(current.status.state),
+      h("span", { class: "who muted" }, facts.filter(Boolean).join(" · ")),
+      h("time", { class: "muted", datetime: changed.status.timestamp }, ago(changed.status.timestamp)),
+      isPicked && size > 1 && h("span", { class: "who found muted" }, `Found: ${titleOf(match)} · ${STATES[match.status.state]}`),
     );
     return { item, target };
   }

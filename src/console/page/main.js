@@ -2,12 +2,14 @@
 
 import { showAgents } from "./agents.js";
 import { Refusal, connection, hasToken, keepToken, pause, read, storageKey } from "./api.js";
+import { watchApprovals } from "./approvals.js";
 import { Conversation } from "./conversation.js";
 import { fill, find, h } from "./dom.js";
 import { forgetDrafts } from "./drafts.js";
+import { keepFocus } from "./focus.js";
 import { explain } from "./format.js";
 import { ConversationList } from "./list.js";
-import { here, leadTo } from "./place.js";
+import { forgetHistory, guardHistory, here, leadTo } from "./place.js";
 
 const SESSION_MILLISECONDS = 3000;
 const CALLER_KEY = storageKey("caller");
@@ -25,7 +27,7 @@ const skip = find("#skip", HTMLButtonElement);
 function forgetUser() {
   forgetDrafts();
   sessionStorage.removeItem(CALLER_KEY);
-  history.replaceState(null, "", "#");
+  forgetHistory();
 }
 
 /** @param {Session} session */
@@ -38,6 +40,8 @@ async function open(session) {
   app.hidden = skip.hidden = false;
   leadTo(find("#new-task", HTMLAnchorElement), { task: "", to: "", new: "yes" });
 
+  keepFocus(app);
+  void watchApprovals(session);
   const list = new ConversationList(session);
   let showing = new AbortController();
   /** @type {Conversation | null} */
@@ -56,8 +60,9 @@ async function open(session) {
     shown = wanted;
     showing.abort();
     showing = new AbortController();
-    const options = { all: list.isForAll, signal: showing.signal, onChange: () => list.update() };
+    const options = { all: list.isForAll, signal: showing.signal, onChange: (/** @type {string} */ key) => list.markOpen(key) };
     conversation = place.task ? new Conversation(pane, session, place.task, options) : null;
+    if (!conversation && showsPane) list.markOpen("");
     if (!conversation) showAgents(pane, session, showing.signal);
   };
   showPlace();
@@ -94,6 +99,8 @@ async function start() {
   }
 }
 
+guardHistory();
+addEventListener("hashchange", guardHistory);
 connection.addEventListener("offline", () => (offline.hidden = false));
 connection.addEventListener("online", () => (offline.hidden = true));
 skip.addEventListener("click", () => pane.focus());

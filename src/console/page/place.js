@@ -1,6 +1,9 @@
 // Where the user is. All of it is in the URL's fragment, so a reload, a link and the back button keep it.
 
+import { newId, storageKey } from "./api.js";
 import { h } from "./dom.js";
+
+const VISIT_KEY = storageKey("visit");
 
 /** The list's filters and its search; then a task of the open conversation, or a new one and the agent that it is for. */
 const FIELDS = /** @type {const} */ (["agent", "state", "find", "all", "caller", "task", "new", "to"]);
@@ -21,6 +24,26 @@ export function link(changes) {
 /** @param {Partial<Place>} changes */
 export function go(changes) {
   location.hash = link(changes);
+}
+
+/** @param {Partial<Place>} changes They make no step in the history, and the page has made them already. */
+export function replacePlace(changes) {
+  history.replaceState(history.state, "", link(changes));
+  dispatchEvent(new HashChangeEvent("hashchange"));
+}
+
+/** A page cannot delete the tab's history. So each step is marked with whose it is, and another's is emptied when it comes up. */
+export function guardHistory() {
+  const visit = sessionStorage.getItem(VISIT_KEY) ?? newId();
+  sessionStorage.setItem(VISIT_KEY, visit);
+  history.replaceState(visit, "", (history.state ?? visit) === visit ? location.href : "#");
+}
+
+/** Makes all steps so far another user's. */
+export function forgetHistory() {
+  sessionStorage.removeItem(VISIT_KEY);
+  history.replaceState(null, "", "#");
+  guardHistory();
 }
 
 /** On a phone, this leads from the pane to the list. */

@@ -1,27 +1,24 @@
-// Gathers conversations from the server's list of tasks, a bounded stretch at a time.
+// Gathers the conversations that match the filters and the search, a bounded stretch at a time.
 
-import { findTask, listTasks } from "./api.js";
+import { findTask, listTasks, read } from "./api.js";
 import { conversationKey } from "./format.js";
 import { listStarted } from "./started.js";
 
-const PAGE_SIZE = 100;
-const POLLED_SIZE = 25;
-/** One step reads on until it has this many more conversations, or has read this many tasks. */
-const STEP = { conversations: 25, tasks: 2000 };
+const PAGE_SIZE = 25;
+/** One step reads on through this many pages, if they are short because a long conversation fills them. */
+const PAGES_IN_STEP = 5;
 const UUID = /^[0-9a-f-]{36}$/i;
 
-/** @typedef {{key: string, first: Summary, last: Summary, count: number}} Found */
-
 export class Search {
-  /** @type {Map<string, Summary>} */
-  #tasks = new Map();
-  #wanted = 0;
-  #nextPageToken = "";
+  /** Those that an id has found, and then the others, most recently changed first. */
+  conversations = /** @type {Found[]} */ ([]);
   /** How many tasks have been read, of how many. */
   read = 0;
   total = 0;
-  /** The words were an id, which finds its tasks at any age. */
-  isById = false;
+  #steps = 0;
+  #nextPageToken = "";
+  /** Stands for the state of the store that the results are from. */
+  #version = "";
 
   /**
    * @param {Session} session
@@ -37,73 +34,60 @@ export class Search {
   }
 
   get hasMore() {
-    return this.#nextPageToken !== "" || this.#all().length > this.#wanted;
-  }
-
-  /** Most recently changed first. */
-  get conversations() {
-    return this.#all().slice(0, this.#wanted);
-  }
-
-  async start() {
-    const task = UUID.test(this.words) ? await findTask(this.words.toLowerCase(), this.options) : null;
-    const mayBeId = this.words && new Blob([this.words]).size <= 256;
-    const inContext = mayBeId && !task && (await this.#page({ contextId: this.words, pageSize: "1" })).totalSize > 0;
-    this.isById = Boolean(task || inContext);
-    if (this.isById) this.filters = task ? { agent: task.agent, contextId: task.contextId, caller: this.options.all ? task.caller : "" } : { ...this.filters, contextId: this.words };
-    this.sought = task;
-    await this.more();
+    return this.#nextPageToken !== "";
   }
 
   async more() {
-    this.#wanted += STEP.conversations;
-    await this.#readOn();
+    if (!this.hasMore) return;
+    await this.#step();
+    this.#steps++;
   }
 
-  /** Takes in the newest tasks. If others have come or gone too, it starts over. */
-  async poll() {
-    const { tasks, totalSize } = await this.#page({ pageSize: String(POLLED_SIZE) });
-    const fresh = tasks.filter((task) => !this.#tasks.has(task.id)).length;
-    const isWhole = totalSize === this.total + fresh && fresh < POLLED_SIZE;
-    // A search is too much work to repeat for each new task.
-    if (isWhole || (this.words && !this.isById && totalSize >= this.total)) {
-      for (const task of tasks) this.#tasks.set(task.id, task);
-      [this.read, this.total] = [this.#tasks.size, totalSize];
-      if (this.read <= 10 * STEP.tasks) return;
+  /** Starts over if any task has come, changed or gone, and reads as far as before. */
+  async update() {
+    const { agent, caller } = this.filters;
+    const version = this.session.listsNeedContext ? "" : JSON.stringify(await listTasks({ agent, caller, pageSize: "1" }, this.options));
+    if (version && version === this.#version) return;
+    const fresh = new Search(this.session, this.filters, this.words, this.options);
+    fresh.#add(await this.#findById());
+    do await fresh.#step();
+    while (++fresh.#steps < this.#steps && fresh.hasMore);
+    [this.conversations, this.read, this.total] = [fresh.conversations, fresh.read, fresh.total];
+    [this.#steps, this.#nextPageToken, this.#version] = [fresh.#steps, fresh.#nextPageToken, version];
+  }
+
+  async #step() {
+    const wanted = this.conversations.length + PAGE_SIZE;
+    for (let pages = this.words ? 1 : PAGES_IN_STEP; pages > 0 && this.conversations.length < wanted; pages--) {
+      const query = { ...this.filters, words: this.words, pageSize: String(PAGE_SIZE), pageToken: this.#nextPageToken };
+      const page = await (this.session.listsNeedContext ? listStarted(query, this.options.signal) : this.#page(query));
+      this.#add(page.conversations);
+      [this.read, this.total, this.#nextPageToken] = [this.read + page.tasksRead, page.totalTasks, page.nextPageToken];
+      if (!this.hasMore) return;
     }
-    [this.#tasks, this.#nextPageToken, this.read] = [new Map(), "", 0];
-    await this.#readOn();
   }
 
-  async #readOn() {
-    const limit = this.read + STEP.tasks;
-    while (this.read < limit && (this.read === 0 || this.#nextPageToken) && this.#all().length <= this.#wanted) {
-      const page = await this.#page({ pageSize: String(PAGE_SIZE), pageToken: this.#nextPageToken });
-      for (const task of page.tasks) this.#tasks.set(task.id, task);
-      if (this.read === 0) this.total = page.totalSize;
-      [this.read, this.#nextPageToken] = [this.#tasks.size, page.nextPageToken];
-      if (page.tasks.length === 0) return;
-    }
+  /** A task's or a context's id finds it at any age. */
+  async #findById() {
+    if (!this.words || new Blob([this.words]).size > 256 || /\p{Cc}/u.test(this.words)) return [];
+    const found = (await this.#page({ ...this.filters, contextId: this.words })).conversations;
+    const task = UUID.test(this.words) ? await findTask(this.words.toLowerCase(), this.options) : null;
+    if (!task) return found;
+    const page = await this.#page({ agent: task.agent, contextId: task.contextId, caller: this.options.all ? task.caller : "" });
+    return [...page.conversations.map((one) => ({ ...one, match: task })), ...found];
   }
 
-  /** @param {Record<string, string>} query */
+  /**
+   * @param {Record<string, string>} query
+   * @returns {Promise<FoundPage>}
+   */
   #page(query) {
-    /** @type {Record<string, string>} */
-    const whole = { pageToken: "", ...this.filters, ...query };
-    const isListed = !this.session.listsNeedContext || whole.contextId;
-    return isListed ? listTasks(whole, this.options) : listStarted(whole, this.options.signal);
+    return read(`@a2ad/conversations?${new URLSearchParams(query)}`, this.options);
   }
 
-  #all() {
-    const words = this.isById ? [] : this.words.toLowerCase().split(/\s+/);
-    const tasks = this.sought ? [this.#tasks.get(this.sought.id) ?? this.sought] : [...this.#tasks.values()];
-    const found = /** @type {Map<string, Found>} */ (new Map());
-    tasks.sort((a, b) => b.status.timestamp.localeCompare(a.status.timestamp) || b.id.localeCompare(a.id));
-    for (const task of tasks.filter((task) => words.every((word) => task.title.toLowerCase().includes(word)))) {
-      const key = conversationKey(task);
-      const { first = task, last = task, count = 0 } = found.get(key) ?? {};
-      found.set(key, { key, first: task.id < first.id ? task : first, last: task.id > last.id ? task : last, count: count + 1 });
-    }
-    return [...found.values()];
+  /** @param {Found[]} found A filter can find one conversation again by an older task. */
+  #add(found) {
+    const known = new Set(this.conversations.map(({ first }) => conversationKey(first)));
+    for (const one of found.filter(({ first }) => !known.has(conversationKey(first)) && known.add(conversationKey(first)))) this.conversations.push(one);
   }
 }

@@ -1,9 +1,10 @@
 // One task's part of a conversation: its messages, its artifacts as they grow, and its status.
 
 import { Content, bubble } from "./content.js";
-import { button, fill, h } from "./dom.js";
+import { fill, h } from "./dom.js";
+import { fetchButton } from "./downloads.js";
 import { STATES, isInterrupted, isTerminal, size } from "./format.js";
-import { choicesIn, drawQuestion } from "./question.js";
+import { choicesIn, drawQuestion, questionBubble } from "./question.js";
 
 const PARTIAL_KEY = "a2ad.partial";
 
@@ -13,13 +14,13 @@ class ArtifactCard {
 
   /**
    * @param {Artifact} artifact
-   * @param {import("./content.js").Fetcher} fetcher
+   * @param {import("./downloads.js").Source} source
    */
-  constructor(artifact, fetcher) {
+  constructor(artifact, source) {
     const name = artifact.name || artifact.artifactId;
-    this.content = new Content(name, { fetcher, mayBeMarkdown: !artifact.metadata?.["a2ad.stderr"] }).add(artifact.parts);
-    this.save = button("Download", "quiet", () => this.content.download());
-    this.save.setAttribute("aria-label", `Download ${name}`);
+    this.content = new Content(name, { source, mayBeMarkdown: !artifact.metadata?.["a2ad.stderr"] }).add(artifact.parts);
+    this.save = fetchButton("Download", "quiet", (onProgress) => this.content.download(onProgress));
+    this.save.firstElementChild?.setAttribute("aria-label", `Download ${name}`);
     this.element = h(
       "div",
       { class: "artifact card", role: "group", "aria-label": `Artifact ${name}` },
@@ -43,10 +44,14 @@ class ArtifactCard {
 
 /** Events only change the data. `draw` then brings the page up to date, once for any number of them. */
 export class Thread {
-  #history = h("div", { class: "stack" }, h("p", { class: "progress" }, "Loading…"));
+  /** The messages, with the artifacts that came between them. */
+  history = h("div", { class: "stack" }, h("p", { class: "progress" }, "Loading…"));
   #artifacts = h("div", { class: "stack" });
   #ending = h("div", { class: "stack", "aria-live": "polite" });
-  element = h("div", { class: "stack" }, this.#history, this.#artifacts, this.#ending);
+  /** What has come since the last message. */
+  latest = h("div", { class: "stack" }, this.#artifacts, this.#ending);
+  /** What to call the author of the first message, if that is not the task's caller. */
+  sender = "";
 
   /** @type {Map<string, ArtifactCard>} */
   #cards = new Map();
@@ -58,13 +63,16 @@ export class Thread {
   #snapshot = "";
   /** The server has sent the task, and not only its summary. */
   isLoaded = false;
+  /** @type {{message: Message, askedAt: string} | undefined} */
+  #answer;
 
   /**
    * @param {Summary} task
    * @param {object} hooks
-   * @param {string} hooks.owner What to call the task's client.
-   * @param {import("./content.js").Fetcher} hooks.fetcher
-   * @param {(() => void) | null} hooks.onAnswered Null if this user may not answer.
+   * @param {string} hooks.user
+   * @param {(artifactId: string) => import("./downloads.js").Source} hooks.source
+   * @param {() => Promise<ArtifactPlace[]>} hooks.places
+   * @param {(status: Status) => import("./question.js").Choose | null} hooks.chooser
    */
   constructor(task, hooks) {
     this.task = task;
@@ -73,10 +81,10 @@ export class Thread {
   }
 
   /** @param {StreamResponse} event */
-  take({ task, statusUpdate, artifactUpdate }) {
+  async take({ task, statusUpdate, artifactUpdate }) {
     // A poll mostly brings what is shown already.
     const snapshot = !task ? "" : JSON.stringify([task.status, task.history?.length, task.artifacts?.map((one) => JSON.stringify(one).length)]);
-    if (task && snapshot !== this.#snapshot) this.#startOver(task);
+    if (task && snapshot !== this.#snapshot) await this.#startOver(task);
     this.#snapshot = snapshot;
     if (artifactUpdate) this.#takeArtifact(artifactUpdate.artifact, artifactUpdate.append);
     const status = (task ?? statusUpdate)?.status;
@@ -87,18 +95,51 @@ export class Thread {
   }
 
   /** @param {Task} task */
-  #startOver({ history = [], artifacts = [], status }) {
+  async #startOver({ history = [], artifacts = [], status }) {
     // An open question is drawn last, below the artifacts.
     const past = history.filter((message) => message.messageId !== status.message?.messageId);
-    const draw = (/** @type {Message} */ message, /** @type {number} */ index) => {
-      if (message.role !== "ROLE_USER") return bubble(message, this.task.agent, choicesIn(message).length > 0);
-      const chosen = message.parts?.length === 1 && choicesIn(past[index - 1]).find(({ optionId }) => optionId === message.parts?.[0].text);
-      return bubble(chosen ? { ...message, parts: [{ text: chosen.name }] } : message, this.hooks.owner);
-    };
-    fill(this.#history, ...past.map(draw));
+    const places = past.length > 1 && artifacts.length > 0 ? await this.hooks.places() : [];
+    const messages = past.map((message, index) => this.#bubble(message, past[index - 1]));
+    fill(this.history, ...messages);
     this.#cards.clear();
     fill(this.#artifacts);
     for (const artifact of artifacts) this.#takeArtifact(artifact);
+    for (const { artifactId, messagesBefore } of places) {
+      const card = this.#cards.get(artifactId);
+      if (card) messages[messagesBefore]?.before(card.element);
+    }
+  }
+
+  /**
+   * @param {Message} message
+   * @param {Message | undefined} before
+   */
+  #bubble(message, before) {
+    if (message.role !== "ROLE_USER") return questionBubble(message, this.task.agent);
+    const { caller = this.task.caller, agent } = Object(message.metadata?.["a2ad.answeredBy"]);
+    const isUser = caller === this.hooks.user;
+    const author = agent ? `Answered by the agent ${agent}` : isUser ? "You" : before ? `Answered by ${caller}` : caller;
+    const chosen = message.parts?.length === 1 && choicesIn(before).find(({ optionId }) => optionId === message.parts?.[0].text);
+    return bubble(chosen ? { ...message, parts: [{ text: chosen.name }] } : message, (!before && this.sender) || author);
+  }
+
+  /** For an approver, who cannot see how the task goes on. */
+  withdraw() {
+    [this.#snapshot, this.#drawnStatus] = ["", ""];
+    const question = this.isLoaded && this.status.message;
+    const answer = this.#answer?.askedAt === this.status.timestamp && this.#answer.message;
+    const note = h("p", { class: "hint muted" }, `${answer ? "Your answer was taken. " : ""}This task no longer waits for you.`);
+    fill(this.#ending, question && questionBubble(question, this.task.agent), question && answer && this.#bubble(answer, question), note);
+  }
+
+  /**
+   * Adds the approver's own answer to that.
+   * @param {Message} message
+   * @param {Question} question
+   */
+  showAnswer(message, { askedAt }) {
+    this.#answer = { message: { ...message, role: "ROLE_USER", metadata: { "a2ad.answeredBy": { caller: this.hooks.user } } }, askedAt };
+    if (askedAt === this.status.timestamp && !this.#drawnStatus) this.withdraw();
   }
 
   /** @param {Artifact} artifact */
@@ -108,14 +149,13 @@ export class Thread {
       card.content.add(artifact.parts, true);
     } else {
       const old = card;
-      card = new ArtifactCard(artifact, this.hooks.fetcher);
+      card = new ArtifactCard(artifact, this.hooks.source(artifact.artifactId));
       this.#cards.set(artifact.artifactId, card);
-      if (old) {
-        this.#grown.delete(old);
-        old.element.replaceWith(card.element);
-      } else {
-        this.#artifacts.append(card.element);
-      }
+      if (old) this.#grown.delete(old);
+      // One that is replaced after a later message moves behind that message.
+      if (old?.element.parentElement === this.#artifacts) old.element.replaceWith(card.element);
+      else this.#artifacts.append(card.element);
+      old?.element.remove();
     }
     this.#grown.add(card);
   }
@@ -130,7 +170,7 @@ export class Thread {
 
   #drawStatus() {
     const { state, message } = this.status;
-    if (isInterrupted(state)) return drawQuestion(this.task, this.status, this.hooks.onAnswered);
+    if (isInterrupted(state)) return drawQuestion(this.task, this.status, this.hooks.chooser(this.status));
     const code = message?.metadata?.["a2ad.exitCode"];
     if (state === "TASK_STATE_COMPLETED" && !code) return message && bubble(message, this.task.agent);
     if (!isTerminal(state)) {

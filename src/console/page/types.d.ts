@@ -59,6 +59,35 @@ interface Summary {
   caller: string;
   title: string;
   replica?: string;
+  parent?: { id: string; agent: string };
+  /** In the list of approvals: the start of what it asks. */
+  question?: string;
+}
+
+interface ConversationFacts {
+  first: Summary;
+  last: Summary;
+  /** The task that has changed most recently. */
+  changed: Summary;
+  /** The task that needs attention most, or else the last. */
+  current: Summary;
+  size: number;
+}
+
+interface Found extends ConversationFacts {
+  match: Summary;
+}
+
+interface FoundPage {
+  conversations: Found[];
+  nextPageToken: string;
+  tasksRead: number;
+  totalTasks: number;
+}
+
+interface ArtifactPlace {
+  artifactId: string;
+  messagesBefore: number;
 }
 
 interface Listing {
@@ -70,9 +99,8 @@ interface Listing {
 interface Outline extends Summary {
   timeline: { state: string; timestamp: string; attempt: number }[];
   stderr?: string;
+  refusedHosts?: string[];
   children: { id: string; agent: string }[];
-  /** Lists the tasks that changed before this one. */
-  olderPageToken: string;
 }
 
 interface Skill {
@@ -82,15 +110,28 @@ interface Skill {
   examples?: string[];
 }
 
+interface Parameter {
+  type: string;
+  description?: string;
+  enum?: unknown[];
+  default?: unknown;
+}
+
+interface Schema {
+  properties?: Record<string, Parameter>;
+  required?: string[];
+}
+
 interface Agent {
   name: string;
-  card: { name: string; description: string; version: string; skills?: Skill[] };
+  card: { name: string; description: string; version: string; skills?: Skill[]; capabilities?: { extensions?: { uri: string; params?: Schema }[] } };
 }
 
 interface Session {
   version: string;
   caller: string;
   operator: boolean;
+  approver: boolean;
   /** The server cannot tell its callers apart, and so lists tasks only by context. */
   listsNeedContext: boolean;
   maxRequestBytes: number;
@@ -108,7 +149,10 @@ interface Question {
 /** What has been written and not yet sent. */
 interface Draft {
   text: string;
-  files: File[];
+  /** After a reload, only a file's name and size are left. */
+  files: (File | { name: string; size: number })[];
+  /** What is entered for the agent's parameters. */
+  values: Record<string, string>;
   /** The question that was open when the writing began. */
   answers: Question | null;
   /** Stays the same until the content changes, so that a server can tell a repeat. */

@@ -135,9 +135,7 @@ impl Index {
 
     pub fn find(&self, query: &Query) -> Matches<SortKey> {
         let runs = listed_states(query).filter_map(|state| match &query.context_id {
-            Some(id) => self
-                .by_context
-                .get(&self.context_keys(id.as_bytes())(state)),
+            Some(id) => self.run(id.as_bytes(), state),
             None => Some(&self.by_state[state as usize]),
         });
         let (mut newest, mut total) = (Vec::new(), 0);
@@ -152,6 +150,11 @@ impl Index {
         newest.sort_unstable_by(|a: &SortKey, b| b.cmp(a));
         newest.truncate(query.size + 1);
         Matches { newest, total }
+    }
+
+    /// A context's tasks in one state, oldest first.
+    pub fn run(&self, context_id: &[u8], state: TaskState) -> Option<&Run> {
+        self.by_context.get(&self.context_keys(context_id)(state))
     }
 
     pub fn has_context(&self, context_id: &[u8]) -> bool {

@@ -144,6 +144,10 @@ impl Table {
         self.by_owner.keys().cloned().collect()
     }
 
+    pub fn index(&self, owner: &Owner) -> Option<&Index> {
+        Some(&self.by_owner.get(owner)?.index)
+    }
+
     pub fn entry(&self, owner: &Owner, id: TaskId) -> Option<&Entry> {
         Some(self.by_owner.get(owner)?.tasks.get(&id.as_u128())?)
     }

@@ -27,7 +27,8 @@ if (word === "markup") {
   say({ type: "artifact", name: "shown", parts: JSON.parse(turn.text.slice(word.length)) });
   status("completed");
 } else if (word === "What") {
-  status("completed", { text: "Two changes:\n\n- **Exports** stream, so memory stays flat\n- `--since` takes a date" });
+  const text = "Two changes:\n\n- **Exports** stream, so memory stays flat\n- `--since` takes a date";
+  status("completed", { parts: [{ text, mediaType: "text/markdown" }] });
 } else if (word === "Thrice") {
   say({ type: "chunk", name: "log", text: "a long line of the log\n".repeat(100) });
   for (const number of [1, 2, 3]) {

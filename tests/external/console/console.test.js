@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
-import { readFileSync, writeFileSync } from "node:fs";
+import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { Server, download, lists, path, press, reaches, say, screenshot, sees, signIn } from "./harness.js";
+import { Server, checkLooks, download, lists, press, reaches, say, screenshot, sees, signIn, tabTo } from "./harness.js";
 
 const steps = (page) => page.locator(".timeline li").evaluateAll((items) => items.map((item) => item.firstChild.data));
 
@@ -121,7 +121,7 @@ test("the list is live, and its filters outlast a reload", async (t) => {
   await server.send("release", "Release", { contextId: "red" });
   await lists(page, ["Release", "fail"]);
   for (let number = 0; number < 24; number++) await server.send("demo", `echo ${number}`);
-  await sees(page, "#coverage", "From 26 tasks");
+  await sees(page, "#coverage", "From the newest 25 of 26 tasks");
   await press(page, "Show more");
   await sees(page, "#tasks", "fail");
 
@@ -140,27 +140,20 @@ test("the list is live, and its filters outlast a reload", async (t) => {
 test("an approval is allowed and denied by keyboard alone", async (t) => {
   const server = await Server.start(t);
   const page = await server.open(t);
-  const tabTo = async (name) => {
-    const label = () => document.activeElement.ariaLabel ?? document.activeElement.textContent;
-    for (let presses = 0; !(await page.evaluate(label)).startsWith(name); presses++) {
-      assert.ok(presses < 80, `Tab never reaches ${name}`);
-      await page.keyboard.press("Tab");
-    }
-  };
   await server.send("release", "Release a");
   await server.send("release", "Release b");
   await lists(page, ["Release b", "Release a"]);
   for (const [title, choice, answer] of [["Release a", "Allow once", "once"], ["Release b", "Deny", "reject"]]) {
-    await tabTo(title);
+    await tabTo(page, title);
     await page.keyboard.press("Enter");
     await reaches(page, "Needs input");
     await sees(page, ".choices:enabled", choice);
-    await tabTo(choice);
+    await tabTo(page, choice);
     await page.keyboard.press("Enter");
     await sees(page, ".artifact", `the answer was ${answer}`);
     await reaches(page, "Completed");
   }
-  await tabTo("New conversation");
+  await tabTo(page, "New conversation");
   await page.keyboard.press("Enter");
   await sees(page, "h1", "New conversation");
   await page.keyboard.type("echo typed\n");
@@ -238,17 +231,9 @@ test("light and dark, on a laptop and a phone, nothing overflows and axe finds n
   await server.send("release", "Release 2.4.0 to production", { contextId: "release" });
   const backgrounds = new Set();
   for (const colorScheme of ["light", "dark"]) {
-    for (const [device, viewport] of Object.entries({ laptop: { width: 1280, height: 760 }, phone: { width: 320, height: 700 }, sideways: { width: 740, height: 320 } })) {
+    for (const [device, viewport] of Object.entries({ laptop: { width: 1280, height: 850 }, phone: { width: 320, height: 700 }, sideways: { width: 740, height: 320 } })) {
       const page = await server.open(t, "", { colorScheme, viewport });
-      const look = async (name) => {
-        await screenshot(page, `${device}-${colorScheme}-${name}`);
-        const sticksOut = (elements) => elements.filter((one) => one.getBoundingClientRect().right > innerWidth).map((one) => one.outerHTML);
-        assert.deepEqual(await page.locator("body *").evaluateAll(sticksOut), []);
-        await page.evaluate(readFileSync(path("node_modules/axe-core/axe.min.js"), "utf8"));
-        const { violations } = await page.evaluate(() => globalThis.axe.run({ preload: false }));
-        const serious = violations.filter(({ impact }) => ["serious", "critical"].includes(impact));
-        assert.deepEqual(serious.map(({ id, nodes }) => [id, nodes.map((node) => node.html)]), []);
-      };
+      const look = (name) => checkLooks(page, `${device}-${colorScheme}-${name}`);
       await sees(page, "#tasks", "What is new");
       await look("list");
       await page.getByRole("link", { name: "What is new" }).click();

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { Server, box, download, eventually, lists, press, say, screenshot, sees } from "./harness.js";
+import { Server, box, download, eventually, lists, press, say, screenshot, search, sees } from "./harness.js";
 
 const show = (server, parts) => server.send("release", `Show ${JSON.stringify(parts)}`);
 
@@ -14,54 +14,66 @@ test("a long chat opens at its end, loads the rest on a scroll, and is found by 
   for (let number = 0; number < 2100; number++) ids.push((await server.send("demo", `echo turn ${number}.`, { contextId: "long" })).id);
   const page = await server.open(t, `task=${ids.at(-1)}`);
   await sees(page, ".artifact", "turn 2099.");
-  assert.equal(await page.locator(".turn").count(), 10);
+  assert.equal(await page.locator(".turn").count(), 11);
   await page.locator(".scroller").hover();
   await eventually(() => page.mouse.wheel(0, -2000).then(() => page.locator(".artifact", { hasText: "turn 2075." }).count()));
   const numbers = (await page.locator(".from-user").allTextContents()).map((text) => Number(text.match(/\d+/)));
   assert.deepEqual(numbers, numbers.toSorted());
 
-  const find = async (words) => {
-    await page.getByRole("searchbox", { name: "Search" }).fill(words);
-    await page.keyboard.press("Enter");
-  };
-  await find("quince FIGURES");
+  await lists(page, ["echo turn 0.", "echo the Quince figures"]);
+  await search(page, "quince FIGURES");
   await sees(page, "#coverage", "of the newest 2,000 of 2,101 tasks");
+  await sees(page, "#tasks-note", "Older tasks have not been looked at yet");
   await press(page, "Search further");
   await lists(page, ["echo the Quince figures"]);
   for (const [id, title] of [[ids[5], "echo turn 5."], [yesterday.contextId, "echo the Quince figures"], [ids[7], "echo turn 7."]]) {
-    await find(id);
-    await lists(page, [title]);
+    await search(page, id);
+    await sees(page, "#tasks", title);
   }
   await page.locator("#tasks a").click();
-  await sees(page, ".artifact", "turn 7.");
-  await page.getByRole("link", { name: "Show the newest" }).click();
+  await sees(page, ".selected .artifact", "turn 7.");
+  await sees(page, ".artifact", "turn 8.");
+  await page.getByRole("link", { name: "Show the newest" }).dispatchEvent("click");
   await sees(page, ".artifact", "turn 2099.");
 });
 
-test("a tree is live, takes a child's answer, and shows a cancel as it spreads", async (t) => {
+test("a tree is one row, is live, takes a child's answer, and shows results and a cancel", async (t) => {
   const page = await (await Server.start(t)).open(t, "to=lead");
   await say(page, "go");
-  await sees(page, ".tree .question", "What next?");
+  // The root shows the question of the child that it waits for, and the tree that of the other.
+  await sees(page, ".question", "demo, working for lead");
+  await eventually(async () => (await page.locator(".tree .question").count()) === 1);
   await screenshot(page, "tree");
-  await page.locator(".tree").getByRole("textbox").fill("echo answered");
+  await page.locator(".tree li").nth(1).getByRole("textbox").fill("echo in the tree");
   await page.keyboard.press("Enter");
-  await sees(page, ".child", /hold.*Working/);
+  await sees(page, ".tree .result", "in the tree");
+  await say(page, "echo at the root");
+  await sees(page, ".tree .result", "at the root");
+  await sees(page, ".child", /chunks.*Working/);
   await press(page, "Cancel task");
-  await sees(page, ".child", /hold.*Canceled/);
-  assert.deepEqual(await page.locator(".child .badge").allTextContents(), ["Completed", "Completed", "Canceled"]);
+  await sees(page, ".tree .result", /Partial/);
+  assert.deepEqual(await page.locator(".child .badge").allTextContents(), ["Completed", "Completed", "Completed", "Canceled"]);
+  await lists(page, ["go"]);
+
+  await page.locator(".child a").first().click();
+  await sees(page, ".from-user h3", "The agent lead");
+  await page.getByRole("link", { name: "lead: go" }).click();
+  await sees(page, "#pane h1", /^go$/);
+  await page.getByLabel("Filter by agent").selectOption("demo");
+  await sees(page, "#tasks .who", "sent by lead");
 });
 
 test("Markdown is shown, fetches nothing and can be copied, and a log stays as it is", async (t) => {
   const server = await Server.start(t);
   const text = "## Plan\n\n| a | b |\n|---|---|\n| **1** | <i>2</i> |\n\n![x](http://example.invalid/x.png) [y](javascript:alert(1))";
   const log = "name     size\n# 2*3*4 `x`    __init__";
-  const task = await show(server, [{ text }, { text: log }]);
+  const task = await show(server, [{ text, mediaType: "text/markdown" }, { text: log }]);
   const page = await server.open(t, `task=${task.id}`, { permissions: ["clipboard-read", "clipboard-write"] });
   await sees(page, ".markdown td strong", "1");
   await sees(page, ".markdown td", "<i>2</i>");
   assert.equal(await page.locator(".markdown :is(i, img, a[href^=javascript])").count(), 0);
   assert.deepEqual(await page.locator(".artifact pre:visible").allTextContents(), [log]);
-  await press(page, "Copy");
+  await page.locator(".artifact").getByRole("button", { name: "Copy" }).first().click();
   assert.equal(await page.evaluate(() => navigator.clipboard.readText()), text);
   await press(page, "Plain text");
   assert.deepEqual(await page.locator(".artifact pre:visible").allTextContents(), [text, log]);
@@ -87,6 +99,7 @@ test("bare replies share a context, and a file can be pasted or dropped", async 
   }
   await eventually(() => contexts.length === 2);
   assert.equal(contexts[0], contexts[1]);
+  await sees(page, ".hint", "it is not kept");
   await box(page).evaluate((box) => {
     const carrying = (name) => {
       const data = new DataTransfer();

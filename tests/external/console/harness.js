@@ -29,7 +29,7 @@ mode = "jsonl"
 retries = 1
 
 [agents.lead]
-command = ["sh", "-c", '"$0" send --agent demo echo built; "$0" send --agent demo --wait ask; "$0" send --agent demo hold', "${process.env.BIN}"]
+command = ["sh", "-c", '"$0" send --agent demo echo built; "$0" send --agent demo ask; "$0" send --agent demo --wait ask; "$0" send --agent demo chunks 100000 50', "${process.env.BIN}"]
 may-call = ["demo"]
 `;
 
@@ -93,15 +93,18 @@ export class Server {
   /** The test fails if the page throws, breaks its policy, opens a dialog or asks another origin for anything. */
   async open(test, fragment = "", { url = `http://${this.address}/`, inBrowser = browser, ...options } = {}) {
     const origin = new URL(url).origin;
-    const page = await inBrowser.newPage({ viewport: { width: 1280, height: 760 }, ...options });
-    page.setDefaultTimeout(PATIENCE);
+    const context = await inBrowser.newContext({ viewport: { width: 1280, height: 760 }, ...options });
+    context.setDefaultTimeout(PATIENCE);
+    // This tries a change to the page's scripts or styles with no new build.
+    if (process.env.PAGE_FROM_DISK) await context.route("**/@console/*", (route) => route.fulfill({ path: path(`../../../src/console/page/${route.request().url().split("/").at(-1)}`) }));
+    const page = await context.newPage();
     const faults = [];
     page.on("pageerror", (error) => faults.push(error.stack));
     page.on("dialog", (dialog) => faults.push(dialog.message()) && dialog.dismiss());
     page.on("console", (line) => /Content.Security.Policy|Trusted/.test(line.text()) && faults.push(line.text()));
     page.on("request", (request) => request.url().replace(/^blob:/, "").startsWith(origin) || faults.push(request.url()));
     test.after(async () => {
-      await page.close();
+      await context.close();
       assert.deepEqual(faults, []);
     });
     await page.goto(`${url}#${fragment}`);
@@ -136,11 +139,40 @@ export async function eventually(check) {
   }
 }
 
-export const box = (page) => page.locator("#pane > .composer, .task > .composer").getByRole("textbox");
+export const box = (page) => page.locator("#pane > .composer, .foot > .composer").getByRole("textbox", { name: "Message" });
 
-export async function download(page, name) {
-  const [file] = await Promise.all([page.waitForEvent("download"), page.getByRole("button", { name, exact: true }).last().click()]);
+/** With a `key`, the button is reached by Tab and pressed with that. */
+export async function download(page, name, key) {
+  if (key) await tabTo(page, name);
+  const start = key ? page.keyboard.press(key) : page.getByRole("button", { name, exact: true }).last().click();
+  const [file] = await Promise.all([page.waitForEvent("download"), start]);
   return readFileSync(await file.path());
+}
+
+export async function tabTo(page, name) {
+  const label = () => (document.activeElement.matches("a, button") ? (document.activeElement.ariaLabel ?? document.activeElement.textContent) : "");
+  for (let presses = 0; !(await page.evaluate(label)).startsWith(name); presses++) {
+    assert.ok(presses < 80, `Tab never reaches ${name}`);
+    await page.keyboard.press("Tab");
+  }
+}
+
+/** Takes a screenshot, and fails if anything sticks out of the window or axe finds a serious fault. */
+export async function checkLooks(page, name) {
+  await screenshot(page, name);
+  const sticksOut = (elements) => elements.filter((one) => one.getBoundingClientRect().right > innerWidth).map((one) => one.outerHTML);
+  assert.deepEqual(await page.locator("body *").evaluateAll(sticksOut), []);
+  await page.evaluate(readFileSync(path("node_modules/axe-core/axe.min.js"), "utf8"));
+  const { violations } = await page.evaluate(() => globalThis.axe.run({ preload: false }));
+  const serious = violations.filter(({ impact }) => ["serious", "critical"].includes(impact));
+  assert.deepEqual(serious.map(({ id, nodes }) => [id, nodes.map((node) => node.html)]), []);
+}
+
+export const usersWords = (page) => page.locator(".scroller .from-user .text").allTextContents();
+
+export async function search(page, words) {
+  await page.getByRole("searchbox", { name: "Search" }).fill(words);
+  await page.keyboard.press("Enter");
 }
 
 export const screenshot = (page, name) =>

@@ -135,7 +135,7 @@ test("the back/forward cache shows nothing of a user who has signed out", async 
   await press(page, "Sign out");
   await page.getByLabel("Token").waitFor();
   await page.evaluate(() => history.go(-2));
-  await eventually(() => page.evaluate(() => location.hash.includes("task") && !document.querySelector("#sign-in").hidden).catch(() => false));
+  await eventually(() => page.evaluate(() => navigation.canGoForward && location.hash === "" && !document.querySelector("#sign-in").hidden).catch(() => false));
   assert.doesNotMatch(await page.content(), /private/);
 });
 

@@ -1,5 +1,6 @@
 //! Who gets in, and what each caller can reach.
 
+mod conversations;
 mod jwt;
 mod operators;
 mod ownership;

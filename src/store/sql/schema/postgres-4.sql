@@ -18,3 +18,6 @@ $$;
 CREATE TRIGGER cancel_remote_task AFTER UPDATE ON tasks FOR EACH ROW
     WHEN (NEW.remote IS NOT NULL AND NEW.ended_at IS NOT NULL AND OLD.ended_at IS NULL)
     EXECUTE FUNCTION cancel_remote_task();
+
+-- A conversation's tasks in the order of their creation. The WHERE keeps other statements from choosing it.
+CREATE INDEX tasks_in_order ON tasks (agent, caller, context_id, id) WHERE length(context_id) > 0;

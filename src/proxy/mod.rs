@@ -25,7 +25,7 @@ pub use self::mask::MIN_KEY_BYTES;
 pub use self::refused::refusals;
 pub use self::rules::{Rule, Rules, Target};
 pub use self::secret::{Secret, Source};
-pub use self::session::Session;
+pub use self::session::{PLACEHOLDER_PREFIX, Session};
 pub use self::trust::{AUTHORITY_VARIABLES, Trust};
 
 /// What one agent may reach, and with which keys.

@@ -18,6 +18,7 @@ use super::dns::StandIns;
 use super::forward::Connection;
 use super::{Network, direct, refused};
 
+pub const PLACEHOLDER_PREFIX: &str = "a2ad-placeholder-";
 /// Of one process and its descendants.
 const MAX_CONNECTIONS: usize = 256;
 const MAX_CONNECTIONS_OF_ALL: u64 = 4096;
@@ -64,7 +65,7 @@ impl Session {
     pub fn open(network: Arc<Network>, agent: Arc<str>) -> io::Result<Self> {
         let (listener, closed) = (listen()?, CancellationToken::new());
         let random = || Uuid::new_v4().simple();
-        let placeholder = |_| format!("a2ad-placeholder-{}", random());
+        let placeholder = |_| format!("{PLACEHOLDER_PREFIX}{}", random());
         let shared = Arc::new(Shared {
             placeholders: network.secrets.iter().map(placeholder).collect(),
             credentials: network

@@ -9,7 +9,6 @@ use tokio::time::{sleep, timeout};
 use super::connection::{Connection, Failure, Incoming};
 use super::tool_call::items;
 use super::{AcpSettings, dialects};
-use crate::proxy::Secret;
 
 const VERSION: u64 = 1;
 const MAX_SESSION_ID_BYTES: usize = 1024;
@@ -222,12 +221,11 @@ impl<'a> Handshake<'a> {
         self.call_once(method, params).await
     }
 
-    /// A placeholder that an earlier process has stored is worthless, so such an agent logs in though it does not ask to.
-    pub async fn renew_login(&mut self, secrets: &[Secret]) -> Result<(), Failure> {
-        let is_stored = |secret: &Secret| dialects::stores_key(&self.agent, &secret.name);
+    /// Logs in though the agent has not asked to, if it is clear by which method.
+    pub async fn renew_login(&mut self) -> Result<(), Failure> {
         match self.login_method() {
-            Ok(chosen) if secrets.iter().any(is_stored) => self.log_in(chosen).await,
-            _ => Ok(()),
+            Ok(chosen) => self.log_in(chosen).await,
+            Err(_) => Ok(()),
         }
     }
 

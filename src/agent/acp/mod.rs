@@ -16,6 +16,7 @@ mod permission;
 mod progress;
 mod prompt;
 mod session;
+mod stored_login;
 mod tool_call;
 
 use std::borrow::Cow;

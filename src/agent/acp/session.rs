@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::connection::{Connection, Failure};
 use super::content::Accepts;
 use super::handshake::{Asking, Handshake};
-use super::{AcpSettings, Approve};
+use super::{AcpSettings, Approve, stored_login};
 use crate::agent::Turn;
 use crate::agent::process::os;
 use crate::agent::process::{Program, spawn_failure};
@@ -106,8 +106,9 @@ impl Session {
             tracing::warn!(agent = %program.agent, "{HAS_NO_TOOLS}");
             turn.progress(HAS_NO_TOOLS).await;
         }
-        if let Some(network) = &program.confinement.network {
-            handshake.renew_login(&network.secrets).await?;
+        if stored_login::needs_renewal(program, &handshake.agent) {
+            let _alone = stored_login::wait_for_others(turn.caller()).await;
+            handshake.renew_login().await?;
         }
         let mut restored = None;
         if let Some(mut memo) = Memo::of(turn) {

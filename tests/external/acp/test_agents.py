@@ -261,6 +261,18 @@ def test_a_conversation(set_up, tmp_path):
     serve(set_up, tmp_path, story)
 
 
+def test_codex_starts_in_several_contexts_at_once(tmp_path):
+    """Each process has its own placeholder, and all store theirs in one file."""
+
+    async def scenario(caller):
+        await caller.connect()
+        for _ in range(2):
+            await asyncio.gather(*(caller.expect("[[keep lantern]]", "Noted.", name) for name in "abc"))
+        await caller.client.close()
+
+    serve(agents.codex, tmp_path, lambda server: scenario(Caller(server, "ann")))
+
+
 def test_codex_with_only_the_servers_sandbox(tmp_path):
     """Its own cannot start inside that one."""
 

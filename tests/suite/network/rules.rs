@@ -79,12 +79,13 @@ attempts = [
     lambda: socket(AF_UNIX).connect({file:?}),
     lambda: socket(AF_UNIX).connect("\x00{name}"),
     lambda: socket().setsockopt(SOL_SOCKET, SO_BINDTODEVICE, b""),
+    lambda: socket(AF_INET6).bind(("fe80::1", 0, 0, if_nametoindex("lo"))),
     unseen,
 ]"#
     );
     assert_eq!(
         output(&shell, &attempts(&setup)).await,
-        "EPROTONOSUPPORT EPROTONOSUPPORT EPROTONOSUPPORT ENOTSUP EACCES EACCES EACCES EPERM EPERM EACCES"
+        "EPROTONOSUPPORT EPROTONOSUPPORT EPROTONOSUPPORT ENOTSUP EACCES EACCES EACCES EPERM EPERM EACCES EACCES"
     );
     shell.server.logs(&["service.sock", "--allow-write"]).await;
 }

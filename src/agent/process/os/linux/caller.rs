@@ -79,7 +79,7 @@ impl Caller {
         )
     }
 
-    /// What `connect` names, if that is an internet address.
+    /// What `bind` or `connect` names, if that is an internet address.
     pub fn internet_address(&self) -> Option<SocketAddr> {
         let address = self.socket_address()?;
         let (family, rest) = address.split_first_chunk()?;

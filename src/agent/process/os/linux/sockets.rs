@@ -163,6 +163,12 @@ impl Sockets {
     }
 }
 
+/// An IPv6 link-local address comes with a device, and `bind` ties the socket to that one in place of loopback.
+/// Unlike the rest of the boundary, this check rests on the agent's memory.
+pub fn binds_to_a_link(caller: &Caller) -> bool {
+    matches!(caller.internet_address(), Some(SocketAddr::V6(address)) if address.ip().is_unicast_link_local())
+}
+
 /// It does not block.
 fn loopback_socket(is_ipv6: bool) -> io::Result<OwnedFd> {
     let family = if is_ipv6 {

@@ -20,7 +20,7 @@ use super::caller::Caller;
 use super::calls::{self, Call, FileCall, ProcessCall};
 use super::helper::Filter;
 use super::shared_memory::SharedMemory;
-use super::sockets::Sockets;
+use super::sockets::{self, Sockets};
 use super::sys::{self, Listener, Verdict};
 use super::tree;
 use super::writes::{self, Write};
@@ -184,6 +184,12 @@ impl Watch {
         let Some(caller) = Caller::new(notice.pid, notice.data.args) else {
             return Verdict::Continue;
         };
+        if self.sockets.is_some()
+            && matches!(call, FileCall::Bind)
+            && sockets::binds_to_a_link(&caller)
+        {
+            return Verdict::Fail(libc::EACCES);
+        }
         let writes = writes::of_call(call, &caller).unwrap_or_default();
         if let Some(memory) = &mut self.memory
             && let Some(verdict) = memory.serve(call, &caller, &writes)

@@ -36,6 +36,9 @@ const VENDORS: &[(&[&str], &[&str], &[&str])] = &[
     (&["XAI_API_KEY"], &[], &["api.x.ai"]),
 ];
 
+/// Among the variables that agents name, this stands for the keys that a shared ACP agent has by default.
+const MODEL_KEYS: &str = "the model keys";
+
 fn file_variable(name: &str) -> String {
     format!("{name}_FILE")
 }
@@ -61,7 +64,8 @@ fn names_in<'a>(settings: impl IntoIterator<Item = &'a Setting>) -> BTreeSet<&'a
 
 /// Keeps every agent from the variables and the files of any agent's secrets. `layers` are those of all agents.
 ///
-/// `named` outlasts a reload. A secret leaves both of its variables there, and so stays hidden when its agent is removed.
+/// `named` outlasts a reload. A secret leaves both of its variables there, and an ACP agent [`MODEL_KEYS`], so a key stays
+/// hidden when its agent is removed.
 pub fn hide_keys(
     layers: &[&Layer],
     is_shared: bool,
@@ -72,32 +76,33 @@ pub fn hide_keys(
     for name in names_in(given(Key::Secret)) {
         named.extend([name.to_owned(), file_variable(name)]);
     }
-    let mut keys = Vec::new();
-    for name in named
-        .iter()
-        .filter(|name| named.contains(&file_variable(name)))
-    {
-        secrets
-            .key_variables
-            .extend([name.clone(), file_variable(name)]);
-        if let Some(value) = source(name)
-            .and_then(Result::ok)
-            .map(|source| source.value())
-        {
-            let copies = std::env::vars_os().filter(|(_, other)| holds(other, &value));
-            secrets
-                .key_variables
-                .extend(copies.filter_map(|(name, _)| name.into_string().ok()));
-        }
-        keys.push(name.as_str());
-    }
     let mut modes = given(Key::Mode).flat_map(|setting| &setting.items);
     if is_shared && modes.any(|mode| mode.trim().eq_ignore_ascii_case("acp")) {
+        named.insert(MODEL_KEYS.to_owned());
+    }
+    let names = named.iter().map(String::as_str);
+    let mut keys: BTreeSet<_> = names
+        .filter(|name| named.contains(&file_variable(name)))
+        .collect();
+    let mut keys_with_files = keys.clone();
+    if named.contains(MODEL_KEYS) {
         let passed = names_in(given(Key::Env));
         let of_models = VENDORS.iter().flat_map(|(keys, ..)| keys.iter().copied());
-        keys.extend(of_models.filter(|name| !passed.contains(&*file_variable(name))));
+        let hides_file = |name: &&str| !passed.contains(&*file_variable(name));
+        keys_with_files.extend(of_models.clone().filter(hides_file));
+        // One that an option names is already kept for the agents that have that option.
+        keys.extend(of_models.filter(|name| !named.contains(*name) && !passed.contains(name)));
     }
-    for name in BTreeSet::from_iter(keys) {
+    for name in keys {
+        let hidden = &mut secrets.key_variables;
+        hidden.extend([name.to_owned(), file_variable(name)]);
+        if let Some(Ok(source)) = source(name) {
+            let value = source.value();
+            let copies = std::env::vars_os().filter(|(_, other)| holds(other, &value));
+            hidden.extend(copies.filter_map(|(name, _)| name.into_string().ok()));
+        }
+    }
+    for name in keys_with_files {
         let file = key_file(name).map(|path| (path, format!("the file of {name}")));
         secrets.files.extend(file);
     }
@@ -184,6 +189,9 @@ fn take_proxy(variables: &mut Variables, name: &str) -> String {
 /// As with `--env`, the layers overrule each other name by name.
 fn given_secrets(resolver: &mut Resolver<'_>) -> Vec<Secret> {
     let passed = names_in(resolver.all_given(Key::Env));
+    let of_env = resolver.all_given(Key::Env).into_iter();
+    let expanded = of_env.flat_map(|setting| setting.expanded.iter().map(String::as_str));
+    let passed: BTreeSet<_> = passed.into_iter().chain(expanded).collect();
     let mut secrets: Vec<Secret> = Vec::new();
     for setting in resolver.all_given(Key::Secret) {
         let stronger = secrets.len();
@@ -210,7 +218,7 @@ fn parse_secret(item: &str, passed: &BTreeSet<&str>) -> Result<Secret, String> {
         .ok_or("write NAME=HOST, where NAME is a variable of the server")?;
     if passed.contains(name) {
         return Err(format!(
-            "--env gives the agent {name} too; remove one of the two"
+            "--env gives the agent the real value of {name}; remove one of the two"
         ));
     }
     let targets: Result<_, _> = hosts.split(',').map(|host| host.trim().parse()).collect();

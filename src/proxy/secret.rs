@@ -24,6 +24,9 @@ const ACCOUNT_PATHS: &[&str] = &[
     "cachedcontents",
     "containers",
     "conversations",
+    "corpora",
+    "create_api_key",
+    "evals",
     "files",
     "filesearchstores",
     "fine_tuning",
@@ -31,10 +34,12 @@ const ACCOUNT_PATHS: &[&str] = &[
     "keys",
     "organization",
     "organizations",
+    "skills",
     "threads",
     "upload",
     "uploads",
     "vector_stores",
+    "videos",
 ];
 
 #[derive(Clone, Debug, PartialEq)]

@@ -263,6 +263,77 @@ async fn a_model_key_is_a_secret_for_a_shared_acp_agent_and_only_calls_the_model
     }
 }
 
+#[tokio::test]
+async fn beside_an_acp_agent_only_one_that_names_a_model_key_has_it() {
+    let config = r#"
+        [agents.coder]
+        command = ["cat"]
+        mode = "acp"
+        [agents.other]
+        command = ["sh"]
+        [agents.owner]
+        command = ["sh"]
+        env = ["XAI_API_KEY"]"#;
+    let launch = launch()
+        .file("a2ad.toml", config)
+        .env("ANTHROPIC_API_KEY", KEY)
+        .env("COPY", &format!("Bearer {KEY}"))
+        .env("XAI_API_KEY", "the-key-of-the-owner");
+    let options = "--allow-anonymous --context-dir contexts --config a2ad.toml";
+    let server = launch.start(&options.split(' ').collect::<Vec<_>>());
+    for (agent, expected) in [("other", "<>"), ("owner", "<the-key-of-the-owner>")] {
+        let mut request = say(r#"echo "<$ANTHROPIC_API_KEY$COPY$XAI_API_KEY>""#);
+        request["tenant"] = agent.into();
+        let task = server.client().send(request).await.unwrap();
+        assert_eq!(printed(&task), expected);
+    }
+}
+
+#[tokio::test]
+async fn logins_that_are_stored_take_turns_and_spare_the_operators() {
+    // Like Codex, it stores its key and then reads it back. The pause gives another process the time to come between.
+    let program = r#"
+import json, os, pathlib, sys, time
+file, key = pathlib.Path(os.environ["CODEX_HOME"], "auth.json"), os.environ["OPENAI_API_KEY"]
+for request in map(json.loads, sys.stdin):
+    if request["method"] == "authenticate":
+        file.write_text(key)
+        time.sleep(0.5)
+        assert file.read_text() == key
+    result = dict(protocolVersion=1, agentInfo={"name": "codex"}, authMethods=[{"id": "api-key"}], sessionId="s", stopReason="end_turn")
+    print(json.dumps(dict(jsonrpc="2.0", id=request["id"], result=result)))"#;
+    for (stored, is_kept) in [("a2ad-placeholder-old", false), ("a person's login", true)] {
+        let home = tempfile::tempdir().unwrap();
+        let file = home.path().join("auth.json");
+        fs::write(&file, stored).unwrap();
+        let launch = Launch::new()
+            .env("CODEX_HOME", home.path().to_str().unwrap())
+            .env("OPENAI_API_KEY", KEY);
+        let options = ["--secret", "OPENAI_API_KEY=localhost:1", "--mode", "acp"];
+        let server = launch.start(&[&options[..], &["--", "python3", "-c", program]].concat());
+        let client = server.client();
+        let (one, other) = tokio::join!(client.send(say("hi")), client.send(say("hi")));
+        for task in [one.unwrap(), other.unwrap()] {
+            assert_eq!(state(&task), "COMPLETED", "{task:#}");
+        }
+        assert_eq!(fs::read_to_string(&file).unwrap() == stored, is_kept);
+    }
+}
+
+#[test]
+fn a_secret_cannot_be_expanded_into_another_variable() {
+    let config = r#"
+        command = ["cat"]
+        secret = { KEY = "localhost:1" }
+        env = { AUTHORIZATION = "Bearer ${KEY}" }"#;
+    let launch = launch().file("a2ad.toml", config).env("KEY", KEY);
+    let run = cli::check(&launch, &["--config", "a2ad.toml"]);
+    assert!(
+        run.code != 0 && run.stderr.contains("the real value of KEY"),
+        "{run:?}"
+    );
+}
+
 #[test]
 fn a_bad_secret_stops_the_start_and_is_not_quoted() {
     let launch = launch()

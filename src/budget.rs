@@ -138,8 +138,7 @@ impl Budget {
 }
 
 impl Permit {
-    /// For work that the server does one piece at a time, and that has its own line in the manual's formula.
-    #[cfg(any(test, feature = "sqlite", feature = "postgres"))]
+    /// For work that has a bound of its own, such as what the server does one piece at a time.
     pub fn unlimited() -> Self {
         Budget::new(usize::MAX, usize::MAX, "").permit(&Arc::default())
     }

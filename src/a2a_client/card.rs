@@ -8,6 +8,7 @@ use serde_json::Value;
 use tonic::Code;
 
 use super::VERSION_HEADER;
+use super::bounds::Bounds;
 use super::error::{CallError, Result};
 use super::events::read_whole;
 use super::json_call::{Dialect, succeeded};
@@ -66,7 +67,7 @@ async fn fetch_from(target: &Target, url: Url) -> Result<Card> {
         .headers(target.headers.clone())
         .timeout(TIMEOUT);
     let mut response = succeeded(request.send().await?).await?;
-    let text = read_whole(&mut response, MAX_CARD_BYTES).await?;
+    let text = read_whole(&mut response, &mut Bounds::of_size(MAX_CARD_BYTES)).await?;
     match json::parse(&text)? {
         card @ Value::Object(_) => Ok(Card::read(card, &target.url)),
         _ => Err(CallError::Nonsense("it is no object".into())),

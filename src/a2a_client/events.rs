@@ -2,14 +2,16 @@
 
 use bytes::{Buf, Bytes};
 
+use super::bounds::Bounds;
 use super::error::{CallError, Result};
 
-pub async fn read_whole(response: &mut reqwest::Response, max_bytes: usize) -> Result<Vec<u8>> {
+pub async fn read_whole(response: &mut reqwest::Response, bounds: &mut Bounds) -> Result<Vec<u8>> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
-        if body.len() + chunk.len() > max_bytes {
+        if body.len() + chunk.len() > bounds.max_bytes {
             return Err(CallError::TooLarge);
         }
+        bounds.hold(body.len() + chunk.len()).await;
         body.extend_from_slice(&chunk);
     }
     Ok(body)
@@ -30,16 +32,17 @@ impl EventReader {
     pub async fn next(
         &mut self,
         response: &mut reqwest::Response,
-        max_bytes: usize,
+        bounds: &mut Bounds,
     ) -> Result<Option<Vec<u8>>> {
         loop {
             let event = self.take_event();
-            if event.as_ref().unwrap_or(&self.data).len() + self.line.len() > max_bytes {
+            if event.as_ref().unwrap_or(&self.data).len() + self.line.len() > bounds.max_bytes {
                 return Err(CallError::TooLarge);
             }
             if event.is_some() {
                 return Ok(event);
             }
+            bounds.hold(self.data.len() + self.line.len()).await;
             match response.chunk().await? {
                 Some(chunk) => self.unread = chunk,
                 None => return Ok(None),

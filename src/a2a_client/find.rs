@@ -82,7 +82,8 @@ impl Client {
         }
         let unknown = uuid::Uuid::nil().to_string();
         let answer = timeout(PROBE_TIMEOUT, self.get_task(&unknown, None)).await;
-        matches!(answer, Ok(Err(error)) if error.code() == Some(Code::NotFound))
+        // A server that refuses the credential is the right one, and its refusal is what the user must see.
+        matches!(answer, Ok(Err(error)) if matches!(error.code(), Some(Code::NotFound | Code::Unauthenticated)))
     }
 }
 
@@ -117,6 +118,10 @@ fn ways(named: &Url, interfaces: &[Interface]) -> Vec<(Interface, bool)> {
     let mut ways: Vec<_> = here.into_iter().map(|one| (one, false)).collect();
     ways.extend(elsewhere.iter().filter_map(moved_here));
     for mut interface in elsewhere {
+        // Whoever names an address with TLS does not expect the messages to travel without it.
+        if named.scheme() == "https" && interface.url.scheme() != "https" {
+            continue;
+        }
         // Such an address means the card's own machine, and must not lead to a port of this one.
         if is_own_machine(&interface.url) && !is_own_machine(named) {
             let _ = interface.url.set_host(named.host_str());

@@ -1,11 +1,14 @@
 //! The gRPC binding, on encoded messages.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
+use futures_util::{StreamExt, stream};
 use http::header::{CONTENT_TYPE, TE};
 use http::{HeaderMap, StatusCode};
-use http_body_util::{BodyExt, Full};
+use http_body_util::{BodyExt, Full, StreamBody};
 use tokio::time::timeout;
 use tonic::body::Body;
 use tonic::client::Grpc;
@@ -15,8 +18,10 @@ use tonic::transport::Channel;
 use tonic::{Request, Status, Streaming};
 use tower::ServiceExt;
 
+use super::bounds::Bounds;
 use super::error::{CallError, Result, root_cause};
 use super::method::Method;
+use crate::budget::Permit;
 use crate::pb;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,17 +34,38 @@ pub async fn call(
     method: Method,
     request: Bytes,
     headers: HeaderMap,
-    max_response_bytes: usize,
+    max_bytes: usize,
+    budget: Arc<Permit>,
 ) -> Result<Streaming<Bytes>> {
-    let mut grpc = Grpc::new(channel.clone()).max_decoding_message_size(max_response_bytes);
+    let codec = Encoded::default();
+    let undecoded = codec.undecoded.clone();
+    let count = move |response: http::Response<Body>| {
+        let bounds = Bounds::new(max_bytes, budget.sibling());
+        response.map(|body| counted(body, bounds, undecoded))
+    };
+    let service = channel.clone().map_response(count);
+    let mut grpc = Grpc::new(service).max_decoding_message_size(max_bytes);
     let ready = grpc.ready().await;
     ready.map_err(|error| CallError::Unreachable(root_cause(&error)))?;
     let mut request = Request::new(request);
     *request.metadata_mut() = MetadataMap::from_headers(headers);
     let path = format!("/{}/{method:?}", pb::SERVICE).parse();
     let path = path.expect("the names of methods are plain text");
-    let response = grpc.server_streaming(request, path, Encoded).await?;
+    let response = grpc.server_streaming(request, path, codec).await?;
     Ok(response.into_inner())
+}
+
+/// The same body, of which no more is read until the budget has room for what is still `undecoded`.
+fn counted(body: Body, bounds: Bounds, undecoded: Arc<AtomicUsize>) -> Body {
+    let state = (body, bounds, undecoded);
+    let frames = stream::unfold(state, |(mut body, mut bounds, undecoded)| async move {
+        bounds.hold(undecoded.load(Ordering::Relaxed)).await;
+        let frame = body.frame().await?;
+        let data = frame.as_ref().ok().and_then(|frame| frame.data_ref());
+        undecoded.fetch_add(data.map_or(0, Bytes::len), Ordering::Relaxed);
+        Some((frame, (body, bounds, undecoded)))
+    });
+    Body::new(StreamBody::new(StreamExt::fuse(frames)))
 }
 
 /// Whether gRPC gets through. Any answer in it will do, even a refusal.
@@ -95,7 +121,11 @@ async fn send(
 }
 
 /// Leaves messages as they are, so that a response's values can be counted before it is decoded.
-struct Encoded;
+#[derive(Clone, Default)]
+struct Encoded {
+    /// How many bytes have come since the last whole message.
+    undecoded: Arc<AtomicUsize>,
+}
 
 impl Codec for Encoded {
     type Encode = Bytes;
@@ -104,11 +134,11 @@ impl Codec for Encoded {
     type Decoder = Self;
 
     fn encoder(&mut self) -> Self {
-        Self
+        self.clone()
     }
 
     fn decoder(&mut self) -> Self {
-        Self
+        self.clone()
     }
 }
 
@@ -127,6 +157,7 @@ impl Decoder for Encoded {
     type Error = Status;
 
     fn decode(&mut self, source: &mut DecodeBuf<'_>) -> std::result::Result<Option<Bytes>, Status> {
+        self.undecoded.store(0, Ordering::Relaxed);
         Ok(Some(source.copy_to_bytes(source.remaining())))
     }
 }

@@ -9,6 +9,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tonic::Status;
 
+use super::bounds::{ANY_SIZE, Bounds};
 use super::error::{CallError, Result};
 use super::events::{EventReader, read_whole};
 use super::method::Method;
@@ -40,7 +41,7 @@ pub struct JsonResponses {
     dialect: Dialect,
     /// The name of the message that each response is.
     name: &'static str,
-    max_bytes: usize,
+    bounds: Bounds,
 }
 
 enum Body {
@@ -64,7 +65,7 @@ impl JsonEndpoint {
         method: Method,
         request: &[u8],
         headers: HeaderMap,
-        max_bytes: usize,
+        mut bounds: Bounds,
     ) -> Result<JsonResponses> {
         let (verb, url, body) = match self.dialect {
             Dialect::Rest => rest_request(&self.url, method, request)?,
@@ -85,13 +86,13 @@ impl JsonEndpoint {
             Some(name) if name.as_bytes().starts_with(EVENTS.as_bytes()) => {
                 Body::Events(Box::new(response), EventReader::default())
             }
-            _ => Body::Whole(Some(read_whole(&mut response, max_bytes).await?)),
+            _ => Body::Whole(Some(read_whole(&mut response, &mut bounds).await?)),
         };
         Ok(JsonResponses {
             body,
             dialect: self.dialect,
             name: method.spelling().response,
-            max_bytes,
+            bounds,
         })
     }
 
@@ -131,7 +132,7 @@ impl JsonEndpoint {
         url.set_query(Some(query).filter(|query| !query.is_empty()));
         let request = self.http.request(verb, url)?.header(CONTENT_TYPE, JSON);
         let mut response = request.headers(headers).body(body).send().await?;
-        let body = read_whole(&mut response, max_bytes).await?;
+        let body = read_whole(&mut response, &mut Bounds::of_size(max_bytes)).await?;
         Ok((response.status(), body.into()))
     }
 }
@@ -179,7 +180,7 @@ pub async fn succeeded(mut response: reqwest::Response) -> Result<reqwest::Respo
             "the server redirects to {place}; if you trust that address, name it instead"
         ))));
     }
-    let body = read_whole(&mut response, MAX_ERROR_BYTES).await;
+    let body = read_whole(&mut response, &mut Bounds::of_size(MAX_ERROR_BYTES)).await;
     let body: Value = serde_json::from_slice(&body.unwrap_or_default()).unwrap_or_default();
     Err(CallError::of_json(status, &body["error"]))
 }
@@ -189,14 +190,16 @@ impl JsonResponses {
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
         let text = match &mut self.body {
             Body::Whole(text) => text.take(),
-            Body::Events(response, reader) => reader.next(response, self.max_bytes).await?,
+            Body::Events(response, reader) => reader.next(response, &mut self.bounds).await?,
         };
         let encoded = text.map(|text| offload::run(text.len(), || self.encode(&text)));
         encoded.transpose()
     }
 
     fn encode(&self, text: &[u8]) -> Result<Bytes> {
-        json::check_size(text)?;
+        if self.bounds.max_bytes != ANY_SIZE {
+            json::check_size(text)?;
+        }
         let text = json::mend(text);
         let Envelope { result, error } = json::parse_as(&text)?;
         if let Some(error) = error {

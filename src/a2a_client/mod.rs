@@ -3,6 +3,7 @@
 //! It speaks gRPC, JSON-RPC and REST in 1.0, and JSON-RPC in 0.3. Whatever the binding, its callers give and get
 //! 1.0's messages, and a refusal is a gRPC status.
 
+mod bounds;
 mod card;
 mod error;
 mod events;
@@ -13,17 +14,21 @@ mod method;
 mod target;
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use tonic::transport::Channel;
 use tonic::{Status, Streaming};
 
+pub use self::bounds::ANY_SIZE;
+use self::bounds::Bounds;
 pub use self::card::Card;
 pub use self::error::{CallError, Result, is_unsupported};
 use self::json_call::{Dialect, JsonEndpoint, JsonResponses};
 pub use self::method::Method;
 pub use self::target::{Target, Tls, parse_header, parse_url};
+use crate::budget::Permit;
 use crate::json::{self, ValueCount};
 use crate::pb::{CancelTaskRequest, GetTaskRequest, Task};
 use crate::{offload, v03};
@@ -38,6 +43,8 @@ pub struct Client {
     pub headers: HeaderMap,
     /// What the card says that requests must give as their `tenant`.
     pub tenant: String,
+    /// An empty permit of the budget that responses count in while they are read.
+    pub budget: Arc<Permit>,
     /// False if the card says that the agent does not stream.
     may_stream: bool,
     max_response_bytes: usize,
@@ -52,6 +59,7 @@ enum Transport {
 /// What one call answers: one response, or a stream of them.
 pub struct Responses<Response> {
     source: Source,
+    max_bytes: usize,
     response: PhantomData<fn() -> Response>,
 }
 
@@ -73,6 +81,7 @@ impl Client {
             transport,
             headers,
             tenant: String::new(),
+            budget: Permit::unlimited().into(),
             may_stream: true,
             max_response_bytes: target.max_response_bytes,
         }
@@ -91,16 +100,21 @@ impl Client {
         let max_bytes = self.max_response_bytes;
         let source = match &self.transport {
             Transport::Grpc(channel) => {
-                let call = grpc::call(channel, method, request.into(), headers, max_bytes);
+                let (request, budget) = (request.into(), self.budget.clone());
+                let call = grpc::call(channel, method, request, headers, max_bytes, budget);
                 Source::Grpc(Box::new(call.await?))
             }
             Transport::Json(endpoint) => {
-                let call = endpoint.call(method, &request, headers, max_bytes);
+                let bounds = Bounds::new(max_bytes, self.budget.sibling());
+                let call = endpoint.call(method, &request, headers, bounds);
                 Source::Json(Box::new(call.await?))
             }
         };
-        let response = PhantomData;
-        Ok(Responses { source, response })
+        Ok(Responses {
+            source,
+            max_bytes,
+            response: PhantomData,
+        })
     }
 
     /// Makes a call that has one response.
@@ -158,7 +172,8 @@ impl<Response: prost::Message + prost::Name + Default> Responses<Response> {
             Source::Json(responses) => responses.next().await?,
         };
         let decode = |encoded: Bytes| {
-            if encoded.len() > json::MAX_VALUES
+            if self.max_bytes != ANY_SIZE
+                && encoded.len() > json::MAX_VALUES
                 && ValueCount::of_encoded(Response::NAME, &encoded).values > json::MAX_VALUES
             {
                 return Err(json::too_many_values().into());

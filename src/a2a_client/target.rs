@@ -23,6 +23,8 @@ const PING_INTERVAL: Duration = Duration::from_secs(300);
 const TCP_KEEPALIVE: Duration = Duration::from_secs(15);
 /// Servers close idle connections after as little as 2 s. A message that crossed such a close would have an unknown fate.
 const IDLE_TIME: Duration = Duration::from_secs(1);
+/// The streams that wait for a budget keep their part of this. It is so large that they never hold up the others.
+const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
 const MAX_REDIRECTS: usize = 5;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -102,6 +104,7 @@ impl Target {
             .tcp_keepalive(Some(TCP_KEEPALIVE))
             .tcp_keepalive_interval(Some(TCP_KEEPALIVE))
             .tcp_keepalive_retries(Some(3))
+            .initial_connection_window_size(CONNECTION_WINDOW)
             .http2_keep_alive_interval(PING_INTERVAL);
         if self.url.scheme() == "https" {
             endpoint = endpoint.tls_config(self.tls.for_grpc()).map_err(bad_tls)?;

@@ -279,7 +279,7 @@ fn target(address: &str, arguments: &ArgMatches) -> Result<Target> {
             identity: file("tls-cert")?.zip(file("tls-key")?),
             name: arguments.get_one("tls-name").cloned(),
         },
-        max_response_bytes: usize::MAX,
+        max_response_bytes: a2a_client::ANY_SIZE,
     })
 }
 

@@ -10,7 +10,7 @@ use super::resolver::Resolver;
 use super::server::{listen, server_settings};
 use super::server_context::ServerContext;
 use super::sources::{self, ConfigFile, DEFAULT_PORT, Faults, Layer};
-use super::{calls, card_claims, environment, network, program, secrets, toml_file};
+use super::{calls, card_claims, environment, network, program, remote, secrets, toml_file};
 use crate::server::Settings;
 use crate::store::Location;
 
@@ -128,6 +128,8 @@ fn resolve(
     let in_file = file.agents.iter().map(|agent| &agent.layer);
     let all_layers: Vec<_> = layers.iter().chain([&file.top]).chain(in_file).collect();
     network::hide_keys(&all_layers, is_shared, &mut named_by_agents, &mut secrets);
+    remote::hide_credentials(&all_layers, &mut secrets);
+    remote::check_shared_header(layers, file, &mut faults);
     let server = ServerContext {
         max_running_in_process: settings.limits.max_tasks.min(most_turns),
         limits: settings.limits,

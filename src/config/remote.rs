@@ -1,10 +1,15 @@
 //! The options of an agent that is another A2A server.
 
+use std::collections::HashSet;
+
 use http::HeaderMap;
 
+use super::environment;
 use super::options::Key;
 use super::resolver::Resolver;
+use super::secrets::Secrets;
 use super::server_context::ServerContext;
+use super::sources::{ConfigFile, Faults, Layer};
 use crate::a2a_client::{self, Target, Tls};
 use crate::agent::AgentKind;
 use crate::agent::remote::Remote;
@@ -36,6 +41,37 @@ pub fn read(resolver: &mut Resolver<'_>, server: &ServerContext<'_>) -> AgentKin
         max_response_bytes: (server.limits.max_task_bytes as usize).saturating_mul(3) / 2,
     };
     AgentKind::Remote(Remote::new("", target))
+}
+
+/// Keeps every agent from the variables that a header is made of. `layers` are those of all agents.
+pub fn hide_credentials(layers: &[&Layer], secrets: &mut Secrets) {
+    let settings = layers
+        .iter()
+        .filter_map(|layer| layer.get(&Key::RemoteHeader));
+    let variables = environment::named_in(settings.map(|setting| (Key::RemoteHeader, setting)));
+    secrets.key_variables.extend(variables);
+}
+
+/// A header that is given for all agents must not take one server's credential to another.
+pub fn check_shared_header(layers: &[Layer], file: &ConfigFile, faults: &mut Faults) {
+    let overruling = layers
+        .iter()
+        .find_map(|layer| layer.get(&Key::RemoteHeader));
+    let Some(shared) = overruling.or(file.top.get(&Key::RemoteHeader)) else {
+        return;
+    };
+    let origins: HashSet<_> = (file.agents.iter())
+        .filter(|agent| overruling.is_some() || !agent.layer.contains_key(&Key::RemoteHeader))
+        .filter_map(|agent| a2a_client::parse_url(agent.layer.get(&Key::Remote)?.items.last()?))
+        .map(|url| url.origin())
+        .collect();
+    if origins.len() > 1 {
+        faults.push(format!(
+            "{}: this would go to {} different servers; give each its own `remote-header` in its [agents.NAME]",
+            shared.origin,
+            origins.len()
+        ));
+    }
 }
 
 /// A value may be a secret, so none is ever quoted.

@@ -109,6 +109,11 @@ pub fn confinement(
         let problem = "the agent could read the store's password in the server's command line; give it in A2AD_STORE";
         resolver.fault(Key::Sandbox, problem);
     }
+    if secrets.has_header_in_arguments {
+        let problem =
+            "a sandboxed agent could read this in the server's command line; give it in the file";
+        resolver.fault(Key::RemoteHeader, problem);
+    }
 
     let is_opened = |path: &PathBuf| confinement.opener_of(path).is_some();
     let shut = SHUT_PATHS.iter().map(PathBuf::from);

@@ -21,7 +21,8 @@ pub struct Secrets {
     pub records: Vec<PathBuf>,
     /// Any process can read the server's command line.
     pub has_password_in_arguments: bool,
-    /// The variables of each `--secret`.
+    pub has_header_in_arguments: bool,
+    /// The variables of each `--secret` and `--remote-header`.
     pub key_variables: BTreeSet<String>,
     uses_postgres: bool,
     /// As the store's URL spells it.
@@ -55,6 +56,8 @@ impl Secrets {
             files,
             records: records.filter(|path| path.is_file()).collect(),
             has_password_in_arguments: with_password.is_some_and(|store| store.origin == "--store"),
+            has_header_in_arguments: (resolver.given(Key::RemoteHeader))
+                .is_some_and(|header| header.origin == "--remote-header"),
             key_variables: BTreeSet::new(),
             uses_postgres: matches!(store, Location::Postgres(_)),
             password,

@@ -18,7 +18,8 @@ use crate::a2a_client::{self, CallError, Client, Method, Responses};
 use crate::agent::Turn;
 use crate::pb::stream_response::Payload;
 use crate::pb::{
-    Message, SendMessageRequest, StreamResponse, SubscribeToTaskRequest, Task, TaskState,
+    ListTasksRequest, ListTasksResponse, Message, SendMessageRequest, StreamResponse,
+    SubscribeToTaskRequest, Task, TaskState,
 };
 use crate::task::{Ending, Reason};
 
@@ -29,6 +30,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const HIDDEN_TIME: Duration = Duration::from_secs(5);
 /// A stream that is still open this long after `AUTH_REQUIRED` waits for an authorization that may come by another way.
 const CLOSING_TIME: Duration = Duration::from_millis(250);
+/// A task whose id was lost is looked for among this many of its context's latest, and as many of each one's messages.
+const SEARCH_DEPTH: i32 = 100;
 const UNKNOWN_FATE: &str = "It is not known whether the remote agent got the message, so it may have done the work. \
     The message was not sent again.";
 
@@ -74,7 +77,7 @@ impl<'a> Drive<'a> {
         Box::pin(self.attach()).await
     }
 
-    /// `None` if the task exists, and has to be read to tell what became of this answer.
+    /// `None` if the task exists, and has to be read to tell what became of this message.
     async fn deliver(&mut self, message: Message) -> Step<Option<Sent>> {
         let is_answer = !self.link.task_id().is_empty();
         let request = request::build(self.turn, self.link.address(message))?;
@@ -113,6 +116,7 @@ impl<'a> Drive<'a> {
                 let words = "The remote agent cannot be reached. The message was not sent.";
                 Err(self.failure(Reason::Spawn, words, &error))
             }
+            CallError::Broken(_) | CallError::Refused(_) if self.find_task().await? => Ok(None),
             _ => Err(self.failure(Reason::Crash, UNKNOWN_FATE, &error)),
         }
     }
@@ -120,7 +124,7 @@ impl<'a> Drive<'a> {
     async fn try_send(&mut self, request: SendMessageRequest) -> a2a_client::Result<Sent> {
         let turn = self.turn;
         let mut attempt = std::pin::pin!(async {
-            let client = traced(self.remote.client().await?, turn);
+            let client = for_turn(self.remote.client().await?, turn);
             let outcome = send::start(self.remote.clone(), client, request);
             let sent = self.sending.insert(outcome).await;
             self.sending = None;
@@ -183,13 +187,42 @@ impl<'a> Drive<'a> {
 
     /// Ends the turn unless the remote task shows that it has the latest message.
     async fn find_message(&mut self) -> Step<()> {
-        if !self.link.task_id().is_empty() {
+        let is_found = if self.link.task_id().is_empty() {
+            self.find_task().await?
+        } else {
             let task = self.read(None).await?;
-            if self.link.find_answer_in(&task).await {
-                return Ok(());
-            }
+            self.link.find_answer_in(&task).await
+        };
+        match is_found {
+            true => Ok(()),
+            false => Err(self.link.fault(Reason::Crash, UNKNOWN_FATE)),
         }
-        Err(self.link.fault(Reason::Crash, UNKNOWN_FATE))
+    }
+
+    /// Looks for the task that the first message has made, if its id never arrived or was lost before it was stored.
+    /// Returns whether there is one. A server need not list its tasks.
+    async fn find_task(&mut self) -> Step<bool> {
+        let (remote, turn) = (self.remote, self.turn);
+        turn.show_task();
+        let list = |client: Arc<Client>| async move {
+            let request = ListTasksRequest {
+                tenant: client.tenant.clone(),
+                context_id: request::context_id(remote, turn),
+                page_size: Some(SEARCH_DEPTH),
+                history_length: Some(SEARCH_DEPTH),
+                ..ListTasksRequest::default()
+            };
+            for_turn(client, turn)
+                .call(Method::ListTasks, &request)
+                .await
+        };
+        let page: ListTasksResponse = Box::pin(remote.call(list)).await.unwrap_or_default();
+        let found = (page.tasks.into_iter()).find(|task| self.link.has_message_in(task));
+        let Some(task) = found else {
+            return Ok(false);
+        };
+        self.link.take_first(Payload::Task(task)).await?;
+        Ok(true)
     }
 
     /// Follows the task by its id. Only a read ends the turn, so the result is right even if a stream has lost an update.
@@ -209,8 +242,9 @@ impl<'a> Drive<'a> {
 
     /// Passes updates on for as long as a subscription gives them. Returns whether another is worth trying.
     async fn subscribe(&mut self) -> Step<bool> {
-        let id = self.link.task_id().to_owned();
+        let (id, turn) = (self.link.task_id().to_owned(), self.turn);
         let open = |client: Arc<Client>| async move {
+            let client = for_turn(client, turn);
             let tenant = client.tenant.clone();
             let request = SubscribeToTaskRequest { tenant, id };
             let mut stream: Stream = client.stream(Method::SubscribeToTask, &request).await?;
@@ -233,7 +267,10 @@ impl<'a> Drive<'a> {
     /// Reads the remote task, and waits for its server if that is away.
     async fn read(&self, history_length: Option<i32>) -> Step<Task> {
         let (id, started, mut pause) = (self.link.task_id(), Instant::now(), FIRST_PAUSE);
-        let get = |client: Arc<Client>| async move { client.get_task(id, history_length).await };
+        let turn = self.turn;
+        let get = |client: Arc<Client>| async move {
+            for_turn(client, turn).get_task(id, history_length).await
+        };
         loop {
             match self.remote.call(get).await {
                 Ok(task) => return Ok(task),
@@ -311,15 +348,17 @@ impl<'a> Drive<'a> {
     }
 }
 
-/// The client, with the turn's trace context among its headers.
-fn traced(mut client: Arc<Client>, turn: &Turn) -> Arc<Client> {
+/// The client, with the turn's trace context among its headers. Its responses count as the turn's output does.
+fn for_turn(mut client: Arc<Client>, turn: &Turn) -> Arc<Client> {
+    let own = Arc::make_mut(&mut client);
+    own.budget = turn.outputs.sibling().into();
     let context = [
         ("traceparent", turn.traceparent()),
         ("tracestate", turn.tracestate()),
     ];
     for (name, value) in context {
         if let Some(Ok(value)) = value.map(TryInto::try_into) {
-            Arc::make_mut(&mut client).headers.insert(name, value);
+            own.headers.insert(name, value);
         }
     }
     client

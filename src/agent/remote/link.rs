@@ -7,7 +7,8 @@ use uuid::Uuid;
 
 use super::mirror::Mirror;
 use super::{PATIENCE, Remote, TASK_KEY, request, send};
-use crate::agent::Turn;
+use crate::agent::{Turn, labels};
+use crate::pb::part::Content;
 use crate::pb::stream_response::Payload;
 use crate::pb::{Artifact, Message, Task, TaskState, TaskStatus};
 use crate::storage::RemoteTask;
@@ -128,6 +129,12 @@ impl<'a> Link<'a> {
             },
             ..message
         }
+    }
+
+    /// Whether `task` has the latest message in its history.
+    pub fn has_message_in(&self, task: &Task) -> bool {
+        let id = request::message_id(self.turn, self.messages);
+        task.history.iter().any(|message| message.message_id == id)
     }
 
     /// Takes the first response to a message. A new task's id is stored before anything else.
@@ -254,9 +261,8 @@ impl<'a> Link<'a> {
 
     /// Whether the task has the latest answer in its history, or has at least gone on from the question.
     pub async fn find_answer_in(&mut self, task: &Task) -> bool {
-        let id = request::message_id(self.turn, self.messages);
         let both = self.memo.question.as_ref().zip(task.status.as_ref());
-        let is_there = task.history.iter().any(|message| message.message_id == id)
+        let is_there = self.has_message_in(task)
             || both.is_some_and(|(question, status)| !question.is(status));
         if is_there {
             self.note_delivery().await;
@@ -267,7 +273,7 @@ impl<'a> Link<'a> {
     /// Asks the client, and keeps the turn open.
     pub async fn ask_in_turn(&mut self, status: &TaskStatus) {
         (self.memo.question, self.note) = (Some(Question::of(status)), None);
-        let question = Some(self.signed(status.message.clone()));
+        let question = Some(self.words_of(status.clone()));
         self.turn.channel.clear_inbox();
         let asking = Output::Waiting(status.state(), question);
         self.turn.send_all([self.stored_memo(), asking]).await;
@@ -282,7 +288,7 @@ impl<'a> Link<'a> {
     /// The ending that goes with the status of a remote task that is at rest.
     pub async fn end(&mut self, status: TaskStatus) -> Ending {
         let (state, question) = (status.state(), Question::of(&status));
-        let mut message = self.signed(status.message);
+        let mut message = self.words_of(status);
         if state.is_interrupted() {
             self.memo.question = Some(question);
             let refusal = self.refusal.take().map(Into::into);
@@ -324,12 +330,32 @@ impl<'a> Link<'a> {
         Ending::fault(reason, words).with_message(self.signed(Some(words.into())))
     }
 
+    /// The message of a status at rest. One that tells of a failure or asks for authorization may quote our credential.
+    fn words_of(&self, status: TaskStatus) -> Message {
+        let may_quote = !matches!(
+            status.state(),
+            TaskState::Completed | TaskState::InputRequired
+        );
+        let mut message = self.signed(status.message);
+        for part in &mut message.parts {
+            if may_quote && let Some(Content::Text(text)) = &mut part.content {
+                *text = self.remote.without_credentials(std::mem::take(text));
+            }
+        }
+        message
+    }
+
     /// A status message that names the remote task, and no other of that server's. It needs a part, even if it is empty.
     pub fn signed(&self, message: Option<Message>) -> Message {
         let mut message = message.unwrap_or_default();
         message.reference_task_ids.clear();
         if message.parts.is_empty() {
             message.parts.push("".into());
+        }
+        // A bare message has no task, and its agent may have copied the key from the caller's own message.
+        if let Some(metadata) = &mut message.metadata {
+            metadata.fields.remove(TASK_KEY);
+            metadata.fields.remove(labels::FAILED_CHILDREN_KEY);
         }
         if !self.memo.task.is_empty() {
             let fields = &mut message.metadata.get_or_insert_default().fields;

@@ -105,16 +105,27 @@ impl Remote {
         self.card.lock().clone()
     }
 
-    /// The error in words. A server may quote the credential that it refuses, so that is taken out.
+    /// The error in words, without the credentials.
     pub fn describe(&self, error: &CallError) -> String {
-        let values = self.target.headers.values();
-        let secrets = values.filter_map(|value| value.to_str().ok()?.split_whitespace().last());
-        // Hiding a value as short as `1` would only garble the text.
-        secrets
-            .filter(|secret| secret.len() > 3)
-            .fold(error.to_string(), |text, secret| {
-                text.replace(secret, "***")
-            })
+        self.without_credentials(error.to_string())
+    }
+
+    /// A server may quote the credential that it refuses: all of it, or one value of a list such as a cookie's.
+    fn without_credentials(&self, mut text: String) -> String {
+        for value in self.target.headers.values() {
+            let value = String::from_utf8_lossy(value.as_bytes());
+            let items = value.split([';', ',']);
+            for word in items.filter_map(|item| item.split_whitespace().last()) {
+                let after_name = word.split_once('=').map(|(_, rest)| rest.trim_matches('"'));
+                for secret in [word].into_iter().chain(after_name) {
+                    // Hiding a value as short as `1` would only garble the text.
+                    if secret.len() > 3 {
+                        text = text.replace(secret, "***");
+                    }
+                }
+            }
+        }
+        text
     }
 
     /// Our card, with the remote one's description and skills where the operator has given none.

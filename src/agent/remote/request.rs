@@ -42,6 +42,9 @@ pub fn build(turn: &Turn, mut message: Message) -> Result<SendMessageRequest, En
         ));
     }
     message.reference_task_ids = turn.references().iter().filter_map(remote_id).collect();
+    if let Some(metadata) = &mut message.metadata {
+        metadata.fields.retain(|key, _| !key.starts_with("a2ad."));
+    }
 
     let mut metadata = turn.metadata().cloned();
     let hops = match pb::entry(&metadata, HOPS_KEY) {

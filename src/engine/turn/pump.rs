@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::input;
-use crate::agent::{AgentSettings, TurnChannel, labels};
+use crate::agent::{AgentKind, AgentSettings, TurnChannel, labels};
 use crate::budget::{Budget, Permit};
 use crate::engine::turn::slot::StartedTurn;
 use crate::engine::writer::{RETRY_PAUSE, TaskWriter, log_failure};
@@ -68,6 +68,9 @@ impl<'a> Pump<'a> {
             let (mut outputs, _permits) = self.next_outputs().await;
             let memo = outputs.iter().rev().find_map(Output::context_memo);
             let known_memo = memo.map(|memo| self.channel.swap_context_memo(memo.to_vec().into()));
+            // A remote agent's memo only names a context, so of two that race either will do.
+            let is_remote = matches!(self.agent.kind, AgentKind::Remote(_));
+            let known_memo = known_memo.filter(|_| !is_remote);
             for output in &mut outputs {
                 labels::label(output, &self.agent.access.approvers);
                 if let Output::End(ending) = output

@@ -222,7 +222,9 @@ impl<'a> Batch<'a> {
             {
                 batch.contexts.want_queue(&write.key.owner, context_id);
             }
-            if let Some(draft) = draft.filter(|_| write.command.known_memo().is_some()) {
+            if let (Some(draft), Command::Report(report)) = (draft, &write.command)
+                && (report.outputs.iter()).any(|output| output.context_memo().is_some())
+            {
                 memos.push((&write.key.owner, &*draft.head.context_id));
             }
         }

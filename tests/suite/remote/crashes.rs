@@ -104,7 +104,7 @@ async fn kills_leave_no_known_remote_task_and_repeat_no_message() {
         .collect();
     for task in &running {
         let naming_it = format!("segments WHERE position('{}' IN events) > 0", id(task));
-        assert_eq!(site.count(&naming_it), 0, "its id had arrived: {task}");
+        assert_eq!(site.count(&naming_it), 0, "its id was stored: {task}");
     }
     let children = list(&replicas[0].client(), "far").await;
     let (mut completed, mut unknown) = (0, 0);
@@ -121,7 +121,7 @@ async fn kills_leave_no_known_remote_task_and_repeat_no_message() {
     let attached = site.count("segments WHERE position('will attach' IN events) > 0");
     println!(
         "{kills} kills, {} children, {} remote tasks: {completed} completed, {attached} attachments, \
-         {unknown} failed with an unknown fate, {} left running whose id had not arrived",
+         {unknown} failed with an unknown fate, {} left running whose id was not stored",
         children.len(),
         originals.len(),
         running.len()

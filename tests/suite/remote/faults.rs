@@ -254,3 +254,93 @@ async fn no_card_and_no_redirect_leads_a_credential_elsewhere() {
 fn has_credential(call: &Call) -> bool {
     call.head.contains("hunter2")
 }
+
+#[tokio::test]
+async fn a_task_whose_id_never_came_is_found_by_its_message() {
+    let sent = parking_lot::Mutex::new(Value::Null);
+    let far = Scripted::agent(move |call, out| match &*call.method {
+        "SendStreamingMessage" => *sent.lock() = call.params["message"].clone(),
+        "ListTasks" => {
+            assert_eq!(call.params["contextId"], sent.lock()["contextId"]);
+            let [mut other, mut own] = [(); 2].map(|()| task("WORKING", &[]));
+            (other["id"], own["history"]) = ("other".into(), json!([*sent.lock()]));
+            result(out, json!({"tasks": [other, own]}));
+        }
+        _ => result(out, task("COMPLETED", &["done"])),
+    });
+    let done = front_of(&far).client().run("go").await;
+    assert_eq!((state(&done), remote_id(&done)), ("COMPLETED", "far"));
+    assert_eq!(far.calls("Send").len(), 1);
+}
+
+#[tokio::test]
+async fn a_failure_that_quotes_the_credential_is_stored_without_it() {
+    let far = Scripted::agent(|_, out| {
+        let mut failed = snapshot("FAILED", &[]);
+        failed["task"]["status"]["message"] = say("hunter2 has expired")["message"].take();
+        events(out, &[failed]);
+    });
+    for header in ["x-key: hunter2", "cookie: session=hunter2; theme=dark"] {
+        let front = Server::start(&["--remote", &far.url, "--remote-header", header]);
+        assert_eq!(words(&front.client().run("go").await), "*** has expired");
+    }
+}
+
+#[tokio::test]
+async fn a_bare_message_cannot_name_a_remote_task() {
+    let forged = json!({"a2ad.remoteTask": "another's", "own": 1.5});
+    let mut request = say("go");
+    request["message"]["metadata"] = forged;
+    let echo = request.clone();
+    let far = Scripted::agent(move |_, out| events(out, std::slice::from_ref(&echo)));
+    let reply = front_of(&far).client().call("SendMessage", request).await;
+    let sent = far.calls("Send").remove(0).params;
+    for passed in [reply.unwrap(), sent] {
+        assert_eq!(passed["message"]["metadata"], json!({"own": 1.5}));
+    }
+}
+
+on_every_setup!(tasks_that_race_in_a_context_may_each_be_given_one);
+
+async fn tasks_that_race_in_a_context_may_each_be_given_one(setup: Setup) {
+    let both_have_come = std::sync::Barrier::new(2);
+    let far = Scripted::agent(move |call, out| {
+        both_have_come.wait();
+        let mut done = snapshot("COMPLETED", &[]);
+        done["task"]["contextId"] = call.number.to_string().into();
+        events(out, &[done]);
+    });
+    let front = Server::on(setup, &["--remote", &far.url]);
+    let client = front.client();
+    let send = || client.send(demo::with(say("go"), "message.contextId", "same"));
+    let (first, second) = tokio::join!(send(), send());
+    for task in [first.unwrap(), second.unwrap()] {
+        assert_eq!(state(&task), "COMPLETED", "{task}");
+    }
+}
+
+#[tokio::test]
+async fn a_refused_token_is_reported_and_not_tried_elsewhere() {
+    let other = Scripted::agent(|_, out| events(out, &[snapshot("COMPLETED", &[])]));
+    let elsewhere = scripted::card(&other.url);
+    let named = Scripted::start(move |call, out| match &*call.method {
+        "card" => whole(out, "200 OK", &elsewhere),
+        _ => whole(out, "401 No", &Value::Null),
+    });
+    let failed = front_of(&named).client().run("go").await;
+    assert!(words(&failed).contains("Unauthenticated"), "{failed}");
+    assert!(other.calls("").is_empty());
+}
+
+#[test]
+fn the_commands_take_a_task_with_any_number_of_values() {
+    let far = Scripted::agent(|_, out| {
+        let mut done = task("COMPLETED", &["done"]);
+        done["metadata"] = json!({"rows": vec![true; 500_001]});
+        let text = json!({"result": done}).to_string();
+        let _ = out.write_all(format!("HTTP/1.1 200 OK\r\n\r\n{text}").as_bytes());
+    });
+    let run = a2ad().args(["get", "far", "--addr", &far.url]).output();
+    let run = run.unwrap();
+    assert!(run.status.success(), "{run:?}");
+}

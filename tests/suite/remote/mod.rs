@@ -3,6 +3,7 @@
 #[cfg(feature = "sqlite")]
 mod crashes;
 mod faults;
+mod neighbors;
 mod scripted;
 
 use crate::support::cli;

@@ -28,6 +28,7 @@ pub use self::stderr::{StderrTail, plain_text};
 pub use self::traced::Traced;
 pub use self::turn::{ContextInput, Delegation, Parenthood, Turn, TurnInput};
 pub use self::with_params::WithParams;
+use crate::budget::Permit;
 use crate::task::Ending;
 
 /// A program that works on tasks. The server owns the protocol and the lifecycle.
@@ -43,6 +44,9 @@ pub trait Agent: Send + Sync + 'static {
 /// An [`Agent`] of any type.
 pub trait AnyAgent: Send + Sync {
     fn run(&self, turn: Turn) -> BoxFuture<'_, Ending>;
+
+    /// Starts what should be ready before the next turn. `outputs` is of the budget for what agents write.
+    fn warm_up(&self, _outputs: &Permit) {}
 }
 
 impl<A: Agent> AnyAgent for A {

@@ -16,7 +16,7 @@ use super::services::{Ticker, parents, purging, timers, unblocking};
 use super::turn::TurnRunner;
 use super::writer::TaskWriter;
 use crate::agent::{AgentSettings, AnyAgent};
-use crate::budget::{Budget, SMALL_BYTES};
+use crate::budget::{Budget, Permit, SMALL_BYTES};
 use crate::error::Result;
 use crate::metrics::Metrics;
 
@@ -160,6 +160,11 @@ impl Engine {
     /// Is cancelled when the drain begins. From then on, only the tasks that running turns wait for start here.
     pub fn draining(&self) -> &CancellationToken {
         &self.runner.draining
+    }
+
+    /// An empty one, of the budget for what agents write.
+    pub fn output_permit(&self) -> Permit {
+        self.runner.outputs.permit(&Arc::default())
     }
 
     /// Whether any turn runs here.

@@ -102,6 +102,7 @@ impl Host {
         };
         let agents = agents.iter().zip(implementations).map(new).collect();
         self.engine.set_agents(agents).await;
+        self.pools.warm_up(&self.engine.output_permit());
         self.call_graph.add(self.engine.agents.all());
         self.api.renew_cards();
         if self.remover.is_none() || has_new_roots {

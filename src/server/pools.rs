@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::agent::{AgentKind, AgentSettings, AnyAgent, Lineage, Turn};
+use crate::budget::Permit;
 use crate::task::Ending;
 
 /// An agent keeps its pool for as long as its command and the command's options stay the same.
@@ -61,5 +62,11 @@ impl Pools {
             agent
         };
         agents.iter().map(build).collect()
+    }
+
+    pub fn warm_up(&self, outputs: &Permit) {
+        for pool in self.in_use.values() {
+            pool.agent.warm_up(outputs);
+        }
     }
 }

@@ -67,6 +67,16 @@ impl<P> Pool<P> {
         Some(self.lease(&mut state, member, key))
     }
 
+    /// A place in a process that is yet to be started, if the pool has room for one now.
+    pub fn try_acquire_new(&self, key: &Key) -> Option<Lease<'_, P>> {
+        let mut state = self.state.lock();
+        if !self.has_free_place(&state) {
+            return None;
+        }
+        let member = self.add_member(&mut state, key)?;
+        Some(self.lease(&mut state, member, key))
+    }
+
     /// The process that had the last turn with this key's preference.
     pub fn preferred(&self, key: &Key) -> Option<Arc<Member<P>>> {
         let state = self.state.lock();

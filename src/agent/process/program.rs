@@ -81,10 +81,17 @@ impl Program {
         }
     }
 
+    /// For a worker that serves all callers.
+    pub(super) fn command_for_all(&self) -> io::Result<Command> {
+        let mut command = self.command();
+        self.add_work_folder(&mut command)?;
+        Ok(command)
+    }
+
     /// For a worker that this turn is the first to need.
     pub(super) fn command_for_worker(&self, turn: &Turn) -> io::Result<Command> {
         let mut command = match self.worker_scope {
-            WorkerScope::Server => self.command(),
+            WorkerScope::Server => return self.command_for_all(),
             WorkerScope::Caller if turn.caller().is_empty() => self.command_for_context(turn),
             WorkerScope::Caller => self.command_for_caller(turn),
         };

@@ -1,11 +1,13 @@
 //! `jsonl` mode with a pool of long-lived processes that serve turn after turn.
 
 mod assign;
+mod warm;
 
 use std::io;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -18,7 +20,8 @@ use super::pipes::OutputPipe;
 use super::worker::Worker;
 use super::{Program, WorkerScope, server_lines};
 use crate::agent::pool::{Key, Lease, Lineage, Member, Partition, Pool, PoolSize, Role};
-use crate::agent::{Agent, Turn};
+use crate::agent::{AnyAgent, Turn};
+use crate::budget::Permit;
 use crate::task::{Ending, Output, Reason};
 
 const BROKEN_PIPE: &str =
@@ -108,14 +111,19 @@ impl Workers {
         // A turn may begin in its connection's task. A start blocks, so it must not hold up that connection's other calls.
         tokio::task::yield_now().await;
         lease.note_start();
-        let worker = self.start(&lease.member, turn)?;
+        let worker = self.adopt(&lease.member, (self.spawner)(turn)?, &turn.outputs);
         *lease.member.process.lock() = Some(worker.clone());
         Ok(worker)
     }
 
-    fn start(&self, member: &Arc<Member<Arc<Worker>>>, turn: &Turn) -> io::Result<Arc<Worker>> {
+    /// Looks after a new process. What it writes counts toward the budget of `outputs`.
+    fn adopt(
+        &self,
+        member: &Arc<Member<Arc<Worker>>>,
+        spawned: Spawned,
+        outputs: &Permit,
+    ) -> Arc<Worker> {
         let program = &self.pool.program;
-        let spawned = (self.spawner)(turn)?;
         let (to_agent, lines_out) = mpsc::unbounded_channel();
         let speaker = Arc::new(OnceLock::<Weak<Worker>>::new());
         let (name, its_worker) = (program.agent.clone(), speaker.clone());
@@ -139,9 +147,9 @@ impl Workers {
             child,
             stdin.write_lines(lines_out),
             stdout,
-            Lines::new(program.max_task_bytes, turn.outputs.sibling_for_workers()),
+            Lines::new(program.max_task_bytes, outputs.sibling_for_workers()),
         ));
-        Ok(worker)
+        worker
     }
 }
 
@@ -151,8 +159,18 @@ impl Drop for Workers {
     }
 }
 
-impl Agent for Workers {
-    async fn run(&self, turn: Turn) -> Ending {
+impl AnyAgent for Workers {
+    fn run(&self, turn: Turn) -> BoxFuture<'_, Ending> {
+        Box::pin(self.run_turn(turn))
+    }
+
+    fn warm_up(&self, outputs: &Permit) {
+        self.start_all(outputs);
+    }
+}
+
+impl Workers {
+    async fn run_turn(&self, turn: Turn) -> Ending {
         let program = &self.pool.program;
         let key = Key {
             partition: partition(program.worker_scope, &turn),

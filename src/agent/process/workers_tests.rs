@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::os::{ProcessGroup, Reach, ReadEnd, Spawned};
 use super::{PoolSize, Program, Workers};
-use crate::agent::{Agent, Turn, TurnChannel, TurnInput};
+use crate::agent::{AnyAgent, Turn, TurnChannel, TurnInput};
 use crate::pb::{Message, TaskState};
 use crate::task::{EndingKind, Reason, TaskId};
 

@@ -33,7 +33,7 @@ pub struct TurnRunner {
     /// Counts what the running turns have loaded.
     inputs: Arc<Budget>,
     /// Counts what agents have written, until it is stored.
-    outputs: Arc<Budget>,
+    pub outputs: Arc<Budget>,
     /// Counts a client's answer while it is read for a turn that waits for it.
     sending: Arc<Budget>,
     /// The most that a turn's referenced tasks may hold together, and likewise its context's history.

@@ -33,13 +33,19 @@ class Adapter:
         self._is_chat = "messages" in (self._inputs or {})
 
     async def run(self, run: Run) -> Finished | Paused:
-        config: RunnableConfig = {"configurable": {"thread_id": run.key}}
         own = self._graph.checkpointer
         saver = own if isinstance(own, BaseCheckpointSaver) else InMemorySaver()
-        # This kind forgets at a restart, so each turn fills it from the memos.
-        in_memo = type(saver) is InMemorySaver
-        if in_memo:
+        if type(saver) is not InMemorySaver:
+            return await self._run(run, saver, in_memo=False)
+        # This kind forgets at a restart and grows without bound, so it holds the thread only while a turn runs.
+        try:
             checkpoints.restore(saver, run.key, run.paused["checkpoints"] if run.paused else run.history)
+            return await self._run(run, saver, in_memo=True)
+        finally:
+            saver.delete_thread(run.key)
+
+    async def _run(self, run: Run, saver: checkpoints.Saver, in_memo: bool) -> Finished | Paused:
+        config: RunnableConfig = {"configurable": {"thread_id": run.key}}
         graph = self._graph.copy({"checkpointer": saver})
         try:
             state = await graph.aget_state(config)

@@ -8,6 +8,7 @@ from agents import Agent, Runner, RunState, ToolApprovalItem, ToolCallItem, Tool
 from .chat import Finished, Paused, Run
 from .content import File
 from .history import LEFT_OUT, History
+from .openai_mcp import connections_of
 from .questions import ALLOW, Question, approval
 
 
@@ -17,8 +18,11 @@ class Adapter:
             raise TypeError("it is a realtime agent, which needs a live connection")
         self._agent = agent
         self.description = agent.handoff_description or ""
+        self._connections = connections_of(agent)
 
     async def run(self, run: Run) -> Finished | Paused:
+        for connection in self._connections:
+            await connection.open()
         start: Any
         # A tool's result has only the id of its call.
         tools: dict[str | None, str | None] = {}

@@ -32,7 +32,7 @@ pub fn variables() -> impl Iterator<Item = (OsString, OsString)> {
     let sources = sources!(
         "__init__" "__main__" "blocking" "chat" "content" "for_adk" "for_langgraph" "for_openai_agents"
         "for_pydantic_ai" "functions" "history" "langgraph_checkpoints" "langgraph_interrupts" "loader"
-        "questions" "turn" "wire" "worker"
+        "openai_mcp" "questions" "turn" "wire" "worker"
     );
     sources
         .into_iter()

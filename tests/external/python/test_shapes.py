@@ -1,9 +1,12 @@
 """Agents of other shapes, agents with stores of their own, and examples/langgraph."""
 
+import os
 import re
 import shlex
 import shutil
+import signal
 import sqlite3
+from pathlib import Path
 
 import pytest
 from servers import AGENTS, ROOT, Server, choices, new_id, output, parts, state, status, until
@@ -12,7 +15,7 @@ from servers import AGENTS, ROOT, Server, choices, new_id, output, parts, state,
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("graphs")
-    names = ["notes", "functional", "nested", "reviewed", "truthy", "stepped"]
+    names = ["notes", "functional", "nested", "reviewed", "truthy", "stepped", "threads"]
     tables = [f"[agents.{name}]\npython = '{AGENTS}/graphs.py:{name}'" for name in names]
     tables.append(f"[agents.by-task]\npython = '{AGENTS}/graphs.py:truthy'\nanswer-by-context = false")
     (folder / "a2ad.toml").write_text("\n".join(tables))
@@ -38,6 +41,10 @@ def test_choices_in_a_subgraph(server):
     asked, first, _, second = chat(server.agent("nested"), "tea", "large", "milk", "small")
     assert (status(asked), choices(asked)) == ("Which size?\nAnswer `small` or `large`.", ["small", "large"])
     assert (output(first), output(second)) == ("large, 1 messages", "small, 3 messages")
+
+
+def test_an_in_memory_saver_does_not_grow(server):
+    assert [output(server.agent("threads").send("count")) for _ in range(3)] == ["1"] * 3
 
 
 def test_langchains_review_of_tool_calls(server):
@@ -96,6 +103,21 @@ def test_deps_a_deferred_call_and_a_structured_result(tmp_path):
         asked, task = chat(server.agent(), "go", "sunny")
         assert "look_outside" in status(asked)
         assert (parts(task), parts(task, "caller")) == ([{"data": {"euros": 3}}], [{"text": "ann"}])
+
+
+def test_the_mcp_servers_of_an_openai_agent(tmp_path, variables):
+    with Server(tmp_path, "--python", "with_mcp:waiter", variables=variables) as server:
+
+        def pid():
+            return int(re.search(r"pid (\d+)", output(server.agent().send("shout")))[1])
+
+        first = pid()
+        assert pid() == first
+        os.kill(first, signal.SIGKILL)
+        until(lambda: not Path(f"/proc/{first}").exists())
+        assert pid() != first
+    with Server(tmp_path, "--python", "with_mcp:host", variables=variables) as server:
+        assert "waiter" in output(server.agent().send("nap"))
 
 
 def test_the_example(tmp_path, variables):

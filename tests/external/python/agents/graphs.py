@@ -50,6 +50,9 @@ notes = chain(Notes, ("note", note))
 nested = chain(MessagesState, ("inner", chain(MessagesState, ("pick", pick)).compile())).compile(
     InMemorySaver()
 )
+threads = chain(MessagesState, ("count", lambda _: reply(str(len(threads.checkpointer.storage))))).compile(
+    InMemorySaver()
+)
 reviewed = chain(MessagesState, ("review", review))
 truthy = chain(MessagesState, ("pay", lambda _: reply("paid" if interrupt("Pay?") else "kept")))
 stepped = chain(MessagesState, ("pay", lambda _: reply("paid"))).compile(interrupt_before=["pay"])

@@ -20,6 +20,8 @@ def main() -> None:
     parser.add_argument("--show-errors", action="store_true", help="tell callers what an exception says")
     parser.add_argument("--describe", action="store_true", help="print the description as JSON, and exit")
     options = parser.parse_args()
+    # A module that reads its own options as it is imported must not get these.
+    sys.argv[:] = [options.target]
 
     # Both come before the agent's import, which may already print or start threads.
     wire = Wire()

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from servers import ENVIRONMENT, ROOT, Server
+from servers import BIN, ENVIRONMENT, ROOT, Server
 
 AGENT = """
 import a2ad
@@ -18,9 +18,12 @@ async def agent(text: str, turn: a2ad.Turn) -> str:
 
 
 def test_the_wheel(tmp_path):
-    cargo = Path(__file__).with_name("cargo-as-for-tests")
+    cargo = Path(__file__).with_name("cargo-without-compiling")
+    # maturin moves the file that it is given.
+    shutil.copy(BIN, tmp_path / "a2ad")
+    stand_in = {"CARGO": str(cargo), "BUILT": str(tmp_path / "a2ad")}
     build = ["maturin", "build", "--profile=dev", "--compression-level=1", "--out", tmp_path / "dist"]
-    subprocess.run(build, cwd=ROOT, env={**ENVIRONMENT, "CARGO": str(cargo)}, check=True)
+    subprocess.run(build, cwd=ROOT, env={**ENVIRONMENT, **stand_in}, check=True)
     subprocess.run(["python3", "-m", "venv", tmp_path / "venv"], check=True)
 
     path = f"{tmp_path}/venv/bin:/usr/bin:/bin"

@@ -18,7 +18,7 @@ use super::auth::{Auth, Credential};
 use super::card::{Address, Draft, Publisher};
 use super::extensions::ActiveExtensions;
 use super::peer::Peer;
-use super::{headers, reply};
+use super::{headers, own_user, reply};
 use crate::budget::Budget;
 use crate::delegation::{self, ParentTurn, TurnTokens};
 use crate::downloads::Links;
@@ -93,6 +93,8 @@ pub struct Authenticated {
     authority: Option<Authority>,
     local: SocketAddr,
     is_behind_tls: bool,
+    /// An MCP call that came through a proxy or from a web page.
+    is_relayed: bool,
     credential: Credential,
     active_extensions: Option<ActiveExtensions>,
 }
@@ -170,6 +172,7 @@ impl Dispatcher {
             local: peer.local,
 
             is_behind_tls: headers::is_behind_tls(&head.headers),
+            is_relayed: !binding.is_a2a() && own_user::is_relayed(&head.headers),
             credential: identity.credential,
             active_extensions: head.extensions.get().cloned(),
         })
@@ -441,6 +444,12 @@ impl Authenticated {
             Err(_) => host == "localhost",
         };
         is_asked || (is_local && port == Some(self.local.port()))
+    }
+
+    /// Fails unless the call comes straight from a program of the server's own user. This blocks.
+    pub(super) fn require_own_user(&self) -> Result<()> {
+        let client = self.call.client.as_ref().filter(|_| !self.is_relayed);
+        own_user::require(client.and_then(|one| one.address.parse().ok()), self.local)
     }
 
     pub fn address(&self) -> Address {

@@ -65,6 +65,9 @@ impl Dispatcher {
         if sources.is_empty() {
             return Ok(None);
         }
+        if sources.iter().any(|one| matches!(one.1, Source::Path(_))) {
+            offload::blocking(|| caller.require_own_user())?;
+        }
         let mut permit = self.requests.permit(&caller.call.caller);
         let outcome = loop {
             let outcome = Box::pin(self.read_sources(caller, &sources, send, &mut permit)).await;

@@ -17,6 +17,7 @@ mod linked_files;
 #[cfg(feature = "mcp")]
 mod mcp;
 mod outgoing;
+mod own_user;
 mod peer;
 mod questions;
 mod reply;
@@ -80,7 +81,7 @@ pub struct ApiSettings {
     pub max_request_bytes: usize,
     pub max_buffered_bytes: usize,
     pub write_timeout: std::time::Duration,
-    /// No option: the server is on loopback, with no authentication and no proxy, so its caller is its operator.
+    /// No option: the server is on loopback, with no authentication and no proxy, so it serves only this machine.
     pub has_one_user: bool,
 }
 

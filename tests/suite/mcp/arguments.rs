@@ -103,3 +103,42 @@ async fn only_a_server_with_one_user_reads_paths() {
         }
     }
 }
+
+/// The last words of a call that names a file of the server's by its path.
+async fn call_with_path(server: &Server, headers: &[(&str, &str)]) -> String {
+    let files = json!([{"path": server.path("my notes.txt")}]);
+    let params = json!({"name": "show", "arguments": {"files": files}});
+    let request = probes::request(server, "POST /mcp", &[&[JSON][..], headers].concat());
+    let request = request.body(message(Some(1), "tools/call", params).to_string());
+    let messages = Messages(request.send().await.unwrap(), Vec::new());
+    last_words(&messages.result().await).to_owned()
+}
+
+#[tokio::test]
+async fn no_path_is_read_for_a_web_page_or_a_proxy() {
+    let server = serve(&["--cors-origin", "https://app.example"]);
+    assert!(call_with_path(&server, &[]).await.contains("from disk"));
+    for header in [
+        ("origin", "https://app.example"),
+        ("x-forwarded-for", "192.0.2.1"),
+    ] {
+        let words = call_with_path(&server, &[header]).await;
+        assert!(words.contains("only for its own user"), "{words}");
+    }
+}
+
+/// Only root can start a server as another user. For anyone else, both ends have one user.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn no_path_is_read_for_another_user_of_the_machine() {
+    let launch = Launch::unprivileged().file("a2ad.toml", AGENTS);
+    let launch = launch.file("my notes.txt", "from disk");
+    let server = launch.start(&["--config", "a2ad.toml"]);
+    let expected = if rustix::process::geteuid().is_root() {
+        "only for its own user"
+    } else {
+        "from disk"
+    };
+    let words = call_with_path(&server, &[]).await;
+    assert!(words.contains(expected), "{words}");
+}

@@ -1,0 +1,73 @@
+//! Who may have the server read a file by its path: only a program of the user that the server runs as.
+
+use std::net::SocketAddr;
+
+use http::HeaderMap;
+
+use crate::error::{ErrorKind, Result};
+
+/// A browser or a proxy adds these, and then the program at the other end speaks for someone else.
+const SIGNS_OF_A_RELAY: [&str; 7] = [
+    "forwarded",
+    "origin",
+    "via",
+    "x-forwarded-for",
+    "x-forwarded-host",
+    "x-forwarded-proto",
+    "x-real-ip",
+];
+
+pub fn is_relayed(headers: &HeaderMap) -> bool {
+    let mut signs = SIGNS_OF_A_RELAY.iter();
+    signs.any(|name| headers.contains_key(*name))
+}
+
+/// Every user of the machine can connect to loopback. `client` is `None` if the request was relayed. This blocks.
+pub fn require(client: Option<SocketAddr>, server: SocketAddr) -> Result<()> {
+    if client.is_some_and(|client| is_own_socket(client, server)) {
+        return Ok(());
+    }
+    Err(ErrorKind::InvalidParams.error(
+        "the server reads a `path` only for its own user, and not for a proxy or a web page; give `text`, `base64` or `url`",
+    ))
+}
+
+/// Only Linux tells who owns a TCP socket.
+#[cfg(not(target_os = "linux"))]
+fn is_own_socket(_client: SocketAddr, _server: SocketAddr) -> bool {
+    true
+}
+
+#[cfg(target_os = "linux")]
+fn is_own_socket(client: SocketAddr, server: SocketAddr) -> bool {
+    use std::io::{BufRead, BufReader};
+
+    let user = rustix::process::geteuid().as_raw().to_string();
+    let ends = [client, server].map(|end| Some((end.ip().to_canonical(), end.port())));
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(std::fs::File::open);
+    let tables = tables.into_iter().flatten().map(BufReader::new);
+    let mut rows = tables.flat_map(|table| table.lines().map_while(std::io::Result::ok));
+    rows.any(|row| match Vec::from_iter(row.split_whitespace())[..] {
+        // A socket that its program has closed has no inode, and may show root as its owner.
+        [_, near, far, _, _, _, _, owner, _, inode, ..] => {
+            owner == user && inode != "0" && [near, far].map(address_in_table) == ends
+        }
+        _ => false,
+    })
+}
+
+/// Reads `0100007F:1F90`. The kernel prints each four bytes of an address as a number in the machine's byte order.
+#[cfg(target_os = "linux")]
+fn address_in_table(text: &str) -> Option<(std::net::IpAddr, u16)> {
+    let (words, port) = text.split_once(':')?;
+    let mut bytes = Vec::new();
+    for start in (0..words.len()).step_by(8) {
+        let word = u32::from_str_radix(words.get(start..start + 8)?, 16).ok()?;
+        bytes.extend(word.to_ne_bytes());
+    }
+    let address = match <[u8; 4]>::try_from(&bytes[..]) {
+        Ok(short) => std::net::IpAddr::from(short),
+        Err(_) => std::net::IpAddr::from(<[u8; 16]>::try_from(&bytes[..]).ok()?),
+    };
+    Some((address.to_canonical(), u16::from_str_radix(port, 16).ok()?))
+}

@@ -166,7 +166,7 @@ fn check_command(
     params: &Params,
     names: &[String],
 ) {
-    let scripts = scripts::find(command);
+    let (scripts, program) = (scripts::find(command), scripts::program(command));
     for (index, word) in command.iter().enumerate() {
         let is_torn = |piece| matches!(piece, Piece::Text(text) if text.starts_with("{a2a.param"));
         if template::pieces(word).any(is_torn) {
@@ -193,6 +193,8 @@ fn check_command(
                     "is any string, so a caller could put code into this script; give it `choices` or another type, or pass it as an argument, as in: {}",
                     script.example.replace("{}", &placeholder)
                 )
+            } else if is_free && index == program {
+                "is any string, so a caller could choose the program; give it `choices`".to_owned()
             } else if is_free && names_an_option(before) {
                 format!(
                     "is any string, so a caller could choose the option; give it `choices`, or make it an option's value, as in --name={placeholder}"

@@ -32,6 +32,21 @@ fn a_free_string_is_refused_where_it_would_be_code() {
         "env\nperl\n-ne\nprint if /{}/",
         "awk\n-F\n:\n/{}/",
         "env\nssh\nhost\nls\n{}",
+        "xargs\n-n\n1\nbash\n-ec\necho {}",
+        "env\n-iS\necho {}",
+        "env\nscript\n-qec\necho {}\n/dev/null",
+        "env\nsu\n--command=echo {}",
+        "env\nnode\n-p\n-e\nf('{}')",
+        "env\nnode\n--input-type\nmodule\n-e\nf('{}')",
+        "env\nnode\n--import\n{}\nmain.js",
+        "env\nperl\n-MEncode\n-e\nprint '{}'",
+        "env\nperl\n-M{}\nmain.pl",
+        "env\ngawk\n-i\ninplace\n/{}/",
+        "env\ndocker\nrun\nnode\nnode\n-e\nf('{}')",
+        "env\nsudo\n-u\nnode\nsh\n-c\necho {}",
+        "sh\nwrap.sh\nbash\n-c\necho {}",
+        "sed\ns/{}/x/",
+        "sed\n-n\nfile\n-e\n/{}/p",
     ] {
         let run = check("v", command);
         assert_eq!(run.code, 2, "{command:?}: {run:?}");
@@ -48,9 +63,32 @@ fn a_free_string_is_refused_where_it_would_be_code() {
         "awk\n-v\nword={}\n$1 == word",
         "grep\n-c\n{}",
         "grep\nsh\n{}",
+        "sed\n-n\n1p\n{}",
+        "env\nOLD={}\nperl\n-pe\ns/\\Q$ENV{OLD}/new/",
+        "env\nperl\n-MEncode\nmain.pl\n{}",
+        "env\nsort\n-S\n{}",
+        "env\n-i\ngrep\n{}",
+        "xargs\n-r\ngrep\n{}",
+        "timeout\n{}\nbash\n-ec\necho \"$1\"\nbash\n{}",
     ] {
         let run = check("v", command);
         assert_eq!(run.code, 0, "{command:?}: {run:?}");
+    }
+}
+
+#[test]
+fn a_free_string_is_refused_where_a_wrapper_would_run_it() {
+    for command in [
+        "env\n{}",
+        "env\n{}=1\ntool",
+        "env\n-u\nHOME\nA=1\n./tools/{}",
+        "xargs\n-n\n1\n{}",
+        "timeout\n-s\nKILL\n5\n{}",
+        "env\nnice\n-n\n5\ntimeout\n5\n{}\nfile",
+    ] {
+        let run = check("v", command);
+        assert_eq!(run.code, 2, "{command:?}: {run:?}");
+        assert!(run.stderr.contains("could choose the program"), "{run:?}");
     }
 }
 

@@ -126,6 +126,28 @@ async fn a_link_is_the_callers_own_and_the_task_shows_only_the_link(setup: Setup
 }
 
 #[tokio::test]
+async fn a_link_under_the_public_url_is_the_servers_own() {
+    let public = "https://agents.example/team";
+    let server = serve(Launch::new(), &["--public-url", public]);
+    let client = server.client();
+    let source = make(&client, "printf hello >a").await;
+    let run = cli::run(
+        &server,
+        &["send", "--agent", "sum", "--from", &format!("{source}/a")],
+    );
+    assert_eq!(run.text(), "3287646509 5 a\n", "{run:?}");
+    for (start, expected) in [
+        (public, "COMPLETED"),
+        ("https://agents.example", "REJECTED"),
+        ("https://agents.example:8443/team", "REJECTED"),
+    ] {
+        let url = format!("{start}/make/tasks/{source}/artifacts/a");
+        let task = client.send(sum_of(&url)).await.unwrap();
+        assert_eq!(state(&task), expected, "{url}");
+    }
+}
+
+#[tokio::test]
 async fn a_turn_can_link_only_to_its_own_children() {
     let server = serve(Launch::new(), &[]);
     let stranger = make(&server.client(), "echo secret >a").await;

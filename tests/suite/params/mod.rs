@@ -5,6 +5,7 @@ mod settings;
 
 use crate::support::common::demo::{items, with};
 use crate::support::common::*;
+use crate::support::fake_acp::Host;
 use crate::support::shell::{Shell, note};
 use crate::support::{cli, probes};
 
@@ -110,6 +111,40 @@ async fn each_turn_of_a_task_has_the_values_of_its_first_message(setup: Setup) {
         assert_eq!(params["depth"].as_f64(), Some(3.0), "{task}");
         assert_eq!(params["tone"], "dry");
     }
+}
+
+#[tokio::test]
+async fn an_acp_agent_gets_all_values_after_the_text() {
+    let mut host = Host::start(&["--param", "depth:integer=3"]);
+    let (mut agent, prompted) = host.begin("c").await;
+    assert_eq!(
+        prompted.request["params"]["prompt"],
+        json!([{"type": "text", "text": "hello"}, {"type": "text", "text": r#"{"depth":3}"#}])
+    );
+    host.complete(&mut agent, &prompted).await;
+}
+
+#[tokio::test]
+async fn a_rust_agent_gets_the_values_with_their_types() {
+    struct ShowsParams;
+    impl a2ad::Agent for ShowsParams {
+        async fn run(&self, turn: a2ad::Turn) -> a2ad::Ending {
+            let params = turn.params();
+            a2ad::Ending::reply(format!("{} {}", params["depth"], params["tone"]))
+        }
+    }
+    let builder = a2ad::Server::builder().option("listen", "127.0.0.1:0");
+    let builder = builder.agent("shows", ShowsParams);
+    let builder = builder
+        .option("param", "depth:integer")
+        .option("param", "tone=dry");
+    let server = builder.bind().await.unwrap();
+    let client = Client::new(Binding::Grpc, &server.local_addr().to_string());
+    let serving = server.run(async {
+        let task = client.send(with_data(json!({"depth": 3}))).await.unwrap();
+        assert_eq!(text(&task["status"]["message"]), r#"3 "dry""#);
+    });
+    tokio::time::timeout(PATIENCE, serving).await.unwrap();
 }
 
 #[tokio::test]

@@ -13,6 +13,7 @@ use http::{HeaderValue, Method};
 use hyper::body::Incoming;
 use serde_json::{Value, json};
 
+use crate::agent::AgentKind;
 use crate::api::dispatch::{Authenticated, Binding};
 use crate::api::reply::{Reply, Response};
 use crate::api::{Api, Peer};
@@ -91,7 +92,9 @@ impl Api {
             let agent = &agent.settings;
             let card = agent.extended_card.as_ref().unwrap_or(&agent.card);
             let card = json::from_message("AgentCard", &*agent.published(card))?;
-            agents.push(json!({"name": &*agent.name, "card": card}));
+            // ACP defines an agent's words as Markdown, though their parts have no media type.
+            let is_acp = matches!(agent.kind, AgentKind::Acp(..));
+            agents.push(json!({"name": &*agent.name, "card": card, "writesMarkdown": is_acp}));
         }
         Ok(json!({
             "version": env!("CARGO_PKG_VERSION"),

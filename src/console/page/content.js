@@ -16,12 +16,13 @@ export class Content {
 
   /**
    * @param {string} name What a download is called, unless a part has a file name.
-   * @param {{source?: import("./downloads.js").Source, mayBeMarkdown?: boolean, isArtifact?: boolean}} style
+   * @param {{source?: import("./downloads.js").Source, mayBeMarkdown?: boolean, isMarkdown?: boolean, isArtifact?: boolean}} style
    */
-  constructor(name, { source, mayBeMarkdown = false, isArtifact = Boolean(source) } = {}) {
+  constructor(name, { source, mayBeMarkdown = false, isMarkdown = false, isArtifact = Boolean(source) } = {}) {
     this.name = name;
     this.source = source;
     this.mayBeMarkdown = mayBeMarkdown;
+    this.isMarkdown = isMarkdown;
     this.isArtifact = isArtifact;
   }
 

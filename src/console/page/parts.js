@@ -14,6 +14,7 @@ const encoder = new TextEncoder();
  * @typedef {object} Holder What a block needs of the content that it is in.
  * @property {string} name
  * @property {boolean} mayBeMarkdown
+ * @property {boolean} isMarkdown Its prose is known to be.
  * @property {import("./downloads.js").Source} [source] Set if the server can give its bytes.
  * @property {(block: Block, onProgress: import("./downloads.js").Progress) => Promise<Blob>} bytesOf
  */
@@ -114,8 +115,8 @@ export class Block {
   #drawText(kind) {
     this.#cut();
     if (!this.#text) {
-      const isDeclared = /^text\/(x-)?markdown/i.test(this.mediaType);
       const isProse = kind === "text" && !this.filename && /^(text\/plain|$)/i.test(this.mediaType);
+      const isDeclared = /^text\/(x-)?markdown/i.test(this.mediaType) || (this.holder.isMarkdown && isProse && !this.mediaType);
       const view = !this.holder.mayBeMarkdown || this.isCut ? "plain" : isDeclared ? "formatted" : isProse ? "guessed" : "plain";
       this.#text = new Text(kind, view, () => (this.isCut ? this.holder.bytesOf(this, () => {}).then((blob) => blob.text()) : null));
       if (this.filename) fill(this.#caption, this.#download(this.filename, "link"), " ", this.#size);

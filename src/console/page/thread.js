@@ -15,10 +15,11 @@ class ArtifactCard {
   /**
    * @param {Artifact} artifact
    * @param {import("./downloads.js").Source} source
+   * @param {boolean} isMarkdown
    */
-  constructor(artifact, source) {
+  constructor(artifact, source, isMarkdown) {
     const name = artifact.name || artifact.artifactId;
-    this.content = new Content(name, { source, mayBeMarkdown: !artifact.metadata?.["a2ad.stderr"] }).add(artifact.parts);
+    this.content = new Content(name, { source, isMarkdown, mayBeMarkdown: !artifact.metadata?.["a2ad.stderr"] }).add(artifact.parts);
     this.save = fetchButton("Download", "quiet", (onProgress) => this.content.download(onProgress));
     this.save.firstElementChild?.setAttribute("aria-label", `Download ${name}`);
     this.element = h(
@@ -70,6 +71,7 @@ export class Thread {
    * @param {Summary} task
    * @param {object} hooks
    * @param {string} hooks.user
+   * @param {boolean} hooks.writesMarkdown The agent's protocol defines its `output` as Markdown.
    * @param {(artifactId: string) => import("./downloads.js").Source} hooks.source
    * @param {() => Promise<ArtifactPlace[]>} hooks.places
    * @param {(status: Status) => import("./question.js").Choose | null} hooks.chooser
@@ -149,7 +151,7 @@ export class Thread {
       card.content.add(artifact.parts, true);
     } else {
       const old = card;
-      card = new ArtifactCard(artifact, this.hooks.source(artifact.artifactId));
+      card = new ArtifactCard(artifact, this.hooks.source(artifact.artifactId), this.hooks.writesMarkdown && artifact.artifactId === "output");
       this.#cards.set(artifact.artifactId, card);
       if (old) this.#grown.delete(old);
       // One that is replaced after a later message moves behind that message.

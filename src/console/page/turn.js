@@ -47,6 +47,7 @@ export class Turn {
     const path = (this.path = taskPath(task, host.all));
     this.thread = new Thread(task, {
       user: host.session.caller,
+      writesMarkdown: host.session.agents.some(({ name, writesMarkdown }) => name === task.agent && writesMarkdown),
       source: (id) => new Source({ id: task.id, path, options }, id),
       places: async () => (await read(`@a2ad/tasks/${task.id}/order`, { ...options, isSlow: true })).artifacts,
       chooser: (status) => (mayAnswer(host.session, task, status) ? host.choose : null),

@@ -124,6 +124,7 @@ interface Schema {
 
 interface Agent {
   name: string;
+  writesMarkdown: boolean;
   card: { name: string; description: string; version: string; skills?: Skill[]; capabilities?: { extensions?: { uri: string; params?: Schema }[] } };
 }
 

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { Server, box, download, eventually, lists, press, say, screenshot, search, sees } from "./harness.js";
+import { Server, box, download, eventually, lists, press, reaches, say, screenshot, search, sees } from "./harness.js";
 
 const show = (server, parts) => server.send("release", `Show ${JSON.stringify(parts)}`);
 
@@ -110,4 +110,22 @@ test("bare replies share a context, and a file can be pasted or dropped", async 
     box.dispatchEvent(new DragEvent("drop", { dataTransfer: carrying("dropped.txt"), bubbles: true }));
   });
   await sees(page, ".attached", /pasted.txt.*dropped.txt/);
+});
+
+test("an ACP agent's answer is formatted, though it has no media type", async (t) => {
+  const agent = `
+    const say = (message) => console.log(JSON.stringify({ jsonrpc: "2.0", ...message }));
+    const update = { sessionUpdate: "agent_message_chunk", content: { type: "text", text: "It is **done**." } };
+    require("node:readline").createInterface({ input: process.stdin }).on("line", (line) => {
+      const { id, method } = JSON.parse(line);
+      if (method === "session/prompt") say({ method: "session/update", params: { sessionId: "s", update } });
+      say({ id, result: { protocolVersion: 1, sessionId: "s", stopReason: "end_turn" } });
+    });`;
+  const server = await Server.start(t, "--mode", "acp", "--", process.execPath, "-e", agent);
+  const page = await server.open(t);
+  await say(page, "Do it");
+  await sees(page, ".artifact .markdown strong", /^done$/);
+  await reaches(page, "Completed");
+  await page.locator(".artifact").getByRole("button", { name: "Plain text" }).click();
+  await sees(page, ".artifact pre:visible", "It is **done**.");
 });

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use prost::Message as _;
 
 use crate::error::Result;
@@ -17,6 +17,21 @@ pub const URL_RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'.')
     .remove(b'_')
     .remove(b'~');
+
+/// The download of the artifact `id`, or of one of its parts.
+///
+/// Proxies tidy a path, so that `./output` would give the artifact `output`. Such an id is repeated in the query.
+pub fn download_url(task_url: &str, id: &str, part: Option<usize>) -> String {
+    let encoded = utf8_percent_encode(id, URL_RESERVED);
+    let mut query = Vec::new();
+    if id.split('/').any(|step| matches!(step, "" | "." | "..")) {
+        query.push(format!("id={encoded}"));
+    }
+    query.extend(part.map(|index| format!("part={index}")));
+    let mark = if query.is_empty() { "" } else { "?" };
+    format!("{task_url}/artifacts/{encoded}{mark}{}", query.join("&"))
+}
+
 /// An encoded `Part`, taken apart.
 #[derive(Clone, Copy, Default)]
 pub struct PartView<'a> {

@@ -1,8 +1,6 @@
 //! `--inline-bytes`: the URL parts that stand in for large artifacts.
 
-use percent_encoding::utf8_percent_encode;
-
-use crate::artifact_file::{File, PartView, URL_RESERVED, repeated};
+use crate::artifact_file::{File, PartView, download_url, repeated};
 use crate::engine::Rewrite;
 use crate::pb::Part;
 use crate::pb::part::Content;
@@ -47,19 +45,19 @@ impl Rewrite for Links {
     }
 }
 
-fn artifact_url(agent_url: &str, task_id: &[u8], id: &[u8]) -> String {
-    format!(
-        "{}/tasks/{}/artifacts/{}",
+fn artifact_url(agent_url: &str, task_id: &[u8], id: &[u8], part: Option<usize>) -> String {
+    let task_url = format!(
+        "{}/tasks/{}",
         agent_url.trim_end_matches('/'),
         String::from_utf8_lossy(task_id),
-        utf8_percent_encode(&String::from_utf8_lossy(id), URL_RESERVED),
-    )
+    );
+    download_url(&task_url, &String::from_utf8_lossy(id), part)
 }
 
 /// A URL part for each file in an encoded `artifact`. Its own URL parts stay as they are.
 pub fn links_to(agent_url: &str, task_id: &[u8], artifact: &[u8]) -> Vec<Part> {
     let id = wire::field(artifact, tag::ARTIFACT_ID).unwrap_or_default();
-    let url = artifact_url(agent_url, task_id, id);
+    let url = |part| artifact_url(agent_url, task_id, id, part);
     let link = |parts, url| {
         let file = File { parts, artifact };
         Part {
@@ -70,13 +68,13 @@ pub fn links_to(agent_url: &str, task_id: &[u8], artifact: &[u8]) -> Vec<Part> {
     };
     let parts = Vec::from_iter(repeated(artifact, tag::ARTIFACT_PARTS).map(PartView::of));
     if !parts.is_empty() && parts.iter().all(|part| part.continues(&parts[0])) {
-        return vec![link(parts, url)];
+        return vec![link(parts, url(None))];
     }
     let each = parts.into_iter().enumerate().map(|(index, part)| {
         let url = if part.is_url() {
             String::from_utf8_lossy(part.content).into_owned()
         } else {
-            format!("{url}?part={index}")
+            url(Some(index))
         };
         link(vec![part], url)
     });
@@ -94,7 +92,7 @@ impl Links {
         if parts.iter().map(|part| part.content.len()).sum::<usize>() <= self.inline_bytes {
             return None;
         }
-        let url = artifact_url(&self.agent_url, task_id, id);
+        let url = |part| artifact_url(&self.agent_url, task_id, id, part);
         let file = File { parts, artifact };
         if file.parts.iter().all(|part| part.continues(&file.parts[0])) {
             let mut linked = Vec::new();
@@ -103,7 +101,7 @@ impl Links {
             {
                 wire::put(&mut linked, tag, content);
             }
-            wire::put(&mut linked, tag::ARTIFACT_PARTS, &file.link(url));
+            wire::put(&mut linked, tag::ARTIFACT_PARTS, &file.link(url(None)));
             return Some(linked);
         }
         // These parts are not one file, so each gets a link of its own.
@@ -116,7 +114,7 @@ impl Links {
                     parts: vec![part],
                     artifact,
                 }
-                .link(format!("{url}?part={index}"))
+                .link(url(Some(index)))
             })
         })
     }

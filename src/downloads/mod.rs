@@ -6,7 +6,6 @@ use bytes::Bytes;
 
 pub use self::links::{Links, links_to};
 use crate::artifact_file::File;
-pub use crate::artifact_file::URL_RESERVED;
 use crate::budget::Permit;
 use crate::engine::{Engine, Recipient, Scope};
 use crate::error::{ErrorKind, Result, excerpt};

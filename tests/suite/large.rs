@@ -66,6 +66,32 @@ async fn a_large_artifact_becomes_a_link(setup: Setup) {
 }
 
 #[tokio::test]
+async fn a_link_outlasts_a_proxy_that_tidies_its_path() {
+    let shell = Shell::jsonl(Launch::new(), &["--inline-bytes", "2000"]);
+    let ids = ["a", "./a", "b/../a", "b//a", "a/", "a/.", "./a&part=1+"];
+    let mut script = String::from("big=$(seq -s, 1000)\n");
+    for (index, id) in ids.iter().enumerate() {
+        script += &format!("chunk '{id}' \"{index}:$big\"\n");
+    }
+    script += r#"say '"type":"artifact","id":"./m","parts":[{"text":"see"},{"data":['$big']}]'
+        status completed"#;
+    let task = shell.run(&script).await;
+    let fetch_tidied = async |part: &Value| {
+        let url = reqwest::Url::parse(part["url"].as_str().unwrap()).unwrap();
+        let path = url.path().replace("%2F", "/").replace("//", "/");
+        let (path, query) = (url.join(&path).unwrap(), url.query().unwrap_or_default());
+        let target = format!("{}?{query}", path.path());
+        get(&shell.server, &target, &[]).await.text
+    };
+    for (index, id) in ids.iter().enumerate() {
+        let content = fetch_tidied(&artifact(&task, id)["parts"][0]).await;
+        assert!(content.starts_with(&format!("{index}:1,2,")), "{id}");
+    }
+    let second_part = fetch_tidied(&artifact(&task, "./m")["parts"][1]).await;
+    assert!(second_part.starts_with("[1,2,"), "{second_part}");
+}
+
+#[tokio::test]
 async fn a_download_is_an_attachment_and_takes_ranges() {
     let shell = Shell::jsonl(Launch::new(), &[]);
     let script = r#"

@@ -3,12 +3,10 @@
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use memchr::memchr_iter;
-use percent_encoding::utf8_percent_encode;
 use serde_json::{Value, json};
 
 use super::revision::Revision;
-use crate::artifact_file::File;
-use crate::downloads::URL_RESERVED;
+use crate::artifact_file::{File, download_url};
 use crate::outcome::{self, Outcome};
 
 /// For the text and stderr together. Most clients cut at 25,000 characters or 2,000 lines, or later.
@@ -64,8 +62,7 @@ impl<'a> Content<'a> {
             match piece.content {
                 outcome::Content::Text(text) => content.add_text(&text, &piece.artifact_id),
                 outcome::Content::File { file, part } => {
-                    let query = part.map(|index| format!("?part={index}"));
-                    let url = content.url(&piece.artifact_id) + &query.unwrap_or_default();
+                    let url = content.url(&piece.artifact_id, part);
                     content.add_file(&file, url);
                 }
             }
@@ -79,7 +76,8 @@ impl<'a> Content<'a> {
 
     /// Stderr, and then where to get what the blocks lack.
     pub fn notes(&self) -> Vec<String> {
-        let urls = |ids: &[String]| Vec::from_iter(ids.iter().map(|id| self.url(id))).join(" and ");
+        let urls =
+            |ids: &[String]| Vec::from_iter(ids.iter().map(|id| self.url(id, None))).join(" and ");
         let mut notes = Vec::from_iter((!self.stderr.is_empty()).then(|| self.stderr.clone()));
         if !self.cut_sources.is_empty() {
             notes.push(format!(
@@ -109,12 +107,11 @@ impl<'a> Content<'a> {
     }
 
     /// The empty id stands for the status message, which only the task has.
-    fn url(&self, artifact_id: &str) -> String {
+    fn url(&self, artifact_id: &str, part: Option<usize>) -> String {
         if artifact_id.is_empty() {
             return (self.task_url)();
         }
-        let id = utf8_percent_encode(artifact_id, URL_RESERVED);
-        format!("{}/artifacts/{id}", (self.task_url)())
+        download_url(&(self.task_url)(), artifact_id, part)
     }
 
     fn add_text(&mut self, bytes: &[u8], artifact_id: &str) {
@@ -135,7 +132,7 @@ impl<'a> Content<'a> {
             add_source(&mut self.sources, artifact_id);
         }
         if end < bytes.len() && add_source(&mut self.cut_sources, artifact_id) {
-            self.add_link(json!({"uri": self.url(artifact_id), "name": "The whole text"}));
+            self.add_link(json!({"uri": self.url(artifact_id, None), "name": "The whole text"}));
         }
     }
 

@@ -1,5 +1,6 @@
 //! `GET /tasks/{id}/artifacts/{artifactId}`: an artifact's bytes, as an attachment.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -17,7 +18,8 @@ use crate::api::dispatch::Binding;
 use crate::api::outgoing::Payload;
 use crate::api::reply::{self, Response};
 use crate::api::{Api, Peer, headers};
-use crate::downloads::{self, URL_RESERVED};
+use crate::artifact_file::URL_RESERVED;
+use crate::downloads;
 use crate::engine::Scope;
 use crate::error::{Error, Result};
 
@@ -51,7 +53,9 @@ impl Api {
         } else {
             Scope::new(&request.call, engine.agents.find(tenant)?)?
         };
-        let artifact = percent_decode_str(artifact).decode_utf8_lossy();
+        // A link repeats an id that a proxy may have changed in the path.
+        let artifact = in_query(head, "id")
+            .unwrap_or_else(|| percent_decode_str(artifact).decode_utf8_lossy());
         let file = downloads::read(engine, &scope, task, &artifact, wanted_part(head)?).await?;
 
         let len = file.content.size();
@@ -89,10 +93,14 @@ impl Api {
     }
 }
 
-fn wanted_part(head: &Parts) -> Result<Option<usize>> {
+fn in_query<'a>(head: &'a Parts, wanted: &str) -> Option<Cow<'a, str>> {
     let mut query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
-    let index = query.find(|(name, _)| name == "part");
-    index.map(|(_, index)| part_index(&index)).transpose()
+    query.find_map(|(name, value)| (name == wanted).then_some(value))
+}
+
+fn wanted_part(head: &Parts) -> Result<Option<usize>> {
+    let index = in_query(head, "part");
+    index.map(|index| part_index(&index)).transpose()
 }
 
 /// The value of `?part=`.

@@ -28,6 +28,8 @@ test("a file called `output` is downloaded as itself, behind nginx with a prefix
   const page = await server.open(t, `task=${task.id}`, { url, ignoreHTTPSErrors: true });
   assert.equal((await download(page, "Download output")).toString(), "file\n".repeat(500));
   assert.equal((await download(page, "Download it")).toString(), "stdout\n".repeat(500));
+  const link = task.artifacts.find(({ artifactId }) => artifactId === "./output").parts[0].url;
+  assert.equal(await (await page.request.get(link)).text(), "file\n".repeat(500));
 });
 
 test("a typed answer never reaches the next question, however often Enter is pressed", async (t) => {

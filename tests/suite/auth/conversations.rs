@@ -166,6 +166,32 @@ async fn an_artifact_has_its_place_among_the_messages(setup: Setup) {
     assert_eq!(as_olga.status, 404);
 }
 
+#[tokio::test]
+async fn a_file_called_output_is_itself_by_every_route_and_only_for_its_owner() {
+    let config = r#"
+        [agents.make]
+        command = ["sh", "-c", "seq 1000; seq 2000 >\"$A2A_OUTPUT_DIR/output\""]
+        [agents.count]
+        command = ["sh", "-c", "wc -l <\"$0\"", "{a2a.input}"]"#;
+    let launch = with_operator(Launch::new()).file("a2ad.toml", config);
+    let server = launch.start(&["--config", "a2ad.toml", "--inline-bytes", "2000"]);
+    let (ann, _) = ann_and_bob(&server);
+    let task = ann.send(with(say("go"), "tenant", "make")).await.unwrap();
+    let link = json!([{"url": artifact(&task, "./output")["parts"][0]["url"]}]);
+    let request = with(with(say(""), "message.parts", link), "tenant", "count");
+    let counted = ann.send(request).await.unwrap();
+    assert_eq!(text(artifact(&counted, "output")).trim(), "2000");
+
+    let path = format!("/@a2ad/tasks/{}/artifact?id=.%2Foutput", id(&task));
+    for headers in [&[AS_ANN][..], &[AS_OLGA, ALL]] {
+        let file = get(&server, &path, headers).await;
+        assert_eq!(file.text.lines().count(), 2000);
+    }
+    assert_eq!(get(&server, &path, &[AS_OLGA]).await.status, 404);
+    assert_eq!(get(&server, &path, &[AS_ANN, ALL]).await.status, 403);
+    assert_eq!(get(&server, &path, &[]).await.status, 401);
+}
+
 async fn markdown(server: &Server, text: &str, is_declared: bool) -> Value {
     let body = json!({"text": text, "isDeclared": is_declared}).to_string();
     let response = fetch(server, "POST /@a2ad/markdown", &[JSON], &body).await;

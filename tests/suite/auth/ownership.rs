@@ -189,6 +189,10 @@ async fn every_route_as_the_owner_a_stranger_an_operator_and_no_one(setup: Setup
         ("GET /@a2ad/tasks?caller=ann",        [401, 401, 403, 403, 403,   SHOWN, SHOWN]),
         ("GET /@a2ad/tasks/ID",                [401, 401, 404, 403, SHOWN, 404,   SHOWN]),
         ("GET /tasks/ID/artifacts/output",     [401, 401, 404, 403, SHOWN, 404,   SHOWN]),
+        ("GET /@a2ad/tasks/ID/order",          [401, 401, 404, 403, 200,   404,   200]),
+        ("GET /@a2ad/tasks/ID/artifact?id=output", [401, 401, 404, 403, SHOWN, 404, SHOWN]),
+        ("GET /@a2ad/conversations",           [401, 401, 200, 403, SHOWN, 200,   SHOWN]),
+        ("GET /@a2ad/conversations?caller=ann", [401, 401, 403, 403, 403,  SHOWN, SHOWN]),
         ("POST /@a2ad/erase",                  [401, 401, 403, 403, 403,   200,   200]),
     ];
     for (route, statuses) in routes {

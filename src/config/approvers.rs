@@ -1,15 +1,25 @@
 //! The settings that would let an agent act without its `--approvers`.
 
-use crate::agent::acp::{self, Approve};
+use crate::agent::acp::{self, AcpSettings, Approve};
 use crate::agent::{AgentKind, AgentSettings};
 
 /// The slash commands that are known to change no setting.
 const HARMLESS_COMMANDS: [&str; 2] = ["compact", "review"];
+const NEVER_ASKS: &str = "a program in `text` mode cannot ask a question, so it would run without them; \
+    give the option to an agent that asks before it acts, such as one in `--mode jsonl` or with `--python`";
 
 pub fn faults(agent: &AgentSettings) -> Vec<String> {
-    let AgentKind::Acp(_, settings) = &agent.kind else {
-        return Vec::new();
+    let problems = match &agent.kind {
+        _ if agent.access.approvers.is_empty() => Vec::new(),
+        AgentKind::Text(_) => vec![NEVER_ASKS.to_owned()],
+        AgentKind::Acp(_, settings) => of_acp(settings),
+        _ => Vec::new(),
     };
+    let fault = |problem| format!("`approvers` of {}: {problem}", agent.name);
+    problems.into_iter().map(fault).collect()
+}
+
+fn of_acp(settings: &AcpSettings) -> Vec<String> {
     let mut problems = Vec::new();
     if settings.approve == Approve::Allow {
         problems.push("`--approve allow` would allow every request without them".to_owned());
@@ -30,7 +40,6 @@ pub fn faults(agent: &AgentSettings) -> Vec<String> {
             ));
         }
     }
-    problems.retain(|_| !agent.access.approvers.is_empty());
-    let fault = |problem| format!("`approvers` of {}: {problem}; leave one out", agent.name);
-    problems.into_iter().map(fault).collect()
+    let with_advice = |problem| format!("{problem}; leave one out");
+    problems.into_iter().map(with_advice).collect()
 }

@@ -10,8 +10,9 @@ use super::process::{
     Original, PerTurn, PoolSize, Program, Text, WorkDir, WorkerScope, Workers, python,
 };
 use super::remote::Remote;
-use super::{AnyAgent, Demo, Lineage};
+use super::{Agent, AnyAgent, Demo, Lineage, Turn};
 use crate::pb::Message;
+use crate::task::Ending;
 
 /// How long after its grace a process agent has to reap its process and hand over its files.
 const PROCESS_CLEANUP: Duration = Duration::from_secs(1);
@@ -45,7 +46,7 @@ impl AgentKind {
     ) -> Box<dyn AnyAgent> {
         match self {
             Self::Demo => Box::new(Demo),
-            Self::Remote(remote) => Box::new(remote.clone()),
+            Self::Remote(remote) => Box::new(TasksApart(remote.clone())),
             Self::Rust => rust_agents
                 .next()
                 .expect("the builder has each Rust agent that it names"),
@@ -157,5 +158,21 @@ impl AgentKind {
             Self::Demo | Self::Rust | Self::Remote(_) => Duration::ZERO,
             Self::Text(_) | Self::PerTurn(_) | Self::Workers(..) | Self::Acp(..) => PROCESS_CLEANUP,
         }
+    }
+}
+
+/// A remote server may take a new message in a context for the answer to the question there. So where only approvers
+/// may answer, each task is a conversation of its own.
+struct TasksApart(Arc<Remote>);
+
+impl Agent for TasksApart {
+    async fn run(&self, mut turn: Turn) -> Ending {
+        let input = &mut turn.input;
+        if input.has_approvers {
+            input.message.context_id = input.id.to_string();
+            // The memo names the context that the remote server has chosen.
+            input.context.memo.clear();
+        }
+        Agent::run(&self.0, turn).await
     }
 }

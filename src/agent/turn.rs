@@ -47,6 +47,7 @@ pub struct TurnInput {
     pub max_running: usize,
     /// The agent's option.
     pub show_stderr: bool,
+    pub has_approvers: bool,
     pub lease: u64,
     pub delegation: Option<Box<Delegation>>,
     pub parenthood: Option<Box<Parenthood>>,

@@ -99,6 +99,7 @@ async fn read(
         context,
         max_running: agent.max_running,
         show_stderr: agent.show_stderr,
+        has_approvers: !agent.access.approvers.is_empty(),
         lease: turn.slot.lease,
         ..TurnInput::default()
     }))

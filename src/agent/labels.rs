@@ -10,6 +10,8 @@ pub const APPROVERS_KEY: &str = "a2ad.approvers";
 pub const ASKED_BY_KEY: &str = "a2ad.askedBy";
 /// In an answer: its `caller`, and the `agent` if a parent's turn gave it.
 pub const ANSWERED_BY_KEY: &str = "a2ad.answeredBy";
+/// In a request: the timestamp of the status whose question it answers. This one is the client's to set.
+pub const ANSWER_TO_KEY: &str = "a2ad.answerTo";
 /// In the final status of a task that has failed: the `id` and `agent` of the children that did so before it.
 pub const FAILED_CHILDREN_KEY: &str = "a2ad.failedChildren";
 
@@ -81,9 +83,27 @@ pub fn asking_agent(question: &Message) -> Option<&str> {
     field(question, ASKED_BY_KEY, "agent")
 }
 
-/// Who has given `answer`. `None` for any other message.
-pub fn answering_caller(answer: &Message) -> Option<&str> {
-    field(answer, ANSWERED_BY_KEY, "caller")
+/// If `history` ends with a question for approvers that is not the task's first, the message before that. It is an
+/// answer, or a question that was left without one.
+pub fn before_later_approval(history: &[Message]) -> Option<&Message> {
+    match history {
+        [_, .., before, open] if is_for_others(Some(open), None) => Some(before),
+        _ => None,
+    }
+}
+
+/// Whether `message` is an answer that `caller` has given in person, and not through a turn.
+pub fn is_answer_of(message: &Message, caller: &str) -> bool {
+    let sender = |name| field(message, ANSWERED_BY_KEY, name);
+    sender("caller") == Some(caller) && sender("agent").is_none()
+}
+
+/// Splits `ID@TIME`, with which commands and tools name one question of a task. Other servers' ids may have an `@` too.
+pub fn split_task_and_time(text: &str) -> (&str, Option<&str>) {
+    match text.rsplit_once('@') {
+        Some((id, time)) if time.parse::<pb::Timestamp>().is_ok() => (id, Some(time)),
+        _ => (text, None),
+    }
 }
 
 /// Reads back a string of an [`object`].

@@ -6,12 +6,20 @@ mod view;
 
 use std::sync::Arc;
 
+use prost::Message as _;
+
 use self::view::ApproverView;
 pub use self::view::without_artifacts;
-use crate::agent::labels::{self, ANSWERED_BY_KEY};
-use crate::engine::{Accepted, Call, CheckedSend, Engine, RegisteredAgent, Scope, read_message};
+use crate::agent::labels::{self, ANSWER_TO_KEY, ANSWERED_BY_KEY};
+use crate::engine::{
+    Accepted, Call, CheckedSend, Cursor, Engine, RegisteredAgent, Scope, read_message,
+};
 use crate::error::{Error, ErrorKind, Result};
+use crate::pb::value::Kind;
+use crate::pb::{self, Task};
 use crate::store::StoredTask;
+use crate::task::log::damaged;
+use crate::task::snapshot::View;
 use crate::task::{Head, TaskId, compaction};
 
 pub fn is_approver(call: &Call, agent: &RegisteredAgent) -> bool {
@@ -79,6 +87,7 @@ pub async fn answer(
         }
         // Another answer may be stored first, and this one must not go to the question after that.
         send.options.answers.get_or_insert(task.head.status_at);
+        refuse_if_unclear(engine, scope.call, &task, &mut send).await?;
         if key.owner.caller != scope.call.caller {
             keep_to_answering(engine, scope, &task, &mut send).await?;
         }
@@ -91,6 +100,40 @@ pub async fn answer(
         None => caller.to_owned(),
     });
     engine.accept(scope, send).await
+}
+
+/// An approval that names no question is taken only where it cannot be meant for an earlier one: at the task's first
+/// question, or when its sender has answered the one before, with another message.
+pub async fn refuse_if_unclear(
+    engine: &Engine,
+    call: &Call,
+    task: &StoredTask,
+    send: &mut CheckedSend,
+) -> Result<()> {
+    // The options will not do, since the server sets theirs too.
+    let named = pb::entry(&send.stored.details.metadata, ANSWER_TO_KEY);
+    if matches!(named, Some(Kind::StringValue(_))) {
+        return Ok(());
+    }
+    let view = View {
+        history: Some(3),
+        artifacts: false,
+    };
+    let mut cursor = Cursor::at_end(task.clone(), engine.recipient_for(&call.caller));
+    let read = Task::decode(cursor.current_task(view).await?).map_err(|_| damaged())?;
+    if let Some(before) = labels::before_later_approval(&read.history)
+        && (!labels::is_answer_of(before, &call.caller)
+            || before.message_id == send.message.message_id)
+    {
+        let error = ErrorKind::UnsupportedOperation.error(format!(
+            "task {} has gone on to another question, and this answer may be meant for the one before; \
+             read the open one, and send the timestamp of its status as {ANSWER_TO_KEY}",
+            task.id
+        ));
+        // The store gives the refusal, because only it knows whether this is a repeat, which must get its task.
+        send.stored.refusal = Some(error.about_task(task.id, task.head.state()).into());
+    }
+    Ok(())
 }
 
 /// Keeps an approver from doing more to another caller's task than to answer it.

@@ -73,7 +73,11 @@ pub fn commands() -> [Command; 7] {
                     .action(ArgAction::Append)
                     .conflicts_with("task"),
             )
-            .arg(option("task", "ID", "Answer this task's question"))
+            .arg(option(
+                "task",
+                "ID[@TIME]",
+                "Answer this task's question; with TIME, only the one that was asked then",
+            ))
             .arg(option("context", "ID", "Start the task in this context"))
             .arg(
                 option(

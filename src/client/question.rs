@@ -2,9 +2,11 @@
 
 use std::io::{IsTerminal, Write};
 
+use clap::ArgMatches;
 use futures_util::FutureExt;
 use tokio::io::{BufReader, Lines, Stdin};
 
+use super::arguments::hint;
 use super::connection::Connection;
 use super::failure::{Failure, Result};
 use super::follow::POLL_INTERVAL;
@@ -25,32 +27,46 @@ pub enum Reply {
 /// The task that `--task` answers.
 pub async fn find_asking(connection: &mut Connection, id: &str) -> Result<Task> {
     let found = connection.find_task(id).await;
-    match &found {
-        Ok(task) => confirm_after_another(connection, task).await?,
-        Err(_) if session(connection).await["approver"] == true => printer::note(
+    if found.is_err() && session(connection).await["approver"] == true {
+        printer::note(
             "an approver finds a task only while it waits, so someone else may have answered first",
-        ),
-        Err(_) => {}
+        );
     }
     found
 }
 
-/// If another approver has given the last answer, the user may mean the question that it was for. A person is then shown
-/// the one that is open.
-async fn confirm_after_another(connection: &Connection, task: &Task) -> Result<()> {
+/// An approver who has not answered the task's last question may still mean that one. A person is shown the one that is
+/// open, and a script must name it.
+pub async fn confirm_if_unclear(
+    connection: &Connection,
+    task: &Task,
+    arguments: &ArgMatches,
+) -> Result<()> {
     let status = task.status.clone().unwrap_or_default();
-    let is_approval = labels::is_for_others(status.message.as_ref(), None);
-    let other = task.history.iter().rev().find_map(labels::answering_caller);
-    let Some(other) = other.filter(|_| is_approval && can_ask()) else {
+    let before = labels::before_later_approval(&task.history);
+    let Some(before) = before.filter(|_| status.state().is_interrupted()) else {
         return Ok(());
     };
-    if session(connection).await["caller"] == other {
+    let session = session(connection).await;
+    let caller = session["caller"].as_str();
+    // The server tells someone who is no approver. Where it has not said who this is, it may be one.
+    if caller.is_some_and(|name| {
+        labels::is_answer_of(before, name) || labels::is_for_others(status.message.as_ref(), caller)
+    }) {
         return Ok(());
     }
     let question = outcome::words(&status);
     printer::note(&format!(
-        "{other} has answered an earlier question, and the task now asks: {question}"
+        "the task has gone on from a question that you did not answer, and now asks: {question}"
     ));
+    if !can_ask() {
+        let named = format!("{}@{}", task.id, status.timestamp.unwrap_or_default());
+        let named = shlex::try_quote(&named).unwrap_or_default();
+        let command = hint(arguments, "send", &format!("--task {named} TEXT"));
+        return Err(Failure::Call(format!(
+            "the answer was not sent; if it is for this question, send it with: {command}"
+        )));
+    }
     let _ = write!(std::io::stderr(), "is your answer for this one? [y/N] ");
     let mut line = String::new();
     let _ = std::io::stdin().read_line(&mut line);

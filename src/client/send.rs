@@ -17,6 +17,7 @@ use super::inputs;
 use super::printer::{self, Printer, Style};
 use super::question::{self, Reply};
 use crate::a2a_client::{Method, Responses};
+use crate::agent::labels::{self, ANSWER_TO_KEY};
 use crate::pb::part::Content;
 use crate::pb::stream_response::Payload;
 use crate::pb::{
@@ -53,10 +54,11 @@ fn may_have_data(stdin: &std::io::Stdin) -> bool {
 
 async fn send_message(arguments: &ArgMatches) -> Result<ExitCode> {
     let mut metadata = metadata(arguments)?;
+    let (task_id, asked_at) = labels::split_task_and_time(text(arguments, "task"));
     let mut message = Message {
         message_id: text(arguments, "id").to_owned(),
         parts: parts(arguments)?,
-        task_id: text(arguments, "task").to_owned(),
+        task_id: task_id.to_owned(),
         context_id: text(arguments, "context").to_owned(),
         ..Message::default()
     };
@@ -65,8 +67,16 @@ async fn send_message(arguments: &ArgMatches) -> Result<ExitCode> {
     message.parts.extend(linked);
     let mut printer = Printer::new(arguments, Style::WholeTask);
     if !message.task_id.is_empty() {
-        printer.skip(question::find_asking(&mut connection, &message.task_id).await?);
+        let task = question::find_asking(&mut connection, task_id).await?;
+        if asked_at.is_none() {
+            question::confirm_if_unclear(&connection, &task, arguments).await?;
+        }
+        printer.skip(task);
         pin_answer(&mut metadata, &printer);
+        if let Some(time) = asked_at {
+            let fields = &mut metadata.get_or_insert_default().fields;
+            fields.insert(ANSWER_TO_KEY.into(), time.into());
+        }
     }
     if let Some(id) = arguments.get_one::<String>("refine") {
         let earlier = connection.find_task(id).await?;
@@ -110,7 +120,7 @@ fn pin_answer(metadata: &mut Option<pb::Struct>, printer: &Printer) {
         .filter(|_| printer.state().is_interrupted())
     {
         let fields = &mut metadata.get_or_insert_default().fields;
-        fields.insert("a2ad.answerTo".into(), time.to_string().into());
+        fields.insert(ANSWER_TO_KEY.into(), time.to_string().into());
     }
 }
 

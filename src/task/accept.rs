@@ -12,7 +12,8 @@ impl Transition {
     pub fn accept(&mut self, message: &ClientMessage, is_new: bool) -> Result<()> {
         if !is_new {
             self.check_takes_answer(message)?;
-        } else if let Some(refusal) = &message.refusal {
+        }
+        if let Some(refusal) = &message.refusal {
             return Err(Error::clone(refusal));
         }
         let (files, limit) = (message.details.files.iter(), self.rules.max_task_bytes);

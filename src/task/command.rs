@@ -130,7 +130,7 @@ pub struct ClientMessage {
     pub answers: Option<Micros>,
     /// Who has given an answer, for the log.
     pub answered_by: Option<String>,
-    /// If set, the message gets this error in place of a new task. The store raises it only after it has looked for an
+    /// If set, the message gets this error and is not stored. The store raises it only after it has looked for an
     /// earlier copy of the message, so a repeat still gets the task that the first copy made.
     pub refusal: Option<Box<Error>>,
 }

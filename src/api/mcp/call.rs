@@ -18,6 +18,7 @@ use super::question::{Question, Reply};
 use super::request::Request;
 use super::result::{self, Forms, Standing};
 use super::task::AgentCalls;
+use crate::agent::labels;
 use crate::api::dispatch::{Authenticated, Binding, Dispatcher};
 use crate::approvals::is_approver;
 use crate::budget::Permit;
@@ -188,7 +189,8 @@ impl ToolCall {
             return self.calls().subscribe(&self.task_id).await;
         }
         let arguments = arguments?;
-        let task_id = arguments.task_id;
+        let (task_id, asked_at) = labels::split_task_and_time(&arguments.task_id);
+        let task_id = task_id.to_owned();
         if arguments.parts.is_empty() {
             self.task_id = task_id;
             return self.calls().subscribe(&self.task_id).await;
@@ -201,7 +203,7 @@ impl ToolCall {
             parts: arguments.parts,
             ..Message::default()
         };
-        self.calls().send(message).await
+        self.calls().send(message, asked_at).await
     }
 
     /// A long task takes several calls, and the user who interrupts a later one means the task. Any other client

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::content::{Content, text_block};
 use super::question::{self, Question};
 use super::revision::Revision;
-use crate::agent::{AgentKind, AgentSettings};
+use crate::agent::{AgentKind, AgentSettings, labels};
 use crate::api::dispatch::Authenticated;
 use crate::error::{Error, ErrorKind};
 use crate::outcome::{self, Outcome, Reader};
@@ -120,6 +120,13 @@ fn state_note(
         "\nWhat is above is only the partial result."
     } else {
         ""
+    };
+    // An approver's answer names its question, in case another approver is quicker.
+    let status = &outcome.status;
+    let is_approval = labels::is_for_others(status.message.as_ref(), None);
+    let id = &match status.timestamp {
+        Some(time) if is_approval && standing.caller.may_answer(status) => format!("{id}@{time}"),
+        _ => id.to_owned(),
     };
     Some(match outcome.state() {
         TaskState::Completed => match outcome.exit_code().map(exit_sentence) {

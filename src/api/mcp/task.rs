@@ -2,12 +2,13 @@
 
 use bytes::Bytes;
 
+use crate::agent::labels::ANSWER_TO_KEY;
 use crate::api::dispatch::{Answer, Authenticated, Dispatcher};
 use crate::engine::{Events, Operation};
 use crate::error::{ErrorKind, Result};
 use crate::pb::{
-    CancelTaskRequest, GetTaskRequest, Message, Role, SendMessageConfiguration, SendMessageRequest,
-    SubscribeToTaskRequest,
+    self, CancelTaskRequest, GetTaskRequest, Message, Role, SendMessageConfiguration,
+    SendMessageRequest, SubscribeToTaskRequest,
 };
 use crate::wire::{self, tag};
 
@@ -38,10 +39,12 @@ impl AgentCalls<'_> {
         }
     }
 
-    /// Gives the updates of the turn that `message` starts.
-    pub async fn send(&self, message: Message) -> Result<Option<Events>> {
-        let request = self.request(message).into();
-        self.stream(Operation::SendStreamingMessage(request)).await
+    /// Gives the updates of the turn that `message` starts. `asked_at` ties an answer to its question.
+    pub async fn send(&self, message: Message, asked_at: Option<&str>) -> Result<Option<Events>> {
+        let mut request = self.request(message);
+        request.metadata = asked_at.and_then(|time| pb::metadata(ANSWER_TO_KEY, time));
+        self.stream(Operation::SendStreamingMessage(request.into()))
+            .await
     }
 
     /// Returns once the message is stored.

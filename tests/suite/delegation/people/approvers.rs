@@ -5,7 +5,8 @@ use crate::support::fake_acp::{Host, SESSION, say_in};
 
 on_every_store!(
     only_an_approver_answers_and_sees_only_the_waiting_task,
-    of_two_answers_at_once_one_counts
+    of_two_answers_at_once_one_counts,
+    an_approval_that_may_be_for_an_earlier_question_must_name_its_own
 );
 
 #[tokio::test]
@@ -114,6 +115,132 @@ async fn of_two_answers_at_once_one_counts(store: Store) {
     );
 }
 
+/// The demo agent with approvers. It asks again when it is answered `ask`.
+fn serve_demo(launch: Launch, options: &[&str]) -> Server {
+    let guard = ["--tokens", "tokens", "--approvers", "ann,bob"];
+    let launch = launch.file("tokens", "ci:ci-token\nann:ann-token\nbob:bob-token\n");
+    launch.start(&[&guard[..], options].concat())
+}
+
+async fn an_approval_that_may_be_for_an_earlier_question_must_name_its_own(store: Store) {
+    let family = Family::new(store);
+    let config = "tokens = \"tokens\"\n[agents.demo]\napprovers = [\"ann\", \"bob\"]\nanswer-by-context = true";
+    let tokens = "ann:ann-token\nbob:bob-token\n";
+    let server = family.launch(config).file("tokens", tokens).start(&[]);
+    let [ann, bob] = ["ann", "bob"].map(|name| person(&server, name));
+    let first = bob.send(say_in("chat", "ask")).await.unwrap();
+    let task = id(&first);
+    ann.answer(task, "ask").await.unwrap();
+    let own = say_to(task, "ask");
+    let open = ann.send(own.clone()).await.unwrap();
+
+    // Bob has read only the first question, and Ann's client sends her last answer again.
+    for late in [
+        bob.send(say_to(task, "echo late")).await,
+        bob.send(say_in("chat", "echo late")).await,
+        ann.send(own).await,
+    ] {
+        let refusal = late.unwrap_err();
+        assert!(refusal.message.contains("a2ad.answerTo"), "{refusal:?}");
+    }
+    let named = |task_then: &Value| {
+        let time = task_then["status"]["timestamp"].as_str().unwrap();
+        format!("{task}@{time}")
+    };
+    for (name, advice) in [(task, "send it with"), (&named(&first), "another question")] {
+        let run = run_as(&server, "bob", &["send", "--task", name, "echo late"]);
+        assert!(
+            run.code == 6 && run.stderr.contains(advice),
+            "{}",
+            run.stderr
+        );
+    }
+    let meant = run_as(
+        &server,
+        "bob",
+        &["send", "--task", &named(&open), "echo mine"],
+    );
+    assert_eq!(meant.code, 0, "{}", meant.stderr);
+    let given = answers(&bob.get(task).await.unwrap());
+    let texts = Vec::from_iter(given.iter().map(|(text, _)| text.as_str()));
+    assert_eq!(texts, ["ask", "ask", "echo mine"]);
+}
+
+#[tokio::test]
+async fn an_answer_to_one_childs_question_does_not_approve_the_next_childs() {
+    let family = Family::new(Store::Memory);
+    let server = serve(&family, &[]);
+    let ann = person(&server, "ann");
+    let root = ann
+        .run("send asker tea --wait; send deployer deploy --wait")
+        .await;
+    let cancel = json!({"tenant": "asker", "id": asker(&root)});
+    ann.call("CancelTask", cancel).await.unwrap();
+    let open = loop {
+        let now = ann.wait_for(id(&root), "INPUT_REQUIRED").await;
+        if question(&now).starts_with("deploy?") {
+            break now;
+        }
+    };
+    let refusal = ann.answer(id(&root), "yes").await.unwrap_err();
+    assert!(refusal.message.contains("a2ad.answerTo"), "{refusal:?}");
+    let asked_at = open["status"]["timestamp"].clone();
+    let meant = wish(say_to(id(&root), "no"), "a2ad.answerTo", asked_at);
+    assert!(output(&ann.send(meant).await.unwrap()).ends_with("got-no"));
+}
+
+#[cfg(feature = "mcp")]
+#[tokio::test]
+async fn a_model_gives_its_approval_for_the_question_that_it_was_told() {
+    let server = serve_demo(Launch::new(), &[]);
+    let call = async |task: &str, message: &str| {
+        let params = json!({"name": "demo", "arguments": {"taskId": task, "message": message}});
+        let body = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
+        let request = Client::http().build().unwrap();
+        let request = request.post(format!("http://{}/mcp", server.address));
+        let request = request.bearer_auth("bob-token").body(body.to_string());
+        let response = request.header("content-type", "application/json").send();
+        response.await.unwrap().text().await.unwrap()
+    };
+    let ci = person(&server, "ci");
+    let task = ci.run("ask").await;
+    let told = async || {
+        let told = call(id(&task), "").await;
+        let start = told.find(&format!("{}@", id(&task))).expect(&told);
+        told[start..].split('\\').next().unwrap().to_owned()
+    };
+    let first = told().await;
+    person(&server, "ann")
+        .answer(id(&task), "ask")
+        .await
+        .unwrap();
+    for late in [&first, id(&task)] {
+        let result = call(late, "echo late").await;
+        assert!(result.contains("another question"), "{result}");
+    }
+    let result = call(&told().await, "echo mine").await;
+    assert!(!result.contains("mine"), "{result}");
+    assert_eq!(output(&ci.wait_for(id(&task), "COMPLETED").await), "mine");
+}
+
+#[tokio::test]
+async fn a_new_task_is_no_answer_at_a_remote_server_that_answers_by_context() {
+    let far = Server::start(&["--answer-by-context"]);
+    let url = format!("http://{}", far.address);
+    let server = serve_demo(Launch::new(), &["--remote", &url]);
+    let ci = person(&server, "ci");
+    let task = ci.send(say_in("chat", "ask")).await.unwrap();
+    ci.send(say_in("chat", "echo mine")).await.unwrap();
+    let there = task["status"]["message"]["metadata"]["a2ad.remoteTask"].as_str();
+    let there = far.client().get(there.unwrap()).await.unwrap();
+    assert_eq!(state(&there), "INPUT_REQUIRED");
+    person(&server, "ann")
+        .answer(id(&task), "echo anns")
+        .await
+        .unwrap();
+    assert_eq!(output(&ci.get(id(&task)).await.unwrap()), "anns");
+}
+
 #[test]
 fn settings_that_would_defeat_the_approvers_are_refused() {
     let launch = Launch::new().file("tokens", "ann:ann-token\n");
@@ -121,6 +248,11 @@ fn settings_that_would_defeat_the_approvers_are_refused() {
     for (options, problem) in [
         ("--approvers ann".to_owned(), "authentication"),
         ("--tokens tokens --approvers=".to_owned(), "a caller's name"),
+        ("--tokens tokens --approvers ann".to_owned(), "cannot ask"),
+        (
+            "--tokens tokens --approvers ann --mode jsonl".to_owned(),
+            "",
+        ),
         (format!("{acp} --approve allow"), "--approve allow"),
         (format!("{acp} --acp-mode bypassPermissions"), "--acp-mode"),
         (

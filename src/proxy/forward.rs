@@ -149,9 +149,8 @@ impl Connection {
             let given = headers
                 .get(PROXY_AUTHORIZATION)
                 .and_then(|value| value.to_str().ok()?.split_once(' '));
-            given.is_some_and(|(_, given)| {
-                sha256(given) == sha256(&BASE64_STANDARD.encode(expected))
-            })
+            given
+                .is_some_and(|(_, given)| sha256(given) == sha256(BASE64_STANDARD.encode(expected)))
         })
     }
 

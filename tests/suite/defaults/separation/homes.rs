@@ -120,8 +120,9 @@ async fn the_folders_leave_a_crowded_tmpdir_but_not_another_servers_side() {
 async fn a_folder_serves_another_task_only_if_it_is_as_new() {
     const LOOK: &str = r#"cd "$A2A_INPUT_DIR"; stat -c %a . .. ../out; ls -A . ../out | wc -l"#;
     // This one writes to its old folder when a later task tells it to.
-    const DAEMON: &str = r#"at=$PWD; cd "$A2A_OUTPUT_DIR"; setsid sh -c '
-        until [ -e "$0/go" ]; do sleep 0.02; done; echo >late; echo >"$0/done"' "$at" >&- 2>&- <&- &"#;
+    const DAEMON: &str = r#"at=$PWD; cd "$A2A_OUTPUT_DIR"; setsid sh -c 'echo >"$0/ready"
+        until [ -e "$0/go" ]; do sleep 0.02; done; echo >late; echo >"$0/done"' "$at" >&- 2>&- <&- &
+        until [ -e "$at/ready" ]; do sleep 0.02; done"#;
     let server = start(Launch::unprivileged(), &[]);
     let client = server.client();
     let clean = run(&client, "c", LOOK).await;
@@ -134,7 +135,7 @@ async fn a_folder_serves_another_task_only_if_it_is_as_new() {
         run(&client, "c", mark).await;
         assert_eq!(run(&client, "c", LOOK).await, clean, "{mark}");
     }
-    run(&client, "c", &format!("{DAEMON} :")).await;
+    run(&client, "c", DAEMON).await;
     let script = format!("echo >go; until [ -e done ]; do sleep 0.02; done; {LOOK}");
     assert_eq!(run(&client, "c", &script).await, clean);
 

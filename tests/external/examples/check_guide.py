@@ -1,7 +1,7 @@
 """Runs every code block of docs/agents.md and docs/agents/*.md as printed.
 
-A block is a file (after "Save this as `NAME`:"), the client's functions, an `a2ad serve` command, or a
-console session with the server before it. Any other block is an error, so that none goes unchecked.
+A block is a file (after "Save this as `NAME`:"), the client's functions, commands that end in `a2ad serve`,
+or a console session with the server before it. Any other block is an error, so that none goes unchecked.
 """
 
 import re
@@ -40,7 +40,7 @@ def main() -> None:
             if name:
                 files[name] = body
                 Path(folder, name).write_text(body)
-            elif language == "sh" and body.startswith("a2ad serve") and not serve:
+            elif language == "sh" and body.splitlines()[-1].startswith("a2ad serve") and not serve:
                 serve = body
             elif language == "sh" and "${ADDR:-" in body and not client:
                 client = body

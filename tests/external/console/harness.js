@@ -79,12 +79,12 @@ export class Server {
   }
 
   /** Sends as another client would, and gives the task. */
-  async send(agent, text, { token, wait = true, ...fields } = {}) {
+  async send(agent, text, { token, wait = true, metadata, ...fields } = {}) {
     const message = { messageId: crypto.randomUUID(), role: "ROLE_USER", parts: [{ text }], ...fields };
     const response = await fetch(`http://${this.address}/${agent}/message:send`, {
       method: "POST",
       headers: { "content-type": "application/json", authorization: `Bearer ${token}` },
-      body: JSON.stringify({ message, configuration: { returnImmediately: !wait } }),
+      body: JSON.stringify({ message, metadata, configuration: { returnImmediately: !wait } }),
     });
     assert.equal(response.status, 200);
     return (await response.json()).task;

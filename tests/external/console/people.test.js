@@ -5,8 +5,14 @@ import { test } from "node:test";
 
 import { Server, box, checkLooks, download, eventually, press, reaches, say, screenshot, sees, signIn, tabTo } from "./harness.js";
 
+/** Serves only the agent that asks, since a `text` program cannot have approvers. */
+function withApprovers(t, names) {
+  const agent = ["--name", "release", "--mode", "jsonl", "--", process.execPath, `${import.meta.dirname}/agent.js`];
+  return Server.start(t, "--tokens", "tokens", "--approvers", names, ...agent);
+}
+
 test("an approver finds another caller's deploy, judges it and allows it, on a phone and by keyboard alone", async (t) => {
-  const server = await Server.start(t, "--tokens", "tokens", "--approvers", "olga");
+  const server = await withApprovers(t, "olga");
   for (const colorScheme of ["light", "dark"]) {
     const task = await server.send("release", "Release 2.4.0", { token: "ann-secret" });
     const page = await server.open(t, "", { viewport: { width: 360, height: 700 }, colorScheme });
@@ -41,7 +47,7 @@ test("an approver finds another caller's deploy, judges it and allows it, on a p
 });
 
 test("an owner who is no approver gets no buttons, and an approver gets each next question", async (t) => {
-  const server = await Server.start(t, "--tokens", "tokens", "--approvers", "olga,bob");
+  const server = await withApprovers(t, "olga,bob");
   const task = await server.send("release", "Thrice", { token: "ann-secret" });
   const [owner, approver] = [await server.open(t, `task=${task.id}`), await server.open(t, `task=${task.id}`)];
   await signIn(owner, "ann-secret");
@@ -52,7 +58,9 @@ test("an owner who is no approver gets no buttons, and an approver gets each nex
   await sees(approver, ".question", "Step 2?");
   await say(approver, "opt-1");
   await sees(approver, ".question", "Step 3?");
-  await server.send("release", "opt-2", { token: "bob-secret", taskId: task.id });
+  const asked = await fetch(`http://${server.address}/tasks/${task.id}`, { headers: { authorization: "Bearer bob-secret" } });
+  const metadata = { "a2ad.answerTo": (await asked.json()).status.timestamp };
+  await server.send("release", "opt-2", { token: "bob-secret", taskId: task.id, metadata });
   await sees(approver, ".composer .problem", "already answered");
   await sees(owner, ".from-user", "Answered by bob");
   assert.deepEqual(await owner.locator(".from-user h3").allTextContents(), ["You", "Answered by olga", "Answered by olga", "Answered by bob"]);

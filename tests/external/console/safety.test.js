@@ -186,6 +186,8 @@ test("one replica on PostgreSQL shows, answers and cancels what another runs", a
   const [here, there] = [await Server.start(t, ...options), await Server.start(t, ...options)];
   const task = await there.send("release", "Release");
   const page = await here.open(t, `task=${task.id}`);
+  // Playwright scrolls while it waits for a button, and the page would then stop following the newest task.
+  await sees(page, ".choices:enabled", "Allow once");
   await press(page, "Allow once");
   await sees(page, ".artifact", "the answer was once");
   await reaches(page, "Completed");

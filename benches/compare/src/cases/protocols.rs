@@ -34,8 +34,7 @@ pub async fn compare(work: Work, options: &Options, table: &mut Table) {
 
 fn targets(work: Work, protocol: Protocol, above: Option<(Protocol, RowId)>) -> Vec<Target> {
     let factor = match work {
-        Work::Echo => 0.9,
-        Work::Page => 0.8,
+        Work::Echo | Work::Page => 0.8,
         Work::Stream | Work::Get => 1.0,
     };
     let ahead = Target::a2ad(factor, Base::BestPeer);

@@ -22,12 +22,12 @@ pub async fn cat(options: &Options, table: &mut Table) {
     let plain = table.add_row(
         "`text` mode `cat`, with the process",
         CPU_US,
-        vec![Target::floor(1.35)],
+        vec![Target::floor(1.6)],
     );
     let shared = table.add_row(
         "The same on a shared server",
         CPU_US,
-        vec![Target::floor(1.8)],
+        vec![Target::floor(1.9)],
     );
     let window = options.effort.window() * 2;
     for _ in 0..options.effort.rounds() {

@@ -11,10 +11,10 @@ use crate::cases::streams::{CHUNKS, one_reader};
 use crate::cases::{Effort, or_all};
 use crate::client::Client;
 use crate::database::{Database, Store};
-use crate::drive::within;
+use crate::drive::{measure, within};
 use crate::pb::ListTasksRequest;
 use crate::server::{Server, Threads};
-use crate::table::{Base, NOISE, RowId, Sample, Table, Target, WALL_MS};
+use crate::table::{Base, NOISE, RowId, Sample, Table, Target, WALL_MS, WALL_US};
 use crate::{check, report};
 use listing::{Contents, Filter, sizes};
 
@@ -24,6 +24,8 @@ const FILL_LIMIT: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Case {
+    /// Blocking echoes from one caller
+    Echo,
     Chunks,
     /// ListTasks and start-up on large tables
     Scale,
@@ -46,11 +48,35 @@ pub async fn run(options: &Options) -> Table {
     let mut table = Table::new(stores.iter().map(|store| store.name()).collect());
     for case in or_all(&options.cases) {
         match case {
+            Case::Echo => echo(stores, &options.effort, &mut table).await,
             Case::Chunks => chunks(stores, &options.effort, &mut table).await,
             Case::Scale => scale(stores, &options.effort, &mut table).await,
         }
     }
     table
+}
+
+/// The stores take turns, so that a slow spell of the machine falls on all of them.
+async fn echo(stores: &[Store], effort: &Effort, table: &mut Table) {
+    let target = Target {
+        subject: Store::Sqlite.name(),
+        factor: 1.7,
+        base: Base::Column(Store::Memory.name()),
+    };
+    let row = table.add_row("Blocking echo, one caller", WALL_US, vec![target]);
+    for _ in 0..effort.rounds() {
+        for &store in stores {
+            let round = async {
+                let database = Database::create(store).await?;
+                let server = database.serve().await?;
+                let clients = [Client::connect(server.addr).await?];
+                measure(&server, &clients, 1, effort.window() / 4, Client::echo).await?;
+                measure(&server, &clients, 1, effort.window(), Client::echo).await
+            };
+            let result = round.await.map(Sample::by_latency);
+            table.record(row, store.name(), Threads::Default, result);
+        }
+    }
 }
 
 async fn chunks(stores: &[Store], effort: &Effort, table: &mut Table) {

@@ -10,7 +10,7 @@ use futures_util::future::try_join_all;
 use tokio::time::sleep;
 use tonic::Code;
 
-use super::hook::Hook;
+use super::mock::Mock;
 use crate::check;
 use crate::client::{self, Call, Client};
 use crate::drive::{CONNECTIONS, each};
@@ -385,11 +385,11 @@ impl Load {
 
     async fn large_hooks(&self, call: Call) -> Result<()> {
         let delay = Duration::from_millis(self.scale(1000) as u64);
-        let hook = Hook::start(delay).await?;
+        let hook = Mock::hook(delay).await?;
         self.orders(
             20,
             Call {
-                webhook: Some(hook.url.clone()),
+                webhook: Some(hook.url()),
                 ..call
             },
         )
@@ -399,9 +399,9 @@ impl Load {
     }
 
     async fn dead_hooks(&self) -> Result<()> {
-        let hook = Hook::start(Duration::from_secs(3600)).await?;
+        let hook = Mock::hook(Duration::from_secs(3600)).await?;
         let call = Call {
-            webhook: Some(hook.url.clone()),
+            webhook: Some(hook.url()),
             ..Call::new("echo done")
         };
         let finish = async |client: &Client, _| client.send(call.clone()).await.map(drop);

@@ -1,7 +1,7 @@
 //! A quiet caller beside each kind of heavy one, on each store.
 
 mod heavy;
-mod hook;
+mod mock;
 mod quiet;
 pub mod random;
 

@@ -99,9 +99,17 @@ pub struct Access {
 }
 
 impl Access {
+    pub fn limits_callers(&self) -> bool {
+        !self.callers.is_empty() || !self.scopes.is_empty()
+    }
+
+    pub fn is_only_for_agents(&self) -> bool {
+        !self.agents.is_empty() && !self.limits_callers()
+    }
+
     /// `scopes` are those that the caller's credential grants.
     pub fn check(&self, caller: &str, scopes: &[String]) -> Result<()> {
-        if !self.agents.is_empty() && self.callers.is_empty() && self.scopes.is_empty() {
+        if self.is_only_for_agents() {
             let agents = self.agents.join(", ");
             return Err(ErrorKind::Forbidden
                 .error(format!("only other agents may send to this one: {agents}")));

@@ -43,6 +43,10 @@ pub fn command() -> Command {
         .long("addr")
         .value_name("HOST:PORT")
         .help("By default, where A2AD_LISTEN or A2AD_CONFIG says");
+    let full = Arg::new("full")
+        .long("full")
+        .action(ArgAction::SetTrue)
+        .help("Print every setting with its source, and the agent cards, instead of the summary");
     Command::new("a2ad")
         .version(env!("CARGO_PKG_VERSION"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
@@ -54,8 +58,8 @@ pub fn command() -> Command {
         ))
         .subcommand(with_options(
             "check",
-            "Report every fault in the settings, or print them and the cards",
-        ))
+            "Check the settings without starting a server, and summarize what each agent can do",
+        ).arg(full))
         .subcommand(
             Command::new("health")
                 .about("Exit 0 if a server is serving")

@@ -1,6 +1,7 @@
 //! The `a2ad` command.
 
 mod arguments;
+mod check;
 mod health;
 mod host;
 mod init;
@@ -15,7 +16,6 @@ use std::process::ExitCode;
 use futures_util::FutureExt;
 
 use crate::agent::process::os;
-use crate::api::card::Address;
 use crate::config::sources::{self, Faults};
 use crate::config::{self, Config};
 use crate::server::Server;
@@ -79,7 +79,7 @@ pub fn main() -> ExitCode {
             }
             return serve_and_log(config, &layers);
         }
-        config.and_then(|config| check(&config))
+        config.and_then(|config| check(config, matches.get_flag("full")))
     };
     result.map_or_else(report, |()| ExitCode::SUCCESS)
 }
@@ -160,28 +160,17 @@ async fn serve(mut config: Config, layers: Vec<sources::Layer>) -> Result<(), Fa
     Ok(())
 }
 
-fn check(config: &Config) -> Result<(), Failure> {
-    let settings = &config.settings;
-    let publisher = settings.publisher().map_err(Failure::other)?;
-    let address = Address::new(None, health::reachable(settings.listen), false);
-    for warning in &settings.warnings {
+fn check(config: Config, is_full: bool) -> Result<(), Failure> {
+    for warning in &config.settings.warnings {
         eprintln!("warning: {warning}");
     }
-    let mut text = config.report.clone();
-    for agent in &settings.agents {
-        for (title, card) in [
-            ("card", Some(&agent.card)),
-            ("extended card", agent.extended_card.as_ref()),
-        ] {
-            let Some(card) = card else { continue };
-            let card = publisher
-                .draft(&agent.name, card, publisher.reader(&agent.name, &address))
-                .and_then(|draft| publisher.json(draft))
-                .map_err(Failure::other)?;
-            text += &format!("\n# The {title} of {}\n{card:#}\n", agent.name);
-        }
-    }
-    print(&text);
+    // The cards are made even for the summary, since that can fail.
+    let full = check::full(&config).map_err(|error| Failure::Other(error.to_string()))?;
+    print(&if is_full {
+        full
+    } else {
+        check::summary(config.settings)
+    });
     Ok(())
 }
 

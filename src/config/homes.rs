@@ -135,3 +135,8 @@ pub fn credentials(allowed: &Confinement) -> Vec<PathBuf> {
     paths.retain(|path| allowed.opener_of(path).is_none());
     paths
 }
+
+/// Whether `path` may be one of the [`credentials`].
+pub fn is_usual_login(path: &Path) -> bool {
+    CREDENTIALS.iter().any(|name| path.ends_with(name))
+}

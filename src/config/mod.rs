@@ -42,5 +42,8 @@ pub mod sources;
 pub mod options;
 
 pub use self::builder::{Builder, StartError};
+pub use self::homes::is_usual_login;
 pub use self::load::{Config, listen_address, load, reload, wants_json_logs};
 pub use self::memory::container_limit;
+pub use self::resolver::without_secrets;
+pub use self::sandbox::usual_devices;

@@ -24,7 +24,7 @@ pub struct Resolver<'a> {
     faults: &'a mut Faults,
     /// What is odd, but does not keep the server from starting.
     pub warnings: Vec<String>,
-    /// The line that `a2ad check` prints for each option that has been read.
+    /// The line that `a2ad check --full` prints for each option that has been read.
     in_force: BTreeMap<Key, String>,
 }
 

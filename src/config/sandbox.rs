@@ -124,7 +124,7 @@ pub fn confinement(
     confinement.secrets = [secrets.paths(), hidden].concat();
     confinement.private.push(os::task_folders());
 
-    confinement.writable.extend(devices());
+    confinement.writable.extend(usual_devices());
     confinement.readable.extend(own.work_dir.clone());
     if sandbox == Sandbox::Strict {
         let system = SYSTEM_PATHS.iter().map(PathBuf::from);
@@ -199,7 +199,7 @@ fn warn_if_split(
     }
 }
 
-/// Says in `a2ad check` what is in force.
+/// Says in `a2ad check --full` what is in force.
 fn describe(resolver: &mut Resolver<'_>, sandbox: Sandbox, secrets: &Secrets) {
     let reads = match sandbox {
         Sandbox::Strict => "the system's files, its own and --allow-read",
@@ -218,8 +218,8 @@ fn describe(resolver: &mut Resolver<'_>, sandbox: Sandbox, secrets: &Secrets) {
     }
 }
 
-/// Those that any program may use.
-fn devices() -> Vec<PathBuf> {
+/// The devices that any program may use.
+pub fn usual_devices() -> Vec<PathBuf> {
     const FOR_EVERYONE: u32 = 0o006;
     let is_open = |entry: &fs::DirEntry| {
         entry.metadata().is_ok_and(|device| {

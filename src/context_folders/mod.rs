@@ -111,10 +111,17 @@ fn lock(path: &Path, wait: fn(&File) -> io::Result<()>) -> io::Result<Option<Fil
         .then_some(folder))
 }
 
-/// Every agent's `--context-dir`, which exists when this returns.
+/// Every agent's `--context-dir`.
+pub fn roots(agents: &[AgentSettings]) -> BTreeSet<PathBuf> {
+    agents
+        .iter()
+        .filter_map(|agent| agent.context_dir.clone())
+        .collect()
+}
+
+/// The same, each of which exists when this returns.
 pub fn create_roots(agents: &[AgentSettings]) -> Result<BTreeSet<PathBuf>> {
-    let roots = agents.iter().filter_map(|agent| agent.context_dir.clone());
-    let roots: BTreeSet<_> = roots.collect();
+    let roots = roots(agents);
     let programs = agents.iter().filter_map(|agent| agent.kind.program());
     let listable = programs.flat_map(|program| program.confinement.listable_folders());
     let listable: BTreeSet<_> = listable.collect();

@@ -162,6 +162,28 @@ impl Rule {
     const fn everywhere(hosts: Hosts) -> Self {
         Self { hosts, port: None }
     }
+
+    pub fn allows_nothing(&self) -> bool {
+        self.hosts == Hosts::None
+    }
+}
+
+impl Display for Rule {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let hosts = match &self.hosts {
+            Hosts::None => "no address".to_owned(),
+            Hosts::Any => "any address".to_owned(),
+            Hosts::Public => "public addresses".to_owned(),
+            Hosts::One(host) => host.to_string(),
+            Hosts::Below(ending) => format!("*{ending}"),
+            Hosts::Range(range) => range.to_string(),
+        };
+        match (self.port, &self.hosts) {
+            (None, _) => formatter.write_str(&hosts),
+            (Some(port), Hosts::One(_) | Hosts::Below(_)) => write!(formatter, "{hosts}:{port}"),
+            (Some(port), _) => write!(formatter, "{hosts} at port {port}"),
+        }
+    }
 }
 
 impl From<Target> for Rule {

@@ -77,14 +77,14 @@ async fn a_flag_beats_a_variable_which_beats_the_file() {
 }
 
 #[test]
-fn check_prints_each_setting_with_its_source_and_the_cards() {
+fn check_in_full_prints_each_setting_with_its_source_and_the_cards() {
     let variables = [
         ("A2AD_RETAIN", "2h"),
         ("A2AD_COMMAND", r#"["wc", "-w"]"#),
         ("A2AD_PORT", "from Kubernetes"),
     ];
     let ran = run(
-        "check --config a.toml --drain 1s",
+        "check --full --config a.toml --drain 1s",
         &variables,
         &[("a.toml", b"\nmax-tasks = 1_000")],
     );
@@ -256,12 +256,9 @@ fn check_prints_no_secret() {
         ("A2AD_TOKENS", "good"),
         ("A2AD_TOKENS", "bad"),
     ] {
-        let ran = run(
-            "check",
-            &[(variable, value)],
-            &[("good", b"ann:hunter2"), ("bad", b"ann hunter2")],
-        );
-        let printed = ran.stdout + &ran.stderr;
+        let files: [(_, &[u8]); 2] = [("good", b"ann:hunter2"), ("bad", b"ann hunter2")];
+        let runs = ["check", "check --full"].map(|args| run(args, &[(variable, value)], &files));
+        let printed = runs.map(|ran| ran.stdout + &ran.stderr).concat();
         assert!(
             printed.contains(variable) || printed.contains("bad:1"),
             "{printed}"
@@ -280,7 +277,7 @@ fn files_read_the_same_however_they_were_saved() {
             save("# callers\nann:a\nbob:b\n"),
         );
         let ran = run(
-            "check --config a.toml",
+            "check --full --config a.toml",
             &[],
             &[
                 ("a.toml", &config),

@@ -54,6 +54,8 @@ mod shares;
 mod shutdown;
 mod store_faults;
 mod streams;
+#[cfg(target_os = "linux")]
+mod summary;
 mod text_mode;
 mod text_mode_stops;
 mod tls;

@@ -221,7 +221,7 @@ async fn env_adds_up_over_the_file_and_the_flags_and_is_never_shown() {
         let mut command = a2ad();
         let result = command
             .current_dir(server.path(""))
-            .arg("check")
+            .args(["check", "--full"])
             .args(options)
             .args(more)
             .output()

@@ -1,6 +1,6 @@
 //! The runner for `--python`, which is the package in `python/`. To the server it is an ordinary `jsonl` worker.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::sync::{LazyLock, mpsc};
 use std::time::Duration;
@@ -37,6 +37,12 @@ pub fn variables() -> impl Iterator<Item = (OsString, OsString)> {
     sources
         .into_iter()
         .map(|(name, source)| (name.into(), source.into()))
+}
+
+/// The `MODULE:NAME` that the program serves, if it is the runner.
+pub fn target(program: &Program) -> Option<&OsStr> {
+    let mut from_start = program.args.iter().skip_while(|word| *word != START);
+    from_start.nth(1).map(OsString::as_os_str)
 }
 
 /// Imports the object as a worker would, in the same sandbox. Gives its description, or why it cannot be served.

@@ -58,6 +58,10 @@ impl Remote {
         Self::new(name, self.target.clone())
     }
 
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
     async fn client(&self) -> Result<Arc<Client>> {
         let known = self.client.lock().clone();
         match known {

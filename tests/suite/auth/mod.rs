@@ -204,7 +204,7 @@ async fn secrets_reach_no_log_no_report_and_no_agent() {
 
     let mut check = a2ad();
     check
-        .args(["check", "--jwks", &key_set, "--tokens"])
+        .args(["check", "--full", "--jwks", &key_set, "--tokens"])
         .arg(server.path("tokens"))
         .args(jwt);
     let report = String::from_utf8(check.output().unwrap().stdout).unwrap();

@@ -52,7 +52,7 @@ const OPTIONS: [(&str, &str, &str); 43] = [
     ("dedupe", "7s", "off"),
 ];
 
-/// Runs `a2ad check` in a folder that has the files which [`OPTIONS`] names, and gives its report.
+/// Runs `a2ad check --full` in a folder that has the files which [`OPTIONS`] names, and gives its report.
 fn check(config: &str, set_up: impl FnOnce(&mut Command)) -> String {
     let folder = tempfile::tempdir().unwrap();
     let identity = rcgen::generate_simple_self_signed(["agent.test".to_owned()]).unwrap();
@@ -66,7 +66,7 @@ fn check(config: &str, set_up: impl FnOnce(&mut Command)) -> String {
         fs::write(folder.path().join(name), content).unwrap();
     }
     let mut command = a2ad();
-    set_up(command.arg("check").current_dir(&folder));
+    set_up(command.args(["check", "--full"]).current_dir(&folder));
     let output = command.output().unwrap();
     assert!(
         output.status.success(),

@@ -53,8 +53,13 @@ pub fn pipe(server: &Server, args: &[&str], stdin: &[u8]) -> Run {
     finish(child)
 }
 
-/// `a2ad check`, where the server would run.
+/// `a2ad check --full`, where the server would run.
 pub fn check(launch: &Launch, options: &[&str]) -> Run {
+    summary(launch, &[&["--full"], options].concat())
+}
+
+/// Plain `a2ad check`, where the server would run.
+pub fn summary(launch: &Launch, options: &[&str]) -> Run {
     beside(launch, "check", options)
 }
 

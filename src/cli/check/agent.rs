@@ -1,0 +1,172 @@
+//! The summary's lines on one agent: what it runs, who may call it, and which agents it may call.
+
+use std::borrow::Cow;
+
+use super::program::{Process, looks_like_credential};
+use super::section::{Section, list};
+use super::server::names_callers;
+use crate::agent::acp::Approve;
+use crate::agent::process::{Program, python};
+use crate::agent::{Access, AgentKind, AgentSettings};
+use crate::server::Settings;
+
+pub fn command(agent: &AgentSettings) -> Section {
+    match (&agent.kind, agent.kind.program()) {
+        (AgentKind::Remote(remote), _) => Section::of("remote", &remote.target().url),
+        (_, Some(program)) => Section::of("runs", command_line(program)),
+        (_, None) => Section::of("runs", "the built-in demo agent"),
+    }
+}
+
+/// All but the command.
+pub fn rights(agent: &AgentSettings, settings: &Settings) -> Section {
+    let mut section = Section::default();
+    let names_callers = names_callers(settings);
+    section.add("mode", mode(&agent.kind, names_callers));
+    section.add("callers", callers(agent, settings));
+    section.add("approvers", list(&agent.access.approvers));
+    section.add("may call", children(agent, &settings.agents));
+    if let AgentKind::Remote(remote) = &agent.kind {
+        section.add("headers", list(remote.target().headers.keys()));
+    }
+    if let Some(program) = agent.kind.program() {
+        let process = Process {
+            agent,
+            program,
+            names_callers,
+        };
+        process.describe(&mut section);
+    }
+    section
+}
+
+/// People paste a summary into tickets, so this hides the arguments that look like credentials.
+fn command_line(program: &Program) -> String {
+    let path = program.path.as_os_str();
+    if let Some(target) = python::target(program) {
+        return format!("{}, with {}", target.display(), path.display());
+    }
+    let mut shown = vec![quoted(&path.to_string_lossy())];
+    let mut follows_credential_option = false;
+    for argument in program.args.iter().map(|word| word.to_string_lossy()) {
+        let is_option = argument.starts_with('-');
+        shown.push(match argument.split_once('=') {
+            _ if follows_credential_option && !is_option => "***".to_owned(),
+            Some((name, _)) if !name.contains([' ', ':']) && looks_like_credential(name) => {
+                format!("{name}=***")
+            }
+            _ => quoted(&without_passwords(&argument)),
+        });
+        follows_credential_option =
+            is_option && !argument.contains('=') && looks_like_credential(&argument);
+    }
+    shown.join(" ")
+}
+
+fn quoted(word: &str) -> String {
+    shlex::try_quote(word).map_or_else(|_| word.to_owned(), Cow::into_owned)
+}
+
+/// Hides the user and the password of each URL in an argument, which may be a whole script.
+fn without_passwords(argument: &str) -> String {
+    let mut pieces = argument.split("://");
+    let mut shown = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let authority = piece.split(['/', ' ', '\n']).next().unwrap_or_default();
+        shown += &match authority.rfind('@') {
+            Some(at) => format!("://***{}", &piece[at..]),
+            None => format!("://{piece}"),
+        };
+    }
+    shown
+}
+
+fn mode(kind: &AgentKind, names_callers: bool) -> String {
+    match kind {
+        AgentKind::Demo | AgentKind::Rust | AgentKind::Remote(_) => String::new(),
+        AgentKind::Text(_) => "text, with a process for each task".to_owned(),
+        AgentKind::PerTurn(_) => "jsonl, with a process for each turn".to_owned(),
+        AgentKind::Workers(_, size) => {
+            let sharing = match (kind.mixes_callers(), names_callers) {
+                (true, _) => "all callers share",
+                (false, true) => "serve one caller each",
+                (false, false) => "serve one context each",
+            };
+            format!(
+                "jsonl, with workers that {sharing} (at most {})",
+                size.workers
+            )
+        }
+        AgentKind::Acp(_, settings) => {
+            let requests = match settings.approve {
+                Approve::Ask => "become questions",
+                Approve::Allow => "are all allowed",
+                Approve::Deny => "are all denied",
+            };
+            format!("acp, with a process for each context; its permission requests {requests}")
+        }
+    }
+}
+
+fn callers(agent: &AgentSettings, settings: &Settings) -> String {
+    let access = &agent.access;
+    let is_parent = |other: &&AgentSettings| {
+        access.agents.contains(&other.name) && other.may_call.contains(&agent.name)
+    };
+    let parents = list(
+        settings
+            .agents
+            .iter()
+            .filter(is_parent)
+            .map(|one| &one.name),
+    );
+    match (access.is_only_for_agents(), parents.is_empty()) {
+        (true, true) => {
+            "no one, because no agent in its allow-agents has it in may-call".to_owned()
+        }
+        (true, false) => format!("only these agents: {parents}"),
+        (false, true) => direct_callers(access, settings),
+        (false, false) => format!(
+            "{}; also anyone through these agents: {parents}",
+            direct_callers(access, settings)
+        ),
+    }
+}
+
+fn direct_callers(access: &Access, settings: &Settings) -> String {
+    let who = if !access.callers.is_empty() {
+        format!("only {}", list(&access.callers))
+    } else if names_callers(settings) {
+        "every authenticated caller".to_owned()
+    } else if settings.api.has_one_user {
+        "anyone on this machine".to_owned()
+    } else {
+        "anyone who can reach the server".to_owned()
+    };
+    if access.scopes.is_empty() {
+        return who;
+    }
+    format!(
+        "{who}, with a JWT that has the scopes {}",
+        list(&access.scopes)
+    )
+}
+
+/// A child that does not name its parent in `--allow-agents` applies its own rules to the parent's caller.
+fn children(parent: &AgentSettings, all: &[AgentSettings]) -> String {
+    let children = all.iter().filter(|one| parent.may_call.contains(&one.name));
+    list(children.map(|AgentSettings { name, access, .. }| {
+        if access.agents.contains(&parent.name) {
+            name.to_string()
+        } else if access.is_only_for_agents() {
+            format!(
+                "{name} (which refuses, because its allow-agents lacks {})",
+                parent.name
+            )
+        } else if access.limits_callers() {
+            format!("{name} (only for those who may call it themselves)")
+        } else {
+            name.to_string()
+        }
+    }))
+}

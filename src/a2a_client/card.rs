@@ -70,7 +70,9 @@ async fn fetch_from(target: &Target, url: Url) -> Result<Card> {
     let text = read_whole(&mut response, &mut Bounds::of_size(MAX_CARD_BYTES)).await?;
     match json::parse(&text)? {
         card @ Value::Object(_) => Ok(Card::read(card, &target.url)),
-        _ => Err(CallError::Nonsense("it is no object".into())),
+        _ => Err(CallError::Nonsense(
+            "the agent card is not a JSON object".into(),
+        )),
     }
 }
 

@@ -71,7 +71,7 @@ impl Client {
             }
         }
         Err(CallError::NoAgent(
-            "the card lists none of gRPC, JSON-RPC and REST in A2A 1.0, or JSON-RPC in 0.3".into(),
+            "the agent card lists no interface that a2ad can use; it needs gRPC, JSON-RPC or REST in A2A 1.0, or JSON-RPC in 0.3".into(),
         ))
     }
 
@@ -156,6 +156,6 @@ fn no_card(error: CallError) -> CallError {
         _ => return error,
     };
     CallError::NoAgent(format!(
-        "found neither a card at .well-known/agent-card.json nor gRPC: {cause}"
+        "the server has no agent card at .well-known/agent-card.json, and does not answer gRPC: {cause}"
     ))
 }

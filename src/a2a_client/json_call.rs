@@ -100,7 +100,7 @@ impl JsonEndpoint {
         let spelling = method.spelling();
         let (name, params) = match (self.dialect, spelling.in_0_3) {
             (Dialect::Rpc03, None) => {
-                let problem = format!("the server speaks A2A 0.3, where there is no {method:?}");
+                let problem = format!("the server speaks A2A 0.3, which has no method {method:?}");
                 return Err(Status::unimplemented(problem).into());
             }
             (Dialect::Rpc03, Some(name)) => {
@@ -208,7 +208,11 @@ impl JsonResponses {
         let upgraded;
         let message = match (self.dialect, result) {
             (Dialect::Rest, _) => &*text,
-            (_, None) => return Err(CallError::Nonsense("it has no result".into())),
+            (_, None) => {
+                return Err(CallError::Nonsense(
+                    "the JSON-RPC response has neither a result nor an error".into(),
+                ));
+            }
             (Dialect::Rpc, Some(result)) => result.get().as_bytes(),
             (Dialect::Rpc03, Some(result)) => {
                 upgraded = v03::call::result(self.name, result.get().as_bytes())?;

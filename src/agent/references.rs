@@ -23,7 +23,7 @@ impl Turn {
 
     /// What the caller must be told if some of those files are missing.
     pub(super) fn references_warning(&self) -> Option<String> {
-        let warning = "The agent got only the newest of the referenced tasks, because together they pass --max-task-bytes.";
+        let warning = "The agent got only the newest of the referenced tasks, because together they are larger than --max-task-bytes.";
         self.input.are_references_cut.then(|| warning.to_owned())
     }
 }

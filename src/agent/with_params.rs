@@ -27,7 +27,11 @@ impl Agent for WithParams {
         // The send was checked, but a reload may have changed the parameters or the command since.
         let values = match self.params.values(&data_parts(first)) {
             Ok(values) => values,
-            Err(error) => return Ending::rejected(format!("The agent has changed: {error}.")),
+            Err(error) => {
+                return Ending::rejected(format!(
+                    "The agent has changed since the message was sent, and its parameters no longer fit: {error}."
+                ));
+            }
         };
         if self.completes_message && is_first_turn {
             let object = values.clone().into();

@@ -227,7 +227,9 @@ fn read_path(path: &std::path::Path, admit: impl FnOnce(usize) -> Result<()>) ->
     let file = std::fs::File::open(path).map_err(unreadable)?;
     let read = file.take(found.len() + 1).read_to_end(&mut content);
     if read.map_err(unreadable)? as u64 != found.len() {
-        return Err(unreadable(io::Error::other("its size has changed")));
+        return Err(unreadable(io::Error::other(
+            "its size changed while it was read; try again when the file is complete",
+        )));
     }
     Ok(content)
 }

@@ -51,7 +51,7 @@ pub async fn scope<'a>(
     let head = engine.store.head(&owner.key(id)).await?.head;
     if !awaits_approver(&head) {
         let too_late = format!(
-            "task {id} waits for no approver now; someone else has answered first, or it has ended"
+            "task {id} is not waiting for an approver; someone else has answered first, or it has ended"
         );
         return Err(match is_answer {
             true => ErrorKind::UnsupportedOperation.error(too_late),
@@ -127,7 +127,7 @@ pub async fn refuse_if_unclear(
     {
         let error = ErrorKind::UnsupportedOperation.error(format!(
             "task {} has gone on to another question, and this answer may be meant for the one before; \
-             read the open one, and send the timestamp of its status as {ANSWER_TO_KEY}",
+             read the current question, and send the timestamp of its status as {ANSWER_TO_KEY}",
             task.id
         ));
         // The store gives the refusal, because only it knows whether this is a repeat, which must get its task.

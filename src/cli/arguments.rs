@@ -6,8 +6,11 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 use crate::config::options::{Level, OPTIONS, Shape, Spec};
 use crate::config::sources::{Layer, Setting};
 
-const SOURCES: &str = "Each option is also a variable (--cancel-grace is A2AD_CANCEL_GRACE) and a key in the TOML \
-    file (cancel-grace).\nA flag beats a variable, which beats the file.";
+const NOTES: &str = "\
+Each option is also an environment variable (--cancel-grace is A2AD_CANCEL_GRACE) and a key in the TOML file (cancel-grace).
+A flag overrides a variable, which overrides the file.
+
+A turn is an agent's work on one message. A server is shared if it has authentication or --allow-anonymous.";
 
 /// Exits if the command line cannot be read.
 pub fn parse() -> ArgMatches {
@@ -37,12 +40,12 @@ pub fn command() -> Command {
             .about(about)
             .args(OPTIONS.iter().map(argument))
             .args_override_self(true)
-            .after_help(SOURCES)
+            .after_help(NOTES)
     };
     let address = Arg::new("addr")
         .long("addr")
         .value_name("HOST:PORT")
-        .help("By default, where A2AD_LISTEN or A2AD_CONFIG says");
+        .help("The server to ask; by default the address in A2AD_LISTEN, or in the file that A2AD_CONFIG names");
     let full = Arg::new("full")
         .long("full")
         .action(ArgAction::SetTrue)
@@ -62,7 +65,7 @@ pub fn command() -> Command {
         ).arg(full))
         .subcommand(
             Command::new("health")
-                .about("Exit 0 if a server is serving")
+                .about("Exit with 0 if a server is taking requests, and otherwise with 1")
                 .arg(address),
         )
         .subcommands(crate::client::commands())

@@ -57,7 +57,7 @@ impl Served {
             if !is_meant || (index == 0 && self.first_is_command) {
                 return Err(vec![format!(
                     "{name} has no command, so the demo agent would take a command's place; \
-                     if the file is whole and that is meant, restart the server"
+                     check that the file is complete, and restart the server if you do want the demo"
                 )]);
             }
         }

@@ -19,7 +19,7 @@ pub fn commands() -> [Command; 7] {
         ]
     };
     let stream = || {
-        let help = "Print text as it comes, even if the agent may take it back; by default only at a terminal";
+        let help = "Print text as it arrives, even though the agent may later replace it; by default on only at a terminal";
         option("stream", "on|off", help)
             .num_args(0..=1)
             .require_equals(true)
@@ -30,7 +30,7 @@ pub fn commands() -> [Command; 7] {
     let words = Arg::new("text")
         .value_name("TEXT")
         .num_args(0..)
-        .help("The message. A `-`, or no text and no file, reads stdin");
+        .help("The message. With `-`, or with no text and no file, it is read from stdin");
     let limit = || {
         option("limit", "N", "The most tasks to print").value_parser(value_parser!(u32).range(1..))
     };
@@ -64,19 +64,19 @@ pub fn commands() -> [Command; 7] {
                 option(
                     "from",
                     "TASK[/ARTIFACT]",
-                    "Attach that task's artifacts, which stay on the server; may be repeated",
+                    "Attach an earlier task's artifacts without downloading them; may be repeated",
                 )
                 .action(ArgAction::Append),
             )
             .arg(
-                option("param", "KEY=VALUE", "Set a parameter; may be repeated")
+                option("param", "KEY=VALUE", "Set one of the agent's parameters; may be repeated")
                     .action(ArgAction::Append)
                     .conflicts_with("task"),
             )
             .arg(option(
                 "task",
                 "ID[@TIME]",
-                "Answer this task's question; with TIME, only the one that was asked then",
+                "Answer this task's question. With @TIME, answer only the question whose status has that timestamp",
             ))
             .arg(option("context", "ID", "Start the task in this context"))
             .arg(
@@ -90,16 +90,16 @@ pub fn commands() -> [Command; 7] {
             .arg(option(
                 "id",
                 "ID",
-                "The message's id. A repeat gives the same task, for as long as that is kept",
+                "The message's id. Sending the same id again returns the same task, for as long as the server keeps it",
             ))
             .arg(switch(
                 "outlive",
-                "Let the task run on when its parent ends",
+                "When an agent sends this, let the new task go on after that agent's own task has ended",
             ))
             .arg(
                 switch(
                     "wait",
-                    "At a question, wait until someone else has answered it",
+                    "If the agent asks a question, wait until someone else has answered it",
                 )
                 .conflicts_with("detach"),
             )
@@ -119,7 +119,7 @@ pub fn commands() -> [Command; 7] {
             .arg(
                 switch(
                     "approvals",
-                    "Only the tasks that wait for you as their approver, whoever's they are",
+                    "Only tasks that wait for your approval, including those of other callers",
                 )
                 .conflicts_with_all(["all", "reason"]),
             )
@@ -147,7 +147,7 @@ fn command(name: &'static str, about: &'static str) -> Command {
         switch("tls", "Use TLS, as an https:// address and the other TLS options also do"),
         path("tls-ca", "FILE", "Trust these authorities, in PEM, instead of the system's"),
         path("tls-cert", "FILE", "A client certificate, in PEM").requires("tls-key"),
-        path("tls-key", "FILE", "Its private key, in PEM").requires("tls-cert"),
+        path("tls-key", "FILE", "The private key for --tls-cert, in PEM").requires("tls-cert"),
         option("tls-name", "NAME", "The name that the server's certificate must have; by default the host"),
     ];
     Command::new(name)

@@ -49,7 +49,9 @@ async fn links(source: &str, connection: &Connection) -> Result<Vec<Part>> {
     let state = files["state"].as_str().and_then(TaskState::from_str_name);
     let state = state.unwrap_or_default();
     if wanted.is_none() && !state.is_terminal() && !state.is_interrupted() {
-        let problem = format!("task {id} may have more files to come; wait with `a2ad watch {id}`");
+        let problem = format!(
+            "task {id} has not ended, so it may have more files to come; wait with `a2ad watch {id}`"
+        );
         return Err(Failure::Call(problem));
     }
 

@@ -29,7 +29,7 @@ pub async fn find_asking(connection: &mut Connection, id: &str) -> Result<Task> 
     let found = connection.find_task(id).await;
     if found.is_err() && session(connection).await["approver"] == true {
         printer::note(
-            "an approver finds a task only while it waits, so someone else may have answered first",
+            "an approver can see another caller's task only while it waits for approval, so someone else may have answered first",
         );
     }
     found

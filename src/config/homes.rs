@@ -82,7 +82,7 @@ pub fn read(
     let is_acp = matches!(kind, AgentKind::Acp(..));
     if kind.mixes_callers() || !are_given(resolver, server, sandbox, is_acp) {
         if resolver.is_given(Key::Home) {
-            resolver.fault(Key::Home, "callers have homes only in the sandbox, without --env HOME, and in jsonl workers only with --worker-scope caller");
+            resolver.fault(Key::Home, "this agent's callers do not get a HOME of their own; that needs the sandbox, no --env HOME, and with jsonl workers also --worker-scope caller");
         }
         return None;
     }

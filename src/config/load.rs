@@ -55,7 +55,10 @@ pub fn reload(
     let mut file = read_file(layers, &mut faults);
     // An editor or a copy that was cut short leaves such a file, and it would lift the access rules of a command's flags.
     if let Some(path) = file.empty.as_ref().filter(|_| !at_start.is_empty()) {
-        return Err(vec![format!("{} is empty now", path.display())]);
+        return Err(vec![format!(
+            "{} is empty now, which may mean that it was not written in full; restore it, and reload again",
+            path.display()
+        )]);
     }
     let as_written = resolve(layers, &file, &[], DEFAULT_PORT, named_before, faults)?;
     let mut changed = Vec::new();

@@ -347,7 +347,7 @@ fn rules(
         Err(missing) => {
             resolver.show(Key::AllowNet, vec!["any"]);
             resolver.warn(format!(
-                "an ACP agent can reach every address, private ones too, because --allow-net public needs {missing}; --allow-net any accepts that"
+                "an ACP agent can reach every address, private ones too, because --allow-net public needs {missing}; to accept that and silence this warning, give --allow-net any"
             ));
         }
     }

@@ -117,7 +117,7 @@ pub fn read(resolver: &mut Resolver<'_>, kind: &AgentKind) -> Params {
             let Declaration { name, origin, .. } = &declaration;
             let checked = match names.iter().position(|known| known == name) {
                 Some(index) if index < of_stronger_layers => continue,
-                Some(_) => Err("two parameters have this name".to_owned()),
+                Some(_) => Err("two parameters have this name; rename or remove one".to_owned()),
                 None => declaration.check(),
             };
             names.push(name.clone());
@@ -170,7 +170,7 @@ fn check_command(
     for (index, word) in command.iter().enumerate() {
         let is_torn = |piece| matches!(piece, Piece::Text(text) if text.starts_with("{a2a.param"));
         if template::pieces(word).any(is_torn) {
-            let problem = format!("write a parameter's place as {PARAM_START}KEY}}");
+            let problem = format!("write a parameter's placeholder as {PARAM_START}KEY}}");
             resolver.fault(Key::Command, problem);
         }
         for name in template::params_in(word) {
@@ -187,17 +187,18 @@ fn check_command(
             } else if kind.has_workers() {
                 "cannot be filled in, because this process serves many tasks; it gets the values with each turn".to_owned()
             } else if index == 0 {
-                "cannot be the program; it stands only in arguments".to_owned()
+                "cannot be the program; use a parameter only in the arguments".to_owned()
             } else if is_free && let Some(script) = script {
                 format!(
-                    "is any string, so a caller could put code into this script; give it `choices` or another type, or pass it as an argument, as in: {}",
+                    "can be any string, so a caller could put code into this script; give it `choices` or another type, or pass it as an argument, as in: {}",
                     script.example.replace("{}", &placeholder)
                 )
             } else if is_free && index == program {
-                "is any string, so a caller could choose the program; give it `choices`".to_owned()
+                "can be any string, so a caller could choose the program; give it `choices`"
+                    .to_owned()
             } else if is_free && names_an_option(before) {
                 format!(
-                    "is any string, so a caller could choose the option; give it `choices`, or make it an option's value, as in --name={placeholder}"
+                    "can be any string, so a caller could choose the option; give it `choices`, or make it an option's value, as in --name={placeholder}"
                 )
             } else {
                 continue;

@@ -67,7 +67,7 @@ pub fn check_shared_header(layers: &[Layer], file: &ConfigFile, faults: &mut Fau
         .collect();
     if origins.len() > 1 {
         faults.push(format!(
-            "{}: this would go to {} different servers; give each its own `remote-header` in its [agents.NAME]",
+            "{}: this header would go to {} different servers; give each its own `remote-header` in its [agents.NAME]",
             shared.origin,
             origins.len()
         ));

@@ -110,8 +110,7 @@ pub fn confinement(
         resolver.fault(Key::Sandbox, problem);
     }
     if secrets.has_header_in_arguments {
-        let problem =
-            "a sandboxed agent could read this in the server's command line; give it in the file";
+        let problem = "a sandboxed agent could read this header in the server's command line; give it in the --config file";
         resolver.fault(Key::RemoteHeader, problem);
     }
 

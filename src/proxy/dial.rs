@@ -226,7 +226,7 @@ impl Shared {
         if !response.status().is_success() {
             let status = response.status();
             return Err(io::Error::other(format!(
-                "the operator's proxy answered {status}"
+                "the upstream proxy in HTTP_PROXY or HTTPS_PROXY answered {status}"
             )));
         }
         let upgraded = hyper::upgrade::on(response)

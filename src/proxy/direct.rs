@@ -45,7 +45,7 @@ pub async fn answer(shared: Arc<Shared>, keeper: UnixStream) -> io::Result<()> {
             }
             Question::OtherProtocol => {
                 // glibc tries one just to sort a host's addresses.
-                shared.inform("the agent was refused a socket for UDP or the like, which only --allow-net any allows");
+                shared.inform("the agent was refused a socket for UDP or another protocol than TCP, which only --allow-net any allows");
                 None
             }
         };

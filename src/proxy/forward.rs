@@ -122,7 +122,7 @@ impl Connection {
         if !self.has_credentials(request.headers()) {
             let mut answer = say(
                 StatusCode::PROXY_AUTHENTICATION_REQUIRED,
-                "use the login in $HTTPS_PROXY",
+                "this proxy needs the user and the password that are in $HTTPS_PROXY",
             );
             let challenge = HeaderValue::from_static("Basic realm=\"a2ad\"");
             answer.headers_mut().insert(PROXY_AUTHENTICATE, challenge);
@@ -251,7 +251,7 @@ impl Connection {
             }
             if !secret.serves_path(request.uri().path()) {
                 return Err(shared.refuse(format!(
-                    "{name} serves only to call the model, and not for its account's files or keys; --secret {name}={target} gives it for every path"
+                    "{name} may be used only to call the model, and not to reach its account's files or keys; --secret {name}={target} allows it for every path"
                 )));
             }
             forms.iter().for_each(|form| mask.add(form));

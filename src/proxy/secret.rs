@@ -135,7 +135,9 @@ impl Source {
         match self.file.as_deref().map(read) {
             Some(Ok(value)) => (latest.value, latest.is_stale) = (value, false),
             Some(Err(problem)) if !latest.is_stale => {
-                tracing::warn!("a secret keeps its last value: {problem}");
+                tracing::warn!(
+                    "a secret keeps its last value, because its file cannot be used: {problem}"
+                );
                 latest.is_stale = true;
             }
             _ => {}

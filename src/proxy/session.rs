@@ -173,7 +173,7 @@ impl Shared {
         let place = own.zip(ALL_PLACES.try_acquire().ok());
         if place.is_none() {
             self.warn(format!(
-                "the proxy refused a connection, because the process has {MAX_CONNECTIONS} open, or all agents have as many as they may"
+                "the proxy refused a connection, because the process has {MAX_CONNECTIONS} open, or all agents together have reached the server's limit"
             ));
         }
         place

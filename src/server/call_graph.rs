@@ -22,8 +22,8 @@ struct Caller {
 /// A turn cannot give up its place in a serial context, as it can its slot.
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "the new `may-call` leads back to {0}, whose running turns may still make their old calls and have serial contexts; \
-     reload again when they have ended"
+    "the new `may-call` leads back to {0}, which has serial contexts and running turns that still follow the old `may-call`, \
+     so they could wait for each other forever; reload again when those turns have ended"
 )]
 pub struct CircleInUse(Arc<str>);
 

@@ -181,7 +181,7 @@ async fn cancel(engine: Arc<Engine>, served: Served, job: Job) {
             break;
         }
         if pause == FIRST_PAUSE {
-            tracing::warn!(task = %job.task(), agent, remote_task, cause, "cannot cancel a remote task; trying for 10 minutes");
+            tracing::warn!(task = %job.task(), agent, remote_task, cause, "cannot cancel a remote task; trying again for 10 minutes");
         }
         sleep(pause).await;
         pause = (pause * 2).min(LONGEST_PAUSE);

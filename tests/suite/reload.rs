@@ -321,7 +321,7 @@ done"#;
     // An old worker must not run a new command's turn, so that waits for room.
     reload(&server, &file(1)).await;
     let waiting = client.submit(say("hi")).await.unwrap();
-    server.logs(&["WARN", "twice --workers"]).await;
+    server.logs(&["WARN", "twice as many as --workers"]).await;
     for task in asked.drain(2..) {
         client.answer(id(&task), "yes").await.unwrap();
     }

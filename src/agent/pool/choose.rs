@@ -45,7 +45,7 @@ impl<P> Pool<P> {
                     if state.active.is_empty() && !std::mem::replace(&mut has_warned, true) {
                         tracing::warn!(
                             agent = %self.program.agent,
-                            "a turn waits, because twice --workers are still busy with turns or open questions from before a reload"
+                            "a turn waits for a process, because the agent already has twice as many as --workers; those from before a reload are still busy with turns or open questions"
                         );
                     }
                 }

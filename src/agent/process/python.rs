@@ -72,7 +72,7 @@ async fn run_to_describe(command: os::Command) -> Result<String, String> {
     // A `sitecustomize` module may have printed before the runner took stdout.
     let line = output.trim_ascii_end().rsplit(|byte| *byte == b'\n').next();
     serde_json::from_slice(line.unwrap_or_default()).map_err(|_| match exit.stderr_tail.trim() {
-        _ if is_late => format!("the import has not ended after {IMPORT_TIME:?}"),
+        _ if is_late => format!("the import has not ended after {IMPORT_TIME:?}; make sure that the module does not start a server or wait for input when it is imported"),
         "" => "Python ended during the import, and gave no cause".to_owned(),
         cause => cause.to_owned(),
     })

@@ -38,7 +38,7 @@ pub fn context_id(remote: &Remote, turn: &Turn) -> String {
 pub fn build(turn: &Turn, mut message: Message) -> Result<SendMessageRequest, Ending> {
     if message.parts.iter().any(is_download) {
         return Err(Ending::rejected(
-            "A URL may not be the download link of another a2ad. Send the file itself.",
+            "The message has a download link of another a2ad server, which is not passed on to a remote agent. Send the file itself.",
         ));
     }
     message.reference_task_ids = turn.references().iter().filter_map(remote_id).collect();
@@ -53,7 +53,7 @@ pub fn build(turn: &Turn, mut message: Message) -> Result<SendMessageRequest, En
     };
     if hops >= MAX_HOPS {
         return Err(Ending::rejected(format!(
-            "The message has passed {MAX_HOPS} remote agents. Do they name each other in a circle?"
+            "The message has passed {MAX_HOPS} remote agents. Check whether their --remote options name each other in a circle."
         )));
     }
     // This server has acted on its own keys. Some name tasks, such as `a2ad.supersede`.

@@ -34,7 +34,9 @@ impl GivenFile {
             }
             [None, None, Some(url), None] => {
                 if !url.starts_with("data:") && Url::parse(&url).is_err() {
-                    return Err("has a `url` that is no URL; give a file's link from a result");
+                    return Err(
+                        "has a `url` that is not a valid URL; give a file's link from an earlier result",
+                    );
                 }
                 // A link's own media type is better than a guess from the name.
                 return Ok(Part {

@@ -49,7 +49,9 @@ impl Request {
     pub fn read(head: &Parts, mut message: Value, id: &mut Value) -> Result<Self, Fault> {
         let malformed = |problem: &str| Err(Fault::malformed(problem));
         if !message.is_object() {
-            return malformed("a message must be one JSON object; only 2025-03-26 has batches");
+            return malformed(
+                "a message must be one JSON object; only MCP version 2025-03-26 has batches",
+            );
         }
         match message.get_mut("id") {
             Some(given) if is_id(given) => *id = given.take(),

@@ -56,7 +56,9 @@ pub fn find(
 ) -> Result<Arc<RegisteredAgent>, Fault> {
     let unknown = || {
         let name = excerpt(name);
-        let problem = format!("there is no tool {name:?} for you; tools/list has them");
+        let problem = format!(
+            "there is no tool {name:?} that you may use; call tools/list to see those that you may"
+        );
         Fault::new(INVALID_PARAMS, problem)
     };
     let agents = &dispatcher.engine.agents;

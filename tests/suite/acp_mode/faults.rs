@@ -202,10 +202,7 @@ fn options_that_do_not_fit_the_mode_are_refused() {
         ("--mode acp --approve yes", "ask"),
         ("--mode acp --workers 0", "from 1"),
         ("--mode acp --allow-anonymous", "add --context-dir"),
-        (
-            "--mode acp --home .",
-            "callers have homes only in the sandbox",
-        ),
+        ("--mode acp --home .", "do not get a HOME of their own"),
         ("--acp-mode ask", "needs --mode acp"),
         ("--mode acp --worker-concurrency 2", "raise --workers"),
         ("--mode acp --may-reply", "needs --mode jsonl"),

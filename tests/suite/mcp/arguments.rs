@@ -70,7 +70,10 @@ async fn bad_arguments_are_explained_and_make_no_task() {
         (with_file(json!({"text": "a"})), "has no `name`"),
         (with_file(json!({"text": "a", "url": "b"})), "exactly one"),
         (with_file(json!({"name": "a", "base64": "!"})), "not valid"),
-        (with_file(json!({"name": "a", "url": "a.png"})), "is no URL"),
+        (
+            with_file(json!({"name": "a", "url": "a.png"})),
+            "is not a valid URL",
+        ),
         (with_file(json!({"path": "a2ad.toml"})), "not absolute"),
         (with_file(json!({"path": server.path("")})), "regular file"),
         (with_file(json!({"path": server.path("no")})), "cannot read"),

@@ -259,7 +259,7 @@ async fn a_model_key_is_a_secret_for_a_shared_acp_agent_and_only_calls_the_model
         );
         assert_eq!(host.heard("x-other")[0] != KEY, is_secret);
         assert_eq!(!server.log().contains(KEY), is_secret);
-        assert_eq!(server.log().contains("gives it for every path"), is_secret);
+        assert_eq!(server.log().contains("allows it for every path"), is_secret);
     }
 }
 

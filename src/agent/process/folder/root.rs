@@ -178,7 +178,7 @@ fn create() -> io::Result<File> {
 pub fn remove_stale_folders() {
     let usual = usual_parent();
     if *PARENT != usual {
-        tracing::info!(folder = ?*PATH, "the tasks' folders lie outside TMPDIR, which is crowded");
+        tracing::info!(folder = ?*PATH, "the tasks' folders are kept outside TMPDIR, because its many entries would slow the start of each sandboxed process");
     }
     let parents = OTHER_PARENTS.iter().map(PathBuf::from).chain([usual]);
     for parent in BTreeSet::from_iter(parents) {

@@ -79,7 +79,7 @@ impl Refusal {
             .chain(confinement.private_folders());
         let copy = "--copy-work-dir gives each task its own copy of the working folder";
         let help = if self.path.starts_with("/dev/shm") {
-            "an agent can make only files and folders there, under names that are not taken, and cannot move them out"
+            "in /dev/shm an agent can make only files and folders, under names that are not taken, and cannot move them out"
                 .to_owned()
         } else if self.path.starts_with("/proc") {
             "a sandboxed program cannot set up a user namespace, so turn off its own sandbox, as with Chromium's --no-sandbox"
@@ -87,13 +87,13 @@ impl Refusal {
         } else {
             let open = if hidden.any(|hidden| real_path(hidden).starts_with(place)) {
                 format!(
-                    "--allow-write cannot open {place:?} while that is or holds something hidden"
+                    "--allow-write cannot open {place:?}, because the sandbox hides it or something in it"
                 )
             } else {
                 format!("--allow-write {place:?} lets all of the agent's tasks write there")
             };
             if place.starts_with(start) && program.original.is_none() {
-                format!("{copy}, and --work-dir task an empty one; {open}")
+                format!("{copy}, and --work-dir task gives it an empty folder; {open}")
             } else {
                 open
             }

@@ -47,7 +47,7 @@ const NETWORK_GAPS: [(ABI, &str); 2] = [
     ),
     (
         ABI::V9,
-        "before Landlock's ABI 9, an agent that sets out to can reach socket files, whatever --allow-net says",
+        "before Landlock's ABI 9, a hostile agent can connect to Unix socket files, whatever --allow-net says",
     ),
 ];
 /// A keeper holds a descriptor for each rule that it keeps, and usually may have 1,024.

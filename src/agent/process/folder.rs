@@ -2,10 +2,11 @@
 
 mod copy;
 mod remove;
+mod reuse;
 mod root;
-mod spare;
+mod tree;
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,10 +18,11 @@ use rustix::io::Errno;
 
 pub use self::copy::Original;
 pub use self::remove::remove_all;
+pub use self::reuse::{Spares, Stamps};
 pub use self::root::{
     Root, is_task_folder, remove_stale_folders, task_folders, task_folders_parent,
 };
-use self::spare::Layout;
+use self::tree::Tree;
 
 const PRIVATE: Mode = Mode::RWXU;
 /// The owner can use the names in such a folder that it knows, and cannot find out the others.
@@ -30,11 +32,13 @@ pub const REAL_FOLDER: OFlags = OFlags::DIRECTORY
     .union(OFlags::NOFOLLOW)
     .union(OFlags::CLOEXEC);
 
+/// Most programs write to none of their folders, and making and removing those is a large part of what a short task costs.
+static SPARES: Mutex<Spares<Tree>> = Mutex::new(Spares::new());
+
 /// Holds the private folders of one process, and is removed with them when it is dropped. Its name is random and the
 /// [`Root`] cannot be listed, so other agents cannot find it even where their sandbox lets them list folders.
 pub struct Folder {
-    path: PathBuf,
-    layout: Mutex<Layout>,
+    tree: Tree,
     /// No process that used it is left.
     is_vacated: AtomicBool,
     /// Others that the process uses, such as its HOME. They last at least as long as this one.
@@ -45,22 +49,23 @@ pub struct Folder {
 impl Folder {
     pub fn new() -> io::Result<Self> {
         let root = Root::hold();
-        Ok(Self::at(root.add()?, Layout::default(), root))
+        Ok(Self::with(Tree::at(root.add()?), root))
     }
 
     /// Like [`new`](Self::new), but it may already have empty subfolders, which an earlier process left untouched.
     pub fn for_process() -> io::Result<Self> {
         let root = Root::hold();
-        match spare::take() {
-            Some((path, layout)) => Ok(Self::at(path, layout, root)),
+        let spare = SPARES.lock().take();
+        // Something may have cleaned `TMPDIR` meanwhile.
+        match spare.filter(Tree::is_unchanged) {
+            Some(tree) => Ok(Self::with(tree, root)),
             None => Self::new(),
         }
     }
 
-    fn at(path: PathBuf, layout: Layout, root: Root) -> Self {
+    fn with(tree: Tree, root: Root) -> Self {
         Self {
-            path,
-            layout: Mutex::new(layout),
+            tree,
             is_vacated: AtomicBool::new(false),
             borrowed: Mutex::default(),
             root,
@@ -68,12 +73,21 @@ impl Folder {
     }
 
     pub fn path(&self) -> &Path {
-        &self.path
+        self.tree.path()
     }
 
     pub fn add(&self, name: &'static str) -> io::Result<PathBuf> {
-        self.layout.lock().add(&self.path, name)?;
-        Ok(self.path.join(name))
+        self.tree.add(name)
+    }
+
+    /// Whether `subfolder` holds nothing, or is gone. This is quick enough for an async thread.
+    pub fn has_nothing_in(&self, subfolder: &Path) -> bool {
+        let is_final = self.is_vacated.load(Ordering::Relaxed);
+        let has_nothing = is_empty(subfolder);
+        if is_final && has_nothing {
+            self.tree.note_empty(subfolder);
+        }
+        has_nothing
     }
 
     pub fn mark_vacated(&self) {
@@ -86,10 +100,7 @@ impl Folder {
 
     /// Gives it a path that those who have used it so far do not know.
     pub fn rename(&mut self) -> io::Result<()> {
-        let path = self.root.unused_path();
-        fs::rename(&self.path, &path)?;
-        self.path = path;
-        Ok(())
+        self.tree.rename(self.root.unused_path())
     }
 
     /// Opens a regular file by its path in the folder, and follows no link on the way. A daemon of the agent
@@ -97,7 +108,7 @@ impl Folder {
     pub fn open(&self, path: &Path) -> io::Result<File> {
         // Without `NONBLOCK`, opening a FIFO would wait for a writer.
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let mut file = File::from(rustix::fs::open(&self.path, REAL_FOLDER, Mode::empty())?);
+        let mut file = File::from(rustix::fs::open(self.path(), REAL_FOLDER, Mode::empty())?);
         for name in path {
             file = openat(&file, name, flags, Mode::empty())?.into();
         }
@@ -112,38 +123,28 @@ impl Folder {
         let Some(mut folder) = Arc::into_inner(self) else {
             return;
         };
-        let (layout, unknown) = (folder.layout.get_mut(), folder.root.unused_path());
-        if *folder.is_vacated.get_mut() && spare::keep(&folder.path, layout, unknown) {
-            folder.path.clear();
-            return;
+        let is_as_new = *folder.is_vacated.get_mut()
+            && folder.tree.is_unchanged()
+            && folder.tree.has_nothing_new();
+        if is_as_new && folder.rename().is_ok() {
+            let Some(without_room) = SPARES.lock().keep(folder.tree) else {
+                return;
+            };
+            folder.tree = without_room;
         }
-        if !(layout.names()).all(|name| remove_empty(&folder.path.join(name))) {
+        if !folder.tree.remove_empty_subfolders() {
             let _ = tokio::task::spawn_blocking(|| drop(folder)).await;
         }
     }
 }
 
-impl Drop for Folder {
-    fn drop(&mut self) {
-        let is_spare = self.path.as_os_str().is_empty();
-        if !is_spare && !remove_empty(&self.path) {
-            remove_all(&self.path);
-        }
-    }
-}
-
-/// Whether a real folder holds nothing, or is gone. This is quick enough for an async thread.
-pub fn is_empty(folder: &Path) -> bool {
+/// Whether a real folder holds nothing, or is gone.
+fn is_empty(folder: &Path) -> bool {
     let is_entry = |entry: &DirEntry| ![c".", c".."].contains(&entry.file_name());
     match rustix::fs::open(folder, REAL_FOLDER, Mode::empty()).and_then(Dir::new) {
         Ok(mut entries) => entries.all(|entry| entry.is_ok_and(|entry| !is_entry(&entry))),
         Err(error) => error == Errno::NOENT,
     }
-}
-
-/// The agent may have removed it already.
-fn remove_empty(path: &Path) -> bool {
-    !fs::remove_dir(path).is_err_and(|error| error.kind() != ErrorKind::NotFound)
 }
 
 pub fn forbid_listing(folder: &Path) -> io::Result<()> {

@@ -26,7 +26,7 @@ mod workers_tests;
 
 pub(super) use self::child::{Child, PIPE_LINGER, spawn_failure};
 pub use self::folder::{
-    Folder, Original, REAL_FOLDER, Root, forbid_listing, open_unlisted, remove_all,
+    Folder, Original, REAL_FOLDER, Root, Spares, Stamps, forbid_listing, open_unlisted, remove_all,
     remove_stale_folders,
 };
 pub(super) use self::input::file_name;

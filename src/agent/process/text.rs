@@ -18,7 +18,7 @@ use super::os::{self, Command, Reach};
 use super::pieces::{self, Cutter, PIECE_BYTES};
 use super::pipes::OutputPipe;
 use super::unopened::Watch;
-use super::{Program, STDERR_ARTIFACT, STDOUT_ARTIFACT, folder, output_files, reference_dir};
+use super::{Program, STDERR_ARTIFACT, STDOUT_ARTIFACT, output_files, reference_dir};
 use crate::agent::{Agent, StderrTail, Turn};
 use crate::offload;
 use crate::pb::part::Content;
@@ -111,7 +111,7 @@ impl Agent for Text {
                 stuck,
             ));
         }
-        if !folder::is_empty(&output) {
+        if !folder.has_nothing_in(&output) {
             let max_bytes = self.0.max_task_bytes;
             let reserved: &[&str] = match ending.exit_code {
                 Some(_) if completes(&turn, &ending) => &[STDOUT_ARTIFACT, STDERR_ARTIFACT],

@@ -6,16 +6,15 @@
 use std::collections::HashMap;
 use std::fs;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
 use super::links;
 use crate::agent::Homes;
-use crate::agent::process::{Folder, remove_all};
+use crate::agent::process::{Folder, Spares, Stamps, remove_all};
 use crate::offload;
 use crate::store::ContextKey;
 
@@ -23,7 +22,6 @@ use crate::store::ContextKey;
 pub const NAME: &str = "home";
 /// An agent keeps this many, beside those in use. The one that has been unused for longest goes first.
 const MAX_KEPT: usize = 1000;
-const MAX_SPARE: usize = 64;
 
 /// All agents' homes, by the agent's name. They outlast a reload.
 #[derive(Default)]
@@ -32,7 +30,7 @@ pub struct TemporaryHomes(Mutex<HashMap<Arc<str>, OfAgent>>);
 #[derive(Default)]
 struct OfAgent {
     kept: HashMap<ContextKey, Home>,
-    spare: Vec<Home>,
+    spares: Spares<Home>,
 }
 
 struct Home {
@@ -48,9 +46,6 @@ struct Home {
     /// on. So a home with one never serves another context.
     has_files: bool,
 }
-
-/// When each of some files was last changed. Unlike the time of modification, no process can set that.
-struct Stamps(Vec<(PathBuf, Option<(i64, i64)>)>);
 
 impl TemporaryHomes {
     /// The folder that holds the home of `key`.
@@ -73,7 +68,7 @@ impl TemporaryHomes {
             }
             return Ok(folder);
         }
-        let spare = of_agent.spare.pop();
+        let spare = of_agent.spares.take();
         drop(all);
         let home = match spare.and_then(|home| home.renewed(homes)) {
             Some(home) => home,
@@ -100,12 +95,10 @@ impl TemporaryHomes {
             && !home.has_files
             && home.own.hold(home.folder.path())
             && let Some(home) = of_agent.kept.remove(&key)
+            && let Some(without_room) = of_agent.spares.keep(home)
         {
-            if of_agent.spare.len() < MAX_SPARE {
-                return of_agent.spare.push(home);
-            }
             drop(all);
-            offload::blocking(|| drop(home));
+            offload::blocking(|| drop(without_room));
         }
     }
 
@@ -189,42 +182,6 @@ impl Home {
     fn is_unused(&self) -> bool {
         Arc::strong_count(&self.folder) == 1
     }
-}
-
-impl Stamps {
-    fn of(base: &Path, paths: Vec<PathBuf>) -> Self {
-        let stamp = |path: PathBuf| {
-            let changed = changed_at(&base.join(&path));
-            (path, changed)
-        };
-        Self(paths.into_iter().map(stamp).collect())
-    }
-
-    fn hold(&self, base: &Path) -> bool {
-        (self.0.iter()).all(|(path, changed)| changed_at(&base.join(path)) == *changed)
-    }
-
-    /// A file system's clock moves in steps of some milliseconds, and a change within the same step would not show.
-    /// This waits for the next one, which it reads by changing `probe`.
-    fn outwait(&self, probe: &Path) -> io::Result<()> {
-        const STEP: Duration = Duration::from_millis(1);
-        /// Even the coarsest clock has moved by then, unless it was set back.
-        const MAX_STEPS: usize = 2000;
-        let latest = self.0.iter().map(|(_, changed)| *changed).max().flatten();
-        for _ in 0..MAX_STEPS {
-            fs::File::open(probe)?.set_modified(std::time::SystemTime::now())?;
-            if changed_at(probe) > latest {
-                break;
-            }
-            std::thread::sleep(STEP);
-        }
-        Ok(())
-    }
-}
-
-fn changed_at(path: &Path) -> Option<(i64, i64)> {
-    let found = path.symlink_metadata().ok()?;
-    Some((found.ctime(), found.ctime_nsec()))
 }
 
 /// `root` and all under it, but for links. One of those can only be replaced, and that changes its folder.

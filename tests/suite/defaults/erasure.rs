@@ -32,21 +32,22 @@ async fn every_folder_goes_even_after_a_crash_in_the_middle(store: Store) {
     caller(&server, "bob").run("echo hi").await;
     assert_eq!(folders(), contexts + 1);
 
-    let headers = [("authorization", "Bearer olga-secret"), JSON];
-    let erased = fetch(
-        &server,
-        "POST /@a2ad/erase",
-        &headers,
-        r#"{"caller":"ann"}"#,
-    )
-    .await;
+    let erased = erase_ann(&server).await;
     kill(server).await;
-    assert_eq!(erased.json()["erased"], contexts);
+    assert_eq!(erased["erased"], contexts);
     let _server = start();
     eventually("only Bob's is left", async || {
         (folders() == 1).then_some(())
     })
     .await;
+}
+
+async fn erase_ann(server: &Server) -> Value {
+    let headers = [("authorization", "Bearer olga-secret"), JSON];
+    let body = r#"{"caller":"ann"}"#;
+    fetch(server, "POST /@a2ad/erase", &headers, body)
+        .await
+        .json()
 }
 
 #[cfg(target_os = "linux")]
@@ -75,15 +76,8 @@ async fn sqlite_is_rewritten_beside_itself_where_there_is_room_and_no_agent_read
     site.execute("PRAGMA wal_checkpoint");
     assert!(holds_the_text());
 
-    let headers = [("authorization", "Bearer olga-secret"), JSON];
-    let erased = fetch(
-        &server,
-        "POST /@a2ad/erase",
-        &headers,
-        r#"{"caller":"ann"}"#,
-    )
-    .await;
-    assert_eq!(erased.json(), json!({"erased": 1}));
+    let erased = erase_ann(&server).await;
+    assert_eq!(erased, json!({"erased": 1}));
     assert!(!holds_the_text());
 
     // SQLite's copy has a name only for an instant, so this file stands in for it.

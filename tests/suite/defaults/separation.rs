@@ -3,6 +3,8 @@
 #[cfg(target_os = "linux")]
 mod homes;
 #[cfg(target_os = "linux")]
+mod temporary_folders;
+#[cfg(target_os = "linux")]
 mod workers;
 
 use std::fs;

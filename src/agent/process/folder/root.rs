@@ -26,6 +26,19 @@ const OTHER_PARENTS: [&str; 2] = ["/var/tmp", "/tmp"];
 /// A link in a folder that lies elsewhere, which leads to its server's `TMPDIR`.
 const ORIGIN: &str = "tmpdir";
 
+/// What looked like the folder of a server when this one started. The places may be crowded, so each is listed once.
+static FOUND: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+    let parents = OTHER_PARENTS
+        .iter()
+        .map(PathBuf::from)
+        .chain([usual_parent()]);
+    let listings = BTreeSet::from_iter(parents)
+        .into_iter()
+        .flat_map(fs::read_dir);
+    let entries = listings.flatten().flatten();
+    let roots = entries.filter(|entry| is_task_folder(&entry.file_name()));
+    roots.map(|entry| entry.path()).collect()
+});
 static PARENT: LazyLock<PathBuf> = LazyLock::new(choose_parent);
 static PATH: LazyLock<PathBuf> = LazyLock::new(|| {
     let random = Uuid::new_v4().as_fields().0;
@@ -61,7 +74,8 @@ fn choose_parent() -> PathBuf {
     let mut others = OTHER_PARENTS.iter().map(PathBuf::from);
     // A sandbox hides only the folders beside its own server's, so servers with one `TMPDIR` must stay together.
     let has_fellow = |parent: &PathBuf| {
-        roots_in(parent).any(|(root, handle)| {
+        let mut here = found_roots().filter(|(root, _)| root.parent() == Some(parent));
+        here.any(|(root, handle)| {
             let has_moved_here = fs::read_link(root.join(ORIGIN)).is_ok_and(|from| from == usual);
             (*parent == usual || has_moved_here) && handle.try_lock().is_err()
         })
@@ -176,29 +190,22 @@ fn create() -> io::Result<File> {
 
 /// Removes the folders that a killed server of this user has left behind.
 pub fn remove_stale_folders() {
-    let usual = usual_parent();
-    if *PARENT != usual {
+    if *PARENT != usual_parent() {
         tracing::info!(folder = ?*PATH, "the tasks' folders are kept outside TMPDIR, because its many entries would slow the start of each sandboxed process");
     }
-    let parents = OTHER_PARENTS.iter().map(PathBuf::from).chain([usual]);
-    for parent in BTreeSet::from_iter(parents) {
-        for (path, _locked) in roots_in(&parent).filter(|(_, handle)| handle.try_lock().is_ok()) {
-            tracing::info!(folder = ?path, "removing a folder that an earlier server left");
-            remove_all(&path);
-        }
+    for (path, _locked) in found_roots().filter(|(_, handle)| handle.try_lock().is_ok()) {
+        tracing::info!(folder = ?path, "removing a folder that an earlier server left");
+        remove_all(path);
     }
 }
 
-/// The folders of this user's servers in `parent`, each with a handle to try its lock on.
-fn roots_in(parent: &Path) -> impl Iterator<Item = (PathBuf, File)> {
+/// Those of [`FOUND`] that are this user's, each with a handle to try its lock on.
+fn found_roots() -> impl Iterator<Item = (&'static Path, File)> {
     let user = rustix::process::geteuid().as_raw();
-    let entries = fs::read_dir(parent).into_iter().flatten().flatten();
-    entries
-        .filter(|entry| is_task_folder(&entry.file_name()))
-        .filter(move |entry| (entry.metadata()).is_ok_and(|it| it.is_dir() && it.uid() == user))
-        .filter_map(|entry| {
-            let path = entry.path();
-            let handle = open_unlisted(&path, || File::open(&path)).ok()?;
-            Some((path, handle))
+    let paths = FOUND.iter().map(PathBuf::as_path);
+    paths
+        .filter(move |path| {
+            (path.symlink_metadata()).is_ok_and(|it| it.is_dir() && it.uid() == user)
         })
+        .filter_map(|path| Some((path, open_unlisted(path, || File::open(path)).ok()?)))
 }

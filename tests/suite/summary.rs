@@ -136,6 +136,7 @@ fn it_names_credentials_and_shows_none() {
         [agents.coder]
         command = ['/bin/cat']
         mode = 'acp'
+        context-dir = 'contexts'
         [agents.far]
         remote = 'https://far.example.test'
         remote-header = ['authorization:Bearer hunter2']";

@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from check_guide import BLOCK
+from check_guide import blocks
 from harness import PATIENCE_SECONDS, ROOT, chat, expect, message, post, serving
 
 LINE_LIMIT = 15
@@ -26,7 +26,7 @@ def wait_until(what: str, is_so) -> None:
 
 
 def main() -> None:
-    (name, _, agent), (_, _, serve), *_ = BLOCK.findall((ROOT / "docs/agents/conversations.md").read_text())
+    (_, name, _, agent), (*_, serve), *_ = blocks(ROOT / "docs/agents/conversations.md")
     expect(f"{name} has under {LINE_LIMIT} lines", len(agent.splitlines()) < LINE_LIMIT, True)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)

@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import urllib.request
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,14 +36,21 @@ def expect(what: str, actual: object, expected: object) -> None:
 
 @contextlib.contextmanager
 def started(
-    command: Sequence[str | Path], folder: Path, variables: Mapping[str, str]
+    command: Sequence[str | Path],
+    folder: Path,
+    variables: Mapping[str, str],
+    streams: tuple[int, int, int | None] = (subprocess.DEVNULL, subprocess.PIPE, None),
+    pass_fds: Sequence[int] = (),
 ) -> Iterator[subprocess.Popen[str]]:
+    stdin, stdout, stderr = streams
     with subprocess.Popen(
         command,
         cwd=folder,
         env={**ENVIRONMENT, **variables},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        pass_fds=pass_fds,
         encoding="utf-8",
         start_new_session=True,
     ) as process:
@@ -67,9 +75,12 @@ def output_of(command: Sequence[str | Path], folder: Path, variables: Mapping[st
 @contextlib.contextmanager
 def serving(command: str, folder: Path, variables: Mapping[str, str]) -> Iterator[str]:
     """Runs an `a2ad serve` command line with `BIN`, and yields its address."""
-    log = folder / "server.log"
-    script = f'a2ad() {{ exec "$BIN" "$@" 2>{log.name}; }}\n{command}'
-    with started(["bash", "-c", script], folder, {**variables, "BIN": str(BIN)}) as server:
+    script = f'a2ad() {{ exec "$BIN" "$@" 2>"$LOG_FOLDER/server.log"; }}\n{command}'
+    # The sandbox hides the log, which would change what an agent may do beside it.
+    with (
+        tempfile.TemporaryDirectory() as logs,
+        started(["bash", "-c", script], folder, {**variables, "BIN": str(BIN), "LOG_FOLDER": logs}) as server,
+    ):
         assert server.stdout
         try:
             is_ready = select.select([server.stdout], [], [], PATIENCE_SECONDS)[0]
@@ -78,7 +89,7 @@ def serving(command: str, folder: Path, variables: Mapping[str, str]) -> Iterato
                 sys.exit(f"FAIL the server did not start: {command}")
             yield line.split()[-1]
         except BaseException:
-            print(log.read_text(), file=sys.stderr)
+            print(Path(logs, "server.log").read_text(), file=sys.stderr)
             raise
 
 

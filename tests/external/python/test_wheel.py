@@ -1,7 +1,6 @@
 """The wheel, in a new environment outside the checkout, with no Rust on the PATH."""
 
 import re
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -33,21 +32,11 @@ def test_the_wheel(tmp_path):
     def run(command):
         return subprocess.check_output(["bash", "-c", command], cwd=tmp_path, env=variables, text=True)
 
-    readme = (ROOT / "README.md").read_text()
-
-    def documented(start):
-        return re.search(f"^{re.escape(start)}(.*\\\\\n)*.*", readme, re.MULTILINE)[0]
-
-    def serving(command):
-        arguments = shlex.split(command)[2:]
-        return Server(tmp_path, *arguments, is_shared=False, variables=variables, cwd=tmp_path, binary="a2ad")
-
-    run(documented("pip install dist/"))
-    with serving(documented("a2ad serve -- ")) as server:
-        assert run(f"{documented('a2ad send ')} --addr {server.address}") == "3\n"
-        assert '"3\\n"' in run(documented("curl ").replace("localhost:50051", server.address))
+    run(re.search("^pip install dist/.*", (ROOT / "README.md").read_text(), re.MULTILINE)[0])
+    run(f"BIN=a2ad python {ROOT}/tests/external/examples/check_guide.py {ROOT}/README.md >&2")
 
     (tmp_path / "app.py").write_text(AGENT)
-    with serving(documented("a2ad serve --python ")) as server:
+    options = {"is_shared": False, "variables": variables, "cwd": tmp_path, "binary": "a2ad"}
+    with Server(tmp_path, "--python", "app:agent", **options) as server:
         assert run(f"a2ad send hello --addr {server.address}").strip() == "HELLO"
     run("python -c 'import app' && test -f venv/lib/*/site-packages/a2ad/py.typed")

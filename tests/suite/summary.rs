@@ -109,15 +109,22 @@ fn it_says_who_may_call_each_agent() {
 
 #[test]
 fn forty_agents_take_a_few_lines_each_and_the_odd_one_stands_out() {
+    let caller_of = |number: usize| ["ann", "bob"][number % 2];
     let mut config = "tokens = 'tokens'\n".to_owned();
     for number in 10..50 {
         config += &format!("[agents.tool-{number}]\ncommand = ['/bin/echo', '{number}']\n");
+        config += &format!("allow-callers = ['{}']\n", caller_of(number));
     }
     let summary = Summary::of_file(Launch::new(), &(config + "sandbox = 'off'"));
-    assert!(summary.0.lines().count() < 200, "{}", summary.0);
+    // Five lines for each, and more for the server and the two that are shown in full.
+    assert!(summary.0.lines().count() <= 40 * 5 + 25, "{}", summary.0);
     for number in 10..50 {
         let title = format!("Agent tool-{number}");
         assert_eq!(summary.row(&title, "runs"), format!("/bin/echo {number}"));
+        assert_eq!(
+            summary.row(&title, "callers"),
+            format!("only {}", caller_of(number))
+        );
         match number {
             10 => assert_eq!(summary.row(&title, "sandbox"), "basic"),
             49 => assert!(summary.row(&title, "sandbox").starts_with("off")),

@@ -10,34 +10,33 @@ use crate::agent::process::{Program, python};
 use crate::agent::{Access, AgentKind, AgentSettings};
 use crate::server::Settings;
 
-pub fn command(agent: &AgentSettings) -> Section {
-    match (&agent.kind, agent.kind.program()) {
-        (AgentKind::Remote(remote), _) => Section::of("remote", &remote.target().url),
-        (_, Some(program)) => Section::of("runs", command_line(program)),
-        (_, None) => Section::of("runs", "the built-in demo agent"),
-    }
-}
-
-/// All but the command.
-pub fn rights(agent: &AgentSettings, settings: &Settings) -> Section {
+/// What the agent runs, and the calls that it takes and makes.
+pub fn describe(agent: &AgentSettings, settings: &Settings) -> Section {
     let mut section = Section::default();
-    let names_callers = names_callers(settings);
-    section.add("mode", mode(&agent.kind, names_callers));
+    match (&agent.kind, agent.kind.program()) {
+        (AgentKind::Remote(remote), _) => {
+            section.add("remote", &remote.target().url);
+            section.add("headers", list(remote.target().headers.keys()));
+        }
+        (_, Some(program)) => section.add("runs", command_line(program)),
+        (_, None) => section.add("runs", "the built-in demo agent"),
+    }
     section.add("callers", callers(agent, settings));
     section.add("approvers", list(&agent.access.approvers));
     section.add("may call", children(agent, &settings.agents));
-    if let AgentKind::Remote(remote) = &agent.kind {
-        section.add("headers", list(remote.target().headers.keys()));
-    }
-    if let Some(program) = agent.kind.program() {
-        let process = Process {
-            agent,
-            program,
-            names_callers,
-        };
-        process.describe(&mut section);
-    }
     section
+}
+
+/// How its processes run, and what they can do. `None` if it has none.
+pub fn processes(agent: &AgentSettings, settings: &Settings) -> Option<Section> {
+    let process = Process {
+        agent,
+        program: agent.kind.program()?,
+        names_callers: names_callers(settings),
+    };
+    let mut section = Section::of("mode", mode(&agent.kind, process.names_callers));
+    process.describe(&mut section);
+    Some(section)
 }
 
 /// People paste a summary into tickets, so this hides the arguments that look like credentials.

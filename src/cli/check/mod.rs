@@ -26,18 +26,20 @@ pub fn summary(mut settings: Settings) -> String {
     let mut text = format!("Server\n{}", server::describe(&settings));
     let mut earlier: Vec<(&str, Section)> = Vec::new();
     for agent in &settings.agents {
-        text += &format!("\nAgent {}\n{}", agent.name, agent::command(agent));
-        // Most agents of a large file differ only in their command. This lets the others stand out.
-        let rights = agent::rights(agent, &settings);
-        let twin = earlier.iter().find(|(_, other)| *other == rights);
-        match twin.filter(|_| rights.has_several_rows()) {
-            Some((name, _)) => {
-                text += &Section::of("the rest", format!("as for {name}")).to_string()
-            }
-            None => {
-                text += &rights.to_string();
-                earlier.push((&agent.name, rights));
-            }
+        text += &format!(
+            "\nAgent {}\n{}",
+            agent.name,
+            agent::describe(agent, &settings)
+        );
+        let Some(processes) = agent::processes(agent, &settings) else {
+            continue;
+        };
+        // Most agents of a large file have the same sandbox. Saying so in one line lets the others stand out.
+        if let Some((name, _)) = earlier.iter().find(|(_, other)| *other == processes) {
+            text += &Section::of("the rest", format!("as for {name}")).to_string();
+        } else {
+            text += &processes.to_string();
+            earlier.push((&agent.name, processes));
         }
     }
     text + "\nThe settings are valid. Add --full to see every setting, and the cards.\n"

@@ -18,10 +18,6 @@ impl Section {
             self.0.push((label, text));
         }
     }
-
-    pub fn has_several_rows(&self) -> bool {
-        self.0.len() > 1
-    }
 }
 
 impl Display for Section {

@@ -4,6 +4,7 @@ use prost::Message as _;
 
 use crate::engine::{Engine, Scope};
 use crate::error::Result;
+use crate::offload;
 use crate::pb::{ListTasksRequest, ListTasksResponse, TaskState};
 use crate::store::page::Query;
 
@@ -21,13 +22,7 @@ pub async fn latest_task(
         history_length: Some(0),
         ..Default::default()
     })?;
-    let reader = engine.reader(scope);
-    let mut permit = reader.permit();
-    let page = loop {
-        let page = engine.store.list(&scope.owner, &query, &mut permit).await;
-        if !reader.must_start_over(&mut permit).await? {
-            break page?;
-        }
-    };
-    Ok(ListTasksResponse::decode(page).unwrap_or_default())
+    let read = async |permit: &mut _| engine.store.list(&scope.owner, &query, permit).await;
+    let (page, _permit) = engine.reader(scope).load(read).await?;
+    Ok(offload::run(page.len(), || ListTasksResponse::decode(page)).unwrap_or_default())
 }

@@ -153,14 +153,8 @@ async fn keep_to_answering(
     send.message.reference_task_ids.clear();
     if !scope.agent.settings.may_call.is_empty() {
         // The next turn's calls are still the owner's, and must not gain or lose scopes by who has answered.
-        let reader = engine.reader(scope);
-        let mut permit = reader.permit();
-        let log = loop {
-            let log = task.log.prefix(task.head.log_len, &mut permit).await;
-            if !reader.must_start_over(&mut permit).await? {
-                break log?;
-            }
-        };
+        let read = async |permit: &mut _| task.log.prefix(task.head.log_len, permit).await;
+        let (log, _permit) = engine.reader(scope).load(read).await?;
         let (_, details) = read_message(compaction::from_message(&log, task.head.input_at))?;
         send.stored.details.scopes = details.scopes;
     }

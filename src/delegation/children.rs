@@ -49,13 +49,8 @@ pub async fn list_children(
 ) -> Result<Bytes> {
     let query = Query::new(request)?;
     let reader = engine.reader(scope);
-    let mut permit = reader.permit();
-    let page = loop {
-        let page = read_page(engine, scope, parent, &query, &mut permit).await;
-        if !reader.must_start_over(&mut permit).await? {
-            break page?;
-        }
-    };
+    let read = async |permit: &mut _| read_page(engine, scope, parent, &query, permit).await;
+    let (page, permit) = reader.load(read).await?;
     Ok(reader.page(page, permit))
 }
 

@@ -209,26 +209,15 @@ impl Overview {
     pub async fn artifact_places(&self, call: &Call, id: &str) -> Result<Vec<ArtifactPlace>> {
         let scope = self.reading_scope(call, "outline", id).await?;
         let (key, reader) = (scope.key("id", id)?, self.engine.reader(&scope));
-        let mut permit = reader.permit();
-        loop {
-            let places = self.tables.artifact_places(&key, &mut permit).await;
-            if !reader.must_start_over(&mut permit).await? {
-                return places;
-            }
-        }
+        let read = async |permit: &mut _| self.tables.artifact_places(&key, permit).await;
+        Ok(reader.load(read).await?.0)
     }
 
     pub async fn outline(&self, call: &Call, id: &str) -> Result<Outline> {
         let scope = &self.reading_scope(call, "outline", id).await?;
         let key = scope.key("id", id)?;
-        let reader = self.engine.reader(scope);
-        let mut permit = reader.permit();
-        let mut outline = loop {
-            let outline = self.tables.outline(&key, &mut permit).await;
-            if !reader.must_start_over(&mut permit).await? {
-                break outline?;
-            }
-        };
+        let read = async |permit: &mut _| self.tables.outline(&key, permit).await;
+        let (mut outline, _permit) = self.engine.reader(scope).load(read).await?;
         outline.children = self.engine.store.head(&key).await?.head.children.clone();
         let stderr = outline.stderr.or_else(|| self.live_stderr.tail(key.id));
         outline.stderr = stderr.filter(|_| scope.call.all_callers);

@@ -5,8 +5,10 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
+use crate::budget::Permit;
 use crate::engine::{Events, TaskStream};
 use crate::error::Result;
+use crate::offload;
 use crate::task::snapshot::View;
 use crate::task::{Update, UpdateKind};
 
@@ -69,21 +71,19 @@ impl WholeArtifacts {
 
     /// An update that holds all of each of these artifacts, as of `position` or later.
     async fn artifacts(&mut self, position: u64, ids: &[Vec<u8>]) -> Result<Vec<Update>> {
-        let source = &mut self.stream.source;
-        source.seek(position);
-        let mut permit = source.recipient.permit();
-        let whole = loop {
+        self.stream.source.seek(position);
+        let source = &self.stream.source;
+        let read = async |permit: &mut Permit| {
             // The task waits for a permit of its own, so none may be held meanwhile.
             permit.shrink_to(0);
-            let task = source.current_task(View::WHOLE).await?;
-            let whole = source.update_encoder().whole_artifacts(&task, ids);
+            let task = source.clone().current_task(View::WHOLE).await?;
+            let cut_out = || source.update_encoder().whole_artifacts(&task, ids);
+            let whole = offload::run(task.len(), cut_out);
             drop(task);
-            let len = whole.iter().map(Bytes::len).sum();
-            let whole = permit.charge(len).map(|()| whole);
-            if !source.recipient.must_start_over(&mut permit).await? {
-                break whole?;
-            }
+            permit.charge(whole.iter().map(Bytes::len).sum())?;
+            Ok(whole)
         };
+        let (whole, permit) = source.recipient.load(read).await?;
         let update = |bytes| Update {
             kind: UpdateKind::Artifact { is_joined: false },
             position,

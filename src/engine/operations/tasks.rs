@@ -35,13 +35,8 @@ impl Engine {
 
     pub async fn list_tasks(&self, scope: &Scope<'_>, request: ListTasksRequest) -> Result<Bytes> {
         let (query, reader) = (self.query(request)?, self.reader(scope));
-        let mut permit = reader.permit();
-        let page = loop {
-            let page = self.store.list(&scope.owner, &query, &mut permit).await;
-            if !reader.must_start_over(&mut permit).await? {
-                break page?;
-            }
-        };
+        let read = async |permit: &mut _| self.store.list(&scope.owner, &query, permit).await;
+        let (page, permit) = reader.load(read).await?;
         Ok(reader.page(page, permit))
     }
 

@@ -204,13 +204,8 @@ impl Cursor {
 
     async fn jump_past_compacted_prefix(&mut self) -> Result<()> {
         let position = self.log.compacted_to().await?;
-        let mut permit = self.recipient.permit();
-        let log = loop {
-            let log = self.log.prefix(position, &mut permit).await;
-            if !self.recipient.must_start_over(&mut permit).await? {
-                break log?;
-            }
-        };
+        let read = async |permit: &mut _| self.log.prefix(position, permit).await;
+        let (log, _permit) = self.recipient.load(read).await?;
         let all = log.iter().flat_map(|segment| events(segment));
         let statuses = all
             .map(|event| event.kind)

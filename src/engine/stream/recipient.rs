@@ -41,9 +41,25 @@ impl Recipient {
         self.budget.permit(&self.caller).with_copies(self.copies)
     }
 
-    /// Call this after each load that was given `permit`. If the budget had no room for that load, this waits until it
-    /// has, and the load must be tried again.
-    pub async fn must_start_over(&self, permit: &mut Permit) -> Result<bool> {
+    /// Runs `read`, which charges its permit before it loads. If the budget has no room, this waits and runs it again.
+    /// `Copy` stands in for `AsyncFn`, whose futures the compiler cannot prove to be `Send`.
+    pub async fn load<T>(
+        &self,
+        read: impl AsyncFnOnce(&mut Permit) -> Result<T> + Copy,
+    ) -> Result<(T, Permit)> {
+        let mut permit = self.permit();
+        loop {
+            let loaded = read(&mut permit).await;
+            if !permit.is_short() {
+                return Ok((loaded?, permit));
+            }
+            drop(loaded);
+            self.wait(permit.wait()).await?;
+        }
+    }
+
+    /// One step of [`load`](Self::load), for a cursor, which moves between its tries.
+    pub(super) async fn must_start_over(&self, permit: &mut Permit) -> Result<bool> {
         if !permit.is_short() {
             return Ok(false);
         }

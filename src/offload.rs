@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 /// Less than this takes a few milliseconds at worst.
-const HEAVY_BYTES: usize = 256 << 10;
+pub const HEAVY_BYTES: usize = 256 << 10;
 
 /// Runs `work`, whose cost grows with `bytes`.
 pub fn run<T>(bytes: usize, work: impl FnOnce() -> T) -> T {

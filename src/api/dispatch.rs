@@ -1,26 +1,19 @@
-//! What happens to every A2A call, whatever its binding: it is authenticated, checked, handed to
-//! the engine and counted.
+//! What happens to every A2A call, whatever its binding: it is checked, handed to the engine and counted.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
-use std::task::Poll;
 
 use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
-use http::request::Parts;
-use http::uri::Authority;
+use futures_util::TryStreamExt;
 use prost::Message as _;
-use reqwest::Url;
 use tonic::Code;
 
-use super::adapt::whole::Chunks;
-use super::auth::{Auth, Credential};
-use super::card::{Address, Draft, Publisher};
-use super::extensions::ActiveExtensions;
-use super::peer::Peer;
-use super::{headers, own_user, reply};
+use super::auth::Auth;
+use super::authenticated::Authenticated;
+use super::card::{Draft, Publisher};
+use super::compose::Composer;
+use super::{headers, reply};
 use crate::budget::Budget;
-use crate::delegation::{self, ParentTurn, TurnTokens};
+use crate::delegation::{self, TurnTokens};
 use crate::downloads::Links;
 use crate::engine::{Call, Engine, Events, Method, Operation, Scope};
 use crate::error::{ErrorKind, Result, excerpt};
@@ -80,25 +73,6 @@ pub enum Answer {
     Stream(Events),
 }
 
-/// A request whose caller is known.
-#[derive(Clone)]
-pub struct Authenticated {
-    pub call: Call,
-    /// Set if the call comes from a running turn, with that turn's token.
-    pub turn: Option<Arc<ParentTurn>>,
-    pub binding: Binding,
-    /// How a stream that this call opens sends chunks.
-    pub chunks: Chunks,
-    /// The `host:port` that the client asked for, and the socket's own address. Cards name one of them.
-    authority: Option<Authority>,
-    local: SocketAddr,
-    is_behind_tls: bool,
-    /// An MCP call that came through a proxy or from a web page.
-    is_relayed: bool,
-    credential: Credential,
-    active_extensions: Option<ActiveExtensions>,
-}
-
 /// A binding calls [`authenticate`](Self::authenticate) before it reads a request's body,
 /// [`dispatch`](Self::dispatch) with the operation that the body holds, and [`count`](Self::count)
 /// however the call went.
@@ -115,105 +89,18 @@ pub struct Dispatcher {
     pub inline_bytes: Option<usize>,
     /// Counts large bodies, and the files that sends link to.
     pub requests: Arc<Budget>,
+    pub composer: Composer,
     pub has_one_user: bool,
 }
 
 impl Dispatcher {
-    pub fn authenticate(
-        &self,
-        binding: Binding,
-        peer: &Peer,
-        head: &Parts,
-    ) -> impl Future<Output = Result<Authenticated>> {
-        self.authenticate_for(binding, peer, head, &[])
-    }
-
-    /// `resources` are the URLs that a JWT may also have as its audience.
-    pub async fn authenticate_for(
-        &self,
-        binding: Binding,
-        peer: &Peer,
-        head: &Parts,
-        resources: &[String],
-    ) -> Result<Authenticated> {
-        let identity = self
-            .auth
-            .identify(peer, &head.headers, resources)
-            .await
-            .inspect_err(|cause| {
-                tracing::warn!(peer = peer.client.address, %cause, "refused a credential");
-            })?;
-        let traceparent = headers::traceparent(&head.headers);
-        let mut call = Call {
-            caller: identity.caller,
-            scopes: identity.scopes,
-            client: Some(peer.client.clone()),
-            all_callers: headers::first_text(&head.headers, headers::ALL_CALLERS) == Some("true"),
-            version: headers::version(head),
-            extensions: headers::extensions(&head.headers)
-                .map(str::to_owned)
-                .collect(),
-            traceparent: traceparent.map(str::to_owned),
-            tracestate: traceparent.and_then(|_| headers::tracestate(&head.headers)),
-
-            ..Call::default()
-        };
-        let mut turn = None;
-        if let Some(tokens) = &self.turn_tokens {
-            let token = headers::bearer(&head.headers);
-            turn = Some(tokens.identify(token, &mut call).await?);
-        }
-        Ok(Authenticated {
-            call,
-            turn,
-            binding,
-            chunks: head.extensions.get().copied().unwrap_or_default(),
-            authority: headers::authority(head),
-            local: peer.local,
-
-            is_behind_tls: headers::is_behind_tls(&head.headers),
-            is_relayed: !binding.is_a2a() && own_user::is_relayed(&head.headers),
-            credential: identity.credential,
-            active_extensions: head.extensions.get().cloned(),
-        })
-    }
-
     pub async fn dispatch(&self, request: &Authenticated, operation: Operation) -> Result<Answer> {
         let answer = if spans::are_on() {
             self.run_in_span(request, operation).await?
         } else {
             self.run(request, operation).await?
         };
-        match (answer, &request.credential) {
-            (answer, Credential::Lasting) => Ok(answer),
-            (Answer::Stream(events), _) => {
-                Ok(Answer::Stream(self.while_authenticated(request, events)))
-            }
-            // A blocking call may have waited for long.
-            (answer, credential) => self
-                .auth
-                .confirm(&request.call.caller, credential)
-                .map(|()| answer),
-        }
-    }
-
-    /// Ends `events` with an error when the call's credential is revoked or expires.
-    fn while_authenticated(&self, request: &Authenticated, events: Events) -> Events {
-        let lapse = self
-            .auth
-            .clone()
-            .lapse(request.call.caller.clone(), request.credential.clone());
-        let mut open = Some((events, Box::pin(lapse)));
-        Box::pin(stream::poll_fn(move |context| {
-            let Some((events, lapse)) = &mut open else {
-                return Poll::Ready(None);
-            };
-            let Poll::Ready(error) = lapse.poll_unpin(context) else {
-                return events.poll_next_unpin(context);
-            };
-            open = None;
-            Poll::Ready(Some(Err(error)))
-        }))
+        self.while_authenticated(request, answer)
     }
 
     /// The engine gets the call's span in place of the client's, as the parent of what follows.
@@ -328,6 +215,13 @@ impl Dispatcher {
         ended.current_task(View::WHOLE).await
     }
 
+    /// Runs `describe`, whose cost grows with the number of agents.
+    pub async fn describe_agents<T>(&self, call: &Call, describe: impl FnOnce() -> T) -> T {
+        const BYTES_PER_AGENT: usize = 4 << 10;
+        let bytes = self.engine.agents.all().len() * BYTES_PER_AGENT;
+        self.composer.convert(&call.caller, bytes, describe).await
+    }
+
     /// `method` is `None` if the call failed before its method was known.
     pub fn count(&self, binding: Binding, method: Option<Method>, code: Code) {
         let labels = [
@@ -423,53 +317,5 @@ impl Dispatcher {
         reader.may_speak_0_3 = may_speak_0_3;
         self.publisher
             .draft(&agent.name, &agent.published(card), reader)
-    }
-}
-
-impl Authenticated {
-    /// Whether `url` has the host and port that this request came to, under any of loopback's names.
-    pub(super) fn is_own_host(&self, url: &Url) -> bool {
-        let (host, port) = (
-            url.host_str().unwrap_or_default(),
-            url.port_or_known_default(),
-        );
-        let is_asked = self.authority.as_ref().is_some_and(|asked| {
-            let has_port = asked
-                .port_u16()
-                .map_or(url.port().is_none(), |one| port == Some(one));
-            has_port && asked.host().eq_ignore_ascii_case(host)
-        });
-        let is_local = match host.trim_matches(['[', ']']).parse::<std::net::IpAddr>() {
-            Ok(address) => address.is_loopback() || address == self.local.ip().to_canonical(),
-            Err(_) => host == "localhost",
-        };
-        is_asked || (is_local && port == Some(self.local.port()))
-    }
-
-    /// Fails unless the call comes straight from a program of the server's own user. This blocks.
-    pub(super) fn require_own_user(&self) -> Result<()> {
-        let client = self.call.client.as_ref().filter(|_| !self.is_relayed);
-        own_user::require(client.and_then(|one| one.address.parse().ok()), self.local)
-    }
-
-    pub fn address(&self) -> Address {
-        Address::new(self.authority.as_ref(), self.local, self.is_behind_tls)
-    }
-
-    /// The card speaks only for A2A's clients. Another protocol's binding follows a task by its stream, whatever the card
-    /// says, and so does a turn, whose stream shows that it waits.
-    fn require_streaming(&self, scope: &Scope<'_>) -> Result<()> {
-        let is_client = self.binding.is_a2a() && self.turn.is_none();
-        match &scope.agent.settings.card.capabilities {
-            Some(capabilities) if capabilities.streaming() || !is_client => Ok(()),
-            _ => Err(ErrorKind::UnsupportedOperation
-                .error("this agent's card turns streaming off; use SendMessage and GetTask")),
-        }
-    }
-
-    fn activate_extensions(&self, scope: &Scope<'_>) {
-        if let Some(active) = &self.active_extensions {
-            active.set(&self.call.extensions, &scope.agent.settings.card);
-        }
     }
 }

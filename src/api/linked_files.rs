@@ -3,27 +3,27 @@
 
 use std::io::{self, Read};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use bytes::Bytes;
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
-use super::dispatch::{Authenticated, Dispatcher};
+use super::authenticated::Authenticated;
+use super::dispatch::Dispatcher;
 use super::endpoint::Endpoint;
 use super::routes::download;
 use crate::agent::process::os::Sandbox;
 use crate::budget::Permit;
 use crate::downloads::{self, Download};
-use crate::engine::{CheckedSend, Scope};
+use crate::engine::{CheckedSend, Recipient, Scope};
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::pb::part::Content;
 use crate::storage::LinkedFile;
 use crate::task::{Head, TaskKey};
 use crate::{media_types, offload};
 
-/// How long a send waits for room among `--max-buffered-bytes`, as a read does for its response.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// A name and a media type of usual lengths do not count as part of their file.
+const FREE_LABEL_BYTES: usize = 512;
 
 /// Where the content of a URL part is.
 enum Source {
@@ -39,6 +39,14 @@ struct ArtifactLink {
     artifact: String,
     /// The value of `?part=`.
     part: Option<String>,
+}
+
+/// What a link led to. A path gives neither a name nor a media type.
+#[derive(Default)]
+struct Found {
+    content: Vec<u8>,
+    name: String,
+    media_type: String,
 }
 
 /// The task that was read last. The files of one message are often of the same task.
@@ -68,23 +76,33 @@ impl Dispatcher {
         if sources.iter().any(|one| matches!(one.1, Source::Path(_))) {
             offload::blocking(|| caller.require_own_user())?;
         }
-        let mut permit = self.requests.permit(&caller.call.caller);
-        let outcome = loop {
-            let outcome = Box::pin(self.read_sources(caller, &sources, send, &mut permit)).await;
-            if outcome.is_err() {
-                send.stored.details.files.clear();
+        let reader = Recipient {
+            budget: self.requests.clone(),
+            ..self.engine.reader(scope)
+        };
+        let read = async |permit: &mut _| self.read_sources(caller, &sources, permit).await;
+        let (files, mut permit) = match Box::pin(reader.load(read)).await {
+            Ok(loaded) => loaded,
+            // A repeat must get its task though the source is gone by now, and only the store knows a repeat.
+            Err(error) if send.creates_task() => {
+                send.stored.refusal = Some(error.into());
+                return Ok(None);
             }
-            if !permit.is_short() || tokio::time::timeout(PATIENCE, permit.wait()).await.is_err() {
-                break outcome;
-            }
+            Err(error) => return Err(error),
         };
         permit.shrink_to(usize::MAX);
-        match outcome {
-            Ok(()) => media_types::check(&send.message.parts, scope.agent.settings.input_modes())?,
-            // A repeat must get its task though the source is gone by now, and only the store knows a repeat.
-            Err(error) if send.creates_task() => send.stored.refusal = Some(error.into()),
-            Err(error) => return Err(error),
+        for ((index, _), file) in sources.into_iter().zip(files) {
+            let part = &mut send.message.parts[index];
+            if part.filename.is_empty() {
+                part.filename = file.name;
+            }
+            if part.media_type.is_empty() {
+                part.media_type = file.media_type;
+            }
+            let (part, content) = (index as u32, file.content);
+            send.stored.details.files.push(LinkedFile { part, content });
         }
+        media_types::check(&send.message.parts, scope.agent.settings.input_modes())?;
         Ok(Some(permit))
     }
 
@@ -129,9 +147,8 @@ impl Dispatcher {
         &self,
         caller: &Authenticated,
         sources: &[(usize, Source)],
-        send: &mut CheckedSend,
         permit: &mut Permit,
-    ) -> Result<()> {
+    ) -> Result<Vec<Found>> {
         let limit = self.engine.policy.max_task_bytes as usize;
         let (mut last, mut total) = (None, 0usize);
         let mut admit = |len: usize| {
@@ -143,28 +160,33 @@ impl Dispatcher {
             }
             permit.charge(len)
         };
+        let mut files = Vec::new();
         for (index, source) in sources {
-            let part = &mut send.message.parts[*index];
-            let content = match source {
-                Source::Path(path) => offload::blocking(|| read_path(path, &mut admit))?,
+            files.push(match source {
+                Source::Path(path) => Found {
+                    content: offload::blocking(|| read_path(path, &mut admit))?,
+                    ..Found::default()
+                },
                 Source::Artifact(link) => {
                     let file = self.read_artifact(caller, link, &mut last).await;
                     let file = file.map_err(|error| bad_link(*index, error))?;
-                    let len = file.content.iter().map(Bytes::len).sum();
-                    admit(len)?;
-                    if part.filename.is_empty() {
-                        part.filename = file.name;
+                    let len: usize = file.content.iter().map(Bytes::len).sum();
+                    // Each link gets a copy of the name and the type, and an agent can make those long.
+                    admit(
+                        len + (file.name.len() + file.media_type.len())
+                            .saturating_sub(FREE_LABEL_BYTES),
+                    )?;
+                    Found {
+                        content: offload::run(len, || file.content.concat()),
+                        name: file.name,
+                        media_type: file.media_type,
                     }
-                    if part.media_type.is_empty() {
-                        part.media_type = file.media_type;
-                    }
-                    offload::run(len, || file.content.concat())
                 }
-            };
-            let part = *index as u32;
-            send.stored.details.files.push(LinkedFile { part, content });
+            });
+            // A message may have thousands of links, and a read of the memory store never waits.
+            tokio::task::yield_now().await;
         }
-        Ok(())
+        Ok(files)
     }
 
     /// Has the rights of a download: the caller's own tasks, or in a turn its children.
@@ -193,12 +215,11 @@ impl Dispatcher {
             return Err(ErrorKind::InvalidParams.error(problem));
         }
         let part = link.part.as_deref().map(download::part_index).transpose()?;
-        downloads::cut_out(
-            &task.encoded,
-            &link.artifact,
-            part,
-            engine.reader(&scope).permit(),
-        )
+        let permit = engine.reader(&scope).permit();
+        let cut_out = || downloads::cut_out(&task.encoded, &link.artifact, part, permit);
+        self.composer
+            .convert(&caller.call.caller, task.encoded.len(), cut_out)
+            .await
     }
 }
 

@@ -1,11 +1,16 @@
 //! The three bindings and the card, on one port. A binding only translates: it turns a request into
 //! an [`Operation`](crate::engine::Operation) for the [`Dispatcher`], and the answer into a response.
+//!
+//! Every route takes its body from `body.rs`, and sends through `outgoing.rs`. What the engine answers counts in the
+//! budget already. A response that a route makes itself is counted by `compose.rs`.
 
 mod adapt;
 pub mod auth;
+mod authenticated;
 mod body;
 mod browser;
 pub mod card;
+mod compose;
 mod cors;
 mod dispatch;
 mod endpoint;
@@ -37,8 +42,9 @@ use tonic_health::server::HealthReporter;
 
 use self::adapt::whole::Chunks;
 use self::auth::{Auth, AuthSettings, KeySetError};
-use self::body::BodyReader;
+use self::body::{BodyReader, Unread};
 use self::card::Publisher;
+use self::compose::Composer;
 use self::cors::Cors;
 use self::dispatch::Dispatcher;
 use self::endpoint::Endpoint;
@@ -86,6 +92,12 @@ pub struct ApiSettings {
 }
 
 impl ApiSettings {
+    fn outgoing(&self) -> Outgoing {
+        Outgoing {
+            write_timeout: self.write_timeout,
+        }
+    }
+
     fn request_budget(&self) -> Arc<Budget> {
         body::request_budget(self.max_request_bytes, self.max_buffered_bytes)
     }
@@ -101,6 +113,10 @@ impl Api {
         settings: ApiSettings,
     ) -> Arc<Self> {
         let dispatcher = Dispatcher {
+            composer: Composer::new(
+                engine.recipient_for(&Arc::default()).budget,
+                settings.outgoing(),
+            ),
             engine,
             webhooks,
             overview,
@@ -121,9 +137,7 @@ impl Api {
         Arc::new(Self {
             cards_changed_at: SystemTime::UNIX_EPOCH.into(),
             bodies: BodyReader::new(settings.max_request_bytes, dispatcher.requests.clone()),
-            outgoing: Outgoing {
-                write_timeout: settings.write_timeout,
-            },
+            outgoing: settings.outgoing(),
             grpc: grpc::Service::new(dispatcher.clone(), settings.max_request_bytes),
             open_services: OpenServices::new(&health),
             cors: Cors::new(&settings.cors_origins),
@@ -158,6 +172,7 @@ impl Api {
             strict_version: public.strict_version,
             inline_bytes: public.inline_bytes,
             requests: self.settings.request_budget(),
+            composer: public.composer.clone(),
             has_one_user: false,
         };
         let api = Self::with_dispatcher(dispatcher.into(), self.settings.clone());
@@ -207,7 +222,7 @@ impl Api {
         if endpoint.chunks != Chunks::default() {
             head.extensions.insert(endpoint.chunks);
         }
-        let response = self.route(peer, &head, body, endpoint, &path).await;
+        let response = self.route(peer, &head, body.into(), endpoint, &path).await;
         response.unwrap_or_else(|error| Reply::to(&head.headers).error(error))
     }
 
@@ -215,7 +230,7 @@ impl Api {
         &self,
         peer: &Peer,
         head: &Parts,
-        body: Incoming,
+        body: Unread,
         endpoint: Endpoint<'_>,
         path: &str,
     ) -> Result<Response> {
@@ -248,7 +263,7 @@ impl Api {
             return Box::pin(self.files(peer, head, names)).await;
         }
         if is_public && let Some(path) = head.uri.path().strip_prefix(overview::PREFIX) {
-            return self.overview(peer, head, body, path).await;
+            return Box::pin(self.overview(peer, head, body, path)).await;
         }
         let tenant = endpoint.tenant;
         let is_read = head.method == Method::GET || head.method == Method::HEAD;

@@ -3,7 +3,8 @@
 use futures_util::StreamExt;
 use tokio_util::sync::DropGuard;
 
-use super::dispatch::{Authenticated, Dispatcher};
+use super::authenticated::Authenticated;
+use super::dispatch::Dispatcher;
 use crate::approvals;
 use crate::engine::{Call, Events, Operation, Scope, TaskStream, task_id};
 use crate::error::Result;

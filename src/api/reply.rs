@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use tonic::Code;
 use tonic::body::Body;
 
+use super::compose::Printed;
 use super::headers;
 use super::outgoing::{self, Outgoing, Payload};
 use crate::engine::Events;
@@ -22,6 +23,7 @@ use crate::task::Update;
 
 const JSON: &str = "application/json";
 const A2A_JSON: &str = "application/a2a+json";
+const EVENTS: &str = "text/event-stream";
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 pub type Response = http::Response<Body>;
@@ -56,8 +58,8 @@ impl Reply {
         )
     }
 
-    pub fn json(self, json: &Value) -> Response {
-        whole(self.0, json::to_vec(json).into())
+    pub fn json(self, text: Printed) -> Response {
+        printed(self.0, text)
     }
 
     pub fn error(self, error: Error) -> Response {
@@ -65,7 +67,7 @@ impl Reply {
     }
 
     pub fn failure(self, status: StatusCode, error: &Error, json: &Value) -> Response {
-        let mut response = self.json(json);
+        let mut response = whole(self.0, json::to_vec(json).into());
         *response.status_mut() = status;
         if let Some(delay) = error.retry_delay() {
             response
@@ -81,6 +83,14 @@ impl Reply {
     }
 }
 
+pub fn printed(content_type: &'static str, text: Printed) -> Response {
+    match text.into_whole() {
+        Ok(bytes) => whole(content_type, bytes),
+        Err(pieces) => streamed(content_type, pieces),
+    }
+}
+
+/// This counts in no budget. It is for an error, and for what only the operator's settings can make large.
 pub fn whole(content_type: &'static str, bytes: Bytes) -> Response {
     let mut response = Response::new(Body::new(Full::new(bytes)));
     response
@@ -166,13 +176,17 @@ impl Outgoing {
         let text = text
             .map_ok(|text| json::escape_line_breaks(text.into(), LineReader::AnyCharset).into());
 
-        events_response(text)
+        unbuffered(streamed(EVENTS, text))
     }
 }
 
 /// `text` is whole server-sent events.
-pub fn events_response(text: impl Stream<Item = Result<Bytes>> + Send + 'static) -> Response {
-    let mut response = streamed("text/event-stream", text);
+#[cfg(feature = "mcp")]
+pub fn events_response(text: Printed) -> Response {
+    unbuffered(printed(EVENTS, text))
+}
+
+fn unbuffered(mut response: Response) -> Response {
     let headers = response.headers_mut();
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
     // Or nginx would hold the events back.

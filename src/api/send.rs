@@ -1,7 +1,8 @@
 //! The steps that a send goes through before the engine stores it.
 
 use super::adapt::answers;
-use super::dispatch::{Authenticated, Binding, Dispatcher};
+use super::authenticated::Authenticated;
+use super::dispatch::{Binding, Dispatcher};
 use crate::agent::labels;
 use crate::delegation;
 use crate::engine::{Accepted, CheckedSend, Scope};

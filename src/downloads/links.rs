@@ -55,30 +55,42 @@ fn artifact_url(agent_url: &str, task_id: &[u8], id: &[u8], part: Option<usize>)
 }
 
 /// A URL part for each file in an encoded `artifact`. Its own URL parts stay as they are.
-pub fn links_to(agent_url: &str, task_id: &[u8], artifact: &[u8]) -> Vec<Part> {
+pub fn links_to(agent_url: &str, task_id: &[u8], artifact: &[u8]) -> impl Iterator<Item = Part> {
     let id = wire::field(artifact, tag::ARTIFACT_ID).unwrap_or_default();
-    let url = |part| artifact_url(agent_url, task_id, id, part);
-    let link = |parts, url| {
-        let file = File { parts, artifact };
-        Part {
+    // Each file looks up the artifact's name, which must not take a walk through all the parts each time.
+    let mut names = Vec::new();
+    for tag in [tag::ARTIFACT_ID, tag::ARTIFACT_NAME] {
+        wire::put(
+            &mut names,
+            tag,
+            wire::field(artifact, tag).unwrap_or_default(),
+        );
+    }
+    let parts = || repeated(artifact, tag::ARTIFACT_PARTS).map(PartView::of);
+    let first = parts().next();
+    let is_one_file = first.is_some_and(|first| parts().all(|part| part.continues(&first)));
+    let mut rest = parts().enumerate();
+    std::iter::from_fn(move || {
+        let (index, first) = rest.next()?;
+        let mut parts = vec![first];
+        if is_one_file {
+            parts.extend(rest.by_ref().map(|(_, part)| part));
+        }
+        let url = if first.is_url() {
+            String::from_utf8_lossy(first.content).into_owned()
+        } else {
+            artifact_url(agent_url, task_id, id, (!is_one_file).then_some(index))
+        };
+        let file = File {
+            parts,
+            artifact: &names,
+        };
+        Some(Part {
             filename: file.name().into_owned(),
             media_type: file.media_type().into_owned(),
             ..Content::Url(url).into()
-        }
-    };
-    let parts = Vec::from_iter(repeated(artifact, tag::ARTIFACT_PARTS).map(PartView::of));
-    if !parts.is_empty() && parts.iter().all(|part| part.continues(&parts[0])) {
-        return vec![link(parts, url(None))];
-    }
-    let each = parts.into_iter().enumerate().map(|(index, part)| {
-        let url = if part.is_url() {
-            String::from_utf8_lossy(part.content).into_owned()
-        } else {
-            url(Some(index))
-        };
-        link(vec![part], url)
-    });
-    each.collect()
+        })
+    })
 }
 
 impl Links {

@@ -190,3 +190,33 @@ fn imports_go_down_and_form_no_circle() {
         "against the order of the `mod` lines: {upward:#?}\nin a circle: {circles:#?}"
     );
 }
+
+/// A route that made a body in any other way would go round the budgets.
+#[test]
+fn routes_send_only_what_a_budget_has_counted() {
+    // Only the operator's settings can make these responses large.
+    let of_fixed_size = ["card", "routes/health", "routes/metrics"];
+    // These send what the engine has counted.
+    let downloads = ["routes/download", "routes/overview/artifact"];
+    let rules: [(&str, &[&str]); 4] = [
+        ("reply::whole(", &of_fixed_size),
+        ("reply::streamed(", &downloads),
+        ("Body::new(", &["reply", "grpc/messages", "grpc/deadline"]),
+        ("Incoming", &["", "body", "browser", "cors"]),
+    ];
+    let mut modules = Modules::new();
+    read_module(Vec::new(), &mut modules);
+    for (words, allowed) in rules {
+        let in_api = modules
+            .keys()
+            .filter(|name| name.first().is_some_and(|top| top == "api"));
+        let users = in_api.filter(|name| code_of(name).contains(words));
+        let mut strays = Vec::from_iter(users.map(|name| name[1..].join("/")));
+        assert!(!strays.is_empty(), "nothing uses `{words}` any more");
+        strays.retain(|name| !allowed.contains(&name.as_str()));
+        assert!(
+            strays.is_empty(),
+            "{strays:?} use `{words}`; see api/body.rs and api/compose.rs"
+        );
+    }
+}

@@ -7,7 +7,7 @@ use prost::Message as _;
 use serde_json::{Value, json};
 
 use super::whole::Chunks;
-use crate::api::dispatch::Authenticated;
+use crate::api::authenticated::Authenticated;
 use crate::api::json::JsonAnswer;
 use crate::api::json::params::Params;
 use crate::api::{Api, headers};
@@ -125,7 +125,7 @@ impl Api {
                 _ => error,
             });
         }
-        let method = offload::run(params.text.len(), || call.upgrade(&mut params))?;
+        let method = call.upgrade(&mut params)?;
         // A client that takes only JSON has no use for half of it. CrewAI says so, and would put spaces between chunks.
         if method == Method::SendStreamingMessage
             && request.chunks == Chunks::Streamed

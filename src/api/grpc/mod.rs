@@ -18,15 +18,15 @@ use tonic::{Code, Request, Response, Status};
 pub use self::deadline::cut_off;
 use self::generated::a2a_service_server::{A2aService, A2aServiceServer, SERVICE_NAME};
 use self::messages::{COPIED_BYTES, Messages};
-use crate::api::body::{Framing, RequestBody, SMALL_BYTES, gunzipped_size, plain_message};
-use crate::api::dispatch::{Answer, Authenticated, Binding, Dispatcher};
+use crate::api::authenticated::Authenticated;
+use crate::api::body::{RequestBody, gunzipped_size};
+use crate::api::dispatch::{Answer, Binding, Dispatcher};
 use crate::api::routes::grpc::HEALTH;
 use crate::api::{Api, Peer, reply, require_tls};
 use crate::engine::{Method, Operation};
 use crate::error::{Error, Result};
-use crate::json::ValueCount;
+use crate::pb;
 use crate::task::Update;
-use crate::{offload, pb};
 
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/service.rs"));
@@ -135,20 +135,14 @@ impl Api {
                 return Ok(response);
             }
         }
-        let (body, mut share) = self.bodies.read(&caller, body, Framing::Grpc).await?;
-        // Decoded values take far more memory than their bytes, so they are counted first. Only a send can have many.
-        if let Some(message) = plain_message(&body).filter(|message| message.len() > SMALL_BYTES) {
-            let count = || ValueCount::of_encoded("SendMessageRequest", message);
-            let count = offload::run(message.len(), count);
-            crate::api::body::admit_values(&mut share, count)?;
-        }
-        let size = gunzipped_size(&body).unwrap_or(body.len());
-        let mut service = self.grpc.0.clone();
-        if let Some(size) = gunzipped_size(&body) {
-            service = service.max_decoding_message_size(size);
-        }
-        let request = http::Request::from_parts(head, Full::new(body));
-        let Ok(response) = offload::start(size, service.call(request)).await;
+        let call = |body: Bytes| {
+            let mut service = self.grpc.0.clone();
+            if let Some(size) = gunzipped_size(&body) {
+                service = service.max_decoding_message_size(size);
+            }
+            service.call(http::Request::from_parts(head, Full::new(body)))
+        };
+        let Ok(response) = self.bodies.grpc(&caller, body, call).await?;
         Ok(messages::fill(response, self.outgoing))
     }
 }

@@ -4,26 +4,19 @@ pub mod params;
 mod rest;
 mod rpc;
 
-use std::borrow::Cow;
-use std::pin::pin;
-
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, ORIGIN};
-use http::request::Parts;
-use hyper::body::Incoming;
 use serde_json::Value;
 
-use crate::api::body::{Framing, SMALL_BYTES, admit_values};
-use crate::api::dispatch::{Answer, Authenticated};
+use crate::api::Api;
+use crate::api::authenticated::Authenticated;
+use crate::api::dispatch::Answer;
 use crate::api::json::params::Params;
-use crate::api::{Api, headers, reply};
-use crate::budget::Permit;
 use crate::engine::{Events, Method, Operation};
-use crate::error::{ErrorKind, Result};
-use crate::json::{self, Schema, ValueCount};
+use crate::error::Result;
+use crate::json::{self, Schema};
 use crate::pb::{GetExtendedAgentCardRequest, SendMessageRequest, TaskState};
 use crate::store::page;
-use crate::{offload, v03};
+use crate::v03;
 
 /// An [`Answer`], for a binding to print.
 pub enum JsonAnswer {
@@ -42,38 +35,6 @@ pub fn code_of(answer: &Result<JsonAnswer>) -> tonic::Code {
 }
 
 impl Api {
-    /// The body's text, or `None` if it is empty. A web page can send any other content type without asking first.
-    pub async fn read_json(
-        &self,
-        request: &Authenticated,
-        head: &Parts,
-        body: Incoming,
-    ) -> Result<(Option<Bytes>, Permit)> {
-        let (mut bytes, mut share) = self
-            .bodies
-            .read(&request.call.caller, body, Framing::Plain)
-            .await?;
-        let is_json = headers::text(&head.headers, CONTENT_TYPE)
-            .and_then(reply::json_type)
-            .is_some();
-        if !is_json && (!bytes.is_empty() || head.headers.contains_key(ORIGIN)) {
-            return Err(ErrorKind::UnsupportedMediaType
-                .error("set Content-Type to application/json or application/a2a+json"));
-        }
-        if bytes.is_empty() {
-            return Ok((None, share));
-        }
-        if bytes.len() > SMALL_BYTES {
-            let count = offload::run(bytes.len(), || ValueCount::of(&bytes));
-            admit_values(&mut share, count)?;
-        }
-        bytes = match offload::run(bytes.len(), || json::mend(&bytes)) {
-            Cow::Borrowed(text) => bytes.slice_ref(text),
-            Cow::Owned(text) => text.into(),
-        };
-        Ok((Some(bytes), share))
-    }
-
     pub async fn json_call(
         &self,
         request: &Authenticated,
@@ -83,12 +44,8 @@ impl Api {
         if method == Method::GetExtendedAgentCard {
             return self.extended_card(request, &params, false);
         }
-        let len = params.text.len();
-        let answer = pin!(async {
-            let operation = read_operation(method, params)?;
-            self.dispatcher.dispatch(request, operation).await
-        });
-        Ok(match offload::start(len, answer).await? {
+        let operation = read_operation(method, params)?;
+        Ok(match self.dispatcher.dispatch(request, operation).await? {
             Answer::One(encoded) => JsonAnswer::One(json::response_schema(method.name()), encoded),
             Answer::Stream(events) => JsonAnswer::Stream(events),
         })

@@ -1,11 +1,12 @@
 //! HTTP+JSON (§11).
 
+use bytes::Bytes;
 use http::header::ALLOW;
 use http::request::Parts;
-use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
+use crate::api::body::Unread;
 use crate::api::dispatch::Binding;
 use crate::api::json::params::Params;
 use crate::api::json::{JsonAnswer, code_of};
@@ -38,7 +39,7 @@ impl Api {
         &self,
         peer: &Peer,
         head: &Parts,
-        body: Incoming,
+        body: Unread,
         tenant: &str,
         path: &str,
     ) -> Result<Response> {
@@ -51,23 +52,26 @@ impl Api {
                 .dispatcher
                 .authenticate(Binding::Rest, peer, head)
                 .await?;
-            let mut text = None;
-            let _permit;
-            if head.method == "POST" {
-                (text, _permit) = self.read_json(&request, head, body).await?;
-            }
-            if let Some(text) = &text
-                && !json::is_object(text)?
-            {
-                return Err(Error::invalid("body", "must be a JSON object"));
-            }
-            let mut params = Params {
-                query: query(head.uri.query().unwrap_or_default()),
-                text: text.unwrap_or_default(),
-                path: from_path,
+            let request = &request;
+            let call = |text: Bytes| async move {
+                if !text.is_empty() && !json::is_object(&text)? {
+                    return Err(Error::invalid("body", "must be a JSON object"));
+                }
+                let mut params = Params {
+                    query: query(head.uri.query().unwrap_or_default()),
+                    text,
+                    path: from_path,
+                };
+                params.set_tenant(tenant);
+                self.json_call(request, method, params).await
             };
-            params.set_tenant(tenant);
-            self.json_call(&request, method, params).await
+            if head.method != "POST" {
+                return call(Bytes::new()).await;
+            }
+            let caller = &request.call.caller;
+            self.bodies
+                .json(caller, head, body, |text, _| call(text))
+                .await
         };
         let answer = answer.await;
         self.dispatcher
@@ -78,7 +82,11 @@ impl Api {
                 document.message(schema, encoded)?;
                 self.outgoing.json(Reply::to(&head.headers), document)
             }
-            JsonAnswer::Small(json) => Ok(Reply::to(&head.headers).json(&json)),
+            JsonAnswer::Small(json) => {
+                let mut document = Document::default();
+                document.value(&json);
+                self.outgoing.json(Reply::to(&head.headers), document)
+            }
             JsonAnswer::Stream(events) => {
                 let schema = json::schema("StreamResponse");
                 let put_event = move |document: &mut Document, update: Update| {

@@ -4,10 +4,10 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use http::request::Parts;
-use hyper::body::Incoming;
 use serde_json::{Value, json};
 
 use crate::api::adapt::v03::{self, OldCall};
+use crate::api::body::Unread;
 use crate::api::dispatch::Binding;
 use crate::api::json::params::Params;
 use crate::api::json::{JsonAnswer, code_of};
@@ -16,11 +16,12 @@ use crate::api::{Api, Peer};
 use crate::engine::Method;
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::json::{self, Document};
-use crate::offload;
 use crate::task::Update;
 
 /// The code of errors that HTTP has a status for and A2A has no code for.
 const SERVER_ERROR: i32 = -32000;
+/// A stream keeps its request's id outside every budget, and repeats it in each event.
+const MAX_ID_BYTES: usize = 1024;
 
 /// As much of a request's envelope as could be read.
 #[derive(Default)]
@@ -36,7 +37,7 @@ impl Api {
         &self,
         peer: &Peer,
         head: &Parts,
-        body: Incoming,
+        body: Unread,
         tenant: &str,
     ) -> Response {
         let mut envelope = Envelope::default();
@@ -45,14 +46,18 @@ impl Api {
                 .dispatcher
                 .authenticate(Binding::JsonRpc, peer, head)
                 .await?;
-            let (text, _share) = self.read_json(&request, head, body).await?;
-            let len = text.as_ref().map_or(0, Bytes::len);
-            let (method, mut params) = offload::run(len, || envelope.read_from(text))?;
-            params.set_tenant(tenant);
-            match &mut envelope.old {
-                Some(call) => Box::pin(self.old_call(request, call, params)).await,
-                None => self.json_call(&request, method, params).await,
-            }
+            let (request, envelope) = (&request, &mut envelope);
+            let call = |text, _| async move {
+                let (method, mut params) = envelope.read_from(text)?;
+                params.set_tenant(tenant);
+                match &mut envelope.old {
+                    Some(call) => Box::pin(self.old_call(request.clone(), call, params)).await,
+                    None => self.json_call(request, method, params).await,
+                }
+            };
+            self.bodies
+                .json(&request.call.caller, head, body, call)
+                .await
         }
         .await;
         let Envelope { id, method, old } = envelope;
@@ -67,7 +72,9 @@ impl Api {
         };
         let response = answer.and_then(|answer| match answer {
             JsonAnswer::Small(result) => {
-                Ok(reply.json(&json!({"jsonrpc": "2.0", "id": id, "result": result})))
+                let mut document = Document::default();
+                document.value(&json!({"jsonrpc": "2.0", "id": id, "result": result}));
+                self.outgoing.json(reply, document)
             }
             JsonAnswer::One(schema, encoded) => {
                 let mut document = Document::default();
@@ -109,18 +116,23 @@ impl Api {
 
 impl Envelope {
     /// Keeps the id and the method as soon as they are known, because even an error needs them.
-    fn read_from(&mut self, text: Option<Bytes>) -> Result<(Method, Params)> {
+    fn read_from(&mut self, text: Bytes) -> Result<(Method, Params)> {
         let invalid = |problem: &str| Err(ErrorKind::InvalidRequest.error(problem));
-        let Some(text) = text else {
+        if text.is_empty() {
             return Err(
                 ErrorKind::MalformedJson.error("the body is empty; send a JSON-RPC request")
             );
-        };
+        }
         let Some(request) = json::members(&text)? else {
             return invalid("a request must be one JSON object; batches are not supported");
         };
         let raw = |name| request.get(name).map(|member| member.get().as_bytes());
         let member = |name| raw(name).map(json::parse_as::<Value>).transpose();
+        if raw("id").is_some_and(|id| id.len() > MAX_ID_BYTES) {
+            return invalid(&format!(
+                "`id` is over {MAX_ID_BYTES} bytes; use a shorter one"
+            ));
+        }
         match member("id")? {
             Some(id @ (Value::String(_) | Value::Number(_) | Value::Null)) => self.id = id,
             _ => {

@@ -1,45 +1,37 @@
-//! One tool call: it sends or finds a task, and follows that until there is something to tell the model.
+//! One tool call: it sends or finds a task, [follows](follow) that, and tells the model how it stands.
 
-use std::future::pending;
+mod follow;
+
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use prost::Message as _;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
+use self::follow::Stop;
 use super::arguments::Arguments;
-use super::form::{self, FormNews, OpenForm, Ticket};
+use super::form::{self, Ticket};
 use super::news::{self, Listener};
-use super::question::{Question, Reply};
+use super::outbox::{self, Outbound, Outbox};
+use super::question::Reply;
 use super::request::Request;
 use super::result::{self, Forms, Standing};
 use super::task::AgentCalls;
 use crate::agent::labels;
-use crate::api::dispatch::{Authenticated, Binding, Dispatcher};
+use crate::api::authenticated::Authenticated;
+use crate::api::body::Share;
+use crate::api::compose::Printed;
+use crate::api::dispatch::{Binding, Dispatcher};
 use crate::approvals::is_approver;
-use crate::budget::Permit;
-use crate::clock;
 use crate::engine::{Events, Method, RegisteredAgent};
 use crate::error::{ErrorKind, Result};
-use crate::pb::{Message, TaskState, TaskStatus};
-use crate::task::{Update, UpdateKind};
-use crate::wire::{self, tag};
+use crate::pb::Message;
 
 /// The official TypeScript client cancels a call after 60 s, whatever progress it has had.
 const LONGEST_CALL: Duration = Duration::from_secs(50);
-/// The official clients fail a call that needs more rounds of input than this.
-const MAX_ROUNDS: u32 = 10;
-/// With less of a call left than this, a form waits for the next call.
-const SHORTEST_FORM: Duration = Duration::from_secs(15);
-/// A form expires this long before its call returns, so that the last answer is stored by then.
-const FORM_MARGIN: Duration = Duration::from_secs(2);
-const PROGRESS_PAUSE: Duration = Duration::from_secs(5);
-/// Progress beyond this is dropped for a client that does not read.
-const MAX_UNREAD: usize = 8;
 /// What the question is called among a new revision's `inputRequests`.
 const INPUT_KEY: &str = "question";
 /// The kind of news that cancels a call.
@@ -50,8 +42,7 @@ pub struct ToolCall {
     caller: Authenticated,
     agent: Arc<RegisteredAgent>,
     request: Request,
-    /// What goes to the client. Null only keeps the connection alive.
-    outbox: mpsc::Sender<Value>,
+    outbox: Outbox,
     deadline: Instant,
     /// Empty until it is known.
     task_id: String,
@@ -60,19 +51,6 @@ pub struct ToolCall {
     /// How many forms the call has had, in earlier requests too.
     rounds: u32,
     forms: Forms,
-    progress_token: Value,
-    /// The agent's latest.
-    note: String,
-    notes_sent: u64,
-}
-
-/// Why a call stops following its task.
-enum Stop {
-    /// The task's state is the result.
-    Report,
-    /// The new revision's result that holds a form.
-    Ask(Value),
-    Canceled,
 }
 
 /// Takes an old revision's `notifications/cancelled`. One that might hit another client's call is ignored.
@@ -96,8 +74,8 @@ impl ToolCall {
         mut caller: Authenticated,
         agent: Arc<RegisteredAgent>,
         request: Request,
-        body: Arc<Permit>,
-    ) -> mpsc::Receiver<Value> {
+        body: Share,
+    ) -> mpsc::Receiver<Outbound> {
         request.join_trace(&mut caller.call);
         if request.revision.is_new()
             && let Some(client) = &caller.call.client
@@ -111,7 +89,7 @@ impl ToolCall {
         });
         // A turn has no user to show a form to.
         let are_shown = request.has_forms && caller.turn.is_none();
-        let (outbox, messages) = mpsc::channel(MAX_UNREAD);
+        let (outbox, messages) = Outbox::new(request.progress_token());
         let call = Self {
             dispatcher,
             caller,
@@ -125,17 +103,14 @@ impl ToolCall {
                 are_shown,
                 ..Forms::default()
             },
-            progress_token: request.progress_token(),
-            note: String::new(),
-            notes_sent: 0,
             request,
         };
         tokio::spawn(call.run(body, cancel));
         messages
     }
 
-    async fn run(mut self, body: Arc<Permit>, cancel: Option<Listener>) {
-        let opened = self.open().await;
+    async fn run(mut self, body: Share, cancel: Option<Listener>) {
+        let opened = body.cover(pin!(self.open())).await;
         drop(body);
         let code = opened
             .as_ref()
@@ -153,8 +128,12 @@ impl ToolCall {
             cancel.expect_late_cancel();
         }
         let result = match stop {
-            Ok(Stop::Report) => self.result().await,
-            Ok(Stop::Ask(result)) => Ok(result),
+            Ok(Stop::Report) => tokio::select! {
+                biased;
+                () = self.outbox.closed() => return,
+                result = self.result() => result,
+            },
+            Ok(Stop::Ask(result)) => self.print(&self.request.response(result)).await,
             Ok(Stop::Canceled) => {
                 if self.has_message || self.has_session_started_task().await {
                     // No one waits for the outcome. A task that has ended or is locked goes its way.
@@ -164,14 +143,21 @@ impl ToolCall {
             }
             Err(error) => Err(error),
         };
-        let result = result.unwrap_or_else(|error| result::of_error(&error, &self.task_id));
-        let response = self.request.response(result);
-        let _ = self.outbox.send_timeout(response, LONGEST_CALL).await;
+        let response = result.unwrap_or_else(|error| {
+            outbox::short(
+                &self
+                    .request
+                    .response(result::of_error(&error, &self.task_id)),
+            )
+        });
+        self.outbox
+            .send(Outbound::Response(response), LONGEST_CALL)
+            .await;
     }
 
     /// Sends what there is to send, and gives the task's stream unless the task has ended.
     async fn open(&mut self) -> Result<Option<Events>> {
-        // The parameters may be large, and are not kept while the call waits.
+        // The parameters count in the budget only until this returns, so the call must keep none of them.
         let mut params = self.request.params.take();
         let arguments = Arguments::read(
             params["arguments"].take(),
@@ -188,6 +174,7 @@ impl ToolCall {
             Box::pin(self.resume(state, reply)).await?;
             return self.calls().subscribe(&self.task_id).await;
         }
+        drop(params);
         let arguments = arguments?;
         let (task_id, asked_at) = labels::split_task_and_time(&arguments.task_id);
         let task_id = task_id.to_owned();
@@ -241,192 +228,28 @@ impl ToolCall {
         Ok(())
     }
 
-    async fn follow(&mut self, events: Option<Events>, cancel: Option<&Listener>) -> Result<Stop> {
-        let Some(mut events) = events else {
-            return Ok(Stop::Report);
-        };
-        let mut next_progress = Instant::now() + PROGRESS_PAUSE;
-        let mut form: Option<OpenForm> = None;
-        // The first update names the task, and without that nothing can be canceled or reported.
-        let mut is_first = true;
-        loop {
-            let update = tokio::select! {
-                biased;
-                () = self.canceled(cancel), if !is_first => return Ok(Stop::Canceled),
-                (question, news) = news_of(&mut form) => {
-                    match news {
-                        FormNews::Answered => {}
-                        FormNews::Declined => self.forms.declined = Some(question),
-                        FormNews::LeftOpen => {
-                            self.forms.dismissed = Some(question);
-                            return Ok(Stop::Report);
-                        }
-                    }
-                    continue;
+    /// The response that tells how the task stands.
+    async fn result(&self) -> Result<Printed> {
+        let (composer, caller) = (&self.dispatcher.composer, &self.caller.call.caller);
+        let text_of = |result| outbox::text_of(&self.request.response(result));
+        let make = || async {
+            let task = match self.calls().get(&self.task_id).await {
+                // The call has followed the task, so it was there while it waited for this approver.
+                Err(error)
+                    if error.kind == ErrorKind::TaskNotFound
+                        && is_approver(&self.caller.call, &self.agent) =>
+                {
+                    return Ok(text_of(result::of_approval()));
                 }
-                () = sleep_until(self.deadline), if !is_first => return Ok(Stop::Report),
-                () = sleep_until(next_progress) => {
-                    next_progress = Instant::now() + PROGRESS_PAUSE;
-                    self.send_progress();
-                    continue;
-                }
-                update = events.next() => update.transpose()?,
+                task => task?,
             };
-            let Some(update) = update else {
-                return Ok(Stop::Report);
-            };
-            // A model that calls only to wait for a task has been told what the task waits for.
-            let is_known = std::mem::take(&mut is_first) && !self.has_message && self.rounds == 0;
-            let is_last = update.is_last;
-            let Some(status) = self.status_in(update) else {
-                continue;
-            };
-            if form
-                .as_ref()
-                .is_some_and(|form| form.question.is_asked_by(&status))
-            {
-                continue;
-            }
-            // The question may have been answered elsewhere, or have timed out.
-            form = None;
-            match status.state() {
-                state if state.is_interrupted() && self.waits_through(&status) => {
-                    self.show(&status);
-                    if is_last {
-                        drop(events);
-                        match self.calls().subscribe(&self.task_id).await? {
-                            Some(rest) => events = rest,
-                            None => return Ok(Stop::Report),
-                        }
-                    }
-                }
-                TaskState::InputRequired if !self.may_ask(&status) => return Ok(Stop::Report),
-                TaskState::InputRequired if self.request.revision.is_new() => {
-                    return Ok(Stop::Ask(self.input_required(&status)));
-                }
-                TaskState::InputRequired => {
-                    form = self.send_form(&status).await;
-                    // A send's stream ends at a question, so the rest comes from a new one.
-                    drop(events);
-                    match self.calls().subscribe(&self.task_id).await? {
-                        Some(rest) if form.is_some() => events = rest,
-                        _ => return Ok(Stop::Report),
-                    }
-                }
-                // A form may not ask for a secret, so this goes to the model.
-                TaskState::AuthRequired if !is_known => return Ok(Stop::Report),
-                state if state.is_terminal() => return Ok(Stop::Report),
-                _ if status.message.is_some() => self.show(&status),
-                _ => {}
-            }
-        }
-    }
-
-    /// An old revision's call listens for its cancel. In the new one, the client cancels by leaving.
-    async fn canceled(&self, cancel: Option<&Listener>) {
-        match cancel {
-            Some(cancel) => cancel.heard().await,
-            None => self.outbox.closed().await,
-        }
-    }
-
-    /// Whether the question in `status` is someone else's to answer. A turn that only waits passes it on to its caller.
-    fn waits_through(&self, status: &TaskStatus) -> bool {
-        !self.caller.may_answer(status) || (self.caller.turn.is_some() && !self.has_message)
-    }
-
-    fn show(&mut self, status: &TaskStatus) {
-        self.note = format!("{:.1000}", result::words(status));
-        self.send_progress();
-    }
-
-    /// Whether this call can put the question in `status` to the user.
-    fn may_ask(&self, status: &TaskStatus) -> bool {
-        let has_room = if self.request.revision.is_new() {
-            self.rounds < MAX_ROUNDS
-        } else {
-            Instant::now() + SHORTEST_FORM < self.deadline
+            let convert = || text_of(self.result_of(&task));
+            Ok(composer.convert(caller, task.len(), convert).await)
         };
-        let has_reply = self.forms.has_declined(status) || self.forms.has_dismissed(status);
-        self.forms.are_shown && has_room && !has_reply
+        composer.print(caller, make).await
     }
 
-    fn next_ticket(&mut self, status: &TaskStatus) -> Ticket {
-        self.rounds += 1;
-        let left = self.deadline.duration_since(Instant::now() + FORM_MARGIN);
-        Ticket {
-            question: Question::new(&self.agent.settings.name, &self.task_id, status),
-            round: self.rounds,
-            expires_at: clock::now() + clock::micros(left),
-        }
-    }
-
-    fn input_required(&mut self, status: &TaskStatus) -> Value {
-        json!({
-            "resultType": "input_required",
-            "inputRequests": {INPUT_KEY: form::elicitation(status, self.request.revision)},
-            "requestState": self.next_ticket(status).id(),
-        })
-    }
-
-    /// `None` if the client does not read.
-    async fn send_form(&mut self, status: &TaskStatus) -> Option<OpenForm> {
-        let ticket = self.next_ticket(status);
-        let form = OpenForm::new(ticket, &self.calls(), &self.request, &self.outbox);
-        let request = form.request(form::elicitation(status, self.request.revision));
-        let sent = self.outbox.send_timeout(request, PROGRESS_PAUSE).await;
-        sent.ok().map(|()| form)
-    }
-
-    /// Also notes the task's id.
-    fn status_in(&mut self, update: Update) -> Option<TaskStatus> {
-        let status = match update.kind {
-            UpdateKind::Snapshot => {
-                let task = wire::field(&update.bytes, tag::RESPONSE_TASK)?;
-                self.task_id =
-                    String::from_utf8_lossy(wire::field(task, tag::TASK_ID)?).into_owned();
-                wire::field(task, tag::TASK_STATUS)
-            }
-            _ => wire::field(
-                wire::field(&update.bytes, tag::RESPONSE_STATUS_UPDATE)?,
-                tag::UPDATE_BODY,
-            ),
-        };
-        TaskStatus::decode(status?).ok()
-    }
-
-    fn send_progress(&mut self) {
-        // The last place is kept for the cancel of a form.
-        if self.outbox.capacity() <= 1 {
-            return;
-        }
-        self.notes_sent += 1;
-        let _ = self.outbox.try_send(match &self.progress_token {
-            Value::Null => Value::Null,
-            token => {
-                let note = if self.note.is_empty() {
-                    "The agent is at work."
-                } else {
-                    &self.note
-                };
-                let params =
-                    json!({"progressToken": token, "progress": self.notes_sent, "message": note});
-                json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": params})
-            }
-        });
-    }
-
-    async fn result(&self) -> Result<Value> {
-        let task = match self.calls().get(&self.task_id).await {
-            // The call has followed the task, so it was there while it waited for this approver.
-            Err(error)
-                if error.kind == ErrorKind::TaskNotFound
-                    && is_approver(&self.caller.call, &self.agent) =>
-            {
-                return Ok(result::of_approval());
-            }
-            task => task?,
-        };
+    fn result_of(&self, task: &[u8]) -> Value {
         let agent_url = || {
             self.dispatcher
                 .publisher
@@ -440,9 +263,15 @@ impl ToolCall {
             forms: &self.forms,
             caller: &self.caller,
         };
-        Ok(crate::offload::run(task.len(), || {
-            result::of_task(&task, &standing)
-        }))
+        result::of_task(task, &standing)
+    }
+
+    async fn print(&self, message: &Value) -> Result<Printed> {
+        let make = || std::future::ready(Ok(outbox::text_of(message)));
+        self.dispatcher
+            .composer
+            .print(&self.caller.call.caller, make)
+            .await
     }
 
     fn calls(&self) -> AgentCalls<'_> {
@@ -452,12 +281,4 @@ impl ToolCall {
             agent: &self.agent.settings.name,
         }
     }
-}
-
-async fn news_of(form: &mut Option<OpenForm>) -> (Question, FormNews) {
-    let Some(form) = form else {
-        return pending().await;
-    };
-    let news = form.news().await;
-    (form.question.clone(), news)
 }

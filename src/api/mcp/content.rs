@@ -20,6 +20,8 @@ const STDERR_END_LINES: usize = 300;
 /// As base64 this stays under the 1 MiB at which the Python client fails a call.
 const MAX_FILE_BYTES: usize = 600 << 10;
 const MAX_LINKS: usize = 20;
+/// Later files get no block, however small they are.
+const MAX_FILES: usize = 100;
 
 pub struct Content<'a> {
     task_url: &'a dyn Fn() -> String,
@@ -58,10 +60,14 @@ impl<'a> Content<'a> {
             room: MAX_FILE_BYTES,
             links: Vec::new(),
         };
+        let mut files = 0;
         for piece in outcome.pieces() {
             match piece.content {
                 outcome::Content::Text(text) => content.add_text(&text, &piece.artifact_id),
+                // The last of the links says that there are more.
+                outcome::Content::File { .. } if files == MAX_FILES => {}
                 outcome::Content::File { file, part } => {
+                    files += 1;
                     let url = content.url(&piece.artifact_id, part);
                     content.add_file(&file, url);
                 }

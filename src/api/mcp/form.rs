@@ -7,17 +7,24 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::news::{self, Listener};
+use super::outbox::{self, Outbound, Outbox};
 use super::question::{self, Question, Reply};
 use super::request::Request;
 use super::result;
 use super::revision::Revision;
 use super::task::AgentCalls;
-use crate::api::dispatch::{Authenticated, Dispatcher};
+use crate::api::authenticated::Authenticated;
+use crate::api::dispatch::Dispatcher;
 use crate::clock::{self, Micros};
 use crate::error::Result;
 use crate::pb::TaskStatus;
 
 const FIELD: &str = "answer";
+/// No ticket of ours is longer, and a call keeps its ticket outside every budget.
+const MAX_TICKET_BYTES: usize = 512;
+/// A question with more choices than this, or longer ones together, gets a field for text.
+const MAX_CHOICES: usize = 250;
+const MAX_CHOICE_BYTES: usize = 32 << 10;
 
 /// What the server must know of a form when its reply comes. The client holds it meanwhile, as the `requestState` or
 /// as the request's id. It grants nothing that `taskId` does not, so it needs no signature.
@@ -41,6 +48,9 @@ impl Ticket {
     }
 
     pub fn from_id(id: &str) -> Option<Self> {
+        if id.len() > MAX_TICKET_BYTES {
+            return None;
+        }
         let [agent, task_id, asked_at, round, expires_at] =
             Vec::from_iter(id.splitn(5, '/')).try_into().ok()?;
         Some(Self {
@@ -58,21 +68,30 @@ impl Ticket {
 /// The request that puts the question in `status` to the user. It has no default, so nothing is chosen unless a
 /// person does.
 pub fn elicitation(status: &TaskStatus, revision: Revision) -> Value {
-    let choices = question::choices(status);
+    let mut message = result::words(status);
+    let mut choices = Vec::from_iter(question::choices(status).take(MAX_CHOICES + 1));
+    let bytes: usize = choices
+        .iter()
+        .map(|one| one.answer.len() + one.label.len())
+        .sum();
+    // A list of only the first choices would keep the user from giving any of the others.
+    if choices.len() > MAX_CHOICES || bytes > MAX_CHOICE_BYTES {
+        choices.clear();
+        message += &result::choices(status);
+    }
     let has_labels = choices.iter().any(|one| one.label != one.answer);
     let mut field = json!({"type": "string", "title": "Answer"});
     if has_labels && revision.has_titled_choices() {
-        let titled = |one: &question::Choice| json!({"const": one.answer, "title": one.label});
+        let titled = |one: &question::Choice<'_>| json!({"const": one.answer, "title": one.label});
         field["oneOf"] = choices.iter().map(titled).collect();
     } else if !choices.is_empty() {
-        field["enum"] = choices.iter().map(|one| one.answer.as_str()).collect();
+        field["enum"] = choices.iter().map(|one| one.answer).collect();
         if has_labels {
-            field["enumNames"] = choices.iter().map(|one| one.label.as_str()).collect();
+            field["enumNames"] = choices.iter().map(|one| one.label).collect();
         }
     }
     let schema = json!({"type": "object", "properties": {FIELD: field}, "required": [FIELD]});
-    let params =
-        json!({"mode": "form", "message": result::words(status), "requestedSchema": schema});
+    let params = json!({"mode": "form", "message": message, "requestedSchema": schema});
     json!({"method": "elicitation/create", "params": params})
 }
 
@@ -113,17 +132,12 @@ pub struct OpenForm {
     id: Value,
     listeners: [Listener; 3],
     has_reply: bool,
-    outbox: mpsc::Sender<Value>,
+    outbox: mpsc::Sender<Outbound>,
 }
 
 impl OpenForm {
     /// `request` is the tool call, and `outbox` its stream.
-    pub fn new(
-        ticket: Ticket,
-        agent: &AgentCalls<'_>,
-        request: &Request,
-        outbox: &mpsc::Sender<Value>,
-    ) -> Self {
+    pub fn new(ticket: Ticket, agent: &AgentCalls<'_>, request: &Request, outbox: &Outbox) -> Self {
         let id = Value::from(ticket.id());
         let listen = |news: FormNews| {
             Listener::new(
@@ -136,7 +150,7 @@ impl OpenForm {
             listeners: [FormNews::Answered, FormNews::Declined, FormNews::LeftOpen].map(listen),
             id,
             has_reply: false,
-            outbox: outbox.clone(),
+            outbox: outbox.sender.clone(),
         }
     }
 
@@ -165,8 +179,7 @@ impl Drop for OpenForm {
         if !self.has_reply {
             let params =
                 json!({"requestId": self.id, "reason": "This form no longer takes an answer."});
-            let cancel =
-                json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params});
+            let cancel = outbox::notification("notifications/cancelled", params);
             let _ = self.outbox.try_send(cancel);
         }
     }

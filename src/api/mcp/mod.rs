@@ -11,6 +11,7 @@ mod files;
 mod form;
 mod news;
 mod oauth;
+mod outbox;
 mod question;
 mod request;
 mod result;
@@ -18,43 +19,39 @@ mod revision;
 mod task;
 mod tools;
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{StreamExt, stream};
 use http::header::{ALLOW, ORIGIN};
 use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
-use hyper::body::Incoming;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use self::call::ToolCall;
 use self::fault::{Fault, METHOD_NOT_FOUND};
+use self::outbox::{Outbound, json_response};
 use self::request::Request;
 use self::revision::{Revision, SESSION_HEADER};
-use super::dispatch::{Authenticated, Binding};
-use super::reply::{self, Response};
+use super::authenticated::Authenticated;
+use super::body::{Share, Unread};
+use super::compose::Printed;
+use super::dispatch::Binding;
+use super::reply::Response;
 use super::{Api, Peer};
-use crate::budget::Permit;
 use crate::error::{ErrorKind, Result, excerpt};
-use crate::json::LineReader;
-use crate::{json, offload};
+use crate::json;
 
 /// How long a client may keep a list of tools. A reload can change it.
 const LIST_MILLISECONDS: u64 = 60_000;
-/// A result that comes this soon is plain JSON. Otherwise the headers of a stream go out.
-const QUICK_CALL: Duration = Duration::from_millis(20);
 const MAX_BATCH: usize = 64;
 
 /// What the server has to say to one message.
 enum Answer {
     /// It was a notification or a response.
     Nothing,
-    Now(Value),
-    /// A tool call's messages, which end with its result. Null only keeps the connection alive.
-    Later(mpsc::Receiver<Value>),
+    Now(Printed),
+    /// A tool call's messages, which end with its result.
+    Later(mpsc::Receiver<Outbound>),
 }
 
 impl Api {
@@ -63,7 +60,7 @@ impl Api {
         &self,
         peer: &Peer,
         head: &Parts,
-        body: Incoming,
+        body: Unread,
         tenant: &str,
     ) -> Response {
         let mut id = Value::Null;
@@ -88,7 +85,7 @@ impl Api {
         &self,
         peer: &Peer,
         head: &Parts,
-        body: Incoming,
+        body: Unread,
         tenant: &str,
         id: &mut Value,
     ) -> Result<Response, Fault> {
@@ -107,9 +104,23 @@ impl Api {
         caller.call.version = Some("1.0".into());
         caller.call.all_callers = false;
         caller.chunks = Default::default();
-        let (text, share) = self.read_json(&caller, head, body).await?;
-        let (text, share) = (text.unwrap_or_default(), Arc::new(share));
-        let message = match offload::run(text.len(), || json::parse(&text))? {
+        let name = caller.call.caller.clone();
+        let answer = |text, share| self.answer_body(caller, head, tenant, text, share, id);
+        self.bodies.json(&name, head, body, answer).await
+    }
+
+    async fn answer_body(
+        &self,
+        caller: Authenticated,
+        head: &Parts,
+        tenant: &str,
+        text: Bytes,
+        share: Share,
+        id: &mut Value,
+    ) -> Result<Response, Fault> {
+        let message = json::parse(&text)?;
+        drop(text);
+        let message = match message {
             Value::Array(batch) if request::revision_of(head)?.has_batches() => {
                 tools::check_endpoint(&self.dispatcher, &caller.call, tenant)?;
                 return Box::pin(self.answer_batch(&caller, head, tenant, batch, share)).await;
@@ -124,21 +135,27 @@ impl Api {
         }
         Ok(match self.answer(caller, request, tenant, share).await? {
             Answer::Nothing => accepted(),
-            Answer::Now(response) => json_response(&response),
-            Answer::Later(messages) => call_response(messages).await,
+            Answer::Now(response) => json_response(response),
+            Answer::Later(messages) => outbox::call_response(messages).await,
         })
     }
 
-    /// `share` is the body's share of the budget for requests.
     async fn answer(
         &self,
         caller: Authenticated,
         request: Request,
         tenant: &str,
-        share: Arc<Permit>,
+        share: Share,
     ) -> Result<Answer, Fault> {
         let is_new = request.revision.is_new();
-        let mut result = match (request.method.as_deref(), is_new) {
+        let listing = |mut result: Value| {
+            if is_new {
+                (result["ttlMs"], result["cacheScope"]) =
+                    (LIST_MILLISECONDS.into(), "private".into());
+            }
+            request.response(result)
+        };
+        let response = match (request.method.as_deref(), is_new) {
             (None, _) => {
                 form::take_reply(&self.dispatcher, &caller, &request).await?;
                 return Ok(Answer::Nothing);
@@ -149,13 +166,20 @@ impl Api {
                 }
                 return Ok(Answer::Nothing);
             }
-            (Some("ping"), false) => json!({}),
+            (Some("ping"), false) => outbox::short(&request.response(json!({}))),
             (Some("server/discover"), true) => {
                 let versions = Revision::NEWEST_FIRST.map(Revision::name);
-                json!({"supportedVersions": versions, "capabilities": {"tools": {}}})
+                let result = json!({"supportedVersions": versions, "capabilities": {"tools": {}}});
+                outbox::short(&listing(result))
             }
             (Some("tools/list"), _) => {
-                json!({"tools": tools::list(&self.dispatcher, &caller.call, tenant)})
+                let (dispatcher, call) = (&*self.dispatcher, &caller.call);
+                let list = || {
+                    let tools = tools::list(dispatcher, call, tenant);
+                    Ok(outbox::text_of(&listing(json!({"tools": tools}))))
+                };
+                let make = || dispatcher.describe_agents(call, list);
+                dispatcher.composer.print(&call.caller, make).await?
             }
             (Some("tools/call"), _) => {
                 let name = request.params["name"].as_str().unwrap_or_default();
@@ -175,10 +199,7 @@ impl Api {
                 return Err(Fault::new(METHOD_NOT_FOUND, problem).with_status(status));
             }
         };
-        if is_new {
-            (result["ttlMs"], result["cacheScope"]) = (LIST_MILLISECONDS.into(), "private".into());
-        }
-        Ok(Answer::Now(request.response(result)))
+        Ok(Answer::Now(response))
     }
 
     /// The responses are one array, or a stream if the batch has tool calls. Those run side by side.
@@ -188,11 +209,20 @@ impl Api {
         head: &Parts,
         tenant: &str,
         batch: Vec<Value>,
-        share: Arc<Permit>,
+        share: Share,
     ) -> Result<Response, Fault> {
         if !(1..=MAX_BATCH).contains(&batch.len()) {
             let problem = format!("a batch must have 1 to {MAX_BATCH} messages");
             return Err(Fault::malformed(problem));
+        }
+        // Each list may be large, and all would be held until the last was made.
+        if batch
+            .iter()
+            .filter(|one| one["method"] == "tools/list")
+            .count()
+            > 1
+        {
+            return Err(Fault::malformed("a batch may have only one tools/list"));
         }
         let (mut responses, mut calls) = (Vec::new(), Vec::new());
         for message in batch {
@@ -207,19 +237,20 @@ impl Api {
             match answer {
                 Ok(Answer::Nothing) => {}
                 Ok(Answer::Now(response)) => responses.push(response),
-                Ok(Answer::Later(messages)) => calls.push(as_stream(messages)),
+                Ok(Answer::Later(messages)) => calls.push(outbox::as_stream(messages)),
                 Err(fault) => {
                     self.dispatcher.count(Binding::Mcp, None, fault.grpc_code());
-                    responses.push(fault.message(&id));
+                    responses.push(outbox::short(&fault.message(&id)));
                 }
             }
         }
         Ok(if !calls.is_empty() {
-            events_response(stream::iter(responses).chain(stream::select_all(calls)))
+            let responses = stream::iter(responses).map(Outbound::Response);
+            outbox::events_response(responses.chain(stream::select_all(calls)))
         } else if responses.is_empty() {
             accepted()
         } else {
-            json_response(&responses.into())
+            outbox::array_response(responses)
         })
     }
 }
@@ -229,11 +260,11 @@ fn initialize(request: &Request) -> Response {
     let asked = request.params["protocolVersion"].as_str();
     let revision = asked.and_then(Revision::named).filter(|one| !one.is_new());
     let revision = revision.unwrap_or(Revision::November2025);
-    let mut response = json_response(&request.response(json!({
+    let mut response = json_response(outbox::short(&request.response(json!({
         "protocolVersion": revision.name(),
         "capabilities": {"tools": {}},
         "serverInfo": request::server_info(),
-    })));
+    }))));
     let session = revision::new_session(revision, &request.params["capabilities"]);
     response.headers_mut().insert(
         SESSION_HEADER,
@@ -242,35 +273,6 @@ fn initialize(request: &Request) -> Response {
             .expect("it is letters, digits and hyphens"),
     );
     response
-}
-
-async fn call_response(mut messages: mpsc::Receiver<Value>) -> Response {
-    let first = tokio::time::timeout(QUICK_CALL, messages.recv()).await;
-    let first = first.ok().flatten().unwrap_or_default();
-    if first.get("result").is_some() {
-        return json_response(&first);
-    }
-    events_response(stream::iter([first]).chain(as_stream(messages)))
-}
-
-fn as_stream(mut messages: mpsc::Receiver<Value>) -> impl Stream<Item = Value> + Unpin {
-    stream::poll_fn(move |context| messages.poll_recv(context))
-}
-
-fn events_response(messages: impl Stream<Item = Value> + Send + 'static) -> Response {
-    reply::events_response(messages.map(|message| {
-        Ok(match message {
-            Value::Null => Bytes::from_static(b": keep-alive\n\n"),
-            message => {
-                let event = [b"data: ", &json::to_vec(&message)[..], b"\n\n"].concat();
-                json::escape_line_breaks(event, LineReader::AnyCharset).into()
-            }
-        })
-    }))
-}
-
-fn json_response(message: &Value) -> Response {
-    reply::whole("application/json", json::to_vec(message).into())
 }
 
 fn accepted() -> Response {

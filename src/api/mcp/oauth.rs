@@ -8,6 +8,7 @@ use http::request::Parts;
 use http::uri::Authority;
 use serde_json::json;
 
+use super::outbox;
 use crate::api::card::Address;
 use crate::api::endpoint::Endpoint;
 use crate::api::reply::Response;
@@ -39,7 +40,7 @@ impl Api {
             if !scopes.is_empty() {
                 metadata["scopes_supported"] = json!(scopes);
             }
-            super::json_response(&metadata)
+            outbox::json_response(outbox::short(&metadata))
         }))
     }
 

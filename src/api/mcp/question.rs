@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use prost::Message as _;
-use serde_json::Value;
 
 use super::task::AgentCalls;
 use crate::error::{ErrorKind, Result};
-use crate::json;
+use crate::pb::part::Content;
+use crate::pb::value::Kind;
 use crate::pb::{self, Message, SendMessageRequest, TaskState, TaskStatus};
 use crate::wire::{self, tag};
 
 /// The answers that mean a denial, where a question's options do not have ACP's kinds.
 const DENIALS: [&str; 3] = ["deny", "reject", "decline"];
+/// A denial is sent outside the budget for requests, so a longer one counts as none.
+const MAX_DENIAL_BYTES: usize = 16 << 10;
 /// A cancel is stored at once, and then waits for the agent to stop. A reply does not wait for all of that.
 const CANCEL_WAIT: Duration = Duration::from_secs(5);
 
@@ -34,11 +36,11 @@ pub enum Reply<'a> {
 }
 
 /// One of the `options` in a question's data.
-pub struct Choice {
-    pub answer: String,
-    pub label: String,
+pub struct Choice<'a> {
+    pub answer: &'a str,
+    pub label: &'a str,
     /// As in ACP, such as `allow_once`.
-    kind: Option<String>,
+    kind: Option<&'a str>,
 }
 
 impl Question {
@@ -82,15 +84,21 @@ impl Question {
     /// answer for a denial. If it has none, any words might be taken for consent, and the task is canceled.
     /// The task is also canceled if it refuses the denial, as a full one does.
     async fn deny(&self, agent: &AgentCalls<'_>) -> Result<bool> {
-        let status = {
+        let (is_open, denial) = {
             let task = agent.get(&self.task_id).await?;
             let status = wire::field(&task, tag::TASK_STATUS).unwrap_or_default();
-            TaskStatus::decode(status).unwrap_or_default()
+            let read = || {
+                let status = TaskStatus::decode(status).unwrap_or_default();
+                let denial = denial(&status).filter(|text| text.len() <= MAX_DENIAL_BYTES);
+                (self.is_asked_by(&status), denial.map(str::to_owned))
+            };
+            let (composer, caller) = (&agent.dispatcher.composer, &agent.caller.call.caller);
+            composer.convert(caller, status.len(), read).await
         };
-        if !self.is_asked_by(&status) {
+        if !is_open {
             return Ok(false);
         }
-        if let Some(text) = denial(&choices(&status))
+        if let Some(text) = &denial
             && let Ok(was_open) = self.answer(agent, text).await
         {
             return Ok(was_open);
@@ -105,38 +113,52 @@ fn asked_at(status: &TaskStatus) -> String {
 }
 
 /// The answer that denies this once. An option that would deny for good is never chosen.
-fn denial(choices: &[Choice]) -> Option<&str> {
-    let of_kind = |kind| choices.iter().find(|one| one.kind.as_deref() == Some(kind));
-    let is_denial = |one: &&Choice| {
-        one.kind.is_none() && DENIALS.contains(&one.answer.to_ascii_lowercase().as_str())
+fn denial(status: &TaskStatus) -> Option<&str> {
+    let of_kind = |kind| choices(status).find(|one| one.kind == Some(kind));
+    let is_denial = |one: &Choice<'_>| {
+        one.kind.is_none()
+            && DENIALS
+                .iter()
+                .any(|word| one.answer.eq_ignore_ascii_case(word))
     };
-    let choice = of_kind("reject_once").or_else(|| choices.iter().find(is_denial));
+    let choice = of_kind("reject_once").or_else(|| choices(status).find(is_denial));
     // An ACP approval takes `deny` even where it has no option for that.
     let is_approval = of_kind("allow_once").or(of_kind("allow_always")).is_some();
-    let answer = choice.map(|one| one.answer.as_str());
+    let answer = choice.map(|one| one.answer);
     answer.or(is_approval.then_some("deny"))
 }
 
-pub fn choices(status: &TaskStatus) -> Vec<Choice> {
-    let message = status
-        .message
-        .as_ref()
-        .and_then(|message| json::from_message("Message", message).ok());
-    let parts = message
-        .as_ref()
-        .and_then(|message| message["parts"].as_array());
-    let options = parts
-        .into_iter()
-        .flatten()
-        .find_map(|part| part["data"]["options"].as_array());
-    let read = |option: &Value| {
-        let field = |keys: &[&str]| keys.iter().find_map(|key| option[key].as_str());
-        let answer = option.as_str().or(field(&["optionId", "id", "value"]))?;
+/// Those of the first data part that has `options`.
+pub fn choices(status: &TaskStatus) -> impl Iterator<Item = Choice<'_>> {
+    let mut parts = status.message.iter().flat_map(|message| &message.parts);
+    let options = parts.find_map(|part| match &part.content {
+        Some(Content::Data(data)) => match &member(data, "options")?.kind {
+            Some(Kind::ListValue(options)) => Some(&options.values),
+            _ => None,
+        },
+        _ => None,
+    });
+    options.into_iter().flatten().filter_map(|option| {
+        let field = |keys: &[&str]| keys.iter().find_map(|key| text(member(option, key)?));
+        let answer = text(option).or(field(&["optionId", "id", "value"]))?;
         Some(Choice {
-            answer: answer.to_owned(),
-            label: field(&["name", "label"]).unwrap_or(answer).to_owned(),
-            kind: field(&["kind"]).map(str::to_owned),
+            answer,
+            label: field(&["name", "label"]).unwrap_or(answer),
+            kind: field(&["kind"]),
         })
-    };
-    options.into_iter().flatten().filter_map(read).collect()
+    })
+}
+
+fn member<'a>(object: &'a pb::Value, key: &str) -> Option<&'a pb::Value> {
+    match &object.kind {
+        Some(Kind::StructValue(object)) => object.fields.get(key),
+        _ => None,
+    }
+}
+
+fn text(value: &pb::Value) -> Option<&str> {
+    match &value.kind {
+        Some(Kind::StringValue(text)) => Some(text),
+        _ => None,
+    }
 }

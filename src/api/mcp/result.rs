@@ -6,8 +6,8 @@ use super::content::{Content, text_block};
 use super::question::{self, Question};
 use super::revision::Revision;
 use crate::agent::{AgentKind, AgentSettings, labels};
-use crate::api::dispatch::Authenticated;
-use crate::error::{Error, ErrorKind};
+use crate::api::authenticated::Authenticated;
+use crate::error::{Error, ErrorKind, excerpt};
 use crate::outcome::{self, Outcome, Reader};
 use crate::pb::{TaskState, TaskStatus};
 use crate::task::exit_sentence;
@@ -90,6 +90,7 @@ pub fn of_task(task: &[u8], standing: &Standing<'_>) -> Value {
 pub fn of_error(error: &Error, task_id: &str) -> Value {
     let mut words = format!("The call failed: {error}.");
     if !task_id.is_empty() && error.kind != ErrorKind::TaskNotFound {
+        let task_id = excerpt(task_id);
         words += &format!(
             " To see how the task stands, call the tool with only the taskId \"{task_id}\"."
         );
@@ -189,12 +190,14 @@ fn how_to_answer(id: &str) -> String {
     )
 }
 
-/// A line that lists them, or nothing.
-fn choices(status: &TaskStatus) -> String {
-    let choices = question::choices(status).into_iter().take(MAX_CHOICES);
-    let answers = Vec::from_iter(choices.map(|choice| choice.answer)).join(", ");
-    if answers.is_empty() {
-        return answers;
+/// A line that lists the first of them, or nothing.
+pub fn choices(status: &TaskStatus) -> String {
+    let mut choices = question::choices(status);
+    let first = choices.by_ref().take(MAX_CHOICES);
+    let answers = Vec::from_iter(first.map(|choice| choice.answer)).join(", ");
+    match choices.count() {
+        _ if answers.is_empty() => answers,
+        0 => format!("\nThe choices are: {answers:.2000}."),
+        more => format!("\nThe choices are: {answers:.2000}, and {more} more."),
     }
-    format!("\nThe choices are: {answers:.2000}.")
 }

@@ -3,7 +3,8 @@
 use bytes::Bytes;
 
 use crate::agent::labels::ANSWER_TO_KEY;
-use crate::api::dispatch::{Answer, Authenticated, Dispatcher};
+use crate::api::authenticated::Authenticated;
+use crate::api::dispatch::{Answer, Dispatcher};
 use crate::engine::{Events, Operation};
 use crate::error::{ErrorKind, Result};
 use crate::pb::{

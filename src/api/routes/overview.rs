@@ -7,14 +7,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
+use bytes::Bytes;
 use http::header::CACHE_CONTROL;
 use http::request::Parts;
 use http::{HeaderValue, Method};
-use hyper::body::Incoming;
 use serde_json::{Value, json};
 
 use crate::agent::AgentKind;
-use crate::api::dispatch::{Authenticated, Binding};
+use crate::api::body::Unread;
+use crate::api::compose::Printed;
+use crate::api::dispatch::Binding;
 use crate::api::reply::{Reply, Response};
 use crate::api::{Api, Peer};
 use crate::console::markdown;
@@ -38,41 +40,62 @@ impl Api {
         &self,
         peer: &Peer,
         head: &Parts,
-        body: Incoming,
+        body: Unread,
         path: &str,
     ) -> Result<Response> {
         let request = self
             .dispatcher
             .authenticate(Binding::Rest, peer, head)
             .await?;
-        let call = &request.call;
+        let (call, composer) = (&request.call, &self.dispatcher.composer);
+        let caller = &call.caller;
         let segments: Vec<&str> = path.trim_end_matches('/').split('/').collect();
-        let answer = match (&head.method, &segments[..]) {
-            // A browser tells the page's origin only with a POST, so the console learns at once whether it may send.
-            (&Method::GET | &Method::POST, ["session"]) => self.session(call)?,
+        let text = match (&head.method, &segments[..]) {
             (&Method::POST, ["markdown"]) if self.settings.console => {
-                self.markdown(&request, head, body).await?
+                let answer = |body, _| self.markdown(call, body);
+                self.bodies.json(caller, head, body, answer).await?
+            }
+            (&Method::POST, ["erase"]) => {
+                let answer = |body, _| self.erase(call, body);
+                self.bodies.json(caller, head, body, answer).await?
+            }
+            (&Method::GET, ["tasks", id, "artifact"]) => {
+                return self.artifact(call, head, id).await;
+            }
+            (_, segments) => {
+                composer
+                    .print(caller, || self.look_up(call, head, segments))
+                    .await?
+            }
+        };
+        let mut response = Reply::to(&head.headers).json(text);
+        let headers = response.headers_mut();
+        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        Ok(response)
+    }
+
+    /// The routes that have no body and change nothing.
+    async fn look_up(&self, call: &Call, head: &Parts, segments: &[&str]) -> Result<Vec<u8>> {
+        let answer = match (&head.method, segments) {
+            // A browser tells the page's origin only with a POST, so the console learns at once whether it may send.
+            (&Method::GET | &Method::POST, ["session"]) => {
+                let session = || Ok(json::to_vec(&self.session(call)?));
+                return self.dispatcher.describe_agents(call, session).await;
             }
             (&Method::GET, [list @ ("tasks" | "approvals")]) => {
                 self.summaries(call, head, *list == "approvals").await?
             }
             (&Method::GET, ["tasks", id]) => self.outline(call, id).await?,
             (&Method::GET, ["tasks", id, "order"]) => self.order(call, id).await?,
-            (&Method::GET, ["tasks", id, "artifact"]) => {
-                return self.artifact(call, head, id).await;
-            }
             (&Method::GET, ["conversations"]) => self.conversations(call, head).await?,
             (&Method::GET, ["conversation"]) => self.conversation(call, head).await?,
-            (&Method::POST, ["erase"]) => self.erase(&request, head, body).await?,
             _ => {
-                let message = format!("nothing takes {} {PREFIX}{}", head.method, excerpt(path));
+                let path = excerpt(&segments.join("/"));
+                let message = format!("nothing takes {} {PREFIX}{path}", head.method);
                 return Err(ErrorKind::MethodNotFound.error(message));
             }
         };
-        let mut response = Reply::to(&head.headers).json(&answer);
-        let headers = response.headers_mut();
-        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        Ok(response)
+        Ok(json::to_vec(&answer))
     }
 
     /// All that a turn gets of a task's outline: which agent has its child `id`.
@@ -82,7 +105,8 @@ impl Api {
         let mut children = parent.iter().flat_map(|parent| &parent.head.children);
         let child = children.find(|child| child.task_id() == child_id);
         let agent = &child.ok_or_else(|| Error::task_not_found(id))?.agent;
-        Ok(Reply::to(&head.headers).json(&json!({"id": id, "agent": agent})))
+        let text = json::to_vec(&json!({"id": id, "agent": agent}));
+        Ok(Reply::to(&head.headers).json(Printed::short(text)))
     }
 
     fn session(&self, call: &Call) -> Result<Value> {
@@ -148,35 +172,31 @@ impl Api {
         Ok(answer)
     }
 
-    async fn markdown(
-        &self,
-        request: &Authenticated,
-        head: &Parts,
-        body: Incoming,
-    ) -> Result<Value> {
-        let (body, _share) = self.read_json(request, head, body).await?;
-        let body = body.filter(|body| body.len() <= markdown::MAX_BYTES);
-        let body =
-            json::parse(&body.ok_or_else(|| Error::invalid("text", "is missing or too long"))?)?;
-        let text = body["text"].as_str().unwrap_or_default();
-        Ok(
-            json!({"tree": crate::offload::run(text.len(), || markdown::tree(text, body["isDeclared"] == true))}),
-        )
+    async fn markdown(&self, call: &Call, body: Bytes) -> Result<Printed> {
+        if !(1..=markdown::MAX_BYTES).contains(&body.len()) {
+            return Err(Error::invalid("text", "is missing or too long"));
+        }
+        let tree = || {
+            let body = json::parse(&body)?;
+            let text = body["text"].as_str().unwrap_or_default();
+            let mut answer = json!({});
+            answer["tree"] = markdown::tree(text, body["isDeclared"] == true).into();
+            Ok(json::to_vec(&answer))
+        };
+        // Even a short text can have thousands of elements, so its length says nothing of its cost.
+        let composer = &self.dispatcher.composer;
+        let make = || composer.convert(&call.caller, usize::MAX, tree);
+        composer.print(&call.caller, make).await
     }
 
-    async fn erase(&self, request: &Authenticated, head: &Parts, body: Incoming) -> Result<Value> {
-        let (body, _share) = self.read_json(request, head, body).await?;
-        let body = body.map(|text| crate::json::parse(&text)).transpose()?;
+    async fn erase(&self, call: &Call, body: Bytes) -> Result<Printed> {
+        let body = (!body.is_empty()).then(|| json::parse(&body)).transpose()?;
         let caller = body.as_ref().and_then(|body| body["caller"].as_str());
         let caller = caller
             .ok_or_else(|| Error::invalid("caller", "is missing; name whose tasks to erase"))?;
         check::id("caller", caller)?;
-        let erased = self
-            .dispatcher
-            .overview
-            .erase(&request.call, caller.into())
-            .await?;
-        Ok(json!({"erased": erased}))
+        let erased = self.dispatcher.overview.erase(call, caller.into()).await?;
+        Ok(Printed::short(json::to_vec(&json!({"erased": erased}))))
     }
 }
 

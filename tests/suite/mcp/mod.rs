@@ -2,6 +2,7 @@
 
 mod access;
 mod arguments;
+mod bounds;
 mod cancels;
 mod protocol;
 mod questions;

@@ -1,5 +1,6 @@
 //! The `a2ad` command.
 
+mod allocator;
 mod arguments;
 mod check;
 mod health;
@@ -73,10 +74,7 @@ pub fn main() -> ExitCode {
         let config =
             config::load(&layers, &[], sources::default_port(), faults).map_err(Failure::Settings);
         if subcommand == "serve" {
-            // The allocator keeps freed memory for some seconds. That makes streams a sixth cheaper, but a limit counts it.
-            if config::container_limit().is_some_and(|bytes| bytes < u64::MAX / 4) {
-                mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
-            }
+            allocator::configure();
             return serve_and_log(config, &layers);
         }
         config.and_then(|config| check(config, matches.get_flag("full")))

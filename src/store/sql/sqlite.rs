@@ -30,6 +30,9 @@ const MIGRATIONS: &[&str] = &[
 ];
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"a2ad");
 const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
+/// All caches together stay within the 16 MiB that `docs/limits.md` allows. A reader's is emptied by every write.
+const WRITER_CACHE_KIB: i64 = 12 << 10;
+const READER_CACHE_KIB: i64 = 512;
 /// New content leaves this much of the disk free. Ending a task and purging one take room as well, so
 /// a store that had used up the last byte could never shrink again.
 const RESERVE: u64 = 4 << 20;
@@ -93,8 +96,9 @@ impl Sqlite {
         }
         writer.execute_batch(
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-             PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 4194304; PRAGMA cache_size = -16384;",
+             PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 4194304;",
         )?;
+        writer.pragma_update(None, "cache_size", -WRITER_CACHE_KIB)?;
         let transaction = writer.transaction_with_behavior(TransactionBehavior::Immediate)?;
         for migration in pending_migrations(&transaction)? {
             transaction.execute_batch(migration)?;
@@ -105,7 +109,7 @@ impl Sqlite {
 
         let shared = |connection| Arc::new(Mutex::new(connection));
         let readers = (0..SHARED_CONNECTIONS)
-            .map(|_| connect(&path).map(shared))
+            .map(|_| connect_reader(&path).map(shared))
             .collect::<Result<_, _>>()?;
         let mut write_ahead_log = path.into_os_string();
         write_ahead_log.push("-wal");
@@ -166,6 +170,12 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     )?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(64);
+    Ok(connection)
+}
+
+fn connect_reader(path: &Path) -> rusqlite::Result<Connection> {
+    let connection = connect(path)?;
+    connection.pragma_update(None, "cache_size", -READER_CACHE_KIB)?;
     Ok(connection)
 }
 

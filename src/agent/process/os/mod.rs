@@ -22,6 +22,8 @@ use tokio::runtime::Handle;
 pub use self::command::{Command, TEMPORARY_VARIABLES};
 pub use self::confinement::{Confinement, FileId, Sandbox, file_id, is_variant, real_path};
 pub use self::group::{ProcessGroup, Reach, ReadEnd, Spawned};
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+pub use self::linux::unmap_large_blocks_when_freed;
 pub use self::refusals::OnRefusal;
 pub use super::folder::{task_folders, task_folders_parent};
 use crate::offload;

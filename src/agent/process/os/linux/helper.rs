@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use rustix::process::{Resource, getrlimit};
+use rustix::thread::transparent_huge_pages_are_disabled;
 
 /// This stays the running version, even when an upgrade has replaced the file.
 pub const OWN_BINARY: &str = "/proc/self/exe";
@@ -40,9 +41,12 @@ impl Filter {
 
 /// Set if helpers can be run, to the soft limit on open files that the binary started with.
 static FIRST_FILE_LIMIT: OnceLock<u64> = OnceLock::new();
+/// The server may turn them off for itself later, which must not reach its agents.
+static STARTED_WITH_HUGE_PAGES: OnceLock<bool> = OnceLock::new();
 
 /// Notes that this process is the `a2ad` binary.
 pub fn make_available() {
+    STARTED_WITH_HUGE_PAGES.get_or_init(|| transparent_huge_pages_are_disabled() == Ok(false));
     // The /proc of another PID namespace would make a keeper signal the wrong processes.
     let own_id = std::process::id().to_string();
     if std::fs::read_link("/proc/self").is_ok_and(|id| id.as_os_str() == own_id.as_str()) {
@@ -52,6 +56,10 @@ pub fn make_available() {
 
 pub fn is_available() -> bool {
     FIRST_FILE_LIMIT.get().is_some()
+}
+
+pub fn started_with_huge_pages() -> bool {
+    STARTED_WITH_HUGE_PAGES.get() == Some(&true)
 }
 
 /// Agents get this limit back: `select` breaks on a high descriptor, and some programs close every possible one.

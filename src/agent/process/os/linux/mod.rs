@@ -23,6 +23,8 @@ use std::process::ExitCode;
 pub use self::helper::is_available as has_helpers;
 pub use self::kept::spawn;
 pub use self::rules::{landlock_gaps, network_gaps};
+#[cfg(target_env = "gnu")]
+pub use self::sys::unmap_large_blocks_when_freed;
 pub use self::tree::kept_with;
 pub use self::watcher::gaps as watcher_gaps;
 

@@ -77,7 +77,7 @@ pub fn start_keeper(filter: Filter) -> io::Result<UnixStream> {
     let libraries =
         std::env::vars_os().filter(|(name, _)| name == "LD_LIBRARY_PATH" || name == "LD_PRELOAD");
     command.env_clear().envs(libraries);
-    if rustix::thread::transparent_huge_pages_are_disabled() == Ok(false) {
+    if helper::started_with_huge_pages() {
         command.env(helper::HUGE_PAGES_VARIABLE, "0");
     }
     command.stdin(OwnedFd::from(theirs.into_std()?));

@@ -165,3 +165,12 @@ pub fn set_limit_at_start(command: &mut Command, resource: Resource, limit: Rlim
     // SAFETY: between `fork` and `exec` this makes one system call, and neither allocates nor takes a lock.
     unsafe { command.pre_exec(move || Ok(setrlimit(resource, limit)?)) };
 }
+
+/// Fixes the size from which glibc maps a block by itself. Left alone, it raises that to the largest block that was
+/// freed, and then each thread's arena keeps such blocks for good.
+#[cfg(target_env = "gnu")]
+pub fn unmap_large_blocks_when_freed() {
+    const GLIBC_DEFAULT_BYTES: libc::c_int = 128 << 10;
+    // SAFETY: this takes two numbers, and sets an option under the allocator's own lock.
+    unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, GLIBC_DEFAULT_BYTES) };
+}

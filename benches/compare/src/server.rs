@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -197,7 +198,15 @@ pub fn wrapped(mut wrapper: Command, command: &Command) -> Command {
 }
 
 pub fn python() -> String {
-    env::var("BENCH_PYTHON").unwrap_or_else(|_| "python3".into())
+    // A version manager's `python3` is a script, which can take longer to start than the interpreter.
+    static INTERPRETER: LazyLock<String> = LazyLock::new(|| {
+        let ask = ["-c", "import sys; print(sys.executable, end='')"];
+        let output = Command::new("python3").args(ask).output().ok();
+        let path = output.and_then(|output| String::from_utf8(output.stdout).ok());
+        path.filter(|path| !path.is_empty())
+            .unwrap_or_else(|| "python3".into())
+    });
+    env::var("BENCH_PYTHON").unwrap_or_else(|_| INTERPRETER.clone())
 }
 
 pub fn script(name: &str) -> PathBuf {

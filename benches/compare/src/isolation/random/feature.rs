@@ -7,8 +7,6 @@ use fastrand::Rng;
 use super::caller::{Caller, unless_refused};
 use super::{children, console, mcp, proxy, remote};
 
-const PER_SEED: usize = 2;
-
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Feature {
     /// Tool calls with a large `_meta`, which are answered or closed
@@ -28,8 +26,12 @@ pub enum Feature {
 }
 
 impl Feature {
-    pub fn draw(mut random: Rng) -> Vec<Self> {
-        random.choose_multiple(Self::value_variants().iter().copied(), PER_SEED)
+    /// They take turns, so that the few seeds of CI have every feature, and a whole run has every pair.
+    pub fn pair_of(seed: u64) -> Vec<Self> {
+        let all = Self::value_variants();
+        let count = all.len() as u64;
+        let (first, gap) = (2 * (seed % count), 1 + seed / count % (count - 1));
+        Vec::from([first, first + gap].map(|place| all[(place % count) as usize]))
     }
 
     pub fn name(&self) -> String {

@@ -1,6 +1,6 @@
 //! Heavy work that is drawn from a seed. The server's peak memory must stay within the manual's formula.
 //!
-//! Every seed has the load in [`tasks`], and beside it a few of the [`Feature`]s, which have a file each.
+//! Every seed has the load in [`tasks`], and beside it two of the [`Feature`]s, which have a file each.
 
 mod caller;
 mod children;
@@ -41,7 +41,7 @@ pub struct Options {
     first_seed: u64,
     #[arg(long, default_value_t = 200)]
     seeds: u64,
-    /// The features to load, in place of those that each seed draws. With no value, none
+    /// The features to load, in place of each seed's own two. With no value, none
     #[arg(long, value_delimiter = ',', num_args = 0..)]
     features: Option<Vec<Feature>>,
     /// Run with no cap, which needs no root
@@ -64,10 +64,11 @@ pub async fn run(options: &Options) -> Result<()> {
     let mut failures = 0;
     for seed in options.first_seed..options.first_seed + options.seeds {
         let mut random = Rng::with_seed(seed);
-        let mut setup = Setup::draw(&mut random);
-        if let Some(features) = &options.features {
-            setup.features.clone_from(features);
-        }
+        let features = options.features.clone();
+        let setup = Setup::draw(
+            &mut random,
+            features.unwrap_or_else(|| Feature::pair_of(seed)),
+        );
         let (formula, started) = (setup.formula(), Instant::now());
         let peak = measure(&setup, random, options).await;
         let is_fine = peak.as_ref().is_ok_and(|&peak| peak <= formula);
@@ -128,6 +129,9 @@ async fn measure(setup: &Setup, random: Rng, options: &Options) -> Result<u64> {
         .transpose()?;
     if let Some(cap) = &cap {
         command = cap.around(&command);
+    } else {
+        // The formula is for a server under a limit, which sets its allocator like this by itself.
+        command.envs([("MIMALLOC_PURGE_DELAY", "0"), ("MIMALLOC_ALLOW_THP", "0")]);
     }
     let mut server = Server::start(command).await?;
     let outcome = within(LIMIT, press(&server, setup, random)).await;

@@ -28,7 +28,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn draw(random: &mut Rng) -> Self {
+    pub fn draw(random: &mut Rng, features: Vec<Feature>) -> Self {
         let options = [
             "dedupe = '1h'",
             "context-history = 8",
@@ -41,7 +41,7 @@ impl Setup {
             task: (2 * MIB) << random.u32(..3),
             options: options.into_iter().filter(|_| random.bool()).collect(),
             inlines: random.u8(..4) == 0,
-            features: Feature::draw(random.clone().fork()),
+            features,
         }
     }
 

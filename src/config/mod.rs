@@ -30,6 +30,8 @@ mod python;
 mod sandbox;
 mod scripts;
 
+mod programs;
+
 mod homes;
 
 mod server_context;

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::options::{self, Key};
 use super::resolver::Resolver;
-use super::scripts;
+use super::{programs, scripts};
 use crate::agent::AgentKind;
 use crate::params::template::{self, PARAM_START, Piece};
 use crate::params::{Param, Params, Type};
@@ -24,6 +24,7 @@ pub struct Declaration {
     pub kind: Option<String>,
     pub default: Option<String>,
     pub choices: Option<Vec<String>>,
+    pub minimum: Option<String>,
     pub description: String,
 }
 
@@ -72,13 +73,24 @@ impl Declaration {
         {
             return Err(format!("the default {default} is none of the choices"));
         }
-        Ok(Param {
+        if self.minimum.is_some() && !matches!(kind, Type::Integer | Type::Number) {
+            return Err("only an integer or a number has a `minimum`; set `type`".to_owned());
+        }
+        let minimum = self.minimum.as_ref();
+        let minimum = minimum.map(|text| parse("the minimum", text)).transpose()?;
+        let param = Param {
+            minimum,
             name: self.name.clone(),
             kind,
             default,
             choices,
             description: self.description.clone(),
-        })
+        };
+        let mut listed = param.default.iter().chain(&param.choices);
+        if let Some(value) = listed.find(|value| param.is_too_small(value)) {
+            return Err(format!("{value} is below the minimum"));
+        }
+        Ok(param)
     }
 }
 
@@ -146,6 +158,7 @@ pub fn read(resolver: &mut Resolver<'_>, kind: &AgentKind) -> Params {
 fn as_toml(param: &Param) -> String {
     let mut fields = vec![format!("type = \"{}\"", param.kind.name())];
     fields.extend(param.default.iter().map(|one| format!("default = {one}")));
+    fields.extend(param.minimum.iter().map(|one| format!("minimum = {one}")));
     if !param.choices.is_empty() {
         fields.push(format!("choices = {}", Value::from(param.choices.clone())));
     }
@@ -166,7 +179,7 @@ fn check_command(
     params: &Params,
     names: &[String],
 ) {
-    let (scripts, program) = (scripts::find(command), scripts::program(command));
+    let (scripts, programs) = (scripts::find(command), programs::find(command));
     for (index, word) in command.iter().enumerate() {
         let is_torn = |piece| matches!(piece, Piece::Text(text) if text.starts_with("{a2a.param"));
         if template::pieces(word).any(is_torn) {
@@ -193,12 +206,12 @@ fn check_command(
                     "can be any string, so a caller could put code into this script; give it `choices` or another type, or pass it as an argument, as in: {}",
                     script.example.replace("{}", &placeholder)
                 )
-            } else if is_free && index == program {
+            } else if is_free && programs.contains(&index) {
                 "can be any string, so a caller could choose the program; give it `choices`"
                     .to_owned()
             } else if is_free && names_an_option(before) {
                 format!(
-                    "can be any string, so a caller could choose the option; give it `choices`, or make it an option's value, as in --name={placeholder}"
+                    "can be any string, so a caller could choose the option; give it `choices`, or make it an option's value, as in --name={placeholder} or, in two arguments, -n {placeholder}"
                 )
             } else {
                 continue;
@@ -219,7 +232,11 @@ fn check_command(
     }
 }
 
-/// Whether what follows `start` in an argument is still part of an option's name.
+/// Whether what follows `start` in an argument may still be read as options. After `-l` it is, if `-l` takes no value,
+/// and nothing here can tell whether it does.
 fn names_an_option(start: &str) -> bool {
-    start == "-" || (start.starts_with("--") && !start.contains(['=', ':']))
+    let is_short = !start.starts_with("--");
+    start.starts_with('-')
+        && !start.contains(['=', ':'])
+        && !(is_short && start.contains(['/', ',']))
 }

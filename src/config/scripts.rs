@@ -1,6 +1,6 @@
-//! Finds the words of a command that say what runs: its program, and the code for a shell or another interpreter.
+//! Finds the words of a command that are code for a shell or another interpreter.
 
-use std::path::Path;
+use super::programs::{behind_wrappers, is_one_of};
 
 /// A word that is code, or that names the file or the module to run.
 pub struct Script {
@@ -63,6 +63,13 @@ const INTERPRETERS: &[Interpreter] = &[
         loading_options: &["-i", "-l", "--include", "--load"],
         example: "awk -v word={} '$1 == word'",
     },
+    // A filter can read the environment, and all of the input.
+    Interpreter {
+        names: &["jq", "gojq", "jaq"],
+        code_letters: "f", code_options: &["--from-file"], valued_options: &["--indent"],
+        loading_options: &["-L", "--library-path"],
+        example: "jq --arg word {} '.[$word]'",
+    },
     // Its scripts can run commands and write files, and take no arguments.
     Interpreter {
         names: &["sed", "gsed"],
@@ -72,6 +79,11 @@ const INTERPRETERS: &[Interpreter] = &[
     },
 ];
 
+/// jq's options that take a name and a value.
+const PAIR_OPTIONS: &[&str] = &["--arg", "--argjson", "--rawfile", "--slurpfile"];
+/// Any argument of these may be SQL or a command of the client's own, or may lead it to another database.
+const SQL_CLIENTS: &[&str] = &["duckdb", "mariadb", "mysql", "psql", "sqlite"];
+const SQL_EXAMPLE: &str = "psql -v word={} -f query.sql, or python3 query.py {}";
 /// These give the value of `-c` to a shell.
 const SHELL_CALLERS: &[&str] = &["flock", "runuser", "script", "su"];
 /// These join all their arguments into one script.
@@ -79,60 +91,13 @@ const JOINERS: &[&str] = &["parallel", "powershell", "pwsh", "ssh", "watch"];
 /// These run a command that stands somewhere among their arguments, so an interpreter may come later.
 const RUNNERS: &[&str] = &[
     "bwrap", "docker", "find", "firejail", "kubectl", "npx", "podman", "poetry", "unshare", "uv",
-    "xvfb-run",
+    "uvx", "xvfb-run",
 ];
-
-/// These run the command that follows their own arguments. Each has its name, how many operands come before that
-/// command, and the options whose value is the next word.
-#[rustfmt::skip]
-const WRAPPERS: &[(&str, usize, &[&str])] = &[
-    ("busybox", 0, &[]),
-    ("chroot", 1, &["--groups", "--userspec"]),
-    ("doas", 0, &["-u"]),
-    ("env", 0, &["-C", "-u", "--chdir", "--unset"]),
-    ("flock", 1, &["-E", "-w", "--timeout", "--wait"]),
-    ("ionice", 0, &["-c", "-n", "--class", "--classdata"]),
-    ("nice", 0, &["-n", "--adjustment"]),
-    ("nohup", 0, &[]),
-    ("setsid", 0, &[]),
-    ("stdbuf", 0, &["-e", "-i", "-o", "--error", "--input", "--output"]),
-    ("sudo", 0, &["-D", "-g", "-u", "--chdir", "--group", "--user"]),
-    ("taskset", 1, &[]),
-    ("time", 0, &["-f", "-o", "--format", "--output"]),
-    ("timeout", 1, &["-k", "-s", "--kill-after", "--signal"]),
-    ("xargs", 0, &[
-        "-a", "-d", "-E", "-I", "-L", "-n", "-P", "-s", "--arg-file", "--delimiter", "--max-args", "--max-chars", "--max-procs",
-    ]),
-];
-
-/// The index of the program that runs in the end, such as that of `tool` in `env A=1 timeout 5 tool`.
-pub fn program(command: &[String]) -> usize {
-    let mut index = 0;
-    while let Some(name) = command.get(index)
-        && let Some(&(_, mut operands, valued_options)) =
-            WRAPPERS.iter().find(|one| is_one_of(name, &[one.0]))
-    {
-        index += 1;
-        while let Some(word) = command.get(index) {
-            let before_placeholders = word.split('{').next().unwrap_or_default();
-            if valued_options.contains(&word.as_str()) {
-                index += 1;
-            } else if !word.starts_with('-') && !before_placeholders.contains('=') {
-                if operands == 0 {
-                    break;
-                }
-                operands -= 1;
-            }
-            index += 1;
-        }
-    }
-    index
-}
 
 pub fn find(command: &[String]) -> Vec<Script> {
     let shells = &INTERPRETERS[0];
     let is_runner = command.first().is_some_and(|word| is_one_of(word, RUNNERS));
-    let is_wrapped = is_runner || program(command) > 0;
+    let is_wrapped = is_runner || behind_wrappers(command) > 0;
     let (mut scripts, mut shells_name) = (Vec::<Script>::new(), None);
     for (index, word) in command.iter().enumerate() {
         if shells_name == Some(index) {
@@ -142,10 +107,18 @@ pub fn find(command: &[String]) -> Vec<Script> {
         // What was taken for a script may be the program, as in `sudo -u node ssh`.
         let is_run = index == 0 || (is_wrapped && scripts.iter().all(|one| one.index >= index));
         let named = INTERPRETERS.iter().find(|one| is_one_of(word, one.names));
+        let takes_sql = is_run && is_one_of(word, SQL_CLIENTS);
         let found: Vec<usize> = match named {
             // Elsewhere the word may be mere text, as in `grep python`, unless an option follows it.
             Some(interpreter) if is_run || is_option(command.get(index + 1)) => {
                 interpreter.code_in(command, rest.start)
+            }
+            None if takes_sql => {
+                let sets_variable = |at: usize| {
+                    is_one_of(word, &["psql"])
+                        && ["-v", "--set", "--variable"].contains(&&*command[at - 1])
+                };
+                rest.filter(|at| !sets_variable(*at)).collect()
             }
             None if is_run && is_one_of(word, JOINERS) => rest.collect(),
             None if is_run && is_one_of(word, SHELL_CALLERS) => {
@@ -158,7 +131,7 @@ pub fn find(command: &[String]) -> Vec<Script> {
             None if is_run && is_one_of(word, &["env"]) => {
                 let is_split = |one: &String| has_letter(one, 'S') || one.starts_with("--split");
                 let own = &command[index..];
-                let split = own.iter().take(program(own)).position(is_split);
+                let split = own.iter().take(behind_wrappers(own)).position(is_split);
                 split.map_or(Vec::new(), |at| (index + at..command.len()).collect())
             }
             _ => Vec::new(),
@@ -170,7 +143,11 @@ pub fn find(command: &[String]) -> Vec<Script> {
         {
             shells_name = Some(last + 1);
         }
-        let example = named.unwrap_or(shells).example;
+        let example = if takes_sql {
+            SQL_EXAMPLE
+        } else {
+            named.unwrap_or(shells).example
+        };
         scripts.extend(found.into_iter().map(|index| Script { index, example }));
     }
     scripts
@@ -192,7 +169,9 @@ impl Interpreter {
             let begins_with = |options: &[&str]| options.iter().any(|one| word.starts_with(one));
             // An option is not another's value, as in `node -p -e`.
             let may_have_value = !is_option(command.get(index + 1));
-            if begins_with(self.loading_options) {
+            if self.names.contains(&"jq") && PAIR_OPTIONS.contains(&word.as_str()) {
+                index += 2;
+            } else if begins_with(self.loading_options) {
                 index +=
                     usize::from(may_have_value && self.loading_options.contains(&word.as_str()));
                 code.push(index);
@@ -244,10 +223,4 @@ fn has_letter(word: &str, letter: char) -> bool {
 
 fn is_option(word: Option<&String>) -> bool {
     word.is_some_and(|word| word.starts_with('-'))
-}
-
-fn is_one_of(word: &str, names: &[&str]) -> bool {
-    let name = Path::new(word).file_name().unwrap_or_default();
-    let name = name.to_str().unwrap_or_default();
-    names.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
 }

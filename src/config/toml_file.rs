@@ -128,6 +128,7 @@ impl FileReader<'_> {
             match (key.get_ref().as_ref(), value, scalar(value)) {
                 ("type", _, Some(text)) => param.kind = Some(text),
                 ("description", _, Some(text)) => param.description = text,
+                ("minimum", _, Some(text)) => param.minimum = Some(text),
                 ("default", _, Some(text)) => {
                     examples.push(value);
                     param.default = Some(text);
@@ -140,12 +141,12 @@ impl FileReader<'_> {
                     param.choices = Some(texts);
                 }
                 ("choices", ..) => self.fault(key, "write an array, such as [\"png\", \"jpg\"]"),
-                ("type" | "description" | "default", ..) => {
+                ("type" | "description" | "default" | "minimum", ..) => {
                     self.fault(key, "give one string, number or boolean")
                 }
                 _ => self.fault(
                     key,
-                    "unknown key; a parameter has `type`, `default`, `choices` and `description`, and the agent's own options go above its table",
+                    "unknown key; a parameter has `type`, `default`, `choices`, `minimum` and `description`, and the agent's own options go above its table",
                 ),
             }
         }

@@ -86,10 +86,8 @@ impl Params {
                 .error(message)
                 .in_field("message.parts".to_owned()));
         }
-        let mut follows_option = false;
         for argument in &self.arguments {
-            self.check_argument(argument, follows_option, &values)?;
-            follows_option = template::may_take_a_value(argument);
+            self.check_argument(argument, &values)?;
         }
         Ok(values)
     }
@@ -111,7 +109,7 @@ impl Params {
     }
 
     /// Refuses the values that no argument can hold, and those that would make an option of this one.
-    fn check_argument(&self, argument: &str, follows_option: bool, values: &Values) -> Result<()> {
+    fn check_argument(&self, argument: &str, values: &Values) -> Result<()> {
         let filled = template::fill(argument, values, OsStr::new(template::OUTPUT_PLACEHOLDER));
         let filled = filled.as_encoded_bytes();
         let becomes_option = filled.starts_with(b"-") && !argument.starts_with('-');
@@ -128,7 +126,9 @@ impl Params {
                 continue;
             };
             let text = as_text(value);
-            let may_open_option = !is_at_start || (follows_option && value.is_number());
+            // Only the operator knows whether the program takes a negative number here, and says so with a minimum.
+            let may_open_option =
+                !is_at_start || (text.starts_with('-') && param.minimum.is_some());
             is_at_start &= text.is_empty();
             let problem = if param.lists(value) {
                 continue;
@@ -136,10 +136,14 @@ impl Params {
                 "must not hold a NUL character"
             } else if filled.len() > MAX_ARGUMENT_BYTES && value.is_string() {
                 "is too long for an argument; send such text as the message, or as a file"
-            } else if text.is_empty() && template::is_short_option(filled) {
-                "must not be empty, or its option would take the next argument"
             } else if leaves_output && text.contains('.') {
                 "must not lead out of the output folder"
+            } else if becomes_option
+                && !may_open_option
+                && text.starts_with('-')
+                && value.is_number()
+            {
+                "must not be negative, since the program could take that for an option; the server allows it with a `minimum` below 0"
             } else if becomes_option && !may_open_option {
                 "would begin an argument with `-`, which the program would take for an option"
             } else {

@@ -25,6 +25,8 @@ pub struct Param {
     pub default: Option<Value>,
     /// Empty if any value of its type will do.
     pub choices: Vec<Value>,
+    /// Only a number has one.
+    pub minimum: Option<Value>,
     pub description: String,
 }
 
@@ -100,6 +102,11 @@ impl Param {
         self.default.as_ref() == Some(value) || self.choices.contains(value)
     }
 
+    pub fn is_too_small(&self, value: &Value) -> bool {
+        let minimum = self.minimum.as_ref();
+        minimum.is_some_and(|minimum| value.as_f64() < minimum.as_f64())
+    }
+
     /// A caller's value. The error continues a sentence that starts with the parameter's name.
     pub(super) fn read(&self, given: &Kind) -> Result<Value, String> {
         let value = match given {
@@ -109,6 +116,9 @@ impl Param {
             _ => None,
         };
         match value {
+            Some(value) if self.is_too_small(&value) => {
+                Err(format!("must be at least {}", json!(self.minimum)))
+            }
             Some(value) if self.choices.is_empty() || self.choices.contains(&value) => Ok(value),
             _ if self.choices.is_empty() => Err(format!("must be {}", self.kind.expectation())),
             _ => Err(format!("must be {}", self.choices_in_words())),
@@ -134,6 +144,9 @@ impl Param {
         }
         if !self.choices.is_empty() {
             schema["enum"] = self.choices.clone().into();
+        }
+        if let Some(minimum) = &self.minimum {
+            schema["minimum"] = minimum.clone();
         }
         if let Some(default) = &self.default {
             schema["default"] = default.clone();

@@ -59,14 +59,3 @@ pub fn fill(argument: &str, values: &Map<String, Value>, output: &OsStr) -> OsSt
     }
     filled
 }
-
-/// Whether `argument` is an option whose value may be the next argument, as in `-rotate -90`.
-pub(super) fn may_take_a_value(argument: &str) -> bool {
-    let name = argument.trim_start_matches('-');
-    argument.starts_with('-') && !name.is_empty() && !name.contains(['=', '{'])
-}
-
-/// Such as `-o`.
-pub(super) fn is_short_option(argument: &[u8]) -> bool {
-    matches!(argument, [b'-', letter] if letter.is_ascii_alphabetic())
-}

@@ -183,10 +183,11 @@ async fn an_awkward_value_is_exactly_one_argument_or_is_refused() {
 }
 
 #[tokio::test]
-async fn only_the_operator_or_an_options_number_may_begin_with_a_dash() {
+async fn only_the_operators_own_values_may_begin_with_a_dash() {
     let long = "x".repeat(100_001);
     for (declared, arguments, value, expected) in [
-        ("v:integer", "-rotate {}", json!(-90), Some("-90")),
+        ("v:integer", "-i {}", json!(-5), None),
+        ("v:integer", "--by={}", json!(-5), Some("--by=-5")),
         ("v:integer", "-- {}", json!(-9), None),
         ("v:integer", "--level=1 {}", json!(-9), None),
         ("v", "-e {}", json!("-9"), None),
@@ -195,7 +196,6 @@ async fn only_the_operator_or_an_options_number_may_begin_with_a_dash() {
         ("v=-l", "{}", json!("-l"), Some("-l")),
         ("v=-l", "{}", json!("-a"), None),
         ("v", "{}-x", json!(""), None),
-        ("v", "-o{}", json!(""), None),
         ("v", "{}", json!(long), None),
         ("v", "{a2a.output}/{}.png", json!("../up"), None),
     ] {
@@ -212,6 +212,24 @@ async fn only_the_operator_or_an_options_number_may_begin_with_a_dash() {
             None => drop(client.refused(sent, "INVALID_PARAMS")),
         }
     }
+}
+
+#[tokio::test]
+async fn a_minimum_allows_negative_numbers_down_to_itself() {
+    let config = r#"command = ["sh", "show.sh", "-rotate", "{a2a.param.by}"]
+        params.by = { type = "integer", minimum = -180 }"#;
+    let launch = Launch::new()
+        .file("a2ad.toml", config)
+        .file("show.sh", SHOW);
+    let server = launch.start(&["--config", "a2ad.toml"]);
+    let client = server.client();
+    let task = client.send(with_data(json!({"by": -180}))).await.unwrap();
+    assert_eq!(shown(&task), ["-rotate", "-180", ""]);
+    let refusal = client
+        .send(with_data(json!({"by": -181})))
+        .await
+        .unwrap_err();
+    assert!(refusal.message.contains("at least -180"), "{refusal:?}");
 }
 
 #[tokio::test]

@@ -47,6 +47,11 @@ fn a_free_string_is_refused_where_it_would_be_code() {
         "sh\nwrap.sh\nbash\n-c\necho {}",
         "sed\ns/{}/x/",
         "sed\n-n\nfile\n-e\n/{}/p",
+        "env\njq\n-r\n.{}",
+        "env\njq\n--arg\na\nb\n--indent\n1\n{}\nfile",
+        "env\nsqlite3\ndb\nselect '{}'",
+        "env\npsql\ndb\n-U\nann\n-c\nselect '{}'",
+        "env\ndocker\nexec\ndb\nmysql\n-e\nselect '{}'",
     ] {
         let run = check("v", command);
         assert_eq!(run.code, 2, "{command:?}: {run:?}");
@@ -62,6 +67,15 @@ fn a_free_string_is_refused_where_it_would_be_code() {
         "env\nnode\n-e\nf()\n{}",
         "awk\n-v\nword={}\n$1 == word",
         "grep\n-c\n{}",
+        "env\njq\n-r\n--arg\nword\n{}\n.[$word]",
+        "env\npsql\n-v\nword={}\n-f\nquery.sql",
+        "env\ndocker\nrun\n--rm\n-e\nA={}\n--env=B={}\nimage\ntool\n{}",
+        "env\ndocker\nrun\nimage\n--name\n{}",
+        "env\ndocker\nrun\n--entrypoint\ntool\nimage\n{}",
+        "env\ndocker\nlogs\n{}",
+        "env\nuv\nrun\n--with\nrich\n--frozen\ntool.py\n{}",
+        "find\n.\n-name\n{}\n-exec\ngrep\n-e\n{}\n;",
+        "echo\n-Dname={}",
         "grep\nsh\n{}",
         "sed\n-n\n1p\n{}",
         "env\nOLD={}\nperl\n-pe\ns/\\Q$ENV{OLD}/new/",
@@ -85,6 +99,15 @@ fn a_free_string_is_refused_where_a_wrapper_would_run_it() {
         "xargs\n-n\n1\n{}",
         "timeout\n-s\nKILL\n5\n{}",
         "env\nnice\n-n\n5\ntimeout\n5\n{}\nfile",
+        "env\ndocker\nrun\n--rm\n{}",
+        "env\ndocker\nrun\n-v\n{}:/data\nimage\ntool",
+        "env\ndocker\ncompose\nexec\n-u\nann\nweb\n{}",
+        "env\ndocker\nrun\nimage\ntimeout\n5\n{}",
+        "env\nuv\nrun\n--python\n3.12\n{}",
+        "env\nuv\nrun\n--with={}\ntool.py",
+        "env\nnpx\n-y\n{}",
+        "env\nkubectl\nexec\npod\n--\n{}",
+        "find\n.\n-exec\ntrue\n;\n-exec\n{}\n;",
     ] {
         let run = check("v", command);
         assert_eq!(run.code, 2, "{command:?}: {run:?}");
@@ -100,6 +123,7 @@ fn a_bad_declaration_or_placeholder_is_a_fault() {
         ("v", "echo\n{a2a.param.v", "{a2a.param.KEY}"),
         ("v", "echo\n--{}", "could choose the option"),
         ("v", "echo\n-{}", "could choose the option"),
+        ("v", "ls\n-l{}", "could choose the option"),
         ("v:int", "echo", "string, integer, number or boolean"),
         ("v:integer=1.5", "echo", "the default \"1.5\" must be"),
         ("a b", "echo", "a parameter's name"),
@@ -126,6 +150,11 @@ fn a_fault_in_the_file_names_its_line() {
     for (table, words) in [
         ("typ = \"integer\"", "a2ad.toml:4: typ: unknown key"),
         ("choices = \"a\"", "a2ad.toml:4: choices: write an array"),
+        ("minimum = 1", "a2ad.toml:3: v: only an integer or a number"),
+        (
+            "minimum = 1\ndefault = 0",
+            "a2ad.toml:3: v: 0 is below the minimum",
+        ),
         ("choices = []", "a2ad.toml:3: v: there are no choices"),
         (
             "choices = [1, 2]\ndefault = 3",

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use prost::Message as _;
 
 use crate::error::Result;
@@ -20,16 +20,27 @@ pub const URL_RESERVED: &AsciiSet = &NON_ALPHANUMERIC
 
 /// The download of the artifact `id`, or of one of its parts.
 ///
-/// Proxies tidy a path, so that `./output` would give the artifact `output`. Such an id is repeated in the query.
+/// Proxies and clients tidy a path, so that `./output` would give the artifact `output`, and `..` would leave the route.
+/// Such an id is given in the query too, and one that would leave the route only there.
 pub fn download_url(task_url: &str, id: &str, part: Option<usize>) -> String {
-    let encoded = utf8_percent_encode(id, URL_RESERVED);
+    let mut encoded = utf8_percent_encode(id, URL_RESERVED).to_string();
     let mut query = Vec::new();
     if id.split('/').any(|step| matches!(step, "" | "." | "..")) {
         query.push(format!("id={encoded}"));
     }
+    if id.split('/').any(|step| step == "..") || id == "." {
+        encoded = "-".to_owned();
+    }
     query.extend(part.map(|index| format!("part={index}")));
     let mark = if query.is_empty() { "" } else { "?" };
     format!("{task_url}/artifacts/{encoded}{mark}{}", query.join("&"))
+}
+
+/// The id of the artifact that a download's URL names, from the end of its path and its query.
+pub fn downloaded_id<'a>(in_path: &'a str, query: &'a str) -> Cow<'a, str> {
+    let mut pairs = form_urlencoded::parse(query.as_bytes());
+    let in_query = pairs.find_map(|(name, value)| (name == "id").then_some(value));
+    in_query.unwrap_or_else(|| percent_decode_str(in_path).decode_utf8_lossy())
 }
 
 /// An encoded `Part`, taken apart.

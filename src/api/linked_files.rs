@@ -5,7 +5,6 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 
 use bytes::Bytes;
-use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
 use super::authenticated::Authenticated;
@@ -13,6 +12,7 @@ use super::dispatch::Dispatcher;
 use super::endpoint::Endpoint;
 use super::routes::download;
 use crate::agent::process::os::Sandbox;
+use crate::artifact_file::downloaded_id;
 use crate::budget::Permit;
 use crate::downloads::{self, Download};
 use crate::engine::{CheckedSend, Recipient, Scope};
@@ -138,7 +138,7 @@ impl Dispatcher {
         Some(Source::Artifact(ArtifactLink {
             tenant: endpoint.tenant.to_owned(),
             task: task.to_owned(),
-            artifact: percent_decode_str(artifact).decode_utf8_lossy().into(),
+            artifact: downloaded_id(artifact, parsed.query().unwrap_or_default()).into(),
             part: part.map(|(_, index)| index.into_owned()),
         }))
     }

@@ -6,13 +6,13 @@ use bytes::Bytes;
 use clap::ArgMatches;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue};
-use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use tonic::Code;
 
 use super::arguments::text;
 use super::failure::{Failure, Result};
 use crate::a2a_client::{self, CallError, Client, Method, Responses, Target, Tls};
+use crate::artifact_file::downloaded_id;
 use crate::json;
 use crate::pb::part::Content;
 use crate::pb::{self, Artifact, CancelTaskRequest, GetTaskRequest, Task};
@@ -172,9 +172,9 @@ impl Connection {
     fn download_path(&self, url: &str, task: &str, artifact: &str) -> Option<String> {
         let route = format!("/tasks/{task}/artifacts/");
         let (_, rest) = url.split_once(&route)?;
-        let id = rest.split('?').next()?;
+        let (in_path, query) = rest.split_once('?').unwrap_or((rest, ""));
         let agent = if self.tenant.is_empty() { "" } else { "/" };
-        let is_own = percent_decode_str(id).decode_utf8_lossy() == artifact;
+        let is_own = downloaded_id(in_path, query) == artifact;
         is_own.then(|| format!("{agent}{}{route}{rest}", self.tenant))
     }
 

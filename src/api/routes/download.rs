@@ -12,13 +12,13 @@ use http::header::{
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_range_header::{RangeUnsatisfiableError, parse_range_header};
-use percent_encoding::{percent_decode_str, utf8_percent_encode};
+use percent_encoding::utf8_percent_encode;
 
 use crate::api::dispatch::Binding;
 use crate::api::outgoing::Payload;
 use crate::api::reply::{self, Response};
 use crate::api::{Api, Peer, headers};
-use crate::artifact_file::URL_RESERVED;
+use crate::artifact_file::{URL_RESERVED, downloaded_id};
 use crate::downloads;
 use crate::engine::Scope;
 use crate::error::{Error, Result};
@@ -53,9 +53,7 @@ impl Api {
         } else {
             Scope::new(&request.call, engine.agents.find(tenant)?)?
         };
-        // A link repeats an id that a proxy may have changed in the path.
-        let artifact = in_query(head, "id")
-            .unwrap_or_else(|| percent_decode_str(artifact).decode_utf8_lossy());
+        let artifact = downloaded_id(artifact, head.uri.query().unwrap_or_default());
         let file = downloads::read(engine, &scope, task, &artifact, wanted_part(head)?).await?;
 
         let len = file.content.size();

@@ -254,3 +254,29 @@ async fn from_gives_all_artifacts_or_one_and_never_an_unfinished_one() {
     );
     client.cancel(&running).await.unwrap();
 }
+
+#[tokio::test]
+async fn the_link_of_an_artifact_with_dots_in_its_id_survives_a_tidied_path() {
+    let server = crate::support::shell::Shell::jsonl(Launch::new(), &["--inline-bytes", "100"]);
+    let content = "x".repeat(200);
+    for name in ["..", ".", "a/../../b", "./output"] {
+        let line = json!({"type": "artifact", "name": name, "text": content});
+        let task = server
+            .run(&format!("echo '{line}'; status completed"))
+            .await;
+        let link = task["artifacts"][0]["parts"][0]["url"].as_str().unwrap();
+        // Like a proxy, this decodes the slashes, and the client then resolves the dots.
+        let (path, query) = link.split_once('?').unwrap();
+        let tidied = format!("{}?{query}", path.replace("%2F", "/"));
+        let response = Client::http()
+            .build()
+            .unwrap()
+            .get(tidied)
+            .send()
+            .await
+            .unwrap();
+        assert_eq!(response.text().await.unwrap(), content, "{name}");
+        let run = cli::run(&server.server, &["get", "-q", id(&task)]);
+        assert_eq!(run.text().trim(), content, "{name}");
+    }
+}

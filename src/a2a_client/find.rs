@@ -1,6 +1,5 @@
 //! Finds the way to an agent: which of its card's interfaces to use, and at which address.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use reqwest::Url;
@@ -10,7 +9,7 @@ use tonic::Code;
 use super::card::{self, Card, Interface};
 use super::error::{CallError, Result};
 use super::json_call::JsonEndpoint;
-use super::target::Target;
+use super::target::{Target, is_own_machine};
 use super::{Client, Transport, grpc};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -129,14 +128,6 @@ fn ways(named: &Url, interfaces: &[Interface]) -> Vec<(Interface, bool)> {
         ways.push((interface, false));
     }
     ways
-}
-
-fn is_own_machine(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default();
-    match host.trim_matches(['[', ']']).parse::<IpAddr>() {
-        Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),
-        Err(_) => host == "localhost",
-    }
 }
 
 fn no_card(error: CallError) -> CallError {

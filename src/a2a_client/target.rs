@@ -1,10 +1,14 @@
 //! The server that the operator has named, what it may be sent, and the connections to it.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::HOST;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use reqwest::Url;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::redirect::{Attempt, Policy};
@@ -34,6 +38,8 @@ pub struct Target {
     pub headers: HeaderMap,
     pub tls: Tls,
     pub max_response_bytes: usize,
+    /// Whether `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY` apply.
+    pub may_use_proxy: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -60,6 +66,14 @@ pub fn parse_url(text: &str) -> Option<Url> {
             && url.username().is_empty()
             && url.password().is_none()
     })
+}
+
+pub(super) fn is_own_machine(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    match host.trim_matches(['[', ']']).parse::<IpAddr>() {
+        Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),
+        Err(_) => host == "localhost",
+    }
 }
 
 /// The value is marked as sensitive, so that nothing prints it.
@@ -92,8 +106,20 @@ impl Target {
                 authorities: self.tls.authorities.clone(),
                 ..Tls::default()
             },
-            max_response_bytes: self.max_response_bytes,
+            ..*self
         }
+    }
+
+    /// Only TLS goes through a proxy, so that none sees a credential or a message.
+    fn proxy(&self) -> Option<Intercept> {
+        let is_far = self.url.scheme() == "https" && !is_own_machine(&self.url);
+        let url = self
+            .url
+            .as_str()
+            .parse()
+            .ok()
+            .filter(|_| self.may_use_proxy && is_far)?;
+        Matcher::from_env().intercept(&url)
     }
 
     /// It connects at its first call, and again whenever it has to.
@@ -109,7 +135,17 @@ impl Target {
         if self.url.scheme() == "https" {
             endpoint = endpoint.tls_config(self.tls.for_grpc()).map_err(bad_tls)?;
         }
-        Ok(endpoint.connect_lazy())
+        let Some(proxy) = self.proxy() else {
+            return Ok(endpoint.connect_lazy());
+        };
+        let mut to_proxy = HttpConnector::new();
+        to_proxy.set_nodelay(true);
+        to_proxy.set_keepalive(Some(TCP_KEEPALIVE));
+        let mut tunnel = Tunnel::new(proxy.uri().clone(), to_proxy);
+        if let Some(login) = proxy.basic_auth() {
+            tunnel = tunnel.with_auth(login.clone());
+        }
+        Ok(endpoint.connect_with_connector_lazy(tunnel))
     }
 
     /// It follows no redirect to another origin.
@@ -131,11 +167,14 @@ impl Target {
         let mut builder = reqwest::Client::builder()
             .tls_backend_preconfigured(tls)
             .redirect(Policy::custom(within_origin))
-            .no_proxy()
             .connect_timeout(CONNECT_TIMEOUT)
             .tcp_keepalive(TCP_KEEPALIVE)
             .pool_idle_timeout(IDLE_TIME)
             .user_agent(concat!("a2ad/", env!("CARGO_PKG_VERSION")));
+        // reqwest reads the same variables by itself.
+        if self.proxy().is_none() {
+            builder = builder.no_proxy();
+        }
         if self.tls.name.is_some() {
             let host = self.url.host_str().unwrap_or_default();
             builder = builder.dns_resolver(FixedHost(host.trim_matches(['[', ']']).into()));

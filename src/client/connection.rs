@@ -280,6 +280,7 @@ fn target(address: &str, arguments: &ArgMatches) -> Result<Target> {
             name: arguments.get_one("tls-name").cloned(),
         },
         max_response_bytes: a2a_client::ANY_SIZE,
+        may_use_proxy: false,
     })
 }
 

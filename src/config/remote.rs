@@ -37,6 +37,7 @@ pub fn read(resolver: &mut Resolver<'_>, server: &ServerContext<'_>) -> AgentKin
         url,
         headers,
         tls: Tls::default(),
+        may_use_proxy: true,
         // In JSON, bytes take a third more.
         max_response_bytes: (server.limits.max_task_bytes as usize).saturating_mul(3) / 2,
     };

@@ -34,8 +34,9 @@ const CANCELS_AT_ONCE: usize = 32;
 /// The least time between two reads of the jobs, which may be many while a server is away.
 const READ_PAUSE: Duration = Duration::from_millis(50);
 
-/// By the agents' names. One that a reload removes stays, because its tasks may still have to be canceled.
-type Served = Arc<Mutex<HashMap<Arc<str>, Arc<Entry>>>>;
+/// By the agents' names and URLs. One that a reload removes or leads elsewhere stays, because its tasks may still have to
+/// be canceled.
+type Served = Arc<Mutex<HashMap<(String, String), Arc<Entry>>>>;
 
 struct Entry {
     remote: Arc<Remote>,
@@ -70,14 +71,15 @@ impl Remotes {
                 continue;
             };
             let mut served = self.served.lock();
-            match served.get(&remote.name) {
+            let key = (remote.name.to_string(), remote.target().url.to_string());
+            match served.get(&key) {
                 Some(known) if known.remote == *remote => remote.clone_from(&known.remote),
                 _ => {
                     let entry = Entry {
                         remote: remote.clone(),
                         cancels: Semaphore::new(CANCELS_AT_ONCE),
                     };
-                    served.insert(remote.name.clone(), entry.into());
+                    served.insert(key, entry.into());
                 }
             }
             remotes.push(remote.clone());
@@ -197,8 +199,12 @@ fn task_of(job: &Job) -> RemoteTask {
 
 /// The error says why the remote task may still run.
 async fn try_cancel(served: &Served, task: &RemoteTask, job: &Job) -> Result<(), String> {
-    let entry = served.lock().get(&*task.agent).cloned();
-    let entry = entry.ok_or("this server has no remote agent of that name")?;
+    let entry = served
+        .lock()
+        .get(&(task.agent.clone(), task.url.clone()))
+        .cloned();
+    let unknown = || format!("this server has no agent of that name for {}", task.url);
+    let entry = entry.ok_or_else(unknown)?;
     let _place = entry.cancels.acquire().await;
     let aftermath = entry.remote.cancel(&task.id).await;
     let aftermath = aftermath.map_err(|error| entry.remote.describe(&error))?;

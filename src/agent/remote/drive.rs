@@ -56,6 +56,11 @@ impl<'a> Drive<'a> {
     }
 
     pub async fn run(mut self) -> Ending {
+        if self.link.is_left_behind() {
+            // The ending leaves a job, which cancels the task where it is.
+            let words = "The agent now leads to another server, which does not have this task. Send the request again.";
+            return self.link.fault(Reason::Crash, words);
+        }
         let turn = self.turn;
         tokio::select! {
             biased;

@@ -37,6 +37,8 @@ pub enum Standing {
 struct Memo {
     task: String,
     context: String,
+    /// Where the task is.
+    url: String,
     /// How many of the task's messages the remote server is known to have had.
     delivered: usize,
     question: Option<Question>,
@@ -114,6 +116,11 @@ impl<'a> Link<'a> {
         &self.memo.task
     }
 
+    /// Whether the agent has been given another URL since its remote task was made.
+    pub fn is_left_behind(&self) -> bool {
+        !self.memo.task.is_empty() && self.memo.url != self.remote.target().url.as_str()
+    }
+
     pub fn is_delivered(&self) -> bool {
         self.memo.delivered >= self.messages && !self.memo.task.is_empty()
     }
@@ -159,7 +166,9 @@ impl<'a> Link<'a> {
         let record = RemoteTask {
             agent: self.remote.name.to_string(),
             id: task.clone(),
+            url: self.remote.target().url.to_string(),
         };
+        self.memo.url.clone_from(&record.url);
         (self.memo.task, self.memo.context) = (task, context);
         self.memo.delivered = self.messages;
         self.note = Some(Message::default());

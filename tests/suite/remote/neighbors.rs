@@ -123,3 +123,98 @@ fn a_remote_childs_question_reaches_the_root() {
     let done = cli::run(&front, &["send", "--task", id(&asked), "echo blue"]);
     assert_eq!((done.code, done.text()), (0, "blue"), "{done:?}");
 }
+
+#[tokio::test]
+async fn a_task_is_canceled_at_its_own_server_after_a_reload_has_changed_the_url() {
+    let old = Server::start(&[]);
+    let new = Scripted::agent(|_, out| scripted::error(out, -32001, "no such task"));
+    let config = |url: &str| format!("[agents.far]\nremote = '{url}'");
+    let launch = Launch::hearing_hangups().file("a2ad.toml", config(&url(&old)));
+    let front = launch.start(&["--config", "a2ad.toml"]);
+    let here = front.client();
+    let (canceled, answered) = (here.run("ask").await, here.run("ask").await);
+    crate::reload::reload(&front, &config(&new.url)).await;
+
+    here.cancel(id(&canceled)).await.unwrap();
+    let failed = here.answer(id(&answered), "echo private").await.unwrap();
+    assert!(
+        state(&failed) == "FAILED" && words(&failed).contains("another server"),
+        "{failed}"
+    );
+    for task in [canceled, answered] {
+        old.client().wait_for(remote_id(&task), "CANCELED").await;
+    }
+    assert!(new.calls("").iter().all(|call| call.method == "card"));
+}
+
+/// A proxy that leads every tunnel to the server at `url`, and so needs no name to exist. Gives its own URL.
+async fn proxy_to(url: &str) -> String {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let own = format!("http://ann:secret@{}", listener.local_addr().unwrap());
+    let address = url.replace("https://", "");
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            let (mut outer, mut head) = (BufReader::new(socket), String::new());
+            while outer.read_line(&mut head).await.unwrap() > 2 {}
+            assert!(
+                head.starts_with("CONNECT far.localhost:")
+                    && head.contains("Basic YW5uOnNlY3JldA=="),
+                "{head}"
+            );
+            let mut inner = tokio::net::TcpStream::connect(&address).await.unwrap();
+            outer.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+            tokio::spawn(
+                async move { tokio::io::copy_bidirectional(&mut outer, &mut inner).await },
+            );
+        }
+    });
+    own
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_remote_agent_is_reached_through_https_proxy() {
+    // Without the proxy this leads to loopback, and to a port where nothing listens.
+    const FAR: &str = "https://far.localhost:9";
+    let own = rcgen::generate_simple_self_signed(["far.localhost".to_owned()]).unwrap();
+    let launch = Launch::new()
+        .file("cert", own.cert.pem())
+        .file("key", own.signing_key.serialize_pem());
+    let far = launch.start(&[
+        "--tls-cert",
+        "cert",
+        "--tls-key",
+        "key",
+        "--public-url",
+        FAR,
+    ]);
+    let proxy = proxy_to(&format!("https://{}", far.address)).await;
+    let launch = Launch::new()
+        .file("cert", own.cert.pem())
+        .env("SSL_CERT_FILE", "cert");
+    let launch = launch
+        .env("HTTPS_PROXY", &proxy)
+        .env("NO_PROXY", "other.test");
+    let front = launch.start(&["--remote", FAR]);
+    assert_eq!(
+        text(artifact(&front.client().run("echo hi").await, "output")),
+        "hi"
+    );
+    // The card came over HTTP, and the message over gRPC, which would otherwise have been passed over.
+    let metrics =
+        Client::http().tls_certs_only([reqwest::Certificate::from_der(own.cert.der()).unwrap()]);
+    let metrics = metrics
+        .resolve("far.localhost", far.address.parse().unwrap())
+        .build()
+        .unwrap();
+    let metrics = metrics
+        .get("https://far.localhost/metrics")
+        .send()
+        .await
+        .unwrap()
+        .text()
+        .await
+        .unwrap();
+    let is_by_grpc = |line: &str| line.contains("grpc") && line.contains("Send");
+    assert!(metrics.lines().any(is_by_grpc), "{metrics}");
+}

@@ -83,19 +83,9 @@ pub fn asking_agent(question: &Message) -> Option<&str> {
     field(question, ASKED_BY_KEY, "agent")
 }
 
-/// If `history` ends with a question for approvers that is not the task's first, the message before that. It is an
-/// answer, or a question that was left without one.
-pub fn before_later_approval(history: &[Message]) -> Option<&Message> {
-    match history {
-        [_, .., before, open] if is_for_others(Some(open), None) => Some(before),
-        _ => None,
-    }
-}
-
-/// Whether `message` is an answer that `caller` has given in person, and not through a turn.
-pub fn is_answer_of(message: &Message, caller: &str) -> bool {
-    let sender = |name| field(message, ANSWERED_BY_KEY, name);
-    sender("caller") == Some(caller) && sender("agent").is_none()
+/// Whether `history` ends with a question for approvers that is not the task's first.
+pub fn ends_in_later_approval(history: &[Message]) -> bool {
+    matches!(history, [_, _, .., open] if is_for_others(Some(open), None))
 }
 
 /// Splits `ID@TIME`, with which commands and tools name one question of a task. Other servers' ids may have an `@` too.

@@ -103,7 +103,7 @@ pub async fn answer(
 }
 
 /// An approval that names no question is taken only where it cannot be meant for an earlier one: at the task's first
-/// question, or when its sender has answered the one before, with another message.
+/// question. Even the approver who has answered the one before may only have sent that answer twice.
 pub async fn refuse_if_unclear(
     engine: &Engine,
     call: &Call,
@@ -121,10 +121,7 @@ pub async fn refuse_if_unclear(
     };
     let mut cursor = Cursor::at_end(task.clone(), engine.recipient_for(&call.caller));
     let read = Task::decode(cursor.current_task(view).await?).map_err(|_| damaged())?;
-    if let Some(before) = labels::before_later_approval(&read.history)
-        && (!labels::is_answer_of(before, &call.caller)
-            || before.message_id == send.message.message_id)
-    {
+    if labels::ends_in_later_approval(&read.history) {
         let error = ErrorKind::UnsupportedOperation.error(format!(
             "task {} has gone on to another question, and this answer may be meant for the one before; \
              read the current question, and send the timestamp of its status as {ANSWER_TO_KEY}",

@@ -35,7 +35,7 @@ pub async fn find_asking(connection: &mut Connection, id: &str) -> Result<Task> 
     found
 }
 
-/// An approver who has not answered the task's last question may still mean that one. A person is shown the one that is
+/// At a task's later question, an approver may still mean the one before. A person is shown the one that is
 /// open, and a script must name it.
 pub async fn confirm_if_unclear(
     connection: &Connection,
@@ -43,21 +43,18 @@ pub async fn confirm_if_unclear(
     arguments: &ArgMatches,
 ) -> Result<()> {
     let status = task.status.clone().unwrap_or_default();
-    let before = labels::before_later_approval(&task.history);
-    let Some(before) = before.filter(|_| status.state().is_interrupted()) else {
+    if !(status.state().is_interrupted() && labels::ends_in_later_approval(&task.history)) {
         return Ok(());
-    };
+    }
     let session = session(connection).await;
     let caller = session["caller"].as_str();
     // The server tells someone who is no approver. Where it has not said who this is, it may be one.
-    if caller.is_some_and(|name| {
-        labels::is_answer_of(before, name) || labels::is_for_others(status.message.as_ref(), caller)
-    }) {
+    if caller.is_some() && labels::is_for_others(status.message.as_ref(), caller) {
         return Ok(());
     }
     let question = outcome::words(&status);
     printer::note(&format!(
-        "the task has gone on from a question that you did not answer, and now asks: {question}"
+        "the task has gone on from an earlier question, and now asks: {question}"
     ));
     if !can_ask() {
         let named = format!("{}@{}", task.id, status.timestamp.unwrap_or_default());

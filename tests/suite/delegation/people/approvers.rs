@@ -130,15 +130,15 @@ async fn an_approval_that_may_be_for_an_earlier_question_must_name_its_own(store
     let [ann, bob] = ["ann", "bob"].map(|name| person(&server, name));
     let first = bob.send(say_in("chat", "ask")).await.unwrap();
     let task = id(&first);
-    ann.answer(task, "ask").await.unwrap();
     let own = say_to(task, "ask");
     let open = ann.send(own.clone()).await.unwrap();
 
-    // Bob has read only the first question, and Ann's client sends her last answer again.
+    // Bob has read only the first question. Ann's client sends her answer again, and so does she.
     for late in [
         bob.send(say_to(task, "echo late")).await,
         bob.send(say_in("chat", "echo late")).await,
         ann.send(own).await,
+        ann.answer(task, "ask").await,
     ] {
         let refusal = late.unwrap_err();
         assert!(refusal.message.contains("a2ad.answerTo"), "{refusal:?}");
@@ -147,8 +147,12 @@ async fn an_approval_that_may_be_for_an_earlier_question_must_name_its_own(store
         let time = task_then["status"]["timestamp"].as_str().unwrap();
         format!("{task}@{time}")
     };
-    for (name, advice) in [(task, "send it with"), (&named(&first), "another question")] {
-        let run = run_as(&server, "bob", &["send", "--task", name, "echo late"]);
+    for (person, name, advice) in [
+        ("ann", task, "send it with"),
+        ("bob", task, "send it with"),
+        ("bob", &named(&first), "another question"),
+    ] {
+        let run = run_as(&server, person, &["send", "--task", name, "echo late"]);
         assert!(
             run.code == 6 && run.stderr.contains(advice),
             "{}",
@@ -163,7 +167,7 @@ async fn an_approval_that_may_be_for_an_earlier_question_must_name_its_own(store
     assert_eq!(meant.code, 0, "{}", meant.stderr);
     let given = answers(&bob.get(task).await.unwrap());
     let texts = Vec::from_iter(given.iter().map(|(text, _)| text.as_str()));
-    assert_eq!(texts, ["ask", "ask", "echo mine"]);
+    assert_eq!(texts, ["ask", "echo mine"]);
 }
 
 #[tokio::test]

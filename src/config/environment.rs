@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::options::{Key, OPTIONS};
 use super::resolver::Resolver;
-use super::secrets::Secrets;
+use super::secrets::{Secrets, password_in};
 use super::sources::Setting;
 use crate::agent::acp;
 use crate::agent::process::os::{Sandbox, TEMPORARY_VARIABLES};
@@ -15,6 +15,18 @@ use crate::agent::process::os::{Sandbox, TEMPORARY_VARIABLES};
 const BARE_VARIABLES: &[&str] = &["LANG", "LC_ALL", "LC_CTYPE", "PATH", "TZ"];
 /// These say where and as whom the server runs. They are no agent's own, even if one builds on them.
 const COMMON_VARIABLES: &[&str] = &["HOME", "LOGNAME", "PWD", "SHELL", "TERM", "USER"];
+/// How the names of credentials usually end, and what others have in them.
+const CREDENTIAL_ENDINGS: &[&str] = &[
+    "AUTHORIZATION",
+    "KEY",
+    "_AUTH",
+    "_AUTH_SOCK",
+    "CREDENTIALS",
+    "_PASS",
+    "_PAT",
+    "TOKEN",
+];
+const CREDENTIAL_WORDS: &[&str] = &["PASSPHRASE", "PASSWD", "PASSWORD", "SECRET"];
 const HOME_VARIABLES: &[&str] = &[
     "HOME",
     "XDG_CACHE_HOME",
@@ -74,6 +86,45 @@ pub fn named_in<'a>(settings: impl Iterator<Item = (Key, &'a Setting)>) -> BTree
     names
 }
 
+fn named_by(resolver: &Resolver<'_>) -> BTreeSet<String> {
+    named_in(OPTIONS.iter().flat_map(|spec| {
+        let given = resolver.all_given(spec.key).into_iter();
+        given.map(|setting| (spec.key, setting))
+    }))
+}
+
+/// For an agent whose callers choose what it runs, and so can read all its variables. It keeps those that its options name.
+pub fn withhold_credentials(
+    resolver: &mut Resolver<'_>,
+    variables: &mut BTreeMap<OsString, OsString>,
+) {
+    let (own, mut withheld) = (named_by(resolver), Vec::new());
+    variables.retain(|name, value| {
+        let name = name.to_string_lossy();
+        // Without its proxy an agent reaches nothing. Behind a2ad's own, it does not get that password.
+        let has_password = !name.to_ascii_uppercase().ends_with("_PROXY")
+            && password_in(&value.to_string_lossy()).is_some();
+        let is_kept = own.contains(&*name) || !(has_password || looks_like_credential(&name));
+        withheld.extend((!is_kept).then(|| name.into_owned()));
+        is_kept
+    });
+    if !withheld.is_empty() {
+        resolver.warn(format!(
+            "a shared ACP agent does not inherit {}, which its callers could read; if it needs one, give it with --secret NAME=HOST or --env NAME",
+            withheld.join(", ")
+        ));
+    }
+}
+
+/// Whether the name of a variable or an option is a usual one for a credential.
+pub fn looks_like_credential(name: &str) -> bool {
+    let name = format!("_{}", name.to_ascii_uppercase().replace('-', "_"));
+    CREDENTIAL_ENDINGS
+        .iter()
+        .any(|ending| name.ends_with(ending))
+        || CREDENTIAL_WORDS.iter().any(|word| name.contains(word))
+}
+
 /// The whole environment of an agent, but for what each turn adds.
 pub fn variables(
     resolver: &mut Resolver<'_>,
@@ -81,11 +132,7 @@ pub fn variables(
 ) -> BTreeMap<OsString, OsString> {
     // Python holds back what it prints to a pipe, and a cancel would lose that.
     let mut variables = BTreeMap::from([("PYTHONUNBUFFERED".into(), "1".into())]);
-    let settings = OPTIONS.iter().flat_map(|spec| {
-        let given = resolver.all_given(spec.key).into_iter();
-        given.map(|setting| (spec.key, setting))
-    });
-    let own = named_in(settings);
+    let own = named_by(resolver);
     let is_anothers = |name: &str| {
         inheritance.is_shared && inheritance.named_by_agents.contains(name) && !own.contains(name)
     };

@@ -131,6 +131,12 @@ pub fn read(
     }
     describe(resolver, &secrets, sandbox);
     let mut rules = rules(resolver, is_open, sandbox, variables);
+    if server.is_shared && server.secrets.has_open_store && rules.allow_everything() {
+        resolver.warn(
+            "the store needs no password, so an agent can connect to it and read every caller's tasks; have PostgreSQL ask for one, or set --allow-net"
+                .to_owned(),
+        );
+    }
     if secrets.is_empty() && rules.allow_everything() {
         return None;
     }
@@ -232,6 +238,7 @@ fn parse_secret(item: &str, passed: &BTreeSet<&str>) -> Result<Secret, String> {
         targets: targets.map_err(|mend| format!("{name}: {mend}"))?,
         source: source(name).ok_or_else(unset)??,
         is_model_key: false,
+        base_path: String::new(),
     })
 }
 
@@ -263,7 +270,14 @@ fn model_keys(
             .filter(|name| !is_spoken_for(name) && !is_spoken_for(&file_variable(name)))
         {
             let Some(source) = source(name) else { continue };
-            let targets = match bases.iter().find_map(|base| Some((base, variable(variables, base)?))) {
+            let base = bases
+                .iter()
+                .find_map(|base| Some((base, variable(variables, base)?)));
+            let url = base
+                .as_ref()
+                .and_then(|(_, url)| url.to_str()?.parse::<Uri>().ok());
+            let base_path = url.map(|url| url.path().to_owned()).unwrap_or_default();
+            let targets = match base {
                 Some((base, url)) => target_for_key(&url).map(|target| vec![target]).ok_or_else(|| {
                     format!("{name} is a secret, so {base} must be an https URL, or an http one on loopback")
                 }),
@@ -271,7 +285,7 @@ fn model_keys(
             };
             match source.and_then(|source| Ok((source, targets?))) {
                 Ok((source, targets)) => {
-                    secrets.push(Secret { name: (*name).to_owned(), targets, source, is_model_key: true });
+                    secrets.push(Secret { name: (*name).to_owned(), targets, source, is_model_key: true, base_path });
                 }
                 Err(problem) => resolver.fault_at(format!(
                     "{problem}; --env {name} gives the agent the real value, which its callers can then read"

@@ -14,6 +14,7 @@ use super::server_context::ServerContext;
 use super::sources::{Layer, Setting};
 use super::{acp, homes, python};
 use crate::agent::AgentKind;
+use crate::agent::acp::ASKING_VARIABLES;
 use crate::agent::process::os::{OnRefusal, Sandbox, real_path, task_folders_parent};
 use crate::agent::process::python as runner;
 use crate::agent::process::{Folder, Original, PoolSize, Program, WorkDir, WorkerScope};
@@ -271,7 +272,8 @@ fn read_program(
         words.map(Into::into).collect()
     };
     let restricts_network = network::is_restricted(resolver);
-    let has_sandbox_by_default = server.is_shared || restricts_network;
+    let has_sandbox_by_default =
+        server.is_shared || restricts_network || resolver.is_given(Key::Secret);
     if !has_sandbox_by_default {
         resolver.needs(Key::AllowRead, Key::Sandbox);
         resolver.needs(Key::AllowWrite, Key::Sandbox);
@@ -323,6 +325,14 @@ fn read_program(
     let mut confinement = sandbox::confinement(resolver, sandbox, &server.secrets, own);
     confinement.network =
         network::read(resolver, server, sandbox, mode == Mode::Acp, &mut variables);
+    if mode == Mode::Acp && server.is_shared {
+        environment::withhold_credentials(resolver, &mut variables);
+    }
+    if mode == Mode::Acp && resolver.is_given(Key::Approvers) {
+        for (name, value) in ASKING_VARIABLES {
+            variables.entry(name.into()).or_insert_with(|| value.into());
+        }
+    }
     if let Some(original) = &mut original {
         // The server makes the copy, and can read what the sandbox keeps from this agent.
         original.hidden.extend_from_slice(&confinement.secrets);

@@ -22,6 +22,8 @@ pub struct Secrets {
     /// Any process can read the server's command line.
     pub has_password_in_arguments: bool,
     pub has_header_in_arguments: bool,
+    /// PostgreSQL lets the server in with no password or key, and so any process of its user.
+    pub has_open_store: bool,
     /// The variables of each `--secret` and `--remote-header`.
     pub key_variables: BTreeSet<String>,
     uses_postgres: bool,
@@ -42,6 +44,10 @@ impl Secrets {
             Location::Sqlite(path) => (vec![path.clone()], None),
             Location::Postgres(url) => (store::postgres_secret_files(url), password_in(url)),
         };
+        let has_open_store = matches!(store, Location::Postgres(_))
+            && password.is_none()
+            && std::env::var_os("PGPASSWORD").is_none()
+            && !store_files.iter().any(|file| file.exists());
         let with_password = resolver.given(Key::Store).filter(|_| password.is_some());
         if with_password.is_some_and(|store| store.base.is_some()) {
             store_files.extend(path_of(Key::Config));
@@ -54,6 +60,7 @@ impl Secrets {
         let records = outputs.into_iter().flatten().chain(path_of(Key::Config));
         Self {
             files,
+            has_open_store,
             records: records.filter(|path| path.is_file()).collect(),
             has_password_in_arguments: with_password.is_some_and(|store| store.origin == "--store"),
             has_header_in_arguments: (resolver.given(Key::RemoteHeader))
@@ -102,7 +109,7 @@ impl Secrets {
     }
 }
 
-fn password_in(url: &str) -> Option<String> {
+pub fn password_in(url: &str) -> Option<String> {
     let (_, place) = url.split_once("://")?;
     let in_query = || place.split_once("password=")?.1.split('&').next();
     let before_host = || Some(place.rsplit_once('@')?.0.split_once(':')?.1);

@@ -249,7 +249,7 @@ impl Connection {
                     "--secret sends {name} to {target} only over HTTPS, since that is not on loopback"
                 )));
             }
-            if !secret.serves_path(request.uri().path()) {
+            if !secret.serves(request.method(), request.uri().path()) {
                 return Err(shared.refuse(format!(
                     "{name} may be used only to call the model, and not to reach its account's files or keys; --secret {name}={target} allows it for every path"
                 )));

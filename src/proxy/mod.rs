@@ -10,6 +10,7 @@ mod direct;
 mod dns;
 mod forward;
 mod mask;
+mod model_calls;
 mod refused;
 mod rules;
 mod secret;

@@ -6,41 +6,15 @@ use std::sync::Arc;
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use parking_lot::Mutex;
-use percent_encoding::percent_decode_str;
 
-use super::Target;
+use super::{Target, model_calls};
 use crate::text_file;
 
 const MAX_VALUE_BYTES: usize = 16 * 1024;
 /// The headers in which models take a key. An API may quote any other in an error.
 const KEY_HEADERS: &[&str] = &["api-key", "authorization", "x-api-key", "x-goog-api-key"];
-/// Under these a model's API keeps what belongs to the whole account, and so to other callers.
-const ACCOUNT_PATHS: &[&str] = &[
-    "api_keys",
-    "assistants",
-    "batches",
-    "cachedcontents",
-    "containers",
-    "conversations",
-    "corpora",
-    "create_api_key",
-    "evals",
-    "files",
-    "filesearchstores",
-    "fine_tuning",
-    "key",
-    "keys",
-    "organization",
-    "organizations",
-    "skills",
-    "threads",
-    "upload",
-    "uploads",
-    "vector_stores",
-    "videos",
-];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Secret {
@@ -50,13 +24,13 @@ pub struct Secret {
     pub source: Source,
     /// No option names it, so it serves only to call a model.
     pub is_model_key: bool,
+    /// The path of a model key's base URL, if it has one.
+    pub base_path: String,
 }
 
 impl Secret {
-    pub(super) fn serves_path(&self, path: &str) -> bool {
-        let path = percent_decode_str(path).decode_utf8_lossy().to_lowercase();
-        let mut words = path.split(['/', '\\', ';', ':']);
-        !(self.is_model_key && words.any(|word| ACCOUNT_PATHS.contains(&word)))
+    pub(super) fn serves(&self, method: &Method, path: &str) -> bool {
+        !self.is_model_key || model_calls::includes(method, path, &self.base_path)
     }
 
     /// Gives what the headers have gained, in each form, and so nothing if they had no placeholder.

@@ -5,6 +5,10 @@ use serde_json::Value;
 /// Variables that would lead an agent out of the HOME that it is given.
 pub const HOME_VARIABLES: &[&str] = &["CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"];
 
+/// These make an agent ask before it acts, where none of its modes does.
+pub const ASKING_VARIABLES: &[(&str, &str)] =
+    &[("OPENCODE_PERMISSION", r#"{"bash":"ask","edit":"ask"}"#)];
+
 /// The ids of modes that ask before they change anything, the surest first.
 const ASKING_MODES: &[&str] = &["ask", "manual", "approve", "read-only", "default"];
 /// How another such mode describes itself.

@@ -32,7 +32,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::content::Blocks;
-pub use self::dialects::{HOME_VARIABLES, is_asking_mode};
+pub use self::dialects::{ASKING_VARIABLES, HOME_VARIABLES, is_asking_mode};
 use self::idle::{Idle, News};
 pub use self::permission::{Approve, is_choice};
 use self::prompt::Prompt;

@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 
-use super::program::{Process, looks_like_credential};
+use super::program::Process;
 use super::section::{Section, list};
 use super::server::names_callers;
 use crate::agent::acp::Approve;
 use crate::agent::process::{Program, python};
 use crate::agent::{Access, AgentKind, AgentSettings};
+use crate::config::looks_like_credential;
 use crate::server::Settings;
 
 /// What the agent runs, and the calls that it takes and makes.

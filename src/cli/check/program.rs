@@ -8,18 +8,8 @@ use super::section::{Section, list};
 use crate::agent::process::os::{Confinement, Sandbox, real_path};
 use crate::agent::process::{Program, WorkDir};
 use crate::agent::{AgentKind, AgentSettings};
-use crate::config::{is_usual_login, usual_devices};
+use crate::config::{is_usual_login, looks_like_credential, usual_devices};
 use crate::proxy::Network;
-
-/// A variable or an option is taken for a credential if its name ends in one of these.
-const CREDENTIAL_ENDINGS: &[&str] = &[
-    "AUTHORIZATION",
-    "CREDENTIALS",
-    "KEY",
-    "PASSWORD",
-    "SECRET",
-    "TOKEN",
-];
 
 /// An agent that is another program.
 pub struct Process<'a> {
@@ -173,13 +163,6 @@ impl Process<'_> {
         }
         format!("it can read these, which look like credentials: {names}")
     }
-}
-
-pub fn looks_like_credential(name: &str) -> bool {
-    let name = name.to_ascii_uppercase();
-    CREDENTIAL_ENDINGS
-        .iter()
-        .any(|ending| name.ends_with(ending))
 }
 
 fn hidden_paths(confinement: &Confinement) -> BTreeSet<PathBuf> {

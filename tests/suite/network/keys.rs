@@ -225,8 +225,8 @@ print(len(list(futures.ThreadPoolExecutor(8).map(call, range(8)))))"#;
 async fn a_model_key_is_a_secret_for_a_shared_acp_agent_and_only_calls_the_model() {
     let script = r#"
         echo "holds $ANTHROPIC_API_KEY" >&2
-        for path in v1/messages v1/%46iles; do
-            curl -sS -H "x-api-key: $ANTHROPIC_API_KEY" -H "x-other: $ANTHROPIC_API_KEY" $ANTHROPIC_BASE_URL/$path >&2
+        for path in v1/messages v1/sessions/1/messages; do
+            curl -sS -d {} -H "x-api-key: $ANTHROPIC_API_KEY" -H "x-other: $ANTHROPIC_API_KEY" $ANTHROPIC_BASE_URL/$path >&2
         done
         echo finished >&2"#;
     for (options, is_secret) in [
@@ -248,7 +248,7 @@ async fn a_model_key_is_a_secret_for_a_shared_acp_agent_and_only_calls_the_model
     ] {
         let host = Host::start().await;
         let launch = trusting(&host).env("ANTHROPIC_API_KEY", KEY);
-        let launch = launch.env("ANTHROPIC_BASE_URL", &format!("http://{}", host.name));
+        let launch = launch.env("ANTHROPIC_BASE_URL", &format!("http://{}/team", host.name));
         let server =
             launch.start(&[options, &["--mode", "acp", "--", "sh", "-c", script]].concat());
         server.client().send(say("hi")).await.unwrap();
@@ -309,7 +309,13 @@ for request in map(json.loads, sys.stdin):
         let launch = Launch::new()
             .env("CODEX_HOME", home.path().to_str().unwrap())
             .env("OPENAI_API_KEY", KEY);
-        let options = ["--secret", "OPENAI_API_KEY=localhost:1", "--mode", "acp"];
+        let options = [
+            "--secret",
+            "OPENAI_API_KEY=localhost:1",
+            "--sandbox=off",
+            "--mode",
+            "acp",
+        ];
         let server = launch.start(&[&options[..], &["--", "python3", "-c", program]].concat());
         let client = server.client();
         let (one, other) = tokio::join!(client.send(say("hi")), client.send(say("hi")));
@@ -370,5 +376,77 @@ fn a_bad_secret_stops_the_start_and_is_not_quoted() {
             run.code != 0 && run.stderr.contains(words) && !run.stderr.contains(KEY),
             "{run:?}"
         );
+    }
+}
+
+#[tokio::test]
+async fn a_secret_turns_the_sandbox_on_for_a_single_user_too() {
+    let launch = launch().file("filed", KEY).env("KEY_FILE", "filed");
+    let shell = Shell::text(launch, &["--secret", "KEY=localhost:1"]);
+    assert!(
+        output(&shell, "cat filed 2>&1; true")
+            .await
+            .contains("Permission denied")
+    );
+}
+
+#[tokio::test]
+async fn a_shared_acp_agent_inherits_only_the_credentials_that_it_is_given() {
+    let script = r#"echo "has <$GH_TOKEN$AWS_SECRET_ACCESS_KEY$DATABASE_URL|$NPM_TOKEN|$MAX_TOKENS|$OPENCODE_PERMISSION>" | tr -d '"' >&2"#;
+    for (options, expected) in [
+        (
+            "--tokens tokens --context-dir contexts --approvers ann",
+            "has <|npm|9|{bash:ask,edit:ask}>",
+        ),
+        ("--tokens tokens --context-dir contexts", "has <|npm|9|>"),
+        ("--workers 1", "has <ghawsdb://ann:word@db|npm|9|>"),
+    ] {
+        let launch = launch().file("tokens", "ann:ann-secret\n");
+        let launch = launch
+            .env("GH_TOKEN", "gh")
+            .env("AWS_SECRET_ACCESS_KEY", "aws");
+        let launch = launch
+            .env("DATABASE_URL", "db://ann:word@db")
+            .env("NPM_TOKEN", "npm")
+            .env("MAX_TOKENS", "9");
+        let rest = [
+            "--env",
+            "NPM_TOKEN",
+            "--mode",
+            "acp",
+            "--",
+            "sh",
+            "-c",
+            script,
+        ];
+        let server = launch.start(&Vec::from_iter(options.split(' ').chain(rest)));
+        server.client().with_token("ann-secret").run("hi").await;
+        server.logs(&[expected]).await;
+        assert_eq!(
+            server.log().contains("does not inherit"),
+            options.contains("--tokens")
+        );
+    }
+}
+
+#[cfg(feature = "postgres")]
+#[test]
+fn a_store_that_agents_could_log_in_to_is_reported() {
+    for (login, allowed, is_open) in [
+        ("ann", "any", true),
+        ("ann:word", "any", false),
+        ("ann", "none", false),
+    ] {
+        let launch = launch().env(
+            "A2AD_STORE",
+            &format!("postgres://{login}@127.0.0.1:9/tasks"),
+        );
+        let mut launch = launch.env("PGPASSFILE", "absent");
+        launch.command.env_remove("PGPASSWORD");
+        let run = cli::check(
+            &launch,
+            &["--allow-anonymous", "--allow-net", allowed, "--", "cat"],
+        );
+        assert_eq!(run.stderr.contains("needs no password"), is_open, "{run:?}");
     }
 }

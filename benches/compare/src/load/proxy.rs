@@ -37,7 +37,7 @@ pub async fn run(options: &Options) -> Result<()> {
     let (secret, program) = (format!("KEY=localhost:{port}"), script("model_calls.py"));
     let program = program.to_str().context("the path is not UTF-8")?;
     let mut command =
-        Variant::A2AD.command(&["--secret", &secret, "--", &python(), program, &port, KEY])?;
+        Variant::A2AD.command(&["--secret", &secret, "--sandbox=off", "--", &python(), program, &port, KEY])?;
     command
         .current_dir(&folder)
         .env("KEY", KEY)

@@ -18,9 +18,14 @@ const SWEEP_PAUSE: Duration = Duration::from_secs(3600);
 /// A folder gets this in front of its name while it is being removed.
 const DOOMED: &str = "removed-";
 
+/// Each durable store that uses a root leaves an empty file there, with this in front of its digest.
+const MARK: &str = "store-";
+
 pub struct Remover {
     pub engine: Arc<Engine>,
     pub roots: Arc<BTreeSet<PathBuf>>,
+    /// `None` for the memory store.
+    pub store_digest: Option<String>,
 }
 
 impl Remover {
@@ -54,6 +59,15 @@ impl Remover {
 
     async fn sweep(&self, root: &Path) -> io::Result<()> {
         let retain = Duration::from_micros(self.engine.policy.retain.unsigned_abs());
+        let (path, digest) = (root.to_owned(), self.store_digest.clone());
+        // That this store does not know a folder says nothing if another may, as after a start with `--store` left out.
+        if let Some(mark) = spawn_blocking(move || mark_and_find_other(&path, digest)).await?? {
+            tracing::warn!(
+                ?mark,
+                "another store has used this --context-dir, so no unknown folder is removed; give each store its own, or delete this file if that store is gone"
+            );
+            return Ok(());
+        }
         let path = root.to_owned();
         for context in spawn_blocking(move || untouched_for(&path, retain)).await?? {
             report(root, self.remove_if_unused(root, context).await);
@@ -95,6 +109,24 @@ fn report(root: &Path, result: io::Result<()>) {
     if let Err(error) = result {
         tracing::warn!(root = %root.display(), %error, "could not remove a context's folder");
     }
+}
+
+/// Leaves this store's mark in `root`, and gives that of another store, if there is one.
+fn mark_and_find_other(root: &Path, digest: Option<String>) -> io::Result<Option<PathBuf>> {
+    let own = digest.map(|digest| root.join(format!("{MARK}{digest}")));
+    // A worker may have put a link in its place, which this does not follow.
+    if let Some(Err(error)) = own.as_ref().map(File::create_new)
+        && error.kind() != io::ErrorKind::AlreadyExists
+    {
+        return Err(error);
+    }
+    for entry in open_unlisted(root, || fs::read_dir(root))? {
+        let entry = entry?;
+        if entry.file_name().to_string_lossy().starts_with(MARK) && Some(entry.path()) != own {
+            return Ok(Some(entry.path()));
+        }
+    }
+    Ok(None)
 }
 
 /// The contexts whose folders have had no turn for this long. Whatever else is in `root` is not ours.

@@ -34,6 +34,7 @@ pub struct Host {
     /// Every `--context-dir` so far. A removed agent's folders stay hidden, and go with their tasks.
     roots: Arc<BTreeSet<PathBuf>>,
     remover: Option<AbortHandle>,
+    store_digest: Option<String>,
     homes: Arc<TemporaryHomes>,
     /// Keeps the folder of all temporary folders from one turn to the next.
     temporary_root: Option<Root>,
@@ -50,6 +51,7 @@ impl Host {
         live_stderr: LiveStderr,
         homes: Arc<TemporaryHomes>,
         connections: ConnectionLimits,
+        store_digest: Option<String>,
     ) -> Self {
         Self {
             remotes: Remotes::new(engine.clone(), api.clone()),
@@ -61,6 +63,7 @@ impl Host {
             address_for_turns: None,
             roots: Arc::default(),
             remover: None,
+            store_digest,
             homes,
             temporary_root: Some(Root::hold()),
             pools: Pools::default(),
@@ -109,6 +112,7 @@ impl Host {
             let remover = Remover {
                 engine: self.engine.clone(),
                 roots: self.roots.clone(),
+                store_digest: self.store_digest.clone(),
             };
             if let Some(old) = self.remover.replace(self.jobs.spawn(remover.run())) {
                 old.abort();

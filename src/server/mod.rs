@@ -138,6 +138,7 @@ impl Server {
             live_stderr,
             homes,
             settings.connections,
+            settings.store.digest(),
         );
         let mut jobs = engine.start(webhooks.clone()).await?;
         host.serve(settings.agents, rust_agents).await?;

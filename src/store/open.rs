@@ -18,6 +18,32 @@ pub enum Location {
 }
 
 impl Location {
+    /// Tells one durable store from another, and holds nothing of a password.
+    pub fn digest(&self) -> Option<String> {
+        let place = match self {
+            Self::Memory => return None,
+            Self::Sqlite(path) => path
+                .canonicalize()
+                .as_ref()
+                .unwrap_or(path)
+                .display()
+                .to_string(),
+            Self::Postgres(url) => {
+                let pieces = url.rsplit('@').next().unwrap_or_default().split(['?', '&']);
+                pieces
+                    .filter(|piece| !piece.contains("password="))
+                    .collect()
+            }
+        };
+        let digest = crate::digest::sha256(place);
+        Some(
+            digest[..8]
+                .iter()
+                .map(|byte| format!("{byte:02x}"))
+                .collect(),
+        )
+    }
+
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Memory => "memory",

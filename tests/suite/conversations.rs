@@ -148,7 +148,11 @@ async fn a_context_goes_with_its_last_task(store: Store) {
     );
 
     there.cancel(id(&waiting)).await.unwrap();
-    let is_empty = async || (fleet.path("all").read_dir().unwrap().count() == 0).then_some(());
+    let is_empty = async || {
+        let mut entries = fleet.path("all").read_dir().unwrap().flatten();
+        // A durable store leaves a file as its mark.
+        entries.all(|entry| entry.path().is_file()).then_some(())
+    };
     eventually("the folder is removed", is_empty).await;
     assert_eq!(
         fleet.turn_line(&there, "c").await["contextMemo"],
@@ -375,6 +379,33 @@ async fn old_folders_of_unknown_contexts_are_swept_up_and_nothing_else_is() {
     })
     .await;
     assert!(new.exists() && foreign.exists());
+}
+
+#[cfg(feature = "sqlite")]
+#[tokio::test]
+async fn a_start_with_another_store_sweeps_up_none_of_the_first_ones_folders() {
+    let site = tempfile::TempDir::new().unwrap();
+    let root = site.path().join("contexts");
+    let start =
+        |store: &str| Server::start(&["--context-dir", root.to_str().unwrap(), "--store", store]);
+    let file = |name| format!("sqlite:{}", site.path().join(name).display());
+    let old_folder = || {
+        let folder = root.join(format!("context-{:032}", 1));
+        std::fs::create_dir_all(&folder).unwrap();
+        let opened = std::fs::File::open(&folder).unwrap();
+        opened.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        folder
+    };
+    // The store's own mark does not hold it up, at its first start or later.
+    for _ in 0..2 {
+        let (folder, _server) = (old_folder(), start(&file("tasks.db")));
+        eventually("the folder goes", async || (!folder.exists()).then_some(())).await;
+    }
+    for other in ["memory".to_owned(), file("mistyped.db")] {
+        let (folder, server) = (old_folder(), start(&other));
+        server.logs(&["another store has used"]).await;
+        assert!(folder.exists());
+    }
 }
 
 struct Greeter;

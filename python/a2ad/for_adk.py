@@ -51,15 +51,11 @@ class Adapter:
         if saved := run.paused["session"] if run.paused else run.history:
             session.state = saved["state"]
             session.events = [Event.model_validate_json(encode(event)) for event in saved["events"]]
-        sessions = service.sessions.setdefault(app, {})
-        sessions.setdefault(user, {})[run.key] = session
-        try:
-            calls, result = await _stream(runner, run, ids)
-            session = await service.get_session(**ids) or session
-        finally:
-            del sessions[user][run.key]
-            if not sessions[user]:
-                del sessions[user]
+        # Each turn has its own sessions, since two may share an id. The copy still shares `user:` and `app:` state.
+        service = runner.session_service = copy.copy(service)
+        service.sessions = {app: {user: {run.key: session}}}
+        calls, result = await _stream(runner, run, ids)
+        session = await service.get_session(**ids) or session
 
         def to_json(events: list[Event]) -> object:
             dumped = [event.model_dump(mode="json", exclude_none=True) for event in events]

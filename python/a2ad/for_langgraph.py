@@ -12,7 +12,7 @@ from langgraph.graph import StateGraph
 from langgraph.types import Command, StateSnapshot
 
 from . import langgraph_checkpoints as checkpoints
-from .chat import Finished, Paused, Rejected, Run
+from .chat import OUTDATED, Finished, Paused, Rejected, Run
 from .content import File
 from .history import LEFT_OUT, History
 from .langgraph_interrupts import questions_of, resume_value
@@ -34,15 +34,12 @@ class Adapter:
 
     async def run(self, run: Run) -> Finished | Paused:
         own = self._graph.checkpointer
-        saver = own if isinstance(own, BaseCheckpointSaver) else InMemorySaver()
-        if type(saver) is not InMemorySaver:
-            return await self._run(run, saver, in_memo=False)
-        # This kind forgets at a restart and grows without bound, so it holds the thread only while a turn runs.
-        try:
-            checkpoints.restore(saver, run.key, run.paused["checkpoints"] if run.paused else run.history)
-            return await self._run(run, saver, in_memo=True)
-        finally:
-            saver.delete_thread(run.key)
+        if isinstance(own, BaseCheckpointSaver) and type(own) is not InMemorySaver:
+            return await self._run(run, own, in_memo=False)
+        # This kind forgets at a restart and grows without bound. Each turn has its own, since two may share a thread.
+        saver = InMemorySaver(serde=getattr(own, "serde", None))
+        checkpoints.restore(saver, run.key, run.paused["checkpoints"] if run.paused else run.history)
+        return await self._run(run, saver, in_memo=True)
 
     async def _run(self, run: Run, saver: checkpoints.Saver, in_memo: bool) -> Finished | Paused:
         config: RunnableConfig = {"configurable": {"thread_id": run.key}}
@@ -53,6 +50,9 @@ class Adapter:
             graph = self._graph = graph.copy({"checkpointer": checkpoints.with_threads(saver)})
             state = await graph.aget_state(config)
 
+        # A task that failed or was canceled has left the memo alone, but may have moved the thread to its own question.
+        if run.paused and not in_memo and run.paused.get("at") != _checkpoint_id(state):
+            raise Rejected(OUTDATED)
         is_denied = run.answers.get(BREAKPOINT) == DENY
         if not is_denied:
             start = _resume(state, run) if run.paused else self._input(state, run)
@@ -66,7 +66,8 @@ class Adapter:
                     {"name": one["name"], "args": one["args"]} for one in _open_calls(self._messages(state))
                 ]
                 questions = [approval(BREAKPOINT, ", ".join(state.next), calls)]
-            return Paused(questions, {"checkpoints": in_memo and checkpoints.dump(saver, saved)})
+            dumped = in_memo and checkpoints.dump(saver, saved)
+            return Paused(questions, {"checkpoints": dumped, "at": _checkpoint_id(state)})
         history = self._history(saver, saved, state) if in_memo else None
         return Finished("The step was denied." if is_denied else self._result(state), history, is_whole=True)
 
@@ -126,6 +127,10 @@ class Adapter:
             return checkpoints.dump(saver, latest.values())
 
         return History(messages, to_json, lambda message: isinstance(message, HumanMessage), _without_files)
+
+
+def _checkpoint_id(state: StateSnapshot) -> object:
+    return state.config["configurable"].get("checkpoint_id")
 
 
 def _resume(state: StateSnapshot, run: Run) -> Command[Any] | None:

@@ -18,8 +18,7 @@ def dump(saver: Saver, checkpoints: Iterable[CheckpointTuple]) -> object:
 
 
 def restore(saver: Saver, thread: str, dumped: Any) -> None:
-    """Puts what `dump` gave in the place of the thread's checkpoints."""
-    saver.delete_thread(thread)
+    """Puts what `dump` gave into an empty thread."""
     for one in saver.serde.loads_typed((dumped[0], base64.b64decode(dumped[1]))) if dumped else []:
         place = (one["parent_config"] or {}).get("configurable") or {}
         place = {

@@ -1,11 +1,19 @@
 """LangGraph's interrupts as questions, and their answers as the values that resume them."""
 
+import re
 from typing import Any
 
 from langgraph.types import Interrupt
 
 from .questions import ALLOW, APPROVAL, Question, approval, options_of
 from .wire import encode
+
+# How an answer that refuses begins.
+REFUSING = re.compile(
+    r"\W*(please\W+)?(n|no|nope|nah|not|never|do not|don\W?t|deny|denied|false|abort|stop"
+    r"|cancel(l?ed)?|declined?|refused?|reject(ed)?)\b",
+    re.IGNORECASE,
+)
 
 
 class Refusal(str):
@@ -39,8 +47,7 @@ def resume_value(interrupt: Interrupt, answers: dict[str, Any]) -> object:
     answer = answers[interrupt.id]
     if _schema(interrupt).get("type") == "boolean":
         return bool(answer == ALLOW)
-    is_refusal = isinstance(answer, str) and answer.strip().lower() in ("no", "n", "deny", "reject", "false")
-    return Refusal(answer) if is_refusal else answer
+    return Refusal(answer) if isinstance(answer, str) and REFUSING.match(answer) else answer
 
 
 def _schema(interrupt: Interrupt) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import sqlite3
 from pathlib import Path
 
 import pytest
-from servers import AGENTS, ROOT, Server, choices, new_id, output, parts, state, status, until
+from servers import AGENTS, ROOT, Server, choices, new_id, output, parts, said, state, status, until
 
 
 @pytest.fixture(scope="module")
@@ -18,6 +18,9 @@ def server(tmp_path_factory):
     names = ["notes", "functional", "nested", "reviewed", "truthy", "stepped", "threads"]
     tables = [f"[agents.{name}]\npython = '{AGENTS}/graphs.py:{name}'" for name in names]
     tables.append(f"[agents.by-task]\npython = '{AGENTS}/graphs.py:truthy'\nanswer-by-context = false")
+    for name in ("kept", "together"):
+        options = "answer-by-context = false\nserial-contexts = false\nworkers = 1"
+        tables.append(f"[agents.{name}]\npython = '{AGENTS}/graphs.py:{name}'\n{options}")
     (folder / "a2ad.toml").write_text("\n".join(tables))
     with Server(folder, "--config", folder / "a2ad.toml") as server:
         yield server
@@ -44,7 +47,7 @@ def test_choices_in_a_subgraph(server):
 
 
 def test_an_in_memory_saver_does_not_grow(server):
-    assert [output(server.agent("threads").send("count")) for _ in range(3)] == ["1"] * 3
+    assert [output(server.agent("threads").send("count")) for _ in range(3)] == ["0"] * 3
 
 
 def test_langchains_review_of_tool_calls(server):
@@ -52,8 +55,30 @@ def test_langchains_review_of_tool_calls(server):
 
 
 def test_a_no_is_false(server):
-    tasks = chat(server.agent("truthy"), "go", "No", "go", "yes")
-    assert (output(tasks[1]), output(tasks[3])) == ("kept", "paid")
+    refusals = ["No", "No.", "no thanks", "Don't!", "please cancel", "denied"]
+    for answer in [*refusals, "yes", "now"]:
+        task = chat(server.agent("truthy"), "go", answer)[-1]
+        assert output(task) == ("kept" if answer in refusals else "paid"), answer
+
+
+def test_two_turns_of_one_context_do_not_share_an_in_memory_saver(server):
+    agent, context = server.agent("together"), new_id()
+    tasks = [agent.send(text, context, wait=False) for text in ("one", "two")]
+    until(lambda: all(state(agent.get(task)) not in ("SUBMITTED", "WORKING") for task in tasks))
+    tasks = [agent.get(task) for task in tasks]
+    assert [said(task) for task in tasks] == ["one", "two"]
+    # The later one may not overwrite the context's memo.
+    (failed,) = [task for task in tasks if state(task) != "COMPLETED"]
+    assert failed["status"]["message"]["metadata"]["a2ad.reason"] == "conflict"
+
+
+def test_an_answer_does_not_resume_where_another_task_has_left_the_thread(server):
+    agent = server.agent("kept")
+    asked, failed = chat(agent, "ann", "crash")
+    assert state(failed) == "FAILED"
+    late = agent.send("yes", task=asked["id"])
+    assert state(late) == "REJECTED" and "has gone on" in status(late)
+    assert output(agent.send("yes", task=agent.send("bob")["id"])) == "paid bob"
 
 
 def test_a_breakpoint(server):

@@ -1,5 +1,6 @@
 """Graphs of other shapes, none of which needs a model."""
 
+import asyncio
 import operator
 from typing import Annotated, TypedDict
 
@@ -41,6 +42,24 @@ def review(_):
     return reply(" ".join(one["type"] for one in answer["decisions"]))
 
 
+arrived = []
+
+
+async def meet(state):
+    """Returns once two turns are here."""
+    arrived.append(state)
+    while len(arrived) < 2:
+        await asyncio.sleep(0.01)
+    return reply(" ".join(one.text for one in state["messages"]))
+
+
+def pay(state):
+    payee = state["messages"][-1].text
+    if payee == "crash":
+        raise ValueError(payee)
+    return reply(f"paid {payee}" if interrupt(f"Pay {payee}?") else "kept")
+
+
 @entrypoint()
 def functional(text, *, previous):
     return (previous or "") + text + interrupt("And?")
@@ -53,6 +72,9 @@ nested = chain(MessagesState, ("inner", chain(MessagesState, ("pick", pick)).com
 threads = chain(MessagesState, ("count", lambda _: reply(str(len(threads.checkpointer.storage))))).compile(
     InMemorySaver()
 )
+together = chain(MessagesState, ("meet", meet)).compile(InMemorySaver())
+# A subclass counts as a store of the graph's own.
+kept = chain(MessagesState, ("pay", pay)).compile(type("OwnSaver", (InMemorySaver,), {})())
 reviewed = chain(MessagesState, ("review", review))
 truthy = chain(MessagesState, ("pay", lambda _: reply("paid" if interrupt("Pay?") else "kept")))
 stepped = chain(MessagesState, ("pay", lambda _: reply("paid"))).compile(interrupt_before=["pay"])

@@ -64,6 +64,9 @@ impl Dispatcher {
             .inspect_err(|cause| {
                 tracing::warn!(peer = peer.client.address, %cause, "refused a credential");
             })?;
+        if self.has_one_user {
+            own_user::refuse_proxy(head)?;
+        }
         let traceparent = headers::traceparent(&head.headers);
         let mut call = Call {
             caller: identity.caller,

@@ -1,15 +1,16 @@
-//! Who may have the server read a file by its path: only a program of the user that the server runs as.
+//! Tells the programs of the user that the server runs as from others. Only they may have it read a file by its path.
 
 use std::net::SocketAddr;
 
-use http::HeaderMap;
+use http::header::{CONNECTION, ORIGIN};
+use http::request::Parts;
+use http::{HeaderMap, Version};
 
 use crate::error::{ErrorKind, Result};
 
-/// A browser or a proxy adds these, and then the program at the other end speaks for someone else.
-const SIGNS_OF_A_RELAY: [&str; 7] = [
+/// A proxy adds these, and then the program at the other end speaks for someone else.
+const SIGNS_OF_A_PROXY: [&str; 6] = [
     "forwarded",
-    "origin",
     "via",
     "x-forwarded-for",
     "x-forwarded-host",
@@ -17,9 +18,27 @@ const SIGNS_OF_A_RELAY: [&str; 7] = [
     "x-real-ip",
 ];
 
+/// Whether a browser has sent the request for a web page. [`refuse_proxy`] has kept out what other programs relay.
 pub fn is_relayed(headers: &HeaderMap) -> bool {
-    let mut signs = SIGNS_OF_A_RELAY.iter();
-    signs.any(|name| headers.contains_key(*name))
+    headers.contains_key(ORIGIN)
+}
+
+/// A server for one user has no sandbox and shows every task, so a proxy must not open it to others unnoticed.
+pub fn refuse_proxy(head: &Parts) -> Result<()> {
+    let has = |name: &&str| head.headers.contains_key(*name);
+    // Unless it is told otherwise, nginx adds no header of its own, and is known only by this.
+    let is_like_nginx = head.version == Version::HTTP_10
+        && head
+            .headers
+            .get(CONNECTION)
+            .is_some_and(|value| value == "close");
+    if !(is_like_nginx || SIGNS_OF_A_PROXY.iter().any(has)) {
+        return Ok(());
+    }
+    Err(ErrorKind::Forbidden.error(
+        "this call came through a proxy, and the server has no authentication; start it with --tokens or --jwks, \
+         with --allow-anonymous to serve anyone, or with --public-url if the proxy lets in only you",
+    ))
 }
 
 /// Every user of the machine can connect to loopback. `client` is `None` if the request was relayed. This blocks.

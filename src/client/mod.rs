@@ -49,7 +49,13 @@ pub async fn run(command: &str, arguments: &ArgMatches) -> ExitCode {
 async fn get(arguments: &ArgMatches) -> Result<ExitCode> {
     let (mut connection, id) = (Connection::open(arguments).await?, text(arguments, "id"));
     let mut printer = Printer::new(arguments, Style::WholeTask);
-    printer.snapshot(connection.find_task(id).await?)?;
+    let task = connection.find_task(id).await?;
+    let prints_output = !task.artifacts.is_empty() && !arguments.get_flag("json");
+    printer.snapshot(task)?;
+    // The exit code is 0, and with `--quiet` nothing else tells the state.
+    if prints_output && printer.state() == TaskState::Working {
+        printer::note("warning: the task is still at work, so this is only its result so far");
+    }
     if connection.is_for_all_callers() {
         printer.outline(connection.get_json(&format!("tasks/{id}")).await?);
     }
@@ -95,6 +101,11 @@ async fn erase(arguments: &ArgMatches) -> Result<ExitCode> {
     let answer = connection
         .post_json("erase", &json!({"caller": caller}))
         .await?;
+    if let Some(left @ 1..) = answer["left"].as_u64() {
+        printer::note(&format!(
+            "warning: {left} unfinished tasks of {caller} stay; cancel them, and erase again"
+        ));
+    }
     if arguments.get_flag("json") {
         printer::print_json(&answer)?;
     } else {

@@ -224,8 +224,8 @@ impl Overview {
         Ok(outline)
     }
 
-    /// Removes `caller`'s finished tasks, with all that is kept for them, and gives their number.
-    pub async fn erase(&self, call: &Call, caller: Arc<str>) -> Result<usize> {
+    /// Removes `caller`'s finished tasks, with all that is kept for them, and gives their number and that of the tasks left.
+    pub async fn erase(&self, call: &Call, caller: Arc<str>) -> Result<(usize, usize)> {
         self.require_operator(call, "erase")?;
         // First, so that an erasure which fails halfway is on record too.
         self.acts
@@ -234,6 +234,12 @@ impl Overview {
         for agent in self.engine.agents.with_removed() {
             crate::offload::blocking(|| homes::erase(&agent.settings, &caller, &self.homes));
         }
-        Ok(erased)
+        let (agents, caller) = (None, Some(caller));
+        let query = self.engine.query(ListTasksRequest::default())?;
+        let (_, left) = self
+            .tables
+            .summaries(&Owners { agents, caller }, &query)
+            .await?;
+        Ok((erased, left))
     }
 }

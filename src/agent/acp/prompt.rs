@@ -329,6 +329,7 @@ impl<'a> Prompt<'a> {
     /// else to show, which would otherwise be an empty success.
     async fn end_turn(&mut self) -> Ending {
         let mut warnings = Vec::from_iter(self.turn.references_warning());
+        warnings.extend(self.session.warning.take().map(str::to_owned));
         if let Some(notice) = self.error_notice.take().filter(|_| !self.output.has_begun) {
             if !self.has_finished_a_tool {
                 return failed(&notice);

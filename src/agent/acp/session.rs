@@ -46,6 +46,8 @@ pub struct Session {
     capabilities: Value,
     /// `--approve` should decide, and no mode makes the agent ask.
     pub may_act_unasked: bool,
+    /// What the next task's ending must say about the session.
+    pub warning: Option<&'static str>,
     /// Where the files go that a prompt cannot hold.
     pub attachments: PathBuf,
     /// The working folder, as an absolute path.
@@ -87,6 +89,7 @@ impl Session {
             memo: Memo::default(),
             capabilities: Value::Null,
             may_act_unasked: false,
+            warning: None,
             own_processes: Vec::new(),
             mcp_server: mcp_server(turn),
         })
@@ -119,7 +122,10 @@ impl Session {
                     turn.remember_context(&json!(memo)).await;
                     return Err(Failure::NotRestored(error));
                 }
-                Ok(None) | Err(Failure::Refused(..)) => turn.progress(STARTED_ANEW).await,
+                Ok(None) | Err(Failure::Refused(..)) => {
+                    self.warning = Some(STARTED_ANEW);
+                    turn.progress(STARTED_ANEW).await;
+                }
                 Err(failure) => return Err(failure),
             }
         }

@@ -195,8 +195,10 @@ impl Api {
         let caller = caller
             .ok_or_else(|| Error::invalid("caller", "is missing; name whose tasks to erase"))?;
         check::id("caller", caller)?;
-        let erased = self.dispatcher.overview.erase(call, caller.into()).await?;
-        Ok(Printed::short(json::to_vec(&json!({"erased": erased}))))
+        let (erased, left) = self.dispatcher.overview.erase(call, caller.into()).await?;
+        Ok(Printed::short(json::to_vec(
+            &json!({"erased": erased, "left": left}),
+        )))
     }
 }
 

@@ -45,8 +45,8 @@ export function offerErasure(field, onErased) {
     isUnderWay = true;
     try {
       if (!(await confirm(caller))) return;
-      const { erased } = await call("@a2ad/erase", { body: { caller }, isSlow: true });
-      fill(outcome, `Erased ${counted(erased, "task")} of ${caller}.`);
+      const { erased, left } = await call("@a2ad/erase", { body: { caller }, isSlow: true });
+      fill(outcome, `Erased ${counted(erased, "task")} of ${caller}.`, left > 0 && ` Cancel the ${counted(left, "unfinished task")} left, and erase again.`);
       onErased();
     } catch (error) {
       fill(outcome, explain(error));

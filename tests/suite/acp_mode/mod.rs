@@ -246,6 +246,10 @@ async fn a_session_that_cannot_be_restored_starts_anew_and_says_so() {
             .then_some(())
     })
     .await;
+    // A blocking send sees only the ending.
+    let done = host.complete(&mut agent, &prompted).await;
+    assert!(note(&done).contains("starts anew"), "{done}");
+    assert_eq!(done["status"]["message"]["metadata"]["a2ad.warning"], true);
 }
 
 #[tokio::test]

@@ -138,7 +138,7 @@ async fn an_erasure_takes_one_callers_finished_tasks(setup: Setup) {
         r#"{"caller":"ann"}"#,
     )
     .await;
-    assert_eq!(answer.json(), json!({"erased": 2}));
+    assert_eq!(answer.json(), json!({"erased": 2, "left": 1}));
     assert_eq!(
         ann.get(id(&finished)).await.unwrap_err().reason,
         "TASK_NOT_FOUND"

@@ -21,7 +21,8 @@ async fn every_folder_goes_even_after_a_crash_in_the_middle(store: Store) {
     // The server may have closed the folder to listings.
     let folders = || {
         fs::set_permissions(&root, std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
-        fs::read_dir(&root).unwrap().count() as u64
+        let entries = fs::read_dir(&root).unwrap().flatten();
+        entries.filter(|entry| !entry.path().is_file()).count() as u64
     };
     let server = start();
     let ann = caller(&server, "ann");
@@ -77,7 +78,7 @@ async fn sqlite_is_rewritten_beside_itself_where_there_is_room_and_no_agent_read
     assert!(holds_the_text());
 
     let erased = erase_ann(&server).await;
-    assert_eq!(erased, json!({"erased": 1}));
+    assert_eq!(erased, json!({"erased": 1, "left": 0}));
     assert!(!holds_the_text());
 
     // SQLite's copy has a name only for an instant, so this file stands in for it.

@@ -145,3 +145,48 @@ async fn a_proxys_header_can_raise_the_cards_scheme() {
         .json();
     assert_eq!(card["url"], "https://agent.test");
 }
+
+#[tokio::test]
+async fn a_proxy_does_not_open_a_server_for_one_user_to_others() {
+    use std::io::{Read, Write};
+    for (options, status) in [
+        (&[][..], "403"),
+        (&["--allow-anonymous"], "200"),
+        (&["--public-url", "https://agent.test"], "200"),
+    ] {
+        let server = Server::start(options);
+        for (route, rest) in [
+            ("/tasks?contextId=c", "HTTP/1.0"),
+            ("/@a2ad/session", "HTTP/1.1\r\nx-forwarded-for: 192.0.2.1"),
+        ] {
+            let mut socket = std::net::TcpStream::connect(&server.address).unwrap();
+            let headers = "host: 127.0.0.1\r\na2a-version: 1.0\r\nconnection: close";
+            write!(socket, "GET {route} {rest}\r\n{headers}\r\n\r\n").unwrap();
+            let mut answer = String::new();
+            socket.read_to_string(&mut answer).unwrap();
+            assert_eq!(answer.split(' ').nth(1), Some(status), "{answer}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_commands_tell_of_a_task_that_is_still_at_work() {
+    let server = shared(Launch::new()).start(&["--", "sh", "-c", "echo half; sleep 600"]);
+    let ann = caller(&server, "ann");
+    let task = ann.submit(say("go")).await.unwrap();
+    let has_output = async || ann.get(&task).await.unwrap().get("artifacts").cloned();
+    eventually("it has printed", has_output).await;
+    for (command, words) in [
+        (
+            &["get", "-q", &task, "--token", "ann-secret"][..],
+            "only its result so far",
+        ),
+        (
+            &["erase", "ann", "--token", "olga-secret"],
+            "1 unfinished tasks of ann stay",
+        ),
+    ] {
+        let run = crate::support::cli::run(&server, command);
+        assert!(run.code == 0 && run.stderr.contains(words), "{run:?}");
+    }
+}

@@ -118,16 +118,11 @@ async fn call_with_path(server: &Server, headers: &[(&str, &str)]) -> String {
 }
 
 #[tokio::test]
-async fn no_path_is_read_for_a_web_page_or_a_proxy() {
+async fn no_path_is_read_for_a_web_page() {
     let server = serve(&["--cors-origin", "https://app.example"]);
     assert!(call_with_path(&server, &[]).await.contains("from disk"));
-    for header in [
-        ("origin", "https://app.example"),
-        ("x-forwarded-for", "192.0.2.1"),
-    ] {
-        let words = call_with_path(&server, &[header]).await;
-        assert!(words.contains("only for its own user"), "{words}");
-    }
+    let words = call_with_path(&server, &[("origin", "https://app.example")]).await;
+    assert!(words.contains("only for its own user"), "{words}");
 }
 
 /// Only root can start a server as another user. For anyone else, both ends have one user.

@@ -8,6 +8,8 @@ pub const MAX_BYTES: usize = 256 << 10;
 const MAX_DEPTH: usize = 24;
 /// A text with more elements, or more table cells, stays as it is.
 const MAX_NODES: usize = 20_000;
+/// So does a text in which a quote or a list item begins further right than this.
+const MAX_MARKER_COLUMN: usize = 128;
 const OPTIONS: Options = Options::ENABLE_TABLES.union(Options::ENABLE_STRIKETHROUGH);
 
 /// A node is a string, or `[TAG, ATTRIBUTE, CHILD...]`. `None` if `text` should stay as it is.
@@ -15,7 +17,7 @@ const OPTIONS: Options = Options::ENABLE_TABLES.union(Options::ENABLE_STRIKETHRO
 /// Any text is valid Markdown, but a log would lose characters by it. So only a text that `is_declared` as such, by its
 /// media type or by its reader, is formatted. Another is at most highlighted.
 pub fn tree(text: &str, is_declared: bool) -> Option<Value> {
-    if most_cells(text) > MAX_NODES {
+    if most_cells(text) > MAX_NODES || text.split(['\n', '\r']).any(is_nested_too_deeply) {
         return None;
     }
     let events = Parser::new_ext(text, OPTIONS).into_offset_iter();
@@ -50,6 +52,33 @@ fn most_cells(text: &str) -> usize {
         }
     }
     cells
+}
+
+/// The parser walks through all the open quotes and lists at each line, so thousands of them would take it minutes.
+fn is_nested_too_deeply(line: &str) -> bool {
+    let (mut rest, mut column) = (line.as_bytes(), 0);
+    loop {
+        let indent = rest
+            .iter()
+            .take_while(|byte| matches!(byte, b' ' | b'\t'))
+            .count();
+        let digits = rest[indent..]
+            .iter()
+            .take_while(|byte| byte.is_ascii_digit())
+            .count();
+        let marker = match rest[indent + digits..] {
+            [b'>', ..] if digits == 0 => 1,
+            [b'-' | b'+' | b'*', b' ' | b'\t', ..] if digits == 0 => 1,
+            [b'.' | b')', b' ' | b'\t', ..] if digits > 0 => digits + 1,
+            _ => return false,
+        };
+        let width = |byte: &u8| if *byte == b'\t' { 4 } else { 1 };
+        column += rest[..indent].iter().map(width).sum::<usize>() + marker;
+        if column > MAX_MARKER_COLUMN {
+            return true;
+        }
+        rest = &rest[indent + marker..];
+    }
 }
 
 fn format(text: &str, events: Events<'_>) -> Option<Value> {

@@ -239,7 +239,7 @@ async fn declared_markdown_is_formatted_within_bounds() {
     let paragraph = json!(["p", null, ["strong", null, "a"], " ", "<b>", "__init__"]);
     let tree = markdown(&server, "**a** <b>__init__", true).await;
     assert_eq!(tree, json!(["div", null, paragraph]));
-    let deep = markdown(&server, &">".repeat(5000), true).await.to_string();
+    let deep = markdown(&server, &">".repeat(100), true).await.to_string();
     assert_eq!(deep.matches("blockquote").count(), 23);
 
     let table = |side: usize, end: &str| {
@@ -252,6 +252,10 @@ async fn declared_markdown_is_formatted_within_bounds() {
         table(600, "\n"),
         table(600, "\r"),
         many,
+        ">".repeat(5000),
+        format!("a\r{}a", "- ".repeat(1000)),
+        format!("{}a", "1.\t+ > ".repeat(500)),
+        String::from_iter((0..100).map(|depth| format!("{}- a\n", "\t".repeat(depth)))),
         "*a* ".repeat(50_000),
     ] {
         assert_eq!(markdown(&server, &text, true).await, Value::Null);

@@ -36,8 +36,16 @@ pub async fn run(options: &Options) -> Result<()> {
         .to_string();
     let (secret, program) = (format!("KEY=localhost:{port}"), script("model_calls.py"));
     let program = program.to_str().context("the path is not UTF-8")?;
-    let mut command =
-        Variant::A2AD.command(&["--secret", &secret, "--sandbox=off", "--", &python(), program, &port, KEY])?;
+    let mut command = Variant::A2AD.command(&[
+        "--secret",
+        &secret,
+        "--sandbox=off",
+        "--",
+        &python(),
+        program,
+        &port,
+        KEY,
+    ])?;
     command
         .current_dir(&folder)
         .env("KEY", KEY)

@@ -61,10 +61,26 @@ pub async fn crowd(
     mut random: Rng,
     client: impl AsyncFn(Rng) -> Result<()>,
 ) -> Result<()> {
+    any_served(join_all((0..count).map(|_| client(random.fork()))).await)
+}
+
+pub fn any_served(results: Vec<Result<()>>) -> Result<()> {
     let mut outcome = Err(refusal("no client was served"));
-    for result in join_all((0..count).map(|_| client(random.fork()))).await {
+    for result in results {
         if unless_refused(result)?.is_some() {
             outcome = Ok(());
+        }
+    }
+    outcome
+}
+
+/// For kinds of work of which each must be served. A failure of one is not hidden by a refusal of another.
+pub fn all_served(results: impl IntoIterator<Item = Result<()>>) -> Result<()> {
+    let mut outcome = Ok(());
+    for result in results {
+        match result {
+            Err(error) if is_refusal(&error) => outcome = Err(error),
+            result => result?,
         }
     }
     outcome

@@ -2,12 +2,13 @@
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use hyper::body::Bytes;
+use futures_util::future::join_all;
+use hyper::body::{Body, Bytes};
 use hyper::{Request, StatusCode};
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep_until};
 
-use super::caller::{Caller, STALL, WRITER, crowd, letters, refusal, whole};
+use super::caller::{Caller, STALL, WRITER, all_served, crowd, letters, whole};
 use crate::client::{self, Call};
 use crate::pb::{Task, TaskState};
 
@@ -27,16 +28,20 @@ pub async fn overview(caller: &Caller, mut random: Rng) -> Result<()> {
         };
         tasks.push(caller.send(call, TaskState::Completed).await?);
     }
-    let texts = Markdown::all();
-    crowd(
-        random.usize(2..MAX_PAGES),
-        random,
-        async |mut random| match random.bool() {
-            true => look_at(caller, &tasks[random.usize(..tasks.len())]).await,
-            false => texts[random.usize(..texts.len())].format(caller).await,
-        },
-    )
-    .await
+    let pages = crowd(
+        random.usize(1..MAX_PAGES / 2),
+        random.fork(),
+        async |mut random| look_at(caller, &tasks[random.usize(..tasks.len())]).await,
+    );
+    let formats = Markdown::all().map(|text| {
+        crowd(
+            random.usize(1..MAX_PAGES / 4),
+            random.fork(),
+            async move |_| text.format(caller).await,
+        )
+    });
+    let (pages, formats) = tokio::join!(pages, join_all(formats));
+    all_served(formats.into_iter().chain([pages]))
 }
 
 /// Asks what the page does when it opens `task`.
@@ -151,37 +156,47 @@ pub async fn downloads(caller: &Caller, mut random: Rng) -> Result<()> {
         format!("/{WRITER}/tasks/{id}/artifacts/output"),
         format!("/@a2ad/tasks/{id}/artifact?id=output"),
     ];
-    crowd(
-        random.usize(2..MAX_PAGES / 2),
-        random,
-        async |mut random| match random.u8(..6) {
-            0 => caller.check_letters(WRITER, id, len).await,
-            1 => {
-                let _unread = caller
-                    .http(Request::get(&paths[random.usize(..2)]), Bytes::new())
-                    .await?;
-                sleep(STALL).await;
-                // Nothing was checked, so this does not count as served.
-                Err(refusal("the client left"))
-            }
-            _ => {
-                let first = random.usize(..len);
-                let last = first + (random.usize(..len - first) >> random.u32(..20));
-                let request =
-                    Request::get(&paths[0]).header("range", format!("bytes={first}-{last}"));
-                let response = caller.http(request, Bytes::new()).await?;
-                ensure!(
-                    response.status() == StatusCode::PARTIAL_CONTENT,
-                    "a range has status {}",
-                    response.status()
-                );
-                ensure!(
-                    whole(response).await? == letters(first..last + 1),
-                    "bytes {first} to {last} are wrong"
-                );
-                Ok(())
-            }
-        },
-    )
-    .await
+    let wholes = crowd(random.usize(1..4), random.fork(), async |_| {
+        caller.check_letters(WRITER, id, len).await
+    });
+    let ranges = crowd(
+        random.usize(1..MAX_PAGES / 3),
+        random.fork(),
+        async |random| check_range(caller, &paths[0], len, random).await,
+    );
+    let (wholes, ranges) = tokio::join!(wholes, ranges);
+    // They leave together, so those that had to wait for room add no time.
+    let leave_at = Instant::now() + STALL;
+    let unread = crowd(random.usize(2..MAX_PAGES), random, async |mut random| {
+        leave_unread(caller, &paths[random.usize(..paths.len())], len, leave_at).await
+    });
+    all_served([wholes, ranges, unread.await])
+}
+
+async fn check_range(caller: &Caller, path: &str, len: usize, mut random: Rng) -> Result<()> {
+    let first = random.usize(..len);
+    let last = first + (random.usize(..len - first) >> random.u32(..20));
+    let request = Request::get(path).header("range", format!("bytes={first}-{last}"));
+    let response = caller.http(request, Bytes::new()).await?;
+    ensure!(
+        response.status() == StatusCode::PARTIAL_CONTENT,
+        "a range has status {}",
+        response.status()
+    );
+    ensure!(
+        whole(response).await? == letters(first..last + 1),
+        "bytes {first} to {last} are wrong"
+    );
+    Ok(())
+}
+
+async fn leave_unread(caller: &Caller, path: &str, len: usize, leave_at: Instant) -> Result<()> {
+    let response = caller.http(Request::get(path), Bytes::new()).await?;
+    let size = response.body().size_hint().exact();
+    ensure!(
+        size == Some(len as u64),
+        "a download of {len} bytes announces {size:?}"
+    );
+    sleep_until(leave_at).await;
+    Ok(())
 }

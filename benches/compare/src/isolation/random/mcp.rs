@@ -2,12 +2,13 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
+use futures_util::future::join_all;
 use hyper::body::{Bytes, Incoming};
 use hyper::{Request, Response};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::caller::{Caller, STALL, WRITER, crowd, refusal, whole};
+use super::caller::{Caller, STALL, WRITER, any_served, crowd, refusal, unless_refused, whole};
 use crate::pb::TaskState;
 
 const REVISION: &str = "2026-07-28";
@@ -15,31 +16,48 @@ const MAX_CALLS: usize = 40;
 /// A result is for a model, so it is short whatever its task holds. The manual allows 600 KiB of files, in base64.
 const MAX_RESULT_BYTES: usize = 1 << 20;
 
-/// Calls whose `_meta` has a long text or many small objects. Some get an echo, and the others close an open call.
+/// Calls whose `_meta` has a long text or many small objects. Some get an echo, and the others stay open until they are closed.
 pub async fn calls(caller: &Caller, mut random: Rng) -> Result<()> {
-    let padding = match random.bool() {
-        true => format!("\"{}\"", "p".repeat(caller.draw_size(&mut random))),
-        false => format!("[{}0]", r#"{"a":1},"#.repeat(20_000 >> random.u32(..6))),
+    // At the larger counts, a server that kept each open call's `_meta` would be over the formula.
+    let (padding, open_calls) = match random.bool() {
+        true => (
+            format!("\"{}\"", "p".repeat(caller.max_bytes * 9 / 20)),
+            100,
+        ),
+        false => (
+            format!("[{}0]", r#"{"a":1},"#.repeat(20_000 >> random.u32(..3))),
+            40,
+        ),
     };
+    let open_calls = open_calls >> random.u32(..3);
     let [echo, hold] =
         ["echo done", "hold"].map(|text| body("demo", &json!({"message": text}), &padding));
-    let outcome = crowd(random.usize(2..MAX_CALLS), random, async |mut random| {
-        if random.bool() {
-            let result = result(start(caller, "demo", &echo).await?).await?;
-            ensure!(
-                result["content"][0]["text"] == "done",
-                "the echo is {result}"
-            );
-        } else if let Ok(result) = timeout(STALL, result(start(caller, "demo", &hold).await?)).await
-        {
-            bail!("a call that should stay open has the result {}", result?);
-        }
+    crowd(random.usize(2..MAX_CALLS / 2), random.fork(), async |_| {
+        let result = result(start(caller, "demo", &echo).await?).await?;
+        ensure!(
+            result["content"][0]["text"] == "done",
+            "the echo is {result}"
+        );
         Ok(())
     })
-    .await;
+    .await?;
+    let outcome = keep_open(caller, &hold, open_calls).await;
     // Closing a call cancels its task.
     caller.all_end("demo").await?;
     outcome
+}
+
+/// The calls start one after another. All at once, the budget for requests would turn most of them away.
+async fn keep_open(caller: &Caller, hold: &Bytes, count: usize) -> Result<()> {
+    let mut responses = Vec::new();
+    for _ in 0..count {
+        responses.extend(unless_refused(start(caller, "demo", hold).await)?);
+    }
+    let stays_open = async |response| match timeout(STALL, result(response)).await {
+        Ok(result) => bail!("a call that should stay open has the result {}", result?),
+        Err(_) => Ok(()),
+    };
+    any_served(join_all(responses.into_iter().map(stays_open)).await)
 }
 
 /// Calls that wait for a task with very many parts, or for a question with very many options.

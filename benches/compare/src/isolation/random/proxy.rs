@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 use fastrand::Rng;
+use futures_util::future::join_all;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::{Request, Response, StatusCode};
 
-use super::caller::{Caller, crowd, python_command};
+use super::caller::{Caller, all_served, python_command};
 use crate::check;
 use crate::isolation::mock::Mock;
 use crate::pb::TaskState;
@@ -51,20 +52,15 @@ pub fn agents(api: &Mock) -> String {
     AGENTS.into_iter().zip(options).map(table).collect()
 }
 
-pub async fn run(caller: &Caller, random: Rng) -> Result<()> {
-    crowd(AGENTS.len(), random, async |mut random| {
-        let agent = AGENTS[random.usize(..AGENTS.len())];
-        // No limit of the server's bounds these bodies, so they may be larger than a task.
-        let (connections, size) = (random.usize(1..8), 4 * caller.draw_size(&mut random));
-        let task = caller
-            .order(
-                agent,
-                &format!("{connections} {size}"),
-                0,
-                TaskState::Completed,
-            )
-            .await?;
-        check::completed_with(&task, &format!("{}\n", connections * size))
-    })
-    .await
+pub async fn run(caller: &Caller, mut random: Rng) -> Result<()> {
+    let exchanges = AGENTS.map(|agent| exchange(caller, agent, random.fork()));
+    all_served(join_all(exchanges).await)
+}
+
+async fn exchange(caller: &Caller, agent: &'static str, mut random: Rng) -> Result<()> {
+    // No limit of the server's bounds these bodies, so they may be larger than a task.
+    let (connections, size) = (random.usize(1..8), 4 * caller.draw_size(&mut random));
+    let order = format!("{connections} {size}");
+    let task = caller.order(agent, &order, 0, TaskState::Completed).await?;
+    check::completed_with(&task, &format!("{}\n", connections * size))
 }

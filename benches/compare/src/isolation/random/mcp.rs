@@ -54,7 +54,15 @@ async fn keep_open(caller: &Caller, hold: &Bytes, count: usize) -> Result<()> {
         responses.extend(unless_refused(start(caller, "demo", hold).await)?);
     }
     let stays_open = async |response| match timeout(STALL, result(response)).await {
-        Ok(result) => bail!("a call that should stay open has the result {}", result?),
+        Ok(result) => {
+            // On a slow machine, the first calls may have used up their 50 s by now.
+            let result = result?;
+            ensure!(
+                result["_meta"]["a2ad/state"] == TaskState::Working.as_str_name(),
+                "a call that should stay open has the result {result}"
+            );
+            Ok(())
+        }
         Err(_) => Ok(()),
     };
     any_served(join_all(responses.into_iter().map(stays_open)).await)

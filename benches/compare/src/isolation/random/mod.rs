@@ -130,7 +130,7 @@ async fn measure(setup: &Setup, random: Rng, options: &Options) -> Result<u64> {
     if let Some(cap) = &cap {
         command = cap.around(&command);
     } else {
-        // The formula is for a server under a limit, which sets its allocator like this by itself.
+        // The formula is for a server under a small limit, which sets its allocator like this by itself.
         command.envs([("MIMALLOC_PURGE_DELAY", "0"), ("MIMALLOC_ALLOW_THP", "0")]);
     }
     let mut server = Server::start(command).await?;

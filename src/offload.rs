@@ -12,6 +12,8 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 
 /// Less than this takes a few milliseconds at worst.
 pub const HEAVY_BYTES: usize = 256 << 10;
+/// Copying or freeing less than this takes about a millisecond at worst.
+pub const BULK_BYTES: usize = 1 << 20;
 
 /// Runs `work`, whose cost grows with `bytes`.
 pub fn run<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
@@ -19,6 +21,25 @@ pub fn run<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
         blocking(work)
     } else {
         work()
+    }
+}
+
+/// Runs `work`, which only copies `bytes`, and so gets through more of them in the same time.
+pub fn copy<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+    if bytes >= BULK_BYTES {
+        blocking(work)
+    } else {
+        work()
+    }
+}
+
+/// Drops `value`, which holds `bytes`. Giving much memory back to the system takes long, so another thread does that.
+/// This never waits, and may be called under a lock.
+pub fn discard(bytes: usize, value: impl Send + 'static) {
+    if bytes >= BULK_BYTES
+        && let Ok(runtime) = Handle::try_current()
+    {
+        runtime.spawn_blocking(move || drop(value));
     }
 }
 

@@ -251,7 +251,8 @@ impl TurnChannel {
         std::mem::replace(&mut self.state.lock().context_memo, memo)
     }
 
-    pub fn take_outputs(&self) -> (Vec<Output>, Vec<Permit>) {
+    /// The outputs, the sum of their sizes, and the permits of the large ones.
+    pub fn take_outputs(&self) -> (Vec<Output>, usize, Vec<Permit>) {
         self.update(|state| {
             // An agent that has filled the queue is likely to fill it again.
             let expected = if state.has_room() {
@@ -259,9 +260,9 @@ impl TurnChannel {
             } else {
                 state.outputs.len()
             };
-            state.bytes = 0;
+            let bytes = std::mem::take(&mut state.bytes);
             let outputs = std::mem::replace(&mut state.outputs, Vec::with_capacity(expected));
-            (outputs, std::mem::take(&mut state.permits))
+            (outputs, bytes, std::mem::take(&mut state.permits))
         })
     }
 

@@ -1,14 +1,17 @@
 //! A task's artifacts as files, and links to them.
 
 mod links;
+mod range;
 
 use bytes::Bytes;
 
 pub use self::links::{Links, links_to};
+pub use self::range::{Excerpt, read_range};
 use crate::artifact_file::File;
 use crate::budget::Permit;
 use crate::engine::{Engine, Recipient, Scope};
 use crate::error::{ErrorKind, Result, excerpt};
+use crate::offload;
 use crate::task::snapshot::View;
 
 pub struct Download {
@@ -16,6 +19,20 @@ pub struct Download {
     pub media_type: String,
     /// The file's bytes, in a row.
     pub content: Vec<Bytes>,
+}
+
+impl Download {
+    fn of(file: &File<'_>, content: Vec<Bytes>) -> Self {
+        let mut media_type = file.media_type().into_owned();
+        if file.is_text() && media_type.starts_with("text/") && !media_type.contains(';') {
+            media_type.push_str("; charset=utf-8");
+        }
+        Self {
+            name: file.name().into_owned(),
+            media_type,
+            content,
+        }
+    }
 }
 
 /// With `part`, only the part with that index.
@@ -47,31 +64,26 @@ pub fn cut_out(
     part: Option<usize>,
     mut permit: Permit,
 ) -> Result<Download> {
-    let file = File::find(task, artifact_id, part).ok_or_else(|| {
-        ErrorKind::MethodNotFound.error(format!(
-            "the task has no such content in an artifact {:?}; GetTask shows its artifacts",
-            excerpt(artifact_id)
-        ))
-    })?;
-
+    let file = find(task, artifact_id, part)?;
     let content = if file.parts.iter().any(|part| part.is_data()) {
         let len: usize = file.parts.iter().map(|part| part.content.len()).sum();
         // The task holds its room meanwhile, so this must not wait. Where there is no room, the text goes uncounted.
         let _ = permit.charge(len);
-        vec![permit.attach(file.print()?.into())]
+        vec![permit.attach(offload::run(len, || file.print())?.into())]
     } else {
         file.parts
             .iter()
             .map(|part| task.slice_ref(part.content))
             .collect()
     };
-    let mut media_type = file.media_type().into_owned();
-    if file.is_text() && media_type.starts_with("text/") && !media_type.contains(';') {
-        media_type.push_str("; charset=utf-8");
-    }
-    Ok(Download {
-        name: file.name().into_owned(),
-        media_type,
-        content,
+    Ok(Download::of(&file, content))
+}
+
+fn find<'a>(task: &'a [u8], artifact_id: &str, part: Option<usize>) -> Result<File<'a>> {
+    File::find(task, artifact_id, part).ok_or_else(|| {
+        ErrorKind::MethodNotFound.error(format!(
+            "the task has no such content in an artifact {:?}; GetTask shows its artifacts",
+            excerpt(artifact_id)
+        ))
     })
 }

@@ -48,6 +48,7 @@ contract!(
     a_refused_write_changes_nothing,
     of_writes_that_race_each_sees_the_one_before,
     a_reader_of_the_log_is_woken_and_gets_every_byte,
+    a_purged_task_is_not_kept_folded_for_a_reader_of_its_log,
     a_receipt_gives_the_first_task,
     no_large_read_succeeds_without_room,
     callers_take_turns_in_the_queue,
@@ -191,14 +192,52 @@ async fn no_large_read_succeeds_without_room(subject: Subject) {
     }
 }
 
+async fn a_purged_task_is_not_kept_folded_for_a_reader_of_its_log(subject: Subject) {
+    let key = subject.send("ann", running()).await;
+    let large = Output::Artifact(Artifact::new("a", "x".repeat(READ_AHEAD_BYTES)));
+    let outputs = vec![large, Output::End(Ending::completed())];
+    let committed = subject.apply(&key, report(1, outputs)).await;
+    let log = committed.unwrap().task.log;
+    subject.purge_all().await;
+    // Another thread frees what is large.
+    while log.final_task().is_some() {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_large_write_is_encoded_without_the_lock_and_undoes_no_write_that_came_meanwhile() {
+    let signals = Arc::new(Signals::new());
+    let store = Arc::new(memory::MemoryStore::new(LIMITS, signals.clone()));
+    let (table, store) = (&store.table, store.clone());
+    let subject = Subject { store, signals };
+    for is_overtaken in [false, true] {
+        let key = subject.send("ann", running()).await;
+        let large = Artifact::new("a", "x".repeat(READ_AHEAD_BYTES));
+        let write = Write::new(key.clone(), report(1, vec![Output::Artifact(large)]));
+        let rehearsal = &mut None;
+        drop(plan::lock_for(table, &write, rehearsal));
+        assert!(rehearsal.is_some());
+        if is_overtaken {
+            let cancel = Command::Cancel(crate::task::Reason::Client);
+            subject.apply(&key, cancel).await.unwrap();
+        }
+        let applied = table.lock().apply(&write, clock::now(), rehearsal);
+        let head = applied.unwrap().committed.task.head;
+        assert_eq!(rehearsal.is_some(), is_overtaken);
+        assert_eq!(head.turn().unwrap().stop.is_some(), is_overtaken);
+        assert!(head.size() > READ_AHEAD_BYTES as u64);
+    }
+}
+
 async fn a_receipt_gives_the_first_task(subject: Subject) {
     let send = async |text: &str| {
-        let write = Write {
-            key: owner("ann").key(TaskId::now_v7()),
-            command: Command::Send(queued().into()),
-            receipt: Some(Receipt::new(&owner("ann"), &text.into(), Micros::MAX)),
-        };
-        Ok(subject.store.write(&Arc::new(write)).await?.task.id)
+        let write = Write::with_receipt(
+            owner("ann").key(TaskId::now_v7()),
+            Command::Send(queued().into()),
+            Some(Receipt::new(&owner("ann"), &text.into(), Micros::MAX)),
+        );
+        Ok(subject.store.write(&write).await?.task.id)
     };
     let ids = join_all(["same"; 5].map(send)).await;
     let first = *ids[0].as_ref().unwrap();

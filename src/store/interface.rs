@@ -5,15 +5,18 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use prost::Message as _;
 use tonic::async_trait;
 
 use super::page::Query;
+use super::skeleton::Skeleton;
 use super::{ContextKey, Job, JobKind, Receipt, Wakeup};
 use crate::budget::Permit;
 use crate::error::{Error, ErrorKind, Result};
 use crate::offload;
 use crate::pb::TaskState;
-use crate::task::{Command, EndedBy, Head, Micros, Owner, TaskId, TaskKey, snapshot};
+use crate::task::{Command, EndedBy, Head, Micros, Output, Owner, TaskId, TaskKey, snapshot};
 
 /// The most that one read of a log may give without a charge. Any report of small outputs fits.
 pub const READ_AHEAD_BYTES: usize = 512 << 10;
@@ -67,8 +70,10 @@ pub trait Store: Send + Sync {
                 Err(error) if error.kind == ErrorKind::FellBehind => {}
                 log => {
                     let log = log?;
-                    let fold = || snapshot::fold(id, &head.context_id, &log, true);
-                    return Ok(offload::run(head.size() as usize, fold));
+                    let size = head.size() as usize;
+                    // The log is freed on the same thread.
+                    let fold = move || snapshot::fold(id, &head.context_id, &log, true);
+                    return Ok(offload::run(size, fold));
                 }
             }
         }
@@ -141,8 +146,21 @@ pub trait Log: Send + Sync {
     /// The next events from `position` on, waiting if there are none yet.
     async fn read(&self, position: u64, permit: &mut Permit) -> Result<Bytes>;
 
+    /// Like [`read`](Self::read), for a reader that has no use for artifacts. It may move `position` past some
+    /// that would be costly to load.
+    fn skim<'a>(
+        &'a self,
+        position: &'a mut u64,
+        permit: &'a mut Permit,
+    ) -> BoxFuture<'a, Result<Bytes>> {
+        self.read(*position, permit)
+    }
+
     /// All events before `position`, perhaps without those that later ones among them make obsolete.
     async fn prefix(&self, position: u64, permit: &mut Permit) -> Result<Vec<Bytes>>;
+
+    /// The skeleton of each segment of a [`prefix`](Self::prefix), where `position` is a head's `log_len`.
+    async fn skeletons(&self, position: u64, permit: &mut Permit) -> Result<Vec<Skeleton>>;
 
     /// Where the newest compacted prefix ends, or 0. A reader that fell behind can go on from there.
     async fn compacted_to(&self) -> Result<u64>;
@@ -161,14 +179,37 @@ pub struct Write {
     pub command: Command,
     /// If the store already has this receipt, it gives that receipt's task and applies nothing.
     pub receipt: Option<Receipt>,
+    /// About how much the command adds to the store. It is 0 for one that only moves a task along.
+    pub bytes: usize,
 }
 
 impl Write {
     pub fn new(key: TaskKey, command: Command) -> Arc<Self> {
+        Self::with_receipt(key, command, None)
+    }
+
+    pub fn with_receipt(key: TaskKey, command: Command, receipt: Option<Receipt>) -> Arc<Self> {
+        let bytes = match &command {
+            Command::Send(send) => send.message.len() + send.details.encoded_len(),
+            Command::Report(report) => report.outputs.iter().map(Output::size).sum(),
+            Command::AddWebhook(webhook) => webhook.config.encoded_len(),
+            _ => 0,
+        };
+        Arc::new(Self {
+            key,
+            command,
+            receipt,
+            bytes,
+        })
+    }
+
+    /// For a caller that knows [`bytes`](Self::bytes) already, which is slow to work out for large data.
+    pub fn of_size(key: TaskKey, command: Command, bytes: usize) -> Arc<Self> {
         Arc::new(Self {
             key,
             command,
             receipt: None,
+            bytes,
         })
     }
 }

@@ -3,7 +3,7 @@
 use super::tally::TallyChange;
 use crate::budget::share_of;
 use crate::error::{ErrorKind, Result};
-use crate::task::{Command, Head, Micros, Output, Reason};
+use crate::task::{Command, Head, Micros, Output, Reason, Report};
 
 /// However many tasks there are, each may hold this much.
 const SMALLEST_SHARE: u64 = 64 << 10;
@@ -47,9 +47,16 @@ pub(super) struct Load<'a> {
 }
 
 impl Limits {
-    /// What the memory store keeps only for slow readers: of running tasks, and again of finished ones.
+    /// What the memory store keeps only for slow readers of running tasks.
     pub(super) fn kept_for_readers(&self) -> u64 {
         (self.retain_bytes / 4).max(self.max_task_bytes.saturating_mul(2))
+    }
+
+    /// The bound on the logs of finished tasks that only their readers hold. A call that waits for a task's end needs
+    /// no log while the task is retained. So this grows only if `--retain-bytes` has no room for two of the largest.
+    pub(super) fn kept_in_detached_logs(&self) -> u64 {
+        let two_tasks = self.max_task_bytes.saturating_mul(2);
+        (self.retain_bytes / 4).max(two_tasks.saturating_sub(self.retain_bytes))
     }
 
     pub(super) fn admit_task(&self, load: Load<'_>) -> Result<()> {
@@ -94,11 +101,15 @@ impl Limits {
         let explanation = format!(
             "The rest of this task was cut, because {problem}. Send it again later, with a new messageId."
         );
-        let mut report = report.clone();
-        report
-            .outputs
-            .insert(0, Output::Fault(Reason::Limit, explanation));
-        Some(Command::Report(report))
+        // After the fault no content is kept, so none is copied.
+        let acts = |output: &&Output| matches!(output, Output::End(_)) || output.size() == 0;
+        let mut outputs = vec![Output::Fault(Reason::Limit, explanation)];
+        outputs.extend(report.outputs.iter().filter(acts).cloned());
+        Some(Command::Report(Report {
+            outputs,
+            known_memo: report.known_memo.clone(),
+            ..*report
+        }))
     }
 
     pub(super) fn admit_bytes(&self, load: Load<'_>) -> Result<()> {

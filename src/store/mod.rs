@@ -18,11 +18,13 @@ mod jobs;
 pub mod page;
 mod receipt;
 mod signals;
+pub mod skeleton;
 mod tally;
 pub mod timeline;
 
 mod context;
 mod replica;
+mod weak_bytes;
 
 #[cfg(test)]
 mod contract;

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use prost::Message as _;
 
 use crate::error::{Error, Result};
+use crate::offload;
 use crate::pb::{ListTasksRequest, ListTasksResponse, TaskState};
 use crate::task::snapshot::View;
 use crate::task::{Micros, SECOND, TaskId, check};
@@ -14,6 +15,8 @@ use crate::wire::{self, tag};
 const DEFAULT_PAGE_SIZE: i32 = 50;
 const MAX_PAGE_SIZE: i32 = 100;
 const USUAL_TASK_BYTES: usize = 320;
+/// More than a page's token and counts take, with the header of one task.
+const PAGE_FIELD_BYTES: usize = 64;
 /// What gRPC clients accept by default, less room for the page's own fields.
 const MAX_PAGE_BYTES: usize = (4 << 20) - 1024;
 
@@ -177,8 +180,13 @@ impl<'a> Page<'a> {
             self.overflowed = true;
             return Ok(());
         }
-        charge(front.len() + back.len())?;
-        wire::put_joined(&mut self.encoded, tag::PAGE_TASKS, &[front, back]);
+        let len = front.len() + back.len();
+        charge(len)?;
+        offload::copy(len, || {
+            // With room for the page's own fields, the buffer is not copied again when it is finished.
+            self.encoded.reserve(len + PAGE_FIELD_BYTES);
+            wire::put_joined(&mut self.encoded, tag::PAGE_TASKS, &[front, back]);
+        });
         self.count += 1;
         self.last = Some(sort_key);
         Ok(())

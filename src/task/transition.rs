@@ -22,7 +22,7 @@ use crate::wire::{self, tag};
 pub(super) const REASON_KEY: &str = "a2ad.reason";
 
 /// What the store tells the transitions, beside the head.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Rules {
     pub max_task_bytes: u64,
     /// How long a turn may go without a report. Set where replicas share the store.

@@ -3,9 +3,10 @@
 use a2ad::pb::stream_response::Payload;
 use a2ad::pb::{self, part::Content};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpSocket;
+use tokio::net::{TcpSocket, TcpStream};
 
 use crate::support::common::*;
+use crate::support::fleet::on_every_store;
 use crate::support::probes::*;
 use crate::support::shell::{Shell, ending};
 
@@ -13,6 +14,18 @@ on_every_setup!(
     the_text_of_chunk_lines_is_one_part,
     a_large_artifact_becomes_a_link
 );
+
+const STALLED_LEN: usize = 12_000_000;
+
+on_every_store!(
+    a_range_does_not_load_its_artifact,
+    every_range_is_that_range_of_the_whole
+);
+
+fn on(store: Store) -> Launch {
+    let binding = Binding::Grpc;
+    Launch::on(Setup { binding, store })
+}
 
 async fn the_text_of_chunk_lines_is_one_part(setup: Setup) {
     let shell = Shell::jsonl(Launch::on(setup), &[]);
@@ -219,17 +232,12 @@ async fn any_text_survives_a_request_and_any_way_of_cutting_a_stream_into_lines(
     );
 }
 
-/// The budget holds one such task, so the second reader is served only once the first has been dropped.
-#[tokio::test]
-async fn a_reader_that_takes_nothing_is_dropped_and_gives_its_room_back() {
-    const LEN: usize = 12_000_000;
-    let shell = Shell::text(
-        Launch::new(),
-        &["--max-sending-bytes", "16MB", "--write-timeout", "3s"],
-    );
+/// Runs two tasks of `STALLED_LEN` bytes, and starts a download of the first that takes nothing. Gives that, and the path of
+/// the second.
+async fn stall_a_download(shell: &Shell) -> (TcpStream, String) {
     let mut paths = Vec::new();
     for _ in 0..2 {
-        let id = shell.submit(&format!("yes | head -c {LEN}")).await;
+        let id = shell.submit(&format!("yes | head -c {STALLED_LEN}")).await;
         eventually("the task ends", async || {
             let page = get(&shell.server, "/tasks?status=TASK_STATE_COMPLETED", &[])
                 .await
@@ -250,11 +258,93 @@ async fn a_reader_that_takes_nothing_is_dropped_and_gives_its_room_back() {
     let mut received = vec![0; 12];
     stalled.read_exact(&mut received).await.unwrap();
     assert_eq!(received, b"HTTP/1.1 200");
+    (stalled, paths.remove(1))
+}
 
+/// The budget holds one such task, so the second reader is served only once the first has been dropped.
+#[tokio::test]
+async fn a_reader_that_takes_nothing_is_dropped_and_gives_its_room_back() {
+    let shell = Shell::text(
+        Launch::new(),
+        &["--max-sending-bytes", "16MB", "--write-timeout", "3s"],
+    );
+    let (mut stalled, path) = stall_a_download(&shell).await;
     assert_eq!(ending(&shell.run("echo quiet").await), ("COMPLETED", ""));
-    assert_eq!(get(&shell.server, &paths[1], &[]).await.text.len(), LEN);
+    assert_eq!(get(&shell.server, &path, &[]).await.text.len(), STALLED_LEN);
+    let mut received = Vec::new();
     let _ = stalled.read_to_end(&mut received).await;
-    assert!(received.len() < LEN);
+    assert!(received.len() < STALLED_LEN);
+}
+
+/// With no room for its task in the budget, the range can be served only if the task is not loaded.
+async fn a_range_does_not_load_its_artifact(store: Store) {
+    let options = ["--max-sending-bytes", "16MB", "--write-timeout", "10m"];
+    let shell = Shell::text(on(store), &options);
+    let (_stalled, path) = stall_a_download(&shell).await;
+    let page = get(&shell.server, &path, &[("range", "bytes=7000001-7000003")]).await;
+    assert_eq!((page.status, &*page.text), (206, "\ny\n"));
+    let head = fetch(&shell.server, &format!("HEAD {path}"), &[], "").await;
+    assert_eq!(head.headers["content-length"], STALLED_LEN.to_string());
+}
+
+/// The drafts have the log compacted, so `whole` lies in a compacted prefix, `late` in one large segment, and `mixed`
+/// in chunks of all sizes on both sides of the prefix's end.
+async fn every_range_is_that_range_of_the_whole(store: Store) {
+    let shell = Shell::jsonl(on(store), &[]);
+    let script = r#"
+        numbers() { seq -s, "$1" "$2"; }
+        put() { say "\"type\":\"artifact\",\"id\":\"$1\",$2"; }
+        chunk mixed "$(numbers 1 30000)"; chunk other x; chunk mixed ""; chunk mixed tiny
+        for first in 1 2 3 4; do put whole "\"text\":\"$(numbers $first 400000)\""; done
+        chunk mixed "$(numbers 5 9000)"; chunk other "$(numbers 1 2000)"; chunk mixed "$(numbers 7 900)"
+        put late '"parts":[{"text":"first","filename":"a.txt"},{"url":"u"},{"text":"'$(numbers 9 400000)'"}]'
+        put data '"data":['$(numbers 1 3000)']'
+        chunk end x; await go; status completed"#;
+    let id = shell.submit(script).await;
+    let path = |artifact| format!("/tasks/{id}/artifacts/{artifact}");
+    eventually("all is written", async || {
+        let head = fetch(&shell.server, &format!("HEAD {}", path("end")), &[], "").await;
+        (head.status == 200).then_some(())
+    })
+    .await;
+    let mut wholes = Vec::new();
+    for artifact in ["mixed", "whole", "late", "late?part=2", "data"] {
+        wholes.push((
+            path(artifact),
+            get(&shell.server, &path(artifact), &[]).await,
+        ));
+    }
+    let numbers: Vec<_> = (4..=400_000).map(|n| n.to_string()).collect();
+    assert!(wholes[1].1.text == numbers.join(","));
+
+    let compare = async || {
+        for (path, whole) in &wholes {
+            let len = whole.text.len();
+            for (start, end) in [
+                (0, 1),
+                (3, len - 2),
+                (len / 2, len / 2 + 9),
+                (len - 9000, len),
+            ] {
+                let range = format!("bytes={start}-{}", end - 1);
+                let page = get(&shell.server, path, &[("range", &range)]).await;
+                assert!(page.text == whole.text[start..end], "{path} {range}");
+                let content_range = format!("bytes {start}-{}/{len}", end - 1);
+                assert_eq!(page.headers["content-range"], content_range);
+                for name in ["content-type", "content-disposition"] {
+                    assert_eq!(page.headers[name], whole.headers[name]);
+                }
+            }
+        }
+    };
+    compare().await;
+    shell.release("go");
+    eventually("the task ends", async || {
+        let page = get(&shell.server, "/tasks?status=TASK_STATE_COMPLETED", &[]).await;
+        (page.json()["totalSize"] == 1).then_some(())
+    })
+    .await;
+    compare().await;
 }
 
 #[tokio::test]

@@ -3,34 +3,24 @@
 
 use crate::support::common::*;
 use crate::support::durable::*;
+use crate::support::fleet::on_every_store;
 
 /// Each order is a word and a count. The agent starts on it once a file has appeared.
 const AGENT: &str = r#"
 read -r turn
 printf '%s\n' "$turn" >>"$SITE/$A2A_TASK_ID.turns"
-count=$(printf '%s' "$turn" | sed -n 's/.*"text":"\(drafts\|notes\) \([0-9]*\)".*/\2/p')
+count=$(printf '%s' "$turn" | sed -n 's/.*"text":"\(drafts\|tomes\|notes\) \([0-9]*\)".*/\2/p')
 echo '{"type":"chunk","id":"output","text":"so far"}'
 while [ -d "$SITE" ] && [ ! -e "$SITE/open" ]; do sleep 0.02; done
 case $turn in
 *'"text":"finish"'*) exec echo '{"type":"status","state":"completed"}' ;;
 *'"text":"drafts '*) seq -f '{"type":"artifact","id":"draft","text":"%0100000.0f"}' "$count" ;;
+*'"text":"tomes '*) seq -f '{"type":"artifact","id":"draft","text":"%02500000.0f"}' "$count" ;;
 *) seq -f '{"type":"status","state":"working","text":"step %.0f"}' "$count" ;;
 esac
 echo '{"type":"chunk","id":"output","text":", done"}'
 echo '{"type":"status","state":"input_required","text":"More?","memo":7}'
 "#;
-
-macro_rules! on_every_store {
-    ($($scenario:ident),* $(,)?) => {
-        mod memory {
-            $(#[tokio::test]
-            async fn $scenario() {
-                super::$scenario($crate::support::common::Store::Memory).await;
-            })*
-        }
-        on_both_stores!($($scenario),*);
-    };
-}
 
 on_every_store!(
     replaced_artifacts_stop_counting,
@@ -158,4 +148,25 @@ async fn a_webhook_that_is_too_far_behind_gets_the_whole_task(store: Store) {
     let drafts = [artifact(task, "draft")].into_iter().chain(updates);
     let numbers: Vec<u64> = drafts.filter_map(draft_number).collect();
     assert_eq!(numbers, Vec::from_iter(numbers[0]..=30));
+}
+
+/// No transaction is large, and the pieces of old prefixes and of trimmed segments go.
+#[tokio::test]
+async fn sqlite_keeps_a_large_compacted_prefix_in_pieces() {
+    let site = Site::new(Store::Sqlite);
+    let server = serve(&site, "3MB");
+    let client = server.client();
+    site.open_gate();
+    let asked = client.run("tomes 8").await;
+    assert_eq!(draft_number(artifact(&asked, "draft")), Some(8));
+    eventually("only the newest pieces are left", async || {
+        let of_prefix = "SELECT 1 FROM checkpoints WHERE pieces.end_at > pieces_from AND pieces.end_at <= pieces_to";
+        let of_segment = "SELECT 1 FROM segments WHERE pieces.end_at > pieces_from AND pieces.end_at <= end_at";
+        let stray = format!("pieces WHERE NOT EXISTS ({of_prefix}) AND NOT EXISTS ({of_segment})");
+        let is_compacted = site.count("checkpoints WHERE end_at > 15000000 AND length(events) = 1048576") == 1;
+        (is_compacted && site.count(&stray) == 0).then_some(())
+    })
+    .await;
+    assert_eq!(site.count("pieces WHERE end_at <= 0"), 2);
+    assert!(client.get(id(&asked)).await.unwrap() == asked);
 }

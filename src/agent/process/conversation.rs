@@ -1,5 +1,7 @@
 //! One turn of `jsonl` mode, whether a process of its own or a worker is at the other end.
 
+use std::pin::pin;
+
 use tokio::sync::mpsc;
 
 use super::Program;
@@ -7,6 +9,7 @@ use super::protocol::{AgentLine, LineError};
 use super::server_lines;
 use crate::agent::Turn;
 use crate::budget::Permit;
+use crate::offload;
 use crate::task::{Ending, EndingKind, Output, Reason};
 
 /// Lines parsed but not yet handed to the server, per turn. The budget bounds the large ones among them.
@@ -65,6 +68,7 @@ pub async fn converse(
                 task_id,
                 outputs,
                 text,
+                len,
             } = line;
             turn.channel.hold(permit);
             let bad_line =
@@ -102,7 +106,8 @@ pub async fn converse(
                         say(server_lines::locked_line(id));
                     }
                 }
-                _ => turn.send_all(outputs).await,
+                // The channel checks and measures every value of the outputs.
+                _ => offload::start(len, pin!(turn.send_all(outputs))).await,
             }
             is_first = false;
         }

@@ -1,5 +1,7 @@
 //! Cuts a stream of bytes into lines of bounded length.
 
+use std::ops::Range;
+
 use super::pipes::OutputPipe;
 use crate::budget::Permit;
 use crate::json::ValueCount;
@@ -8,6 +10,8 @@ use crate::offload;
 /// How much of a line that is too long is kept, to tell whose it was.
 const KEPT_BYTES: usize = 1024;
 const READ_BYTES: usize = 16 << 10;
+/// A longer line lets other tasks run between its reads, and is handed on in the buffer that it was read into.
+const LONG_BYTES: usize = 16 * READ_BYTES;
 /// A line is in memory as text, as JSON and as an output.
 const COPIES: usize = 3;
 /// No shorter line can decode to much.
@@ -67,7 +71,7 @@ impl Lines {
                         offload::run(text.len(), || ValueCount::of(&text).decoded_bytes());
                     let bytes = COPIES * text.len() + decoded;
                     self.ready = Some((Line::Whole(text), bytes));
-                    if bytes > READ_BYTES * 16 {
+                    if bytes > LONG_BYTES {
                         self.buffer();
                     }
                 }
@@ -76,6 +80,9 @@ impl Lines {
                 None => {
                     let so_far = self.buffer().len();
                     self.permit.grow_to(COPIES * so_far).await;
+                    if so_far > LONG_BYTES {
+                        tokio::task::yield_now().await;
+                    }
                     if !stdout.read(&mut self.buffer).await {
                         self.end();
                     }
@@ -92,7 +99,9 @@ impl Lines {
         if has_drained {
             self.buffer.shrink_to(READ_BYTES * 4);
         }
-        self.buffer.reserve(READ_BYTES);
+        if self.buffer.capacity() - self.buffer.len() < READ_BYTES {
+            offload::copy(self.buffer.len(), || self.buffer.reserve(READ_BYTES));
+        }
         &mut self.buffer
     }
 
@@ -132,9 +141,25 @@ impl Lines {
                     .trim_ascii()
                 {
                     [] => {}
+                    line if line.len() > LONG_BYTES => {
+                        let start = line.as_ptr().addr() - self.buffer.as_ptr().addr();
+                        return Some(Line::Whole(self.split_off(start..start + line.len())));
+                    }
                     line => return Some(Line::Whole(line.to_vec())),
                 },
             }
         }
+    }
+
+    /// Gives the buffer away, cut down to `line`. Only what has been read beyond that line is copied.
+    fn split_off(&mut self, line: Range<usize>) -> Vec<u8> {
+        let rest = self.buffer.split_off(self.start);
+        let mut text = std::mem::replace(&mut self.buffer, rest);
+        (self.start, self.searched) = (0, 0);
+        text.truncate(line.end);
+        if line.start > 0 {
+            offload::copy(line.len(), || drop(text.drain(..line.start)));
+        }
+        text
     }
 }

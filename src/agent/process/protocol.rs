@@ -20,6 +20,8 @@ pub struct AgentLine {
     pub outputs: Result<Vec<Output>, LineError>,
     /// The line or its start, to quote in an error.
     pub text: Vec<u8>,
+    /// How long the whole line was.
+    pub len: usize,
 }
 
 /// What is wrong with a line. It fails the task.
@@ -69,12 +71,13 @@ pub fn parse(line: Line) -> AgentLine {
                     reason: Reason::Limit,
                     cause,
                 }),
+                len: text.len(),
                 text,
             }
         }
-        Line::Whole(mut text) => {
-            let mut task_id = None;
-            let outputs = offload::run(text.len(), || read_line(&text, &mut task_id));
+        Line::Whole(mut text) => offload::run(text.len(), || {
+            let (mut task_id, len) = (None, text.len());
+            let outputs = read_line(&text, &mut task_id);
             if task_id.is_some() || outputs.is_ok() {
                 text.truncate(QUOTED_BYTES);
                 text.shrink_to(QUOTED_BYTES);
@@ -83,8 +86,9 @@ pub fn parse(line: Line) -> AgentLine {
                 task_id,
                 outputs,
                 text,
+                len,
             }
-        }
+        }),
     }
 }
 
@@ -367,6 +371,26 @@ mod tests {
         lines.end();
         found.extend(std::iter::from_fn(|| lines.next()));
         found
+    }
+
+    #[test]
+    fn a_long_line_is_cut_out_exactly_wherever_the_reads_end() {
+        let long = "x".repeat(300_000);
+        let stream = format!("a\n{long}\nb\n\u{feff} {long}y\r\n{long}z\nc\n{long}");
+        let expected = [
+            "a",
+            &long,
+            "b",
+            &format!("{long}y"),
+            &format!("{long}z"),
+            "c",
+            &long,
+        ];
+        let expected = expected.map(|line| Line::Whole(line.into()));
+        for piece_len in [4096, 300_002, 300_003, usize::MAX] {
+            let lines = cut(stream.as_bytes(), 1 << 20, || piece_len);
+            assert!(lines == expected, "in pieces of {piece_len}");
+        }
     }
 
     #[test]

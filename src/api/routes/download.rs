@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use bytes::Bytes;
 use futures_util::stream;
 use http::header::{
     ACCEPT_RANGES, CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_RANGE,
@@ -15,11 +14,10 @@ use http_range_header::{RangeUnsatisfiableError, parse_range_header};
 use percent_encoding::utf8_percent_encode;
 
 use crate::api::dispatch::Binding;
-use crate::api::outgoing::Payload;
 use crate::api::reply::{self, Response};
 use crate::api::{Api, Peer, headers};
 use crate::artifact_file::{URL_RESERVED, downloaded_id};
-use crate::downloads;
+use crate::downloads::{self, Excerpt};
 use crate::engine::Scope;
 use crate::error::{Error, Result};
 
@@ -54,14 +52,22 @@ impl Api {
             Scope::new(&request.call, engine.agents.find(tenant)?)?
         };
         let artifact = downloaded_id(artifact, head.uri.query().unwrap_or_default());
-        let file = downloads::read(engine, &scope, task, &artifact, wanted_part(head)?).await?;
+        let part = wanted_part(head)?;
+        let Excerpt { file, len } = if head.method == Method::HEAD {
+            downloads::read_range(engine, &scope, task, &artifact, part, |_| 0..0).await?
+        } else if head.headers.contains_key(RANGE) {
+            let choose = |len| wanted_range(&head.headers, len).1;
+            downloads::read_range(engine, &scope, task, &artifact, part, choose).await?
+        } else {
+            let whole = downloads::read(engine, &scope, task, &artifact, part);
+            Excerpt::of(whole.await?, |len| 0..len)
+        };
 
-        let len = file.content.size();
         let (status, range) = wanted_range(&head.headers, len);
         let mut response = if head.method == Method::HEAD {
             reply::streamed(BINARY, stream::empty())
         } else {
-            reply::streamed(BINARY, self.outgoing.send(cut(file.content, &range)))
+            reply::streamed(BINARY, self.outgoing.send(file.content))
         };
         *response.status_mut() = status;
         let headers = response.headers_mut();
@@ -122,18 +128,6 @@ fn wanted_range(headers: &HeaderMap, len: usize) -> (StatusCode, Range<usize>) {
         }
         _ => (StatusCode::OK, 0..len),
     }
-}
-
-/// The bytes in `range`, of the pieces in a row.
-fn cut(mut pieces: Vec<Bytes>, range: &Range<usize>) -> Vec<Bytes> {
-    let mut start = 0;
-    for piece in &mut pieces {
-        let len = piece.len();
-        let within = |position: usize| position.saturating_sub(start).min(len);
-        *piece = piece.slice(within(range.start)..within(range.end));
-        start += len;
-    }
-    pieces
 }
 
 /// The name twice, as RFC 6266 advises: plain for old clients, and then exactly.

@@ -65,11 +65,7 @@ impl Engine {
         let mut message = send.into_stored(&scope.agent.settings, self.has_replicas());
         message.supersedes = supersedes;
         message.lease = admission.slot.as_ref().map(|slot| slot.lease);
-        let write = Arc::new(Write {
-            key,
-            command: Command::Send(message),
-            receipt,
-        });
+        let write = Write::with_receipt(key, Command::Send(message), receipt);
         let stored = self.store_and_run(scope, write, admission, cancels_on_disconnect);
         let Stored { committed, guard } = stored.await?;
         if is_awaited && self.runner.is_draining() {
@@ -197,7 +193,7 @@ impl Engine {
             );
             let is_new_context = message.is_some_and(|message| message.creates_context);
             // The message may be large, so it is not kept for as long as the turn runs.
-            drop(write);
+            offload::discard(write.bytes, write);
             let turn = slot.and_then(|slot| slot.into_turn(&key, &committed.task));
             let guard = DisconnectGuard::new(&runner.writer, key, cancels_on_disconnect);
             // If the client has left already, this drops the guard, which then cancels the task.

@@ -129,14 +129,21 @@ impl Cursor {
 
     /// Waits for the next event, shows it to `look`, and moves past it.
     pub async fn next<T>(&mut self, look: impl FnOnce(Event<'_>) -> T) -> Result<Seen<T>> {
+        self.step(false, look).await
+    }
+
+    /// With `skims`, the store may leave out artifacts.
+    async fn step<T>(&mut self, skims: bool, look: impl FnOnce(Event<'_>) -> T) -> Result<Seen<T>> {
         let mut permit = None;
         if self.unread.is_empty() {
-            permit = self.read_more().await?;
+            permit = self.read_more(skims).await?;
         }
+        let len = self.unread.len();
         let value = self.next_read(look).ok_or_else(damaged)?;
         // The rest is copied, so that it does not keep the large segment in memory.
         if permit.is_some() {
-            self.unread = Bytes::copy_from_slice(small_events(&self.unread));
+            let rest = Bytes::copy_from_slice(small_events(&self.unread));
+            offload::discard(len, std::mem::replace(&mut self.unread, rest));
         }
         Ok(Seen { value, permit })
     }
@@ -157,7 +164,7 @@ impl Cursor {
     }
 
     /// Fills `unread`. Gives a permit if that is large, and the caller must then not keep it.
-    async fn read_more(&mut self) -> Result<Option<Permit>> {
+    async fn read_more(&mut self, skims: bool) -> Result<Option<Permit>> {
         if let Some(needs_from) = &self.needs_from {
             needs_from.store(self.position, Relaxed);
         }
@@ -165,15 +172,18 @@ impl Cursor {
         self.unread = Bytes::new();
         let mut permit = self.recipient.permit();
         let segment = loop {
-            let segment = self
-                .log
-                .read(self.position, &mut permit)
-                .await
-                .and_then(|segment| {
-                    // The reader is about to copy the first event.
-                    let first = split_event(&mut &segment[..]).map_or(0, |event| event.body.len());
-                    permit.charge(first).map(|()| segment)
-                });
+            let read = if skims {
+                self.log.skim(&mut self.position, &mut permit)
+            } else {
+                self.log.read(self.position, &mut permit)
+            };
+            let segment = read.await.and_then(|segment| {
+                // A reader that does not skim is about to copy the first event.
+                let first = split_event(&mut &segment[..]).map_or(0, |event| event.body.len());
+                permit
+                    .charge(if skims { 0 } else { first })
+                    .map(|()| segment)
+            });
             if !self.recipient.must_start_over(&mut permit).await? {
                 break segment;
             }
@@ -185,8 +195,10 @@ impl Cursor {
     /// Waits until the task has reached `until`, and ignores the events on the way.
     pub async fn skip(&mut self, until: Until) -> Result<()> {
         while !self.has_reached(until) {
-            match self.next(|_| ()).await {
+            match self.step(true, |_| ()).await {
                 Err(error) if error.kind == ErrorKind::FellBehind => self.catch_up().await?,
+                // The store has let go of a finished task's events, and still has what they add up to.
+                Err(_) if self.log.final_task().is_some() => self.status = EventKind::Final,
                 result => drop(result?),
             }
         }

@@ -10,6 +10,7 @@ use super::cursor::{Cursor, Until};
 use super::disconnect::DisconnectGuard;
 use super::recipient::Recipient;
 use crate::error::Result;
+use crate::offload;
 use crate::store::StoredTask;
 use crate::task::log::{Event, UpdateEncoder};
 use crate::task::snapshot::View;
@@ -68,8 +69,9 @@ impl Updates {
     /// Waits for the next update. `None` once the reader has reached `until`.
     pub async fn next(&mut self, until: Until) -> Result<Option<Update>> {
         while !self.cursor.has_reached(until) {
-            let next = self.cursor.next(|event| encode(&self.encoder, event));
-            let seen = next.await?;
+            let look =
+                |event: Event<'_>| offload::copy(event.body.len(), || encode(&self.encoder, event));
+            let seen = self.cursor.next(look).await?;
             if let Some(encoded) = seen.value {
                 let mut update = self.update(encoded, until);
                 if let Some(permit) = seen.permit {

@@ -11,6 +11,7 @@ use crate::budget::{Budget, Permit};
 use crate::engine::turn::slot::StartedTurn;
 use crate::engine::writer::{RETRY_PAUSE, TaskWriter, log_failure};
 use crate::error::{ErrorKind, Result};
+use crate::offload;
 use crate::store::Write;
 use crate::task::{Command, Ending, Head, Output, Reason, Report};
 
@@ -65,7 +66,7 @@ impl<'a> Pump<'a> {
     pub async fn run(mut self) {
         let lease = self.turn.slot.lease;
         for number in 1.. {
-            let (mut outputs, _permits) = self.next_outputs().await;
+            let (mut outputs, bytes, permits) = self.next_outputs().await;
             let memo = outputs.iter().rev().find_map(Output::context_memo);
             let known_memo = memo.map(|memo| self.channel.swap_context_memo(memo.to_vec().into()));
             // A remote agent's memo only names a context, so of two that race either will do.
@@ -90,9 +91,10 @@ impl<'a> Pump<'a> {
                 input_timeout: self.agent.input_timeout,
                 known_memo,
             };
-            let write = Write::new(self.turn.key.clone(), Command::Report(report));
+            let write = Write::of_size(self.turn.key.clone(), Command::Report(report), bytes);
 
             let committed = self.retry(|| self.writer.write(&write)).await;
+            offload::discard(bytes, (write, permits));
             match committed.map(|committed| committed.task.head) {
                 Ok(head) if head.turn_of(lease).is_some() => {
                     self.renewed_at = Instant::now();
@@ -125,7 +127,7 @@ impl<'a> Pump<'a> {
     }
 
     /// Waits until the agent or the store has something new, or the lease needs renewing.
-    async fn next_outputs(&mut self) -> (Vec<Output>, Vec<Permit>) {
+    async fn next_outputs(&mut self) -> (Vec<Output>, usize, Vec<Permit>) {
         if self.unreported_shutdown().is_none() {
             let woken = self.channel.to_server.notified();
             match self.lease_length {
@@ -136,13 +138,13 @@ impl<'a> Pump<'a> {
                 None => woken.await,
             }
         }
-        let (mut outputs, permits) = self.channel.take_outputs();
+        let (mut outputs, bytes, permits) = self.channel.take_outputs();
         if let Some(deadline) = self.unreported_shutdown() {
             self.has_reported_shutdown = true;
             outputs.push(Output::Stop(Reason::Shutdown));
             self.channel.expire_at(deadline);
         }
-        (outputs, permits)
+        (outputs, bytes, permits)
     }
 
     fn unreported_shutdown(&self) -> Option<Instant> {

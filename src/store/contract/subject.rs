@@ -2,6 +2,15 @@
 
 use super::*;
 
+pub const LIMITS: Limits = Limits {
+    max_tasks: MAX_TASKS,
+    max_tasks_per_caller: MAX_TASKS,
+    max_task_bytes: 1 << 20,
+    max_unfinished_bytes: 1 << 24,
+    retain_bytes: 1 << 24,
+    lease: 3600 * SECOND,
+};
+
 pub fn memory(_: &std::path::Path) -> Location {
     Location::Memory
 }
@@ -72,15 +81,7 @@ pub fn kind<T>(result: Result<T>) -> Option<ErrorKind> {
 impl Subject {
     pub async fn open(location: Location) -> Self {
         let signals = Arc::new(Signals::new());
-        let limits = Limits {
-            max_tasks: MAX_TASKS,
-            max_tasks_per_caller: MAX_TASKS,
-            max_task_bytes: 1 << 20,
-            max_unfinished_bytes: 1 << 24,
-            retain_bytes: 1 << 24,
-            lease: 3600 * SECOND,
-        };
-        let store = open(&location, limits, signals.clone())
+        let store = open(&location, LIMITS, signals.clone())
             .await
             .unwrap()
             .shared();

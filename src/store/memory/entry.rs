@@ -8,6 +8,7 @@ use prost::Message as _;
 use super::log::MemoryLog;
 use crate::digest::Digest;
 use crate::error::Result;
+use crate::offload;
 use crate::pb::TaskState;
 use crate::store::timeline::FinishedTimeline;
 use crate::task::{Head, Micros, Outcome, Phase, TaskId, snapshot};
@@ -57,12 +58,9 @@ impl Source {
             Self::Archived(task) => Ok(task),
             Self::Live(LiveTask { head, log }) => {
                 let events = log.before(head.log_len)?;
-                Ok(snapshot::fold(
-                    id,
-                    &head.context_id,
-                    &events,
-                    with_artifacts,
-                ))
+                let fold = || snapshot::fold(id, &head.context_id, &events, with_artifacts);
+                let copied = if with_artifacts { head.size() } else { 0 };
+                Ok(offload::run(copied as usize, fold))
             }
         }
     }

@@ -12,10 +12,13 @@ use tonic::async_trait;
 
 use crate::budget::Permit;
 use crate::error::{Error, ErrorKind, Result};
+use crate::offload;
 use crate::store::Log;
+use crate::store::skeleton::Skeleton;
+use crate::store::weak_bytes::WeakBytes;
+use crate::task::Head;
 use crate::task::compaction::{self, KEPT_BYTES};
 use crate::task::log::fell_behind;
-use crate::task::{Head, TaskId, snapshot};
 
 #[derive(Default)]
 struct Segments {
@@ -50,17 +53,17 @@ impl Segments {
 pub struct MemoryLog {
     /// `None` once [`DetachedLogs`] has freed the events. Readers then get an error.
     segments: Mutex<Option<Segments>>,
-    /// The encoded `Task`, once it has ended.
-    final_task: OnceLock<Bytes>,
+    /// The encoded `Task`, once it has ended. A large one goes when the table drops it, and readers then fold the events.
+    final_task: OnceLock<WeakBytes>,
     grown: Notify,
 }
 
 impl MemoryLog {
     pub fn new(final_task: Option<Bytes>) -> Arc<Self> {
-        let final_task = final_task.map(OnceLock::from).unwrap_or_default();
+        let final_task = final_task.map(WeakBytes::Kept).map(OnceLock::from);
         Arc::new(Self {
             segments: Mutex::new(Some(Segments::default())),
-            final_task,
+            final_task: final_task.unwrap_or_default(),
             grown: Notify::new(),
         })
     }
@@ -75,13 +78,11 @@ impl MemoryLog {
         self.grown.notify_waiters();
     }
 
-    /// Folds a finished task's log, once for everyone.
-    pub fn fold_final_task(&self, id: TaskId, head: &Head) -> Bytes {
-        let fold = || {
-            let events = self.before(head.log_len).unwrap_or_default();
-            snapshot::fold(id, &head.context_id, &events, true)
-        };
-        self.final_task.get_or_init(fold).clone()
+    /// Offers the readers what the whole log folds to, for as long as the bytes that this gives back are held.
+    pub fn finish(&self, task: Bytes) -> Bytes {
+        let (task, weak) = WeakBytes::share(task, DetachedLogs::SMALLEST as usize);
+        self.final_task.get_or_init(|| weak);
+        task
     }
 
     /// Like [`Log::prefix`], but a position within the compacted prefix gives the whole compacted prefix.
@@ -144,6 +145,7 @@ impl MemoryLog {
             && segments.start == old_start
         {
             let dropped = segments.index_of(cut);
+            // `events` still holds these, so they are not freed under the lock.
             segments.later.drain(..dropped);
             segments.compacted = compacted;
             segments.start = cut;
@@ -195,6 +197,10 @@ impl Log for MemoryLog {
             .map(|()| log)
     }
 
+    async fn skeletons(&self, position: u64, permit: &mut Permit) -> Result<Vec<Skeleton>> {
+        Skeleton::of_all(self.before(position)?, permit)
+    }
+
     async fn compacted_to(&self) -> Result<u64> {
         self.look_at(u64::MAX, |segments| segments.start)
     }
@@ -209,12 +215,12 @@ impl Log for MemoryLog {
     }
 
     fn final_task(&self) -> Option<Bytes> {
-        self.final_task.get().cloned()
+        self.final_task.get()?.upgrade()
     }
 }
 
 /// The logs of archived tasks, which stay in memory only while slow readers hold them. When together they pass
-/// `max_bytes`, the oldest are emptied, and their readers get an error.
+/// `max_bytes`, the oldest are emptied, and their readers get an error. The newest is always spared.
 pub struct DetachedLogs {
     /// Oldest first, each with its length.
     logs: VecDeque<(Weak<MemoryLog>, u64)>,
@@ -246,11 +252,12 @@ impl DetachedLogs {
             self.bytes = self.logs.iter().map(|(_, bytes)| bytes).sum();
         }
         while self.bytes > self.max_bytes
+            && self.logs.len() > 1
             && let Some((oldest, bytes)) = self.logs.pop_front()
         {
             self.bytes -= bytes;
             if let Some(log) = oldest.upgrade() {
-                *log.segments.lock() = None;
+                offload::discard(bytes as usize, log.segments.lock().take());
             }
         }
     }

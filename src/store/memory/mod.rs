@@ -19,6 +19,7 @@ use tonic::async_trait;
 
 pub use self::index::Matches;
 use self::table::Table;
+use super::plan::lock_for;
 use super::timeline::FinishedTimeline;
 use super::{
     Committed, ContextKey, Job, JobKind, Limits, Signals, Store, StoredTask, TaskCounts, Timer,
@@ -27,7 +28,7 @@ use super::{
 use crate::budget::{Budget, Permit, SMALL_BYTES};
 use crate::error::{Error, Result};
 use crate::store::page::{Page, Query};
-use crate::task::{Micros, Owner, TaskId, TaskKey};
+use crate::task::{Micros, Owner, TaskId, TaskKey, snapshot};
 use crate::{clock, offload};
 
 /// The lock is held only for short, bounded work, and never across an await.
@@ -54,21 +55,28 @@ impl MemoryStore {
 #[async_trait]
 impl Store for MemoryStore {
     async fn write(&self, write: &Arc<Write>) -> Result<Committed> {
-        let applied = self.table.lock().apply(write, clock::now())?;
+        let applied = offload::copy(write.bytes, || {
+            let rehearsal = &mut None;
+            lock_for(&self.table, write, rehearsal).apply(write, clock::now(), rehearsal)
+        })?;
         if let Some(growth) = applied.growth {
             let log = growth.log;
             let head = &applied.committed.task.head;
             if growth.needs_compaction {
                 let permit = self.lags.permit(&write.key.owner.caller);
-                log.compact(head, growth.old_len, self.max_lag, permit);
+                let compact = || log.compact(head, growth.old_len, self.max_lag, permit);
+                offload::run(head.size() as usize, compact);
             }
             // Nothing follows a log's last event, so this write has ended the task.
             if head.is_finished() {
-                let task = offload::run(head.size() as usize, || {
-                    log.fold_final_task(write.key.id, head)
+                let (task, timeline) = offload::run(head.size() as usize, || {
+                    let events = log.before(head.log_len).unwrap_or_default();
+                    let task = snapshot::fold(write.key.id, &head.context_id, &events, true);
+                    (
+                        log.finish(task),
+                        FinishedTimeline::of(&events, growth.stderr),
+                    )
                 });
-                let events = log.before(head.log_len).unwrap_or_default();
-                let timeline = FinishedTimeline::of(&events, growth.stderr);
                 self.table.lock().archive(&write.key, task, timeline);
             }
             log.wake_readers();

@@ -16,7 +16,7 @@ use super::retention::{Holding, Retention};
 use crate::error::{Error, Result};
 use crate::store::limits::Usage;
 use crate::store::page::{Query, SortKey};
-use crate::store::plan::{Effects, Plan, Records, plan};
+use crate::store::plan::{Effects, Plan, Records, Rehearsal, plan};
 use crate::store::receipt::Receipts;
 use crate::store::signals::Wakeup;
 use crate::store::{
@@ -136,7 +136,7 @@ impl Table {
             unfinished: Usage::default(),
             unfinished_by_caller: HashMap::new(),
             retention: Retention::default(),
-            detached_logs: DetachedLogs::new(limits.kept_for_readers()),
+            detached_logs: DetachedLogs::new(limits.kept_in_detached_logs()),
         }
     }
 
@@ -169,11 +169,16 @@ impl Table {
         Ok(StoredTask { id, head, log })
     }
 
-    pub fn apply(&mut self, write: &Write, now: Micros) -> Result<Applied> {
+    pub fn apply(
+        &mut self,
+        write: &Write,
+        now: Micros,
+        rehearsal: &mut Option<Box<Rehearsal>>,
+    ) -> Result<Applied> {
         let (key, owner) = (&write.key, &write.key.owner);
         let live = self.live(owner, key.id);
         let before = live.as_deref().map(|live| &*live.head);
-        let mut effects = match plan(self, write, before, now)? {
+        let mut effects = match plan(self, write, before, now, rehearsal)? {
             Plan::Commit(effects) => effects,
             Plan::Duplicate(earlier) => {
                 return Ok(Applied {
@@ -217,7 +222,7 @@ impl Table {
         }
         // The parent's readers are not woken, because its new event is no update for them.
         if let Some(adoption) = adoption {
-            wakeups.extend(self.apply(&adoption, now)?.wakeups);
+            wakeups.extend(self.apply(&adoption, now, &mut None)?.wakeups);
         }
         // The context's queue has changed, so its first task may have to advance or stop. That records no event, so
         // there are no readers to wake, and only the wake-ups are passed on.
@@ -226,10 +231,8 @@ impl Table {
             && let Some(first) = queue.first()
             && let Some(command) = queue.next_command(&self.head(owner, first)?.head)
         {
-            wakeups.extend(
-                self.apply(&Write::new(owner.key(first), command), now)?
-                    .wakeups,
-            );
+            let write = Write::new(owner.key(first), command);
+            wakeups.extend(self.apply(&write, now, &mut None)?.wakeups);
         }
         Ok(Applied {
             committed,

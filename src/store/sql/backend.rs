@@ -106,6 +106,11 @@ impl Backend {
         self.replica_id.is_some()
     }
 
+    /// Whether large events go in pieces. A database without replicas takes one transaction at a time.
+    pub fn needs_pieces(&self) -> bool {
+        !self.has_replicas()
+    }
+
     pub fn lease(&self) -> Option<Micros> {
         self.has_replicas().then_some(self.limits.lease)
     }
@@ -128,12 +133,13 @@ impl Backend {
         if statements.is_empty() {
             return Ok(Vec::new());
         }
-        let mut _large = None;
-        if bytes > LARGE_BYTES {
-            _large = Some(permit(&self.large_reads).await?);
-        }
+        let (route, _large) = if bytes > LARGE_BYTES {
+            (Route::LargeRead, Some(permit(&self.large_reads).await?))
+        } else {
+            (Route::Shared, None)
+        };
         let _connection = permit(&self.connections).await?;
-        let read = self.database.read(Route::Shared, statements).await;
+        let read = self.database.read(route, statements).await;
         read.map_err(|error| self.fail(&error))
     }
 
@@ -154,15 +160,11 @@ impl Backend {
     /// A transaction of upkeep, such as a purge.
     pub async fn commit(&self, statements: Vec<Statement>) -> Result<Commit> {
         let _connection = permit(&self.connections).await?;
-        self.transact(Route::Shared, statements).await
+        self.commit_batch(Route::Shared, statements).await
     }
 
     /// The transaction of a group of writes.
-    pub async fn commit_batch(&self, statements: Vec<Statement>) -> Result<Commit> {
-        self.transact(Route::Writer, statements).await
-    }
-
-    async fn transact(&self, route: Route, statements: Vec<Statement>) -> Result<Commit> {
+    pub async fn commit_batch(&self, route: Route, statements: Vec<Statement>) -> Result<Commit> {
         match self.database.write(route, statements).await {
             Ok(()) => Ok(Commit::Done),
             Err(DatabaseError::Conflict(cause)) => {

@@ -1,4 +1,8 @@
-//! One group of writes: loads the heads, applies the pure transitions, and gives the statements that store them.
+//! One group of writes. It is [loaded](Batch::load), applies the pure transitions to its drafts, and is
+//! [finished](Batch::finish) as the statements that store them.
+
+mod finish;
+mod load;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
@@ -9,23 +13,18 @@ use bytes::Bytes;
 use super::backend::Backend;
 use super::broadcast::Hint;
 use super::contexts::ContextChanges;
-use super::counters::{self, CounterChanges};
+use super::counters::CounterChanges;
 use super::database::{Statement, statement};
 use super::log::SqlLog;
-use super::pieces::PIECE_BYTES;
-use super::record::{self, COLUMNS, TaskRecord, logged_children};
-use super::row::Row;
+use super::record::TaskRecord;
 use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::store::limits::Usage;
 use crate::store::plan::{Effects, Plan, Records, plan};
 use crate::store::receipt::Receipts;
 use crate::store::{Committed, Limits, Receipt, StoredTask, Write};
-use crate::task::log::events;
 use crate::task::{Command, ContextQueue, EndedBy, Head, Micros, Owner, Reason, TaskId, TaskKey};
 
-const APPEND: &str = "INSERT INTO segments (task_id, end_at, only_artifacts, events, pieces_from) VALUES ($1, $2, $3, $4, $5)";
-const SET_STDERR: &str = "UPDATE tasks SET stderr = $2 WHERE id = $1";
 const EXPIRE_RECEIPT: &str = "DELETE FROM receipts WHERE digest = $1 AND until <= $2";
 const ADD_RECEIPT: &str =
     "INSERT INTO receipts (digest, task_id, fingerprint, until) VALUES ($1, $2, $3, $4)";
@@ -89,7 +88,7 @@ struct Draft {
     /// `None` for a new task.
     stored: Option<TaskRecord>,
     head: Arc<Head>,
-    appended: Vec<u8>,
+    appended: Vec<Bytes>,
     stderr: String,
     needs_compaction: bool,
 }
@@ -105,38 +104,7 @@ pub struct Append {
     pub needs_compaction: bool,
 }
 
-/// One read that the batch needs before it can apply its writes.
-enum Lookup<'a> {
-    Task(&'a TaskKey),
-    Receipt(&'a TaskKey, Digest),
-    Unfinished(Arc<str>),
-}
-
-impl Lookup<'_> {
-    fn statement(&self, backend: &Backend) -> Statement {
-        match self {
-            Self::Task(key) => TaskRecord::select(key),
-            // Not a plain join, for which PostgreSQL may read all receipts in the order of their tasks.
-            Self::Receipt(_, digest) => statement!(
-                format!(
-                    "SELECT {COLUMNS}, fingerprint, until FROM receipts, tasks
-                     WHERE digest = $1 AND id = (SELECT task_id FROM receipts WHERE digest = $1)"
-                ),
-                digest.to_vec()
-            ),
-            Self::Unfinished(caller) => {
-                counters::select_unfinished(caller, &backend.uncounted.lock())
-            }
-        }
-    }
-}
-
 impl Draft {
-    fn read(row: &Row) -> Result<Self> {
-        let record = TaskRecord::read(row)?;
-        Ok(Self::new(record.head.clone().into(), Some(record)))
-    }
-
     fn new(head: Arc<Head>, stored: Option<TaskRecord>) -> Self {
         Self {
             stored,
@@ -152,130 +120,7 @@ impl Draft {
     }
 }
 
-impl<'a> Batch<'a> {
-    pub async fn load(backend: &'a Arc<Backend>, writes: &[Arc<Write>]) -> Result<Self> {
-        let mut batch = Self {
-            backend,
-            tasks: HashMap::new(),
-            receipts: HashMap::new(),
-            unfinished: HashMap::new(),
-            counters: CounterChanges::default(),
-            contexts: ContextChanges::default(),
-            receipt_statements: BTreeMap::new(),
-            jobs: Vec::new(),
-            hints: Vec::new(),
-        };
-        let mut lookups = Vec::new();
-        for write in writes {
-            if let Command::Send(message) = &write.command
-                && message.creates_task
-            {
-                if backend.has_replicas() && !message.creates_context {
-                    batch.contexts.join(&write.key.owner, &message.context_id);
-                }
-                if let Some(parent) = &message.parent {
-                    lookups.push(Lookup::Task(&parent.key));
-                }
-                batch.unfinished.insert(Arc::default(), 0);
-                batch.unfinished.insert(write.key.owner.caller.clone(), 0);
-            } else {
-                lookups.push(Lookup::Task(&write.key));
-            }
-            if let Some(receipt) = &write.receipt {
-                lookups.push(Lookup::Receipt(&write.key, receipt.key));
-            }
-        }
-        lookups.extend(batch.unfinished.keys().cloned().map(Lookup::Unfinished));
-
-        let results = backend
-            .read_for_batch(
-                lookups
-                    .iter()
-                    .map(|lookup| lookup.statement(backend))
-                    .collect(),
-            )
-            .await?;
-        for (lookup, rows) in lookups.into_iter().zip(&results) {
-            if let Some(row) = rows.first() {
-                batch.keep(lookup, row)?;
-            }
-        }
-        let twins: Vec<_> = writes.iter().flat_map(|one| batch.twin(one)).collect();
-        batch.read_tasks(twins.iter()).await?;
-        for (key, draft) in &mut batch.tasks {
-            if let Ok(draft) = draft
-                && draft.is_damaged()
-            {
-                let children = logged_children(backend, key.id, draft.head.log_len).await?;
-                Arc::make_mut(&mut draft.head).children = children;
-            }
-        }
-        let mut memos = Vec::new();
-        for write in writes {
-            let draft = batch
-                .tasks
-                .get(&write.key)
-                .and_then(|draft| draft.as_ref().ok());
-            if let Some(context_id) = write
-                .command
-                .serial_context(draft.map(|draft| &*draft.head))
-            {
-                batch.contexts.want_queue(&write.key.owner, context_id);
-            }
-            if let (Some(draft), Command::Report(report)) = (draft, &write.command)
-                && (report.outputs.iter()).any(|output| output.context_memo().is_some())
-            {
-                memos.push((&write.key.owner, &*draft.head.context_id));
-            }
-        }
-        batch.contexts.read_memos(backend, &memos).await?;
-        batch.contexts.read_queues(backend).await?;
-        Ok(batch)
-    }
-
-    /// If `write` makes a child: the one that its parent has from the same message.
-    fn twin(&self, write: &Write) -> Option<TaskKey> {
-        let parent = write.command.parent()?;
-        let head = self.relative(&parent.key)?;
-        let twin = head.twin_of(&parent.relative(&write.key))?;
-        Some(twin.key(&write.key.owner))
-    }
-
-    /// Reads those of the tasks that the batch does not have yet.
-    async fn read_tasks(&mut self, keys: impl Iterator<Item = &TaskKey>) -> Result<()> {
-        let unread: Vec<_> = keys.filter(|key| !self.tasks.contains_key(key)).collect();
-        let selects = unread.iter().copied().map(TaskRecord::select).collect();
-        let results = self.backend.read_for_batch(selects).await?;
-        for (key, rows) in unread.into_iter().zip(results) {
-            if let Some(row) = rows.first() {
-                self.keep(Lookup::Task(key), row)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn keep(&mut self, lookup: Lookup<'_>, row: &Row) -> Result<()> {
-        match lookup {
-            Lookup::Task(key) => {
-                self.tasks.insert(key.clone(), Draft::read(row));
-            }
-            Lookup::Receipt(key, digest) => {
-                let id = row.get("id")?;
-                let receipt = Receipt {
-                    key: digest,
-                    fingerprint: row.get("fingerprint")?,
-                    until: row.get("until")?,
-                };
-                self.receipts.insert(digest, (id, receipt));
-                self.tasks.insert(key.owner.key(id), Draft::read(row));
-            }
-            Lookup::Unfinished(caller) => {
-                self.unfinished.insert(caller, row.get("n")?);
-            }
-        }
-        Ok(())
-    }
-
+impl Batch<'_> {
     pub fn apply(&mut self, write: &Write, now: Micros) -> Result<Committed> {
         let ended_by_damage = self.fail_if_damaged(&write.key, now)?;
         let mut committed = self.carry_out(write, now)?;
@@ -315,7 +160,7 @@ impl<'a> Batch<'a> {
     fn carry_out(&mut self, write: &Write, now: Micros) -> Result<Committed> {
         let (key, owner) = (&write.key, &write.key.owner);
         let before = self.draft(key)?.map(|draft| &*draft.head);
-        let effects = match plan(self, write, before, now)? {
+        let effects = match plan(self, write, before, now, &mut None)? {
             Plan::Commit(effects) => effects,
             Plan::Duplicate(earlier) => {
                 let draft = self.draft(&owner.key(earlier))?;
@@ -338,7 +183,9 @@ impl<'a> Batch<'a> {
         let new_task = || Ok(Draft::new(change.head.clone(), None));
         if let Ok(draft) = self.tasks.entry(key.clone()).or_insert_with(new_task) {
             draft.head.clone_from(&change.head);
-            draft.appended.extend_from_slice(&change.segment);
+            draft
+                .appended
+                .extend(Some(change.segment).filter(|segment| !segment.is_empty()));
             draft.stderr += &change.stderr;
             draft.needs_compaction |= needs_compaction;
         }
@@ -405,77 +252,5 @@ impl<'a> Batch<'a> {
             receipt.fingerprint.to_vec(),
             receipt.until
         ));
-    }
-
-    /// The statements to commit, and who to tell what afterwards.
-    pub fn finish(self) -> (Vec<Statement>, Vec<Hint>, Vec<Append>) {
-        let mut drafts: Vec<_> = self
-            .tasks
-            .into_iter()
-            .filter_map(|(key, draft)| Some((key, draft.ok()?)))
-            .collect();
-        // Every replica locks rows in the same order.
-        drafts.sort_unstable_by_key(|(key, _)| key.id);
-        let (mut segments, mut rows, mut first_segments) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut hints, mut appends) = (self.hints, Vec::new());
-        for (key, draft) in drafts {
-            let before = draft.stored.as_ref().map(|record| &record.head);
-            let needs_repair = draft.is_damaged() && draft.head.is_finished();
-            if before == Some(&draft.head) && !needs_repair {
-                continue;
-            }
-            let revision = draft.stored.as_ref().map(|record| record.revision);
-            // Only the server that runs a turn gives it a lease.
-            let lease = |head: &Head| head.turn().map(|turn| turn.lease);
-            let starts_turn =
-                draft.head.turn().is_some() && lease(&draft.head) != before.and_then(lease);
-            rows.push(record::upsert(&key, revision, &draft.head, starts_turn));
-            if !draft.stderr.is_empty() {
-                rows.push(statement!(SET_STDERR, key.id, draft.stderr.into_bytes()));
-            }
-
-            if !draft.appended.is_empty() {
-                let (id, log_len) = (key.id, draft.head.log_len);
-                let only_artifacts = events(&draft.appended).all(|event| event.kind.is_artifact());
-                let events = Bytes::from(draft.appended);
-                // Pieces need their task's row, which a new task does not have yet.
-                let is_in_pieces =
-                    events.len() > PIECE_BYTES && before.is_some() && !self.backend.has_replicas();
-                let (inline, pieces_from) = match before.filter(|_| is_in_pieces) {
-                    Some(old) => (Bytes::new(), Some(old.log_len as i64)),
-                    None => (events.clone(), None),
-                };
-                let insert = statement!(
-                    APPEND,
-                    id,
-                    log_len as i64,
-                    i64::from(only_artifacts),
-                    inline,
-                    pieces_from
-                );
-                if before.is_some() {
-                    hints.push(Hint::LogGrew(id, log_len));
-                    segments.push(insert);
-                } else {
-                    first_segments.push(insert);
-                }
-                appends.push(Append {
-                    id,
-                    events,
-                    log_len,
-                    is_in_pieces,
-                    needs_compaction: draft.needs_compaction,
-                });
-            }
-        }
-        // Segments go ahead of the tasks' rows where they can, so that nothing is locked while a large one travels.
-        let mut statements = segments;
-        statements.extend(rows);
-        statements.extend(first_segments);
-        statements.extend(self.jobs);
-        statements.extend(self.receipt_statements.into_values().flatten());
-        statements.extend(self.contexts.into_statements());
-        statements.extend(self.counters.into_statements());
-        (statements, hints, appends)
     }
 }

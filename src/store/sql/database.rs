@@ -14,9 +14,13 @@ pub const SHARED_CONNECTIONS: usize = 6;
 /// Which connections a statement may use.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Route {
-    /// Those that are kept for the writes to tasks, so that no reader can delay one.
+    /// The one that is kept for the writes to tasks, so that no reader can delay one.
     Writer,
+    /// The same for large writes. Where the database takes several writers at once, they have one of their own.
+    LargeWriter,
     Shared,
+    /// A shared one, for a read whose rows may be large.
+    LargeRead,
 }
 
 #[async_trait]

@@ -3,16 +3,17 @@
 //! Small writes share a transaction: those that arrive during one go into the next. A large write
 //! has a transaction to itself, beside theirs, so that no lease or small task queues behind it.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::backend::Backend;
-use super::database::LARGE_BYTES;
-use super::writer::{self, content_bytes};
+use super::writer;
 use crate::error::Result;
 use crate::store::{Committed, Write};
 use crate::task::TaskId;
@@ -20,7 +21,12 @@ use crate::task::TaskId;
 /// So many can wait here, and as many again in the channel that leads here.
 pub const MAX_WAITING: usize = 2048;
 const MAX_BATCH: usize = 256;
-const MAX_BATCH_BYTES: u64 = 1 << 20;
+const MAX_BATCH_BYTES: usize = 1 << 20;
+/// While several callers write, a group takes no more new tasks than this from any one. A call waits for several
+/// groups, so one caller's flood of messages must not make them long. Other writes are bounded by the agents' slots.
+const MAX_NEW_TASKS_EACH: usize = 32;
+/// A caller counts as alone once no other has written for this long.
+const ALONE_AFTER: Duration = Duration::from_secs(1);
 
 /// A write, and where its result goes.
 pub type Request = (Arc<Write>, oneshot::Sender<Result<Committed>>);
@@ -29,8 +35,11 @@ pub type Request = (Arc<Write>, oneshot::Sender<Result<Committed>>);
 struct Lane {
     /// The most writes in one transaction.
     max_batch: usize,
-    /// Each with its [`content_bytes`].
-    waiting: VecDeque<(Request, u64)>,
+    waiting: VecDeque<Request>,
+    /// Whose write came last.
+    last_caller: Arc<str>,
+    /// Until this time, the lane counts as shared by several callers.
+    shared_until: Instant,
     /// The tasks that the running transaction writes to.
     tasks: HashSet<TaskId>,
     running: Option<AbortOnDropHandle<()>>,
@@ -52,13 +61,11 @@ pub async fn run(backend: Arc<Backend>, mut requests: mpsc::Receiver<Request>) {
             Some(_) = OptionFuture::from(large.running.as_mut()) => large.finish(),
         }
         for request in arrived.drain(..) {
-            let bytes = content_bytes(&request.0);
-            let lane = if bytes > LARGE_BYTES {
-                &mut large
+            if writer::is_large(&request.0) {
+                large.push(request);
             } else {
-                &mut small
-            };
-            lane.waiting.push_back((request, bytes));
+                small.push(request);
+            }
         }
         large.start(&backend, &small.tasks);
         small.start(&backend, &large.tasks);
@@ -70,33 +77,60 @@ impl Lane {
         Self {
             max_batch,
             waiting: VecDeque::new(),
+            last_caller: Arc::default(),
+            shared_until: Instant::now(),
             tasks: HashSet::new(),
             running: None,
         }
     }
 
-    /// Starts on the oldest writes. Those to `busy` tasks stay, or the two lanes would race.
+    fn push(&mut self, request: Request) {
+        let caller = &request.0.key.owner.caller;
+        if *caller != self.last_caller {
+            self.last_caller = caller.clone();
+            self.shared_until = Instant::now() + ALONE_AFTER;
+        }
+        self.waiting.push_back(request);
+    }
+
     fn start(&mut self, backend: &Arc<Backend>, busy: &HashSet<TaskId>) {
         if self.running.is_some() {
             return;
         }
-        let (mut batch, mut batch_bytes, mut index) = (Vec::new(), 0, 0);
-        while batch.len() < self.max_batch
-            && batch_bytes < MAX_BATCH_BYTES
-            && let Some(((write, _), _)) = self.waiting.get(index)
-        {
-            if tasks_of(write).any(|id| busy.contains(&id)) {
-                index += 1;
-            } else if let Some((request, bytes)) = self.waiting.remove(index) {
-                self.tasks.extend(tasks_of(&request.0));
-                batch_bytes += bytes;
-                batch.push(request);
-            }
-        }
+        let batch = self.take_batch(busy);
         if !batch.is_empty() {
             let answering = tokio::spawn(answer(backend.clone(), batch));
             self.running = Some(AbortOnDropHandle::new(answering));
         }
+    }
+
+    /// Takes the oldest writes. Those to `busy` tasks stay, or the two lanes would race.
+    fn take_batch(&mut self, busy: &HashSet<TaskId>) -> Vec<Request> {
+        let is_rationed =
+            self.waiting.len() > MAX_NEW_TASKS_EACH && Instant::now() < self.shared_until;
+        let mut new_tasks: HashMap<Arc<str>, usize> = HashMap::new();
+        let mut is_past_share = |write: &Write| {
+            let message = write.command.client_message();
+            is_rationed && message.is_some_and(|message| message.creates_task) && {
+                let count = new_tasks.entry(write.key.owner.caller.clone()).or_default();
+                *count += 1;
+                *count > MAX_NEW_TASKS_EACH
+            }
+        };
+        let (mut batch, mut batch_bytes, mut index) = (Vec::new(), 0, 0);
+        while batch.len() < self.max_batch
+            && batch_bytes < MAX_BATCH_BYTES
+            && let Some((write, _)) = self.waiting.get(index)
+        {
+            if tasks_of(write).any(|id| busy.contains(&id)) || is_past_share(write) {
+                index += 1;
+            } else if let Some(request) = self.waiting.remove(index) {
+                self.tasks.extend(tasks_of(&request.0));
+                batch_bytes += request.0.bytes;
+                batch.push(request);
+            }
+        }
+        batch
     }
 
     fn finish(&mut self) {
@@ -117,8 +151,40 @@ async fn answer(backend: Arc<Backend>, batch: Vec<Request>) {
         Ok(results) => results,
         Err(error) => writes.iter().map(|_| Err(error.clone())).collect(),
     };
+    // Whoever made a write is its last holder, and frees it off the runtime's threads if it is large.
+    drop(writes);
     for (answer, result) in answers.into_iter().zip(results) {
         // The caller may have left.
         let _ = answer.send(result);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::task::{ClientMessage, Command, Owner};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_flood_of_new_tasks_fills_a_group_only_while_its_caller_is_alone() {
+        let request = |caller: &str, command| {
+            let (agent, caller) = ("agent".into(), caller.into());
+            let key = Owner { agent, caller }.key(TaskId::now_v7());
+            (Write::new(key, command), oneshot::channel().0)
+        };
+        let send = || {
+            Command::Send(Box::new(ClientMessage {
+                creates_task: true,
+                ..ClientMessage::default()
+            }))
+        };
+        let mut lane = Lane::new(MAX_BATCH);
+        (0..1000).for_each(|_| lane.push(request("heavy", send())));
+        lane.push(request("heavy", Command::Start { lease: 1 }));
+        lane.push(request("quiet", send()));
+        let batch = lane.take_batch(&HashSet::new());
+        assert_eq!(batch.len(), MAX_NEW_TASKS_EACH + 2);
+        assert_eq!(&*batch[batch.len() - 1].0.key.owner.caller, "quiet");
+        tokio::time::advance(ALONE_AFTER).await;
+        assert_eq!(lane.take_batch(&HashSet::new()).len(), MAX_BATCH);
     }
 }

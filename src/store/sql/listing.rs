@@ -12,6 +12,7 @@ use super::log::read_logs;
 use super::row::{self, Row};
 use crate::budget::Permit;
 use crate::error::Result;
+use crate::offload;
 use crate::store::listed_states;
 use crate::store::page::{Page, Query, SortKey};
 use crate::task::{Micros, Owner, snapshot};
@@ -70,9 +71,10 @@ pub async fn list(
         for (task, log) in group.iter().zip(logs) {
             // A task with no log has just been purged.
             if !log.is_empty() && !page.is_full() {
-                let folded =
-                    snapshot::fold(task.sort_key.id, &task.context_id, &log, with_artifacts);
-                drop(log);
+                // The log is freed with the closure.
+                let folded = offload::run(log.iter().map(Bytes::len).sum(), move || {
+                    snapshot::fold(task.sort_key.id, &task.context_id, &log, with_artifacts)
+                });
                 page.push(task.sort_key, folded, |bytes| permit.charge(bytes))?;
             }
         }

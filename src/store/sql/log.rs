@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep};
 use tonic::async_trait;
 
@@ -12,10 +13,11 @@ use super::backend::{Backend, unavailable};
 use super::database::{LARGE_BYTES, Statement, statement};
 use super::feed::{Feed, Wanted};
 use super::health::PATIENCE;
-use super::pieces;
 use super::row::{self, Row};
+use super::{pieces, skeletons};
 use crate::budget::{Permit, SMALL_BYTES};
 use crate::error::{Error, ErrorKind, Result};
+use crate::store::skeleton::Skeleton;
 use crate::store::{Log, READ_AHEAD_BYTES};
 use crate::task::TaskId;
 use crate::task::compaction::KEPT_BYTES;
@@ -28,7 +30,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// The segments up to a size that end between two positions, and where the first one after the first position starts
 /// and ends. A task that exists gives at least one row.
 const SEGMENTS_BETWEEN: &str = "
-    SELECT log_len, end_at, events, pieces_from,
+    SELECT log_len, end_at, events, pieces_from, end_at AS pieces_to,
         (SELECT min(end_at) FROM segments WHERE task_id = $1 AND end_at > $2) AS first_end,
         (SELECT coalesce(pieces_from, end_at - length(events)) FROM segments
          WHERE task_id = $1 AND end_at > $2 ORDER BY end_at LIMIT 1) AS first_start
@@ -37,27 +39,29 @@ const SEGMENTS_BETWEEN: &str = "
     WHERE id = $1 ORDER BY end_at";
 /// How much a read up to a position loads, with a compacted prefix that ends by `$4`.
 const STORED_BYTES: &str = "
-    SELECT CAST(coalesce((SELECT length(events) FROM checkpoints WHERE task_id = $1 AND end_at <= $4), 0)
+    SELECT CAST(coalesce((SELECT length(events) + coalesce(pieces_to - pieces_from, 0)
+            FROM checkpoints WHERE task_id = $1 AND end_at <= $4), 0)
         + coalesce(sum(coalesce(end_at - pieces_from, length(events))), 0) AS BIGINT) AS bytes
     FROM segments WHERE task_id = $1 AND coalesce(pieces_from, end_at - length(events)) < $2 AND only_artifacts <= $3
         AND end_at > coalesce((SELECT end_at FROM checkpoints WHERE task_id = $1 AND end_at <= $4), 0)";
 /// The compacted prefix if it ends by a position, and the segments from there up to that position.
 const SEGMENTS_BEFORE: &str = "
-    SELECT end_at, events, NULL AS pieces_from, CAST(0 AS BIGINT) AS start_at FROM checkpoints WHERE task_id = $1 AND end_at <= $2
+    SELECT end_at, events, pieces_from, pieces_to, CAST(0 AS BIGINT) AS start_at FROM checkpoints WHERE task_id = $1 AND end_at <= $2
     UNION ALL
-    SELECT end_at, events, pieces_from, coalesce(pieces_from, end_at - length(events)) FROM segments
+    SELECT end_at, events, pieces_from, end_at, coalesce(pieces_from, end_at - length(events)) FROM segments
     WHERE task_id = $1 AND coalesce(pieces_from, end_at - length(events)) < $2
         AND end_at > coalesce((SELECT end_at FROM checkpoints WHERE task_id = $1 AND end_at <= $2), 0)
     ORDER BY end_at";
 /// The compacted prefix and the segments from there up to a position. Those that hold only artifacts may be left out.
 const NEWEST_EVENTS: &str = "
-    SELECT end_at, events, NULL AS pieces_from FROM checkpoints WHERE task_id = $1
+    SELECT end_at, events, pieces_from, pieces_to FROM checkpoints WHERE task_id = $1
     UNION ALL
-    SELECT end_at, events, pieces_from FROM segments WHERE task_id = $1 AND end_at <= $2 AND only_artifacts <= $3
+    SELECT end_at, events, pieces_from, end_at AS pieces_to FROM segments WHERE task_id = $1 AND end_at <= $2 AND only_artifacts <= $3
         AND end_at > coalesce((SELECT end_at FROM checkpoints WHERE task_id = $1), 0)
     ORDER BY end_at";
 /// The same for a log that is too short to have lost a segment.
-const ALL_EVENTS: &str = "SELECT end_at, events, pieces_from FROM segments WHERE task_id = $1 AND end_at <= $2 AND only_artifacts <= $3 ORDER BY end_at";
+const ALL_EVENTS: &str = "SELECT end_at, events, pieces_from, end_at AS pieces_to FROM segments WHERE task_id = $1 AND end_at <= $2 AND only_artifacts <= $3 ORDER BY end_at";
+const ONLY_ARTIFACTS: &str = "SELECT only_artifacts FROM tasks LEFT JOIN segments ON task_id = id AND end_at = $2 WHERE id = $1";
 const COMPACTED_TO: &str =
     "SELECT end_at FROM tasks LEFT JOIN checkpoints ON task_id = id WHERE id = $1";
 
@@ -93,8 +97,9 @@ pub async fn read_logs(
     };
     let results = backend.read_sized(bytes, logs.iter().map(select).collect());
     let mut events = Vec::with_capacity(logs.len());
-    for ((id, _), segments) in logs.iter().zip(results.await?) {
-        events.push(match pieces::events(backend, *id, &segments).await {
+    for (log, mut rows) in logs.iter().zip(results.await?) {
+        let loading = pieces::events_from_start(backend, log.0, &mut rows, bytes, || select(log));
+        events.push(match loading.await {
             Err(error) if error.kind == ErrorKind::TaskNotFound => Vec::new(),
             log => log?,
         });
@@ -181,10 +186,7 @@ impl SqlLog {
             }
             match (last.get::<Option<u64>>("end_at")?, first_end) {
                 (Some(end), _) => {
-                    let events = match self.events(&rows, position).await?.as_slice() {
-                        [only] => only.clone(),
-                        several => several.concat().into(),
-                    };
+                    let events = pieces::join(self.events(&rows, position).await?);
                     self.feed.tail.lock().keep(&events, end);
                     // The first segment may start before the position.
                     let Some(skipped) = events.len().checked_sub((end - position) as usize) else {
@@ -219,26 +221,34 @@ impl SqlLog {
 
     async fn fetch_before(self, position: u64, bytes: u64) -> Result<Vec<Bytes>> {
         let select = || statement!(SEGMENTS_BEFORE, self.feed.id, position as i64);
-        let rows = match self.query(bytes, select).await {
+        let mut rows = match self.query(bytes, select).await {
             // The task may still be there, with only later segments.
             Err(error) if error.kind == ErrorKind::TaskNotFound => Vec::new(),
             rows => rows?,
         };
-        if rows.is_empty() || row::scalar::<u64>(&rows, "start_at")? > 0 {
+        let loading =
+            pieces::events_from_start(&self.backend, self.feed.id, &mut rows, bytes, select);
+        let log = Error::unless_not_found(loading.await)?.unwrap_or_default();
+        if log.is_empty() || row::scalar::<u64>(&rows, "start_at")? > 0 {
             return Err(self.missing(position).await?);
         }
         let mut segments = Vec::with_capacity(rows.len());
-        for (row, events) in rows.iter().zip(self.events(&rows, position).await?) {
+        for (row, events) in rows.iter().zip(log) {
             let excess = row.get::<u64>("end_at")?.saturating_sub(position);
             segments.push(events.slice(..events.len().saturating_sub(excess as usize)));
         }
         Ok(segments)
     }
-}
 
-#[async_trait]
-impl Log for SqlLog {
-    async fn read(&self, position: u64, permit: &mut Permit) -> Result<Bytes> {
+    /// Whether the segment that ends at `end` is still there, and holds nothing but artifacts.
+    async fn has_only_artifacts(&self, end: u64) -> Result<bool> {
+        let select = || statement!(ONLY_ARTIFACTS, self.feed.id, end as i64);
+        let flag: Option<i64> = row::scalar(&self.query(0, select).await?, "only_artifacts")?;
+        Ok(flag == Some(1))
+    }
+
+    /// Waits for the events from `at` on. With `skims`, that moves past the large segments that hold only artifacts.
+    async fn next_events(&self, at: &mut u64, skims: bool, permit: &mut Permit) -> Result<Bytes> {
         let has_replicas = self.backend.has_replicas();
         let max_age = if has_replicas {
             SLOW_POLL
@@ -246,6 +256,7 @@ impl Log for SqlLog {
             Duration::MAX
         };
         loop {
+            let position = *at;
             let changed = self.feed.changed.notified();
             let was_closed = self.backend.feeds.is_closed();
             let (is_at_end, large) = {
@@ -258,6 +269,10 @@ impl Log for SqlLog {
             if !is_at_end {
                 let mut max_bytes = READ_AHEAD_BYTES as u64;
                 if large.contains(&position) {
+                    if skims && self.has_only_artifacts(large.end).await? {
+                        *at = large.end;
+                        continue;
+                    }
                     max_bytes = large.end - large.start;
                     permit.charge_up_to(max_bytes as usize)?;
                 }
@@ -285,6 +300,25 @@ impl Log for SqlLog {
                 () = sleep(SLOW_POLL), if has_replicas => {}
             }
         }
+    }
+}
+
+#[async_trait]
+impl Log for SqlLog {
+    async fn read(&self, mut position: u64, permit: &mut Permit) -> Result<Bytes> {
+        self.next_events(&mut position, false, permit).await
+    }
+
+    fn skim<'a>(
+        &'a self,
+        position: &'a mut u64,
+        permit: &'a mut Permit,
+    ) -> BoxFuture<'a, Result<Bytes>> {
+        Box::pin(self.next_events(position, true, permit))
+    }
+
+    async fn skeletons(&self, position: u64, permit: &mut Permit) -> Result<Vec<Skeleton>> {
+        skeletons::read(&self.backend, self.feed.id, position, permit).await
     }
 
     async fn prefix(&self, position: u64, permit: &mut Permit) -> Result<Vec<Bytes>> {

@@ -24,7 +24,8 @@ mod jobs;
 mod record;
 
 pub mod log;
-pub mod pieces;
+mod pieces;
+mod skeletons;
 
 mod backend;
 mod broadcast;

@@ -9,9 +9,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::backend::{Backend, unavailable};
 use super::compaction;
-use super::database::LARGE_BYTES;
 use super::lanes::Request;
-use super::writer::{content_bytes, lacked_space};
+use super::writer::{self, lacked_space};
 use crate::error::Result;
 use crate::store::{Committed, Write};
 use crate::task::{Command, Ending, Output, Reason, Report};
@@ -48,7 +47,7 @@ pub async fn submit_report(
     };
     let give_up = Instant::now() + SPACE_PATIENCE;
     loop {
-        let is_large = content_bytes(write) > LARGE_BYTES;
+        let is_large = writer::is_large(write);
         let mut stored = pin!(async {
             if is_large {
                 compaction::finished(backend, write.key.id).await;

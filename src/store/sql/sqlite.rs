@@ -263,8 +263,8 @@ impl Database for Sqlite {
         statements: Vec<Statement>,
     ) -> Result<Vec<Vec<Row>>, DatabaseError> {
         let connection = match route {
-            Route::Writer => self.writer().await,
-            Route::Shared => self.reader().await,
+            Route::Writer | Route::LargeWriter => self.writer().await,
+            Route::Shared | Route::LargeRead => self.reader().await,
         };
         run(connection, move |connection| {
             transact(connection, TransactionBehavior::Deferred, &statements)

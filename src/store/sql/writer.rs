@@ -3,31 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use prost::Message as _;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::backend::{Backend, Commit, MAX_GIVE_WAY, unavailable};
 use super::batch::{Append, Batch};
 use super::broadcast::Hint;
-use super::database::{Statement, space_for};
+use super::database::{LARGE_BYTES, Route, Statement, space_for};
 use super::pieces;
-use crate::clock;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Committed, Write};
-use crate::task::{Command, Output};
+use crate::{clock, offload};
 
 const MAX_TRIES: u64 = 40;
 const NO_SPACE: &str = "the task store's disk has no room for this; try again later";
 
-/// About how much a write adds to the store. It is 0 for one that only moves a task along.
-pub fn content_bytes(write: &Write) -> u64 {
-    let bytes = match &write.command {
-        Command::Send(send) => send.message.len() + send.details.encoded_len(),
-        Command::Report(report) => report.outputs.iter().map(Output::size).sum(),
-        Command::AddWebhook(webhook) => webhook.config.encoded_len(),
-        _ => 0,
-    };
-    bytes as u64
+/// Whether a write belongs in the lane for large ones.
+pub fn is_large(write: &Write) -> bool {
+    write.bytes as u64 > LARGE_BYTES
 }
 
 /// Whether a write was refused because of its size, while the store itself works.
@@ -48,6 +40,11 @@ pub async fn commit(
     if not_before > Instant::now() {
         sleep_until(not_before).await;
     }
+    let route = if writes.iter().any(|write| is_large(write)) {
+        Route::LargeWriter
+    } else {
+        Route::Writer
+    };
     let fits = share_space(backend, writes).await;
     for tries in 0..MAX_TRIES {
         let started = Instant::now();
@@ -55,7 +52,7 @@ pub async fn commit(
         let mut results = Vec::with_capacity(writes.len());
         for (write, fits) in writes.iter().zip(&fits) {
             results.push(if *fits {
-                batch.apply(write, clock::now())
+                offload::copy(write.bytes, || batch.apply(write, clock::now()))
             } else {
                 Err(ErrorKind::Unavailable.error(NO_SPACE))
             });
@@ -63,7 +60,9 @@ pub async fn commit(
         batch.move_queues(clock::now()).await?;
         let (mut statements, hints, appends) = batch.finish();
         statements.extend(backend.broadcast(&hints));
-        if statements.is_empty() || store(backend, statements, &appends).await? == Commit::Done {
+        if statements.is_empty()
+            || store(backend, route, statements, &appends).await? == Commit::Done
+        {
             for append in appends {
                 backend.feeds.update(append.id, |tail| {
                     tail.keep(&append.events, append.log_len);
@@ -74,6 +73,7 @@ pub async fn commit(
                     backend.due_compactions.lock().insert(append.id, appended);
                     backend.compaction_due.notify_one();
                 }
+                offload::discard(append.events.len(), append);
             }
             backend.deliver(&hints);
             return Ok(results);
@@ -83,7 +83,9 @@ pub async fn commit(
             // slower one every time.
             let give_way = Hint::GiveWay((started.elapsed() * 3).min(MAX_GIVE_WAY));
             sleep(Duration::from_millis(fastrand::u64(..tries))).await;
-            backend.commit_batch(backend.broadcast(&[give_way])).await?;
+            backend
+                .commit_batch(route, backend.broadcast(&[give_way]))
+                .await?;
         }
     }
     let cause = format!("a write lost {MAX_TRIES} races in a row");
@@ -93,16 +95,19 @@ pub async fn commit(
 
 async fn store(
     backend: &Backend,
+    route: Route,
     statements: Vec<Statement>,
     appends: &[Append],
 ) -> Result<Commit> {
     for append in appends.iter().filter(|append| append.is_in_pieces) {
-        let written = pieces::write(backend, append.id, &append.events, append.log_len).await?;
+        let start = append.log_len as i64 - append.events.len() as i64;
+        let written =
+            pieces::write(backend, append.id, &append.events, start, start..i64::MAX).await?;
         if written == Commit::LostRace {
             return Ok(written);
         }
     }
-    backend.commit_batch(statements).await
+    backend.commit_batch(route, statements).await
 }
 
 /// For each write, whether the disk has room for it. One without content always may go on, so that
@@ -110,7 +115,7 @@ async fn store(
 async fn share_space(backend: &Backend, writes: &[Arc<Write>]) -> Vec<bool> {
     let needs: Vec<u64> = writes
         .iter()
-        .map(|write| space_for(content_bytes(write)))
+        .map(|write| space_for(write.bytes as u64))
         .collect();
     let mut space = backend.free_space(needs.iter().sum()).await;
     let mut fits = Vec::with_capacity(needs.len());

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::Table;
+use crate::offload;
 use crate::store::memory::entry::{ArchivedTask, LiveTask};
 use crate::store::page::SortKey;
 use crate::store::signals::Wakeup;
@@ -145,5 +146,10 @@ impl Table {
                 self.receipts.remove(receipt);
             }
         }
+        // A log that was kept with the task no longer counts with it, and slow readers may still hold it.
+        if let Some(LiveTask { head, log }) = entry.live.as_deref() {
+            self.detached_logs.add(log, log.stored_bytes(head.log_len));
+        }
+        offload::discard(freed as usize, entry);
     }
 }

@@ -25,10 +25,9 @@ use super::backend::Backend;
 use super::database::{Database, DatabaseError, Route, SHARED_CONNECTIONS, SetupError, Statement};
 use super::row::Row;
 use crate::error::chain;
+use crate::offload::{self, BULK_BYTES};
 use crate::store::{Limits, Signals};
 
-/// One for each lane.
-const WRITER_CONNECTIONS: usize = 2;
 /// Both are a little longer than the database's own limits on a statement.
 const TIMEOUT: Duration = Duration::from_secs(10);
 const LARGE_WRITE_TIMEOUT: Duration = Duration::from_secs(70);
@@ -41,8 +40,12 @@ const RACES: [SqlState; 4] = [
 const TIMEOUTS: [SqlState; 2] = [SqlState::QUERY_CANCELED, SqlState::LOCK_NOT_AVAILABLE];
 
 struct Postgres {
-    writers: Pool,
+    /// Each lane has a pool of one.
+    writer: Pool,
+    large_writer: Pool,
     shared: Pool,
+    /// A connection's buffers never shrink, so one that has carried a larger value than this is closed.
+    max_kept_bytes: usize,
 }
 
 pub async fn open(
@@ -53,10 +56,13 @@ pub async fn open(
     let connector = Arc::new(connector);
     session::refuse_transaction_pooler(&connector).await?;
     let database = Postgres {
-        writers: session::pool(&connector, WRITER_CONNECTIONS),
+        writer: session::pool(&connector, 1),
+        large_writer: session::pool(&connector, 1),
         shared: session::pool(&connector, SHARED_CONNECTIONS),
+        // The buffers of all connections then stay within about the size of one task.
+        max_kept_bytes: (limits.max_task_bytes as usize / 16).max(BULK_BYTES),
     };
-    migrate::migrate(&mut **session::take(&database.writers).await?).await?;
+    migrate::migrate(&mut session::take(&database.writer).await?.client).await?;
     let backend = Backend::new(database, limits, signals, Some(crate::store::random_id()));
     let mut store = SqlStore::start(backend.clone());
     // Waits until it listens or has failed to, so that no hint is lost once the server takes calls.
@@ -76,8 +82,9 @@ impl Postgres {
         as_transaction: bool,
     ) -> Result<Vec<Vec<Row>>, DatabaseError> {
         let pool = match route {
-            Route::Writer => &self.writers,
-            Route::Shared => &self.shared,
+            Route::Writer => &self.writer,
+            Route::LargeWriter => &self.large_writer,
+            Route::Shared | Route::LargeRead => &self.shared,
         };
         let session = session::take(pool).await;
         let session = session.map_err(|error| DatabaseError::Down(error.to_string()))?;
@@ -94,9 +101,18 @@ impl Postgres {
         } else {
             DatabaseError::Slow
         };
-        let running = timeout(limit, pipeline::run(&session, statements, as_transaction));
-        let failure = match running.await {
-            Ok(Ok(rows)) => return Ok(rows),
+        let sent_bytes = statements.iter().map(pipeline::largest_blob).max();
+        let sent_bytes = sent_bytes.unwrap_or_default();
+        let is_bulky = route == Route::LargeRead || sent_bytes >= BULK_BYTES;
+        let _apart = is_bulky.then(|| session.drive_apart());
+        let running = pipeline::run(&session.client, statements, as_transaction);
+        let failure = match timeout(limit, running).await {
+            Ok(Ok((rows, row_bytes))) => {
+                if sent_bytes.max(row_bytes) > self.max_kept_bytes {
+                    offload::discard(self.max_kept_bytes, Object::take(session));
+                }
+                return Ok(rows);
+            }
             // A database error's detail can quote a row, and a row can hold a webhook's credentials.
             Ok(Err(error)) => match error.as_db_error() {
                 Some(error) if RACES.contains(error.code()) => {

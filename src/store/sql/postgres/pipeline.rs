@@ -9,6 +9,7 @@ use futures_util::{FutureExt, TryStreamExt};
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
 use super::bulk;
+use crate::offload;
 use crate::store::sql::database::{LARGE_BYTES, Statement};
 use crate::store::sql::row::{Row, Value};
 
@@ -22,17 +23,25 @@ const ALLOW_SHORT: &str = "SET LOCAL idle_in_transaction_session_timeout = '3s'"
 type AnyError = Box<dyn Error + Send + Sync>;
 
 pub fn is_large(statement: &Statement) -> bool {
-    let is_large =
-        |param: &Value| matches!(param, Value::Blob(bytes) if bytes.len() as u64 > LARGE_BYTES);
-    statement.params.iter().any(is_large)
+    largest_blob(statement) as u64 > LARGE_BYTES
 }
 
-/// Sends all the statements before it reads any answer, so a transaction takes one round trip.
+/// The length of the largest parameter that is a blob.
+pub fn largest_blob(statement: &Statement) -> usize {
+    let len = |param: &Value| match param {
+        Value::Blob(bytes) => bytes.len(),
+        _ => 0,
+    };
+    statement.params.iter().map(len).max().unwrap_or_default()
+}
+
+/// Sends all the statements before it reads any answer, so a transaction takes one round trip. Gives the rows of each,
+/// and the size of the largest row.
 pub async fn run(
     client: &ClientWrapper,
     statements: &[Statement],
     as_transaction: bool,
-) -> Result<Vec<Vec<Row>>, tokio_postgres::Error> {
+) -> Result<(Vec<Vec<Row>>, usize), tokio_postgres::Error> {
     let mut requests: Vec<BoxFuture<'_, Result<Vec<tokio_postgres::Row>, _>>> = Vec::new();
     let simple = |sql| {
         client
@@ -65,11 +74,11 @@ pub async fn run(
         requests.push(simple("COMMIT"));
     }
 
-    // A request is sent when it is first polled.
-    let sent: Vec<_> = requests
-        .iter_mut()
-        .map(|request| request.now_or_never())
-        .collect();
+    // A request is encoded and sent when it is first polled.
+    let sent: Vec<_> = offload::copy(statements.iter().map(largest_blob).sum(), || {
+        let first_polls = requests.iter_mut().map(|request| request.now_or_never());
+        first_polls.collect()
+    });
     let mut results = Vec::new();
     for (request, early) in requests.into_iter().zip(sent) {
         results.push(match early {
@@ -77,7 +86,15 @@ pub async fn run(
             None => request.await,
         });
     }
-    results.into_iter().map(|rows| read_rows(&rows?)).collect()
+    let results = results.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let sizes = results
+        .iter()
+        .flatten()
+        .map(tokio_postgres::Row::raw_size_bytes);
+    let (bytes, largest) = (sizes.clone().sum(), sizes.max().unwrap_or_default());
+    let read = || results.into_iter().map(|rows| read_rows(&rows)).collect();
+    let rows: Result<_, _> = offload::copy(bytes, read);
+    Ok((rows?, largest))
 }
 
 async fn query(

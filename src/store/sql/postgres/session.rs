@@ -5,8 +5,14 @@ use std::time::Duration;
 
 use deadpool::managed::{self, Metrics, Object, PoolError, RecycleError, RecycleResult};
 use deadpool_postgres::ClientWrapper;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tokio_postgres::{Client, SimpleQueryMessage};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::connector::{Connector, NO_ANSWER};
 use crate::store::sql::database::SetupError;
@@ -47,20 +53,20 @@ pub async fn take(pool: &Pool) -> Result<Object<Sessions>, SetupError> {
 }
 
 impl managed::Manager for Sessions {
-    type Type = ClientWrapper;
+    type Type = Session;
     type Error = SetupError;
 
-    async fn create(&self) -> Result<ClientWrapper, SetupError> {
-        let client = connect(&self.0).await?;
+    async fn create(&self) -> Result<Session, SetupError> {
+        let session = connect(&self.0).await?;
         let settings = format!("{SETTINGS}{STAY_WHEN_IDLE}");
-        let set_up = timeout(self.0.timeout, client.batch_execute(&settings)).await;
+        let set_up = timeout(self.0.timeout, session.client.batch_execute(&settings)).await;
         set_up.map_err(|_| SetupError::Unreachable(NO_ANSWER.into()))??;
-        Ok(client)
+        Ok(session)
     }
 
     async fn recycle(
         &self,
-        client: &mut ClientWrapper,
+        Session { client, .. }: &mut Session,
         metrics: &Metrics,
     ) -> RecycleResult<SetupError> {
         if client.is_closed() || self.0.distrusts(metrics.created) {
@@ -79,20 +85,66 @@ impl managed::Manager for Sessions {
     }
 }
 
-async fn connect(connector: &Connector) -> Result<ClientWrapper, SetupError> {
+/// One connection.
+pub struct Session {
+    pub client: ClientWrapper,
+    /// Each token asks the connection's driver to leave the runtime's threads until it is cancelled.
+    apart: mpsc::UnboundedSender<CancellationToken>,
+}
+
+impl Session {
+    /// The driver copies each message whole, between its buffers and the socket. So for large ones it gets a thread of
+    /// its own, until the guard is dropped.
+    pub fn drive_apart(&self) -> DropGuard {
+        let done = CancellationToken::new();
+        // If the driver has ended, the next statement says so.
+        let _ = self.apart.send(done.clone());
+        done.drop_guard()
+    }
+}
+
+async fn connect(connector: &Connector) -> Result<Session, SetupError> {
     let (client, connection) = connector.connect().await?;
-    let driver = tokio::spawn(async move {
+    let connection = async move {
         if let Err(cause) = connection.await {
             tracing::debug!(%cause, "a connection to the store has ended");
         }
-    });
-    Ok(ClientWrapper::new(client, driver))
+    };
+    let (apart, requests) = mpsc::unbounded_channel();
+    let driver = tokio::spawn(drive(connection.boxed(), requests));
+    let client = ClientWrapper::new(client, driver);
+    Ok(Session { client, apart })
+}
+
+/// Runs `connection` to its end.
+async fn drive(
+    mut connection: BoxFuture<'static, ()>,
+    mut apart: mpsc::UnboundedReceiver<CancellationToken>,
+) {
+    loop {
+        let done = tokio::select! {
+            biased;
+            Some(done) = apart.recv() => done,
+            () = &mut connection => return,
+        };
+        let driving = spawn_blocking(move || {
+            let ended = Handle::current().block_on(done.run_until_cancelled(&mut connection));
+            ended.is_none().then_some(connection)
+        });
+        match driving.await {
+            Ok(Some(open)) => connection = open,
+            _ => return,
+        }
+    }
 }
 
 /// Two connections must each keep a server process of their own. This runs before any setting is
 /// made, since such a pooler would hand those on to other programs.
 pub async fn refuse_transaction_pooler(connector: &Connector) -> Result<(), SetupError> {
-    let clients = [connect(connector).await?, connect(connector).await?];
+    let clients = [
+        connect(connector).await?.client,
+        connect(connector).await?.client,
+    ];
     let compare = async {
         let first = [process(&clients[0]).await?, process(&clients[1]).await?];
         // A pooler reuses its processes in turn, or the last one first. This order shows both.

@@ -21,3 +21,13 @@ CREATE TRIGGER cancel_remote_task AFTER UPDATE ON tasks FOR EACH ROW
 
 -- A conversation's tasks in the order of their creation. The WHERE keeps other statements from choosing it.
 CREATE INDEX tasks_in_order ON tasks (agent, caller, context_id, id) WHERE length(context_id) > 0;
+
+-- Where the content of artifacts lies in `events`, if that is much shorter than they are. A range is read by it.
+ALTER TABLE segments ADD COLUMN skeleton BYTEA;
+ALTER TABLE checkpoints ADD COLUMN skeleton BYTEA;
+-- The `end_at` that the skeleton was made for. An older server replaces a checkpoint and leaves its skeleton.
+ALTER TABLE checkpoints ADD COLUMN skeleton_at BIGINT;
+
+-- A checkpoint's events go on in the `pieces` between these positions, which are not above 0. Only SQLite has a use for them.
+ALTER TABLE checkpoints ADD COLUMN pieces_from BIGINT;
+ALTER TABLE checkpoints ADD COLUMN pieces_to BIGINT;

@@ -35,10 +35,12 @@ pub fn refuse_proxy(head: &Parts) -> Result<()> {
     if !(is_like_nginx || SIGNS_OF_A_PROXY.iter().any(has)) {
         return Ok(());
     }
-    Err(ErrorKind::Forbidden.error(
+    let cause = ErrorKind::Forbidden.error(
         "this call came through a proxy, and the server has no authentication; start it with --tokens or --jwks, \
          with --allow-anonymous to serve anyone, or with --public-url if the proxy lets in only you",
-    ))
+    );
+    tracing::warn!(%cause, "refused a proxy");
+    Err(cause)
 }
 
 /// Every user of the machine can connect to loopback. `client` is `None` if the request was relayed. This blocks.

@@ -166,6 +166,9 @@ async fn a_proxy_does_not_open_a_server_for_one_user_to_others() {
             socket.read_to_string(&mut answer).unwrap();
             assert_eq!(answer.split(' ').nth(1), Some(status), "{answer}");
         }
+        if options.is_empty() {
+            server.logs(&["refused a proxy", "--public-url"]).await;
+        }
     }
 }
 

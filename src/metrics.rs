@@ -1,5 +1,6 @@
 //! The Prometheus metrics. Label values are constants or agents' names, so no caller can grow a family.
 
+use std::hash::{Hash, Hasher};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, LazyLock};
 
@@ -13,14 +14,36 @@ use prometheus_client::registry::{Metric, Registry};
 /// There is one log for the whole process.
 pub static DROPPED_LOG_LINES: LazyLock<Counter> = LazyLock::new(Counter::default);
 
-type Labels<const N: usize> = [(&'static str, &'static str); N];
+type Label = [(&'static str, &'static str); 1];
 type ByAgent = [(&'static str, Arc<str>); 1];
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+#[derive(Clone, Debug, PartialEq, Eq, EncodeLabelSet)]
+pub struct Called {
+    pub binding: &'static str,
+    pub method: &'static str,
+    pub code: &'static str,
+}
+
+/// Every call looks up its labels, and hashing their text would be most of that. They are a few constants, so their
+/// lengths tell them apart well enough.
+impl Hash for Called {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_usize(self.binding.len() << 16 | self.method.len() << 8 | self.code.len());
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, EncodeLabelSet)]
 pub struct Ended {
     pub state: &'static str,
     pub reason: &'static str,
     pub agent: Arc<str>,
+}
+
+/// An agent has only a few kinds of ending, so its name is enough.
+impl Hash for Ended {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write(self.agent.as_bytes());
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -38,12 +61,12 @@ pub enum Format {
 /// One server's metrics. Their meanings are where they are registered.
 pub struct Metrics {
     registry: Registry,
-    pub tasks: Family<Labels<1>, Gauge>,
+    pub tasks: Family<Label, Gauge>,
     pub tasks_ended: Family<Ended, Counter>,
     pub queue_depth: Gauge,
     pub oldest_waiting: Family<ByAgent, Gauge<f64, AtomicU64>>,
     pub turn_seconds: Family<ByAgent, Histogram>,
-    pub rpcs: Family<Labels<3>, Counter>,
+    pub rpcs: Family<Called, Counter>,
     pub open_streams: Gauge,
     pub connections: Gauge,
     pub webhook_posts: Family<Posted, Counter>,
@@ -62,7 +85,7 @@ impl Metrics {
         let mut registry = Registry::with_prefix("a2ad");
         let to = &mut registry;
 
-        let build: Family<Labels<1>, Gauge> = add(to, "build_info", "Always 1, with the version as a label");
+        let build: Family<Label, Gauge> = add(to, "build_info", "Always 1, with the version as a label");
         build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
         to.register("log_lines_dropped", "Log lines that stderr did not take", DROPPED_LOG_LINES.clone());
         let histogram: fn() -> Histogram = || Histogram::new(exponential_buckets(0.001, 4.0, 12));

@@ -76,13 +76,17 @@ pub enum Content<'a> {
 /// Takes the first field off `rest`, as its number and content. `None` at the end, or for malformed input.
 #[inline(always)]
 pub fn split_value<'a>(rest: &mut &'a [u8]) -> Option<(u32, Content<'a>)> {
-    // Most fields are short texts or messages, whose key and length take one byte each.
-    if let [key @ 8..0x80, len @ ..0x80, after @ ..] = *rest
-        && key & 7 == WireType::LengthDelimited as u8
-    {
-        let (content, after) = after.split_at_checked(usize::from(*len))?;
-        *rest = after;
-        return Some((u32::from(key >> 3), Content::Bytes(content)));
+    // Most fields are short texts, messages or numbers, whose key and length or value take one byte each.
+    if let [key @ 8..0x80, len @ ..0x80, after @ ..] = *rest {
+        if key & 7 == WireType::LengthDelimited as u8 {
+            let (content, after) = after.split_at_checked(usize::from(*len))?;
+            *rest = after;
+            return Some((u32::from(key >> 3), Content::Bytes(content)));
+        }
+        if key & 7 == WireType::Varint as u8 {
+            *rest = after;
+            return Some((u32::from(key >> 3), Content::Number(u64::from(*len))));
+        }
     }
     if rest.is_empty() {
         return None;
@@ -166,6 +170,19 @@ pub fn number(mut message: &[u8], wanted: u32) -> u64 {
     value
 }
 
+/// The seconds and nanoseconds of an encoded `Timestamp`.
+pub fn timestamp(mut time: &[u8]) -> (i64, i32) {
+    let (mut seconds, mut nanos) = (0, 0);
+    while let Some(field) = split_value(&mut time) {
+        match field {
+            (tag::TIMESTAMP_SECONDS, Content::Number(number)) => seconds = number as i64,
+            (tag::TIMESTAMP_NANOS, Content::Number(number)) => nanos = number as i32,
+            _ => {}
+        }
+    }
+    (seconds, nanos)
+}
+
 /// `message` with new content for those of the fields `wanted` that `edit` changes. `None` if it changes none.
 pub fn replace(
     message: &[u8],
@@ -205,8 +222,12 @@ pub fn fields_len<'a>(fields: impl Iterator<Item = (u32, &'a [u8])>) -> usize {
 /// Starts a field whose content the caller appends.
 #[inline]
 pub fn put_header(out: &mut Vec<u8>, tag: u32, content_len: usize) {
-    encode_key(tag, WireType::LengthDelimited, out);
-    encode_varint(content_len as u64, out);
+    let key = (tag << 3 | WireType::LengthDelimited as u32) as usize;
+    if key | content_len < 0x80 {
+        return out.extend_from_slice(&[key as u8, content_len as u8]);
+    }
+    put_len(out, key);
+    put_len(out, content_len);
 }
 
 /// Appends a field of bytes, text or an encoded message.
@@ -249,7 +270,7 @@ pub fn flag_len(tag: u32, is_set: bool) -> usize {
 /// Appends a boolean field. As in any encoded message, false is left out.
 pub fn put_flag(out: &mut Vec<u8>, tag: u32, is_set: bool) {
     if is_set {
-        encode_key(tag, WireType::Varint, out);
+        put_len(out, (tag << 3 | WireType::Varint as u32) as usize);
         out.push(1);
     }
 }
@@ -286,8 +307,13 @@ pub fn close_field(out: &mut [u8], start: usize) {
 }
 
 /// Appends a length as a varint.
+#[inline]
 pub fn put_len(out: &mut Vec<u8>, len: usize) {
-    encode_varint(len as u64, out);
+    match len {
+        ..0x80 => out.push(len as u8),
+        0x80..0x4000 => out.extend_from_slice(&[len as u8 | 0x80, (len >> 7) as u8]),
+        _ => encode_varint(len as u64, out),
+    }
 }
 
 /// Takes a varint length off `rest`, and then that many bytes.

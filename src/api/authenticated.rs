@@ -68,15 +68,15 @@ impl Dispatcher {
             own_user::refuse_proxy(head)?;
         }
         let traceparent = headers::traceparent(&head.headers);
+        let active_extensions = head.extensions.get::<ActiveExtensions>();
         let mut call = Call {
             caller: identity.caller,
             scopes: identity.scopes,
             client: Some(peer.client.clone()),
             all_callers: headers::first_text(&head.headers, headers::ALL_CALLERS) == Some("true"),
             version: headers::version(head),
-            extensions: headers::extensions(&head.headers)
-                .map(str::to_owned)
-                .collect(),
+            extensions: active_extensions
+                .map_or_else(Vec::new, |_| headers::extensions(&head.headers)),
             traceparent: traceparent.map(str::to_owned),
             tracestate: traceparent.and_then(|_| headers::tracestate(&head.headers)),
             ..Call::default()
@@ -96,7 +96,7 @@ impl Dispatcher {
             is_behind_tls: headers::is_behind_tls(&head.headers),
             is_relayed: !binding.is_a2a() && own_user::is_relayed(&head.headers),
             credential: identity.credential,
-            active_extensions: head.extensions.get().cloned(),
+            active_extensions: active_extensions.cloned(),
         })
     }
 

@@ -50,11 +50,11 @@ impl Api {
             .as_ref()
             .is_some_and(|cors| cors.allows(&head.headers));
         // A proxy may have put the server's own address in `Host`.
-        let is_public =
-            headers::text(&head.headers, ORIGIN).zip(self.dispatcher.publisher.public_url.as_ref());
-        if is_invited
-            || is_public.is_some_and(|(origin, url)| url.origin().ascii_serialization() == origin)
-        {
+        let public_url = self.dispatcher.publisher.public_url.as_ref();
+        let is_public = public_url.is_some_and(|url| {
+            headers::text(&head.headers, ORIGIN) == Some(&url.origin().ascii_serialization())
+        });
+        if is_invited || is_public {
             return Ok(());
         }
         let asked = headers::authority(head);
@@ -79,10 +79,12 @@ impl Api {
     }
 
     fn is_own_host(&self, host: &str) -> bool {
+        if host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() {
+            return true;
+        }
         let host = host.to_ascii_lowercase();
         host == "localhost"
             || host.ends_with(".localhost")
-            || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
             || self
                 .dispatcher
                 .publisher

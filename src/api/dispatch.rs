@@ -17,6 +17,7 @@ use crate::delegation::{self, TurnTokens};
 use crate::downloads::Links;
 use crate::engine::{Call, Engine, Events, Method, Operation, Scope};
 use crate::error::{ErrorKind, Result, excerpt};
+use crate::metrics::Called;
 use crate::overview::Overview;
 use crate::pb::CancelTaskRequest;
 use crate::rates::Rates;
@@ -224,11 +225,11 @@ impl Dispatcher {
 
     /// `method` is `None` if the call failed before its method was known.
     pub fn count(&self, binding: Binding, method: Option<Method>, code: Code) {
-        let labels = [
-            ("binding", binding.name()),
-            ("method", method.map_or("unknown", Method::name)),
-            ("code", reply::code_name(code)),
-        ];
+        let labels = Called {
+            binding: binding.name(),
+            method: method.map_or("unknown", Method::name),
+            code: reply::code_name(code),
+        };
         self.engine.metrics.rpcs.get_or_create(&labels).inc();
     }
 

@@ -37,7 +37,7 @@ impl<'a> Endpoint<'a> {
                 rest = more;
             }
         }
-        (endpoint, format!("/{}", rest.join("/")))
+        (endpoint, ["/", &rest.join("/")].concat())
     }
 
     /// The endpoint's URL under `base`. At the root that is `base` itself, with or without its last slash.

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use http::{HeaderMap, HeaderValue, Request};
+use http::{HeaderMap, HeaderName, HeaderValue, Request};
 
 use super::headers;
 use crate::pb::AgentCard;
@@ -11,16 +11,16 @@ use crate::pb::AgentCard;
 #[derive(Clone)]
 pub struct ActiveExtensions {
     /// The response uses the name that the request used.
-    header: &'static str,
+    header: HeaderName,
     uris: Arc<OnceLock<HeaderValue>>,
 }
 
 impl ActiveExtensions {
     /// `None` if the request asks for no extension.
     pub fn attach<B>(request: &mut Request<B>) -> Option<Self> {
-        let mut names = headers::EXTENSIONS.into_iter();
+        let used = |name| headers::find(request.headers(), &[name]);
         let active = Self {
-            header: names.find(|name| headers::named(request.headers(), name).next().is_some())?,
+            header: headers::EXTENSIONS.into_iter().find_map(used)?.clone(),
             uris: Arc::default(),
         };
         request.extensions_mut().insert(active.clone());
@@ -43,7 +43,7 @@ impl ActiveExtensions {
 
     pub fn echo(&self, response: &mut HeaderMap) {
         if let Some(uris) = self.uris.get() {
-            response.insert(self.header, uris.clone());
+            response.insert(&self.header, uris.clone());
         }
     }
 }

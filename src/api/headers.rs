@@ -1,9 +1,9 @@
 //! Reads the request headers that every binding shares.
 
-use http::header::{AsHeaderName, HOST};
+use http::header::{ACCEPT, AsHeaderName, HOST};
 use http::request::Parts;
 use http::uri::Authority;
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 /// The header's name in 1.0 and in 0.3.
 pub const EXTENSIONS: [&str; 2] = ["a2a-extensions", "x-a2a-extensions"];
@@ -16,25 +16,27 @@ pub fn text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok()
 }
 
-/// The values of a header that has no constant in `http`. A request has few, so a scan is cheaper than parsing and
-/// hashing the name.
-pub fn named<'a>(
-    headers: &'a HeaderMap,
-    name: &'static str,
-) -> impl Iterator<Item = &'a HeaderValue> {
-    headers
-        .iter()
-        .filter(move |(key, _)| key.as_str() == name)
-        .map(|(_, value)| value)
+/// Finds a header by one of these names. A request has few headers, so a scan is cheaper than parsing and hashing a name.
+#[inline]
+pub fn find<'a>(headers: &'a HeaderMap, names: &[&str]) -> Option<&'a HeaderName> {
+    headers.keys().find(|key| names.contains(&key.as_str()))
 }
 
-pub fn first_text<'a>(headers: &'a HeaderMap, name: &'static str) -> Option<&'a str> {
-    named(headers, name).next()?.to_str().ok()
+/// The first value of a header that has no constant in `http`.
+#[inline]
+pub fn first<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a HeaderValue> {
+    headers.get(find(headers, &[name])?)
+}
+
+#[inline]
+pub fn first_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    first(headers, name)?.to_str().ok()
 }
 
 /// Whether any `Accept` header names this type.
 pub fn accepts(headers: &HeaderMap, media_type: &str) -> bool {
-    let mut values = named(headers, "accept").filter_map(|value| value.to_str().ok());
+    let values = headers.get_all(ACCEPT).into_iter();
+    let mut values = values.filter_map(|value| value.to_str().ok());
     values.any(|value| value.to_ascii_lowercase().contains(media_type))
 }
 
@@ -66,7 +68,7 @@ pub fn is_behind_tls(headers: &HeaderMap) -> bool {
 
 /// The version of A2A that the client names, in a header or else in the query (§3.6.1).
 pub fn version(head: &Parts) -> Option<String> {
-    let version = match named(&head.headers, VERSION).next() {
+    let version = match first(&head.headers, VERSION) {
         Some(value) => String::from_utf8_lossy(value.as_bytes()),
         None => {
             let mut pairs = form_urlencoded::parse(head.uri.query()?.as_bytes());
@@ -86,23 +88,25 @@ pub fn is_version(asked: &str, version: &str) -> bool {
 }
 
 /// The URIs of the extensions that the client asks for.
-pub fn extensions(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+pub fn extensions(headers: &HeaderMap) -> Vec<String> {
     let values = EXTENSIONS
         .into_iter()
-        .flat_map(|name| named(headers, name))
+        .flat_map(|name| headers.get_all(name))
         .filter_map(|value| value.to_str().ok());
     values
         .flat_map(|value| value.split(','))
         .map(str::trim)
         .filter(|uri| !uri.is_empty())
+        .map(str::to_owned)
+        .collect()
 }
 
-/// A malformed one is ignored, as W3C Trace Context asks.
 pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = text(headers, http::header::AUTHORIZATION)?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
+/// A malformed one is ignored, as W3C Trace Context asks.
 pub fn traceparent(headers: &HeaderMap) -> Option<&str> {
     let value = first_text(headers, "traceparent")?;
     let [version, trace_id, parent_id, flags] = value.split('-').collect::<Vec<_>>()[..] else {

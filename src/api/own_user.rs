@@ -6,6 +6,7 @@ use http::header::{CONNECTION, ORIGIN};
 use http::request::Parts;
 use http::{HeaderMap, Version};
 
+use super::headers;
 use crate::error::{ErrorKind, Result};
 
 /// A proxy adds these, and then the program at the other end speaks for someone else.
@@ -25,14 +26,13 @@ pub fn is_relayed(headers: &HeaderMap) -> bool {
 
 /// A server for one user has no sandbox and shows every task, so a proxy must not open it to others unnoticed.
 pub fn refuse_proxy(head: &Parts) -> Result<()> {
-    let has = |name: &&str| head.headers.contains_key(*name);
     // Unless it is told otherwise, nginx adds no header of its own, and is known only by this.
     let is_like_nginx = head.version == Version::HTTP_10
         && head
             .headers
             .get(CONNECTION)
             .is_some_and(|value| value == "close");
-    if !(is_like_nginx || SIGNS_OF_A_PROXY.iter().any(has)) {
+    if !(is_like_nginx || headers::find(&head.headers, &SIGNS_OF_A_PROXY).is_some()) {
         return Ok(());
     }
     let cause = ErrorKind::Forbidden.error(

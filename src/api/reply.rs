@@ -29,7 +29,8 @@ const KEEP_ALIVE: Duration = Duration::from_secs(15);
 pub type Response = http::Response<Body>;
 
 pub fn json_type(media_type: &str) -> Option<&'static str> {
-    let essence = media_type.split(';').next()?.trim();
+    let end = memchr::memchr(b';', media_type.as_bytes());
+    let essence = media_type[..end.unwrap_or(media_type.len())].trim_ascii();
     [JSON, A2A_JSON]
         .into_iter()
         .find(|known| known.eq_ignore_ascii_case(essence))

@@ -45,26 +45,57 @@ impl<S: Subscriber> Layer<S> for TextLines {
 
 struct Fields<'a>(&'a mut String);
 
-impl Visit for Fields<'_> {
-    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        let line = &mut *self.0;
-        match field.name() {
-            "message" => line.push(' '),
-            // These say where a library has called the `log` crate.
-            name if name.starts_with("log.") => return,
-            name => line.extend([" ", name, "="]),
+impl Fields<'_> {
+    /// Starts a field, and gives the line to add its value to. `None` for a field that is left out.
+    fn open(&mut self, field: &Field) -> Option<&mut String> {
+        let name = field.name();
+        // These say where a library has called the `log` crate.
+        if name.starts_with("log.") {
+            return None;
         }
+        self.0.push(' ');
+        if name != "message" {
+            self.0.push_str(name);
+            self.0.push('=');
+        }
+        Some(self.0)
+    }
+}
+
+impl Visit for Fields<'_> {
+    /// Most texts need no escape, and are much cheaper to copy than to format.
+    fn record_str(&mut self, field: &Field, value: &str) {
+        let is_plain = |byte| matches!(byte, b' '..=b'~') && byte != b'"' && byte != b'\\';
+        if !value.bytes().all(is_plain) {
+            self.record_debug(field, &value);
+        } else if let Some(line) = self.open(field) {
+            line.push('"');
+            line.push_str(value);
+            line.push('"');
+        }
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        let Some(line) = self.open(field) else { return };
         let start = line.len();
         let _ = write!(line, "{value:?}");
         // No value may start a line of its own, or command a terminal.
-        let is_plain = line.as_bytes()[start..]
-            .iter()
-            .fold(true, |all, byte| all & matches!(byte, b' '..=b'~'));
-        if !is_plain && line[start..].contains(char::is_control) {
+        if !is_printable(&line.as_bytes()[start..]) && line[start..].contains(char::is_control) {
             let value = line.split_off(start);
             line.extend(value.escape_debug());
         }
     }
+}
+
+/// Whether `text` is all printable ASCII. It checks eight bytes at a time, which the compiler makes one step.
+fn is_printable(text: &[u8]) -> bool {
+    let all = |bytes: &[u8]| {
+        bytes
+            .iter()
+            .fold(true, |all, byte| all & matches!(byte, b' '..=b'~'))
+    };
+    let (blocks, rest) = text.as_chunks::<8>();
+    blocks.iter().all(|block| all(block)) && all(rest)
 }
 
 #[cfg(test)]
@@ -82,11 +113,11 @@ mod tests {
             has_colours: false,
         });
         tracing::subscriber::with_default(logs, || {
-            tracing::warn!(text = "é \"b\"\n", shown = %"\x1b[2J", count = 3, absent = None::<&str>, "one\ntwo");
+            tracing::warn!(text = "é \"b\"\n", shown = %"\x1b[2J", plain = "a b", count = 3, absent = None::<&str>, "one\ntwo");
         });
         let (time, rest) = LINE.get().unwrap().split_once(' ').unwrap();
         assert!(humantime::parse_rfc3339(time).is_ok(), "{time}");
-        let expected = r#" WARN one\ntwo text="é \"b\"\n" shown=\u{1b}[2J count=3"#;
+        let expected = r#" WARN one\ntwo text="é \"b\"\n" shown=\u{1b}[2J plain="a b" count=3"#;
         assert_eq!(rest, format!("{expected}\n"));
     }
 }

@@ -1,6 +1,6 @@
 //! What an agent keeps through a reload: its queue, and the counts that bound its turns.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,7 +21,7 @@ pub struct AgentQueue {
     /// The `--max-running` that `free_slots` was last sized for.
     all_slots: AtomicUsize,
     /// A caller with no turn has no entry.
-    callers: Mutex<HashMap<Arc<str>, CallersTurns>>,
+    callers: Mutex<BTreeMap<Arc<str>, CallersTurns>>,
 }
 
 #[derive(Default)]

@@ -1,6 +1,6 @@
 //! How a store wakes the engine. A wake-up says only where to look: whoever wakes reads the store.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicI64, AtomicU64};
@@ -63,7 +63,7 @@ impl Wakeup {
 /// Where a store delivers its wake-ups, and where the engine waits for them.
 pub struct Signals {
     /// This server's running turns, by lease.
-    turns: Mutex<HashMap<u64, Arc<Notify>>>,
+    turns: Mutex<BTreeMap<u64, Arc<Notify>>>,
     /// This server's calls that listen for [`Wakeup::Call`].
     pub calls: Mutex<HashMap<u64, Arc<Notify>>>,
     /// By the agent's name.

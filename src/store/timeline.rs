@@ -38,12 +38,11 @@ pub fn timeline(log: &[bytes::Bytes]) -> Vec<Step> {
         let attempt = attempt.unwrap_or(1);
         if last.is_none_or(|last| (last.state, last.attempt) != (state, attempt)) {
             let time = wire::field(status, tag::STATUS_TIMESTAMP).unwrap_or_default();
-            let [seconds, nanos] = [tag::TIMESTAMP_SECONDS, tag::TIMESTAMP_NANOS]
-                .map(|tag| wire::number(time, tag) as Micros);
+            let (seconds, nanos) = wire::timestamp(time);
             steps.push(Step {
                 state,
                 attempt,
-                at: seconds * SECOND + nanos / 1000,
+                at: seconds * SECOND + Micros::from(nanos / 1000),
             });
         }
     }
@@ -105,7 +104,6 @@ struct Details {
 
 impl FinishedTimeline {
     pub fn of(log: &[bytes::Bytes], stderr: String) -> Self {
-        let mut steps = timeline(log);
         // A parent is noted before the first status.
         let all_events = log.iter().flat_map(|segment| events(segment));
         let parent = all_events
@@ -113,6 +111,7 @@ impl FinishedTimeline {
             .find(|event| event.kind == EventKind::Parent)
             .and_then(|event| Relative::decode(event.body).ok())
             .filter(|parent| !parent.outlives);
+        let mut steps = timeline(log);
         if let [made, started, _] = steps[..]
             && started.state == TaskState::Working
             && started.at - made.at < 1000

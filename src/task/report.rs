@@ -15,6 +15,8 @@ use crate::pb::{Message, TaskState};
 const MAX_ARTIFACTS: usize = 1000;
 /// About what an event takes beside its content.
 const EVENT_BYTES: usize = 12;
+/// Room for the statuses that begin and end a turn.
+const STATUS_BYTES: usize = 48;
 
 impl Transition {
     pub fn report(&mut self, report: &Report) {
@@ -35,8 +37,8 @@ impl Transition {
             .input_timeout
             .map(|timeout| self.now.saturating_add(timeout));
         let sizes: Vec<usize> = report.outputs.iter().map(Output::size).collect();
-        self.segment
-            .reserve(sizes.iter().map(|size| size + EVENT_BYTES).sum());
+        let content: usize = sizes.iter().map(|size| size + EVENT_BYTES).sum();
+        self.segment.reserve(content + STATUS_BYTES);
         for (output, size) in report.outputs.iter().zip(sizes) {
             self.apply_output(output, size, abandon_at);
         }

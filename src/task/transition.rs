@@ -12,9 +12,7 @@ use super::{
     Activity, Head, Micros, Outcome, Phase, QueueEntry, Reason, RunningTurn, SECOND, Stop, TaskId,
 };
 use crate::error::{Error, ErrorKind, excerpt};
-use crate::pb::{
-    Artifact, Message, Role, TaskState, TaskStatus, TaskStatusUpdateEvent, Timestamp, Value,
-};
+use crate::pb::{Artifact, Message, Role, TaskState, TaskStatus, Timestamp, Value};
 use crate::storage::ArtifactProgress;
 use crate::wire::{self, tag};
 
@@ -247,12 +245,14 @@ impl Transition {
                 nanos: (at % SECOND * 1000) as i32,
             }),
         };
-        let update = TaskStatusUpdateEvent {
-            status: Some(status),
-            ..TaskStatusUpdateEvent::default()
-        };
-        log::put_header(&mut self.segment, kind, update.encoded_len());
-        update.encode_raw(&mut self.segment);
+        // This is a `TaskStatusUpdateEvent` with no other field.
+        let len = status.encoded_len();
+        log::put_header(
+            &mut self.segment,
+            kind,
+            wire::field_len(tag::UPDATE_BODY, len),
+        );
+        wire::put_message(&mut self.segment, tag::UPDATE_BODY, &status, len);
         self.head.status_at = at;
         let obsolete = &mut self.head.obsolete;
         obsolete.bytes += std::mem::take(&mut obsolete.note);

@@ -22,7 +22,7 @@ use crate::api::authenticated::Authenticated;
 use crate::api::body::{RequestBody, gunzipped_size};
 use crate::api::dispatch::{Answer, Binding, Dispatcher};
 use crate::api::routes::grpc::HEALTH;
-use crate::api::{Api, Peer, reply, require_tls};
+use crate::api::{Api, Peer, headers, reply, require_tls};
 use crate::engine::{Method, Operation};
 use crate::error::{Error, Result};
 use crate::pb;
@@ -30,18 +30,6 @@ use crate::task::Update;
 
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/service.rs"));
-}
-
-/// The server that tonic has generated for `A2AService`.
-pub struct Service(A2aServiceServer<Handlers>);
-
-impl Service {
-    pub fn new(dispatcher: Arc<Dispatcher>, max_request_bytes: usize) -> Self {
-        let server = A2aServiceServer::new(Handlers(dispatcher))
-            .accept_compressed(Gzip)
-            .send_compressed(Gzip);
-        Self(server.max_decoding_message_size(max_request_bytes))
-    }
 }
 
 impl Api {
@@ -108,23 +96,15 @@ impl Api {
         peer: &Peer,
         request: http::Request<impl RequestBody>,
     ) -> Result<reply::Response> {
-        let (mut head, body) = request.into_parts();
-        let authenticated = self
-            .dispatcher
-            .authenticate(Binding::Grpc, peer, &head)
-            .await?;
-        let caller = authenticated.call.caller.clone();
-        head.extensions.insert(Box::new(authenticated));
-        match head
-            .headers
-            .get("grpc-encoding")
-            .map(|encoding| encoding.as_bytes())
-        {
-            Some(b"gzip") => {}
+        let (head, body) = request.into_parts();
+        let dispatcher = self.dispatcher.clone();
+        let call = dispatcher.authenticate(Binding::Grpc, peer, &head).await?;
+        let caller = call.call.caller.clone();
+        let mut service = A2aServiceServer::new(Handlers { dispatcher, call });
+        match headers::first(&head.headers, "grpc-encoding").map(|encoding| encoding.as_bytes()) {
             // Most clients accept gzip without wanting its cost. One that wants it compresses its request.
-            None | Some(b"identity") => {
-                head.headers.remove("grpc-accept-encoding");
-            }
+            Some(b"gzip") => service = service.accept_compressed(Gzip).send_compressed(Gzip),
+            None | Some(b"identity") => {}
             Some(_) => {
                 let error = Error::invalid("grpc-encoding", "is not supported; use gzip or none");
                 let mut response: reply::Response = Status::from(error).into_http();
@@ -136,27 +116,28 @@ impl Api {
             }
         }
         let call = |body: Bytes| {
-            let mut service = self.grpc.0.clone();
-            if let Some(size) = gunzipped_size(&body) {
-                service = service.max_decoding_message_size(size);
-            }
-            service.call(http::Request::from_parts(head, Full::new(body)))
+            let max_bytes = gunzipped_size(&body).unwrap_or(self.settings.max_request_bytes);
+            let request = http::Request::from_parts(head, Full::new(body));
+            service.max_decoding_message_size(max_bytes).call(request)
         };
         let Ok(response) = self.bodies.grpc(&caller, body, call).await?;
         Ok(messages::fill(response, self.outgoing))
     }
 }
 
-/// The service that `build.rs` generates. Each method only names its operation.
-struct Handlers(Arc<Dispatcher>);
+/// The service that `build.rs` generates, for one call. Each method only names its operation.
+struct Handlers {
+    dispatcher: Arc<Dispatcher>,
+    call: Authenticated,
+}
 
 type Unary = Result<Response<Bytes>, Status>;
 type Streaming = Result<Response<BoxStream<Bytes>>, Status>;
 
 impl Handlers {
     async fn unary<T>(&self, request: Request<T>, operation: fn(T) -> Operation) -> Unary {
-        let (authenticated, message) = split(request);
-        match self.0.dispatch(&authenticated, operation(message)).await? {
+        let operation = operation(request.into_inner());
+        match self.dispatcher.dispatch(&self.call, operation).await? {
             Answer::One(response) if response.len() <= COPIED_BYTES => Ok(Response::new(response)),
             Answer::One(response) => Ok(Messages::response(
                 Bytes::new(),
@@ -167,20 +148,12 @@ impl Handlers {
     }
 
     async fn streaming<T>(&self, request: Request<T>, operation: fn(T) -> Operation) -> Streaming {
-        let (authenticated, message) = split(request);
-        match self.0.dispatch(&authenticated, operation(message)).await? {
+        let operation = operation(request.into_inner());
+        match self.dispatcher.dispatch(&self.call, operation).await? {
             Answer::Stream(events) => Ok(Messages::response(Box::pin(stream::empty()), events)),
             Answer::One(_) => Err(Status::internal("a streaming method gave no stream")),
         }
     }
-}
-
-fn split<T>(request: Request<T>) -> (Box<Authenticated>, T) {
-    let (_, mut extensions, message) = request.into_parts();
-    let authenticated = extensions
-        .remove()
-        .expect("Api::a2a has authenticated the call");
-    (authenticated, message)
 }
 
 /// Implements the generated trait from a table of its methods.

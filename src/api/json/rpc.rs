@@ -4,6 +4,8 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use http::request::Parts;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::api::adapt::v03::{self, OldCall};
@@ -30,6 +32,23 @@ struct Envelope {
     method: Option<Method>,
     /// Set if the method was named as in A2A 0.3.
     old: Option<OldCall>,
+}
+
+/// A request's members, of any type, so that each wrong one gets an error of its own.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Members<'a> {
+    #[serde(deserialize_with = "even_null")]
+    id: Option<Value>,
+    jsonrpc: Value,
+    method: Value,
+    #[serde(borrow)]
+    params: Option<&'a RawValue>,
+}
+
+/// An `id` of `null` is allowed, and one that is missing is not.
+fn even_null<'de, D: Deserializer<'de>>(member: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(member).map(Some)
 }
 
 impl Api {
@@ -123,34 +142,33 @@ impl Envelope {
                 ErrorKind::MalformedJson.error("the body is empty; send a JSON-RPC request")
             );
         }
-        let Some(request) = json::members(&text)? else {
+        if !json::is_object(&text)? {
             return invalid("a request must be one JSON object; batches are not supported");
-        };
-        let raw = |name| request.get(name).map(|member| member.get().as_bytes());
-        let member = |name| raw(name).map(json::parse_as::<Value>).transpose();
-        if raw("id").is_some_and(|id| id.len() > MAX_ID_BYTES) {
-            return invalid(&format!(
-                "`id` is over {MAX_ID_BYTES} bytes; use a shorter one"
-            ));
         }
-        match member("id")? {
+        let request: Members<'_> = json::parse_as(&text)?;
+        match request.id {
+            Some(Value::String(id)) if id.len() > MAX_ID_BYTES => {
+                return invalid(&format!(
+                    "`id` is over {MAX_ID_BYTES} bytes; use a shorter one"
+                ));
+            }
             Some(id @ (Value::String(_) | Value::Number(_) | Value::Null)) => self.id = id,
             _ => {
                 return invalid("`id` must be a string or a number: every A2A method has a result");
             }
         }
-        if member("jsonrpc")?.is_none_or(|version| version != "2.0") {
+        if request.jsonrpc != "2.0" {
             return invalid("`jsonrpc` must be \"2.0\"");
         }
-        let Some(Value::String(name)) = member("method")? else {
+        let Value::String(name) = request.method else {
             return invalid("`method` must be a string, such as \"SendMessage\"");
         };
         self.old = OldCall::named(&name);
         self.method = Method::from_name(&name).or(self.old.map(|call| call.method));
         let mut params = Params::default();
-        match raw("params") {
+        match request.params.map(|params| params.get().as_bytes()) {
             Some(object @ [b'{', ..]) => params.text = text.slice_ref(object),
-            None | Some(b"null") => {}
+            None => {}
             Some(_) => return Err(Error::invalid("params", "must be an object")),
         }
         Ok((self.method.ok_or_else(|| unknown_method(&name))?, params))

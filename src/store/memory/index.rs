@@ -5,7 +5,7 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, Hasher, RandomState};
 
 use crate::pb::TaskState::{self, *};
 use crate::store::page::{Query, SortKey};
@@ -64,7 +64,12 @@ impl Index {
     /// Gives a context's key for each state. Those keys differ only in their lowest bits, so they are neighbours in the
     /// tree, and moving a task from one state to another touches little memory.
     fn context_keys(&self, context_id: &[u8]) -> impl Fn(TaskState) -> ContextKey + use<> {
-        let [high, low] = [0u8, 1].map(|half| self.hasher.hash_one((half, context_id)));
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write(context_id);
+        let high = hasher.finish();
+        // No UTF-8 text has this byte, so the second half is not the first half of a longer id.
+        hasher.write_u8(0xff);
+        let low = hasher.finish();
         move |state| [high, low ^ state as u64]
     }
 

@@ -27,7 +27,7 @@ use crate::task::{ContextQueue, Head, Micros, Owner, TaskId, TaskKey};
 /// Every task, and the indexes over them. [`put`](Self::put) keeps the indexes in step with the heads.
 pub struct Table {
     limits: Limits,
-    by_owner: HashMap<Owner, OwnerTasks>,
+    by_owner: BTreeMap<Owner, OwnerTasks>,
     pub queue: Queue,
     pub contexts: Contexts,
     pub jobs: BTreeSet<Job>,
@@ -125,7 +125,7 @@ impl Table {
     pub fn new(limits: Limits, signals: Arc<Signals>) -> Self {
         Self {
             limits,
-            by_owner: HashMap::new(),
+            by_owner: BTreeMap::new(),
             queue: Queue::default(),
             contexts: Contexts::default(),
             jobs: BTreeSet::new(),

@@ -68,7 +68,7 @@ async fn values_and_defaults_reach_the_command_and_bad_ones_make_no_task(setup: 
         (json!({"width": 1e30}), "`width` must be an integer"),
         (json!({"width": true}), "`width` must be an integer"),
         (json!({"width": [1]}), "`width` must be an integer"),
-        (json!({"width": -1}), "`width` would begin an argument"),
+        (json!({"width": -1}), "`width` must not be negative"),
         (json!({"width": 1, "scale": "NaN"}), "must be a number"),
         (json!({"width": 1, "strip": 1}), "must be true or false"),
         (json!({"width": 1, "format": "gif"}), r#""png" or "jpg""#),

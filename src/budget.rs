@@ -12,6 +12,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::Notify;
 
 use crate::error::{ErrorKind, Result};
+use crate::offload;
 
 /// What a response or a turn's input may hold without counting, so ordinary calls get through when a budget is spent.
 pub const SMALL_BYTES: usize = 256 << 10;
@@ -274,7 +275,8 @@ impl Permit {
         if !self.is_counted() {
             return bytes;
         }
-        Bytes::from_owner(Held(bytes, Arc::new(self)))
+        // The permit lasts until the memory is freed.
+        offload::freed_apart(Bytes::from_owner(Held(bytes, Arc::new(self))))
     }
 
     /// Keeps the whole permit until all of `pieces` are dropped.

@@ -7,6 +7,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Waker};
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
@@ -41,6 +42,28 @@ pub fn discard(bytes: usize, value: impl Send + 'static) {
     {
         runtime.spawn_blocking(move || drop(value));
     }
+}
+
+/// The same bytes, which are [discarded](discard) when the last slice of them is dropped.
+pub fn freed_apart(bytes: Bytes) -> Bytes {
+    struct Owner(Bytes);
+
+    impl AsRef<[u8]> for Owner {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+
+    impl Drop for Owner {
+        fn drop(&mut self) {
+            discard(self.0.len(), std::mem::take(&mut self.0));
+        }
+    }
+
+    if bytes.len() < BULK_BYTES {
+        return bytes;
+    }
+    Bytes::from_owner(Owner(bytes))
 }
 
 /// Runs `work`, which may take long.

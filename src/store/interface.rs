@@ -73,7 +73,7 @@ pub trait Store: Send + Sync {
                     let size = head.size() as usize;
                     // The log is freed on the same thread.
                     let fold = move || snapshot::fold(id, &head.context_id, &log, true);
-                    return Ok(offload::run(size, fold));
+                    return Ok(offload::freed_apart(offload::run(size, fold)));
                 }
             }
         }

@@ -1,6 +1,7 @@
 //! One task's log in memory. Its readers keep it alive after the table has let go of it.
 
 use std::collections::VecDeque;
+use std::mem::take;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
@@ -31,6 +32,14 @@ struct Segments {
     readers: Vec<Weak<AtomicU64>>,
     /// Counts the events that the last compaction spared only because slow readers need them.
     lag: Option<Permit>,
+}
+
+impl Drop for Segments {
+    fn drop(&mut self) {
+        let later: usize = self.later.iter().map(|(_, bytes)| bytes.len()).sum();
+        let len = self.compacted.len() + later;
+        offload::discard(len, (take(&mut self.compacted), take(&mut self.later)));
+    }
 }
 
 impl Segments {
@@ -257,7 +266,7 @@ impl DetachedLogs {
         {
             self.bytes -= bytes;
             if let Some(log) = oldest.upgrade() {
-                offload::discard(bytes as usize, log.segments.lock().take());
+                *log.segments.lock() = None;
             }
         }
     }

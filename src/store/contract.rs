@@ -15,7 +15,8 @@ use super::*;
 use crate::budget::Permit;
 use crate::clock;
 use crate::error::{ErrorKind, Result};
-use crate::pb::{Artifact, ListTasksRequest, ListTasksResponse, Message, Task, TaskState};
+use crate::pb::part::Content;
+use crate::pb::{Artifact, ListTasksRequest, ListTasksResponse, Message, Part, Task, TaskState};
 use crate::task::{
     ClientMessage, Command, Ending, Micros, Output, Owner, Report, SECOND, TaskId, TaskKey,
 };
@@ -51,6 +52,7 @@ contract!(
     a_purged_task_is_not_kept_folded_for_a_reader_of_its_log,
     a_receipt_gives_the_first_task,
     no_large_read_succeeds_without_room,
+    a_skeleton_needs_room_for_what_it_keeps,
     callers_take_turns_in_the_queue,
     timers_come_soonest_first,
     pages_hold_each_task_once_and_the_newest_first,
@@ -189,6 +191,32 @@ async fn no_large_read_succeeds_without_room(subject: Subject) {
             None
         );
         all.shrink_to(0);
+    }
+    // A running task is in memory a second time while it is put on the page, so room for the page is not enough.
+    all.charge((1 << 22) - READ_AHEAD_BYTES * 3 / 2).unwrap();
+    let listed = store.list(&key.owner, &page(true), &mut permit()).await;
+    assert_eq!(kind(listed), Some(ErrorKind::Exhausted));
+}
+
+async fn a_skeleton_needs_room_for_what_it_keeps(subject: Subject) {
+    let budget = crate::budget::Budget::new(1 << 22, crate::budget::SMALL_BYTES, "");
+    let mut all = budget.permit(&Arc::default());
+    all.charge(1 << 22).unwrap();
+    let long = "x".repeat(READ_AHEAD_BYTES);
+    let url = Part::from(Content::Url(long.clone()));
+    for (parts, expected) in [
+        (vec![Part::from(long)], None),
+        (vec![url], Some(ErrorKind::Exhausted)),
+        (vec![Part::from("x"); 20_000], Some(ErrorKind::Exhausted)),
+    ] {
+        let key = subject.send("ann", running()).await;
+        let mut artifact = Artifact::new("a", "");
+        artifact.parts = parts;
+        let outputs = vec![Output::Artifact(artifact)];
+        let task = subject.apply(&key, report(1, outputs)).await.unwrap().task;
+        let permit = &mut budget.permit(&Arc::default());
+        let skeletons = task.log.skeletons(task.head.log_len, permit).await;
+        assert_eq!(kind(skeletons), expected);
     }
 }
 

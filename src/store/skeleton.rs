@@ -16,8 +16,6 @@ use crate::wire::{self, tag};
 
 /// Three numbers of 8 bytes each, low byte first: the segment, the start and the length.
 const EXTENT_BYTES: usize = 24;
-/// About what a usual event takes in a skeleton.
-const EVENT_BYTES: usize = 48;
 
 /// Where some content lies in a log.
 pub struct Extent {
@@ -47,23 +45,23 @@ pub struct Skeleton {
 }
 
 impl Skeleton {
-    pub fn loaded(events: Bytes, end: u64) -> Self {
-        Self {
+    /// Makes the skeleton of `events`. Only the skeleton is charged.
+    pub fn loaded(events: Bytes, end: u64, permit: &mut Permit) -> Result<Self> {
+        permit.charge(estimated_len(&events))?;
+        Ok(Self {
             end,
             bytes: skeleton(&events, end).into(),
             events: Box::new(events),
-        }
+        })
     }
 
-    /// For a log that is in memory anyway, so that only the skeletons are charged.
+    /// For a log that is in memory anyway.
     pub fn of_all(log: Vec<Bytes>, permit: &mut Permit) -> Result<Vec<Self>> {
         offload::run(log.iter().map(Bytes::len).sum(), || {
-            let count = log.iter().flat_map(|segment| events(segment)).count();
-            permit.charge(count * EVENT_BYTES)?;
             let numbered = log.into_iter().zip(0..);
-            Ok(numbered
-                .map(|(events, end)| Self::loaded(events, end))
-                .collect())
+            numbered
+                .map(|(events, end)| Self::loaded(events, end, permit))
+                .collect()
         })
     }
 }
@@ -89,11 +87,26 @@ impl Events for Bytes {
 pub fn worth_storing(segment: &[u8], end: u64) -> Option<Bytes> {
     const SMALLEST_SEGMENT: usize = 4 << 10;
     let len = segment.len();
-    if len < SMALLEST_SEGMENT || events(segment).count() * EVENT_BYTES > len / 4 {
-        return None;
+    let is_worth_it = len >= SMALLEST_SEGMENT && estimated_len(segment) <= len / 4;
+    is_worth_it.then(|| skeleton(segment, end).into())
+}
+
+/// About how long the [`skeleton`] is. It may be longer than its segment, because it keeps URLs and metadata, and an
+/// extent is longer than a tiny part.
+fn estimated_len(segment: &[u8]) -> usize {
+    let mut len = 0;
+    for event in events(segment).filter(|event| event.kind.is_artifact()) {
+        len += event.body.len();
+        let artifact = wire::field(event.body, tag::UPDATE_BODY).unwrap_or_default();
+        for (_, part) in wire::fields(artifact).filter(|field| field.0 == tag::ARTIFACT_PARTS) {
+            if let Some((tag::PART_TEXT | tag::PART_RAW | tag::PART_DATA, content)) =
+                wire::fields(part).next()
+            {
+                len = len - content.len() + EXTENT_BYTES;
+            }
+        }
     }
-    let skeleton = skeleton(segment, end);
-    (skeleton.len() <= len / 4).then(|| skeleton.into())
+    len
 }
 
 fn skeleton(segment: &[u8], end: u64) -> Vec<u8> {

@@ -53,14 +53,23 @@ pub enum Source {
 }
 
 impl Source {
+    /// How much [`render`](Self::render) may copy off the runtime's threads, where only a budget bounds how many copies
+    /// are made at once.
+    pub fn folded_bytes(&self, with_artifacts: bool) -> usize {
+        match self {
+            Self::Live(live) if with_artifacts => live.head.size() as usize,
+            _ => 0,
+        }
+    }
+
     pub fn render(self, id: TaskId, with_artifacts: bool) -> Result<Bytes> {
+        let bytes = self.folded_bytes(with_artifacts);
         match self {
             Self::Archived(task) => Ok(task),
             Self::Live(LiveTask { head, log }) => {
                 let events = log.before(head.log_len)?;
                 let fold = || snapshot::fold(id, &head.context_id, &events, with_artifacts);
-                let copied = if with_artifacts { head.size() } else { 0 };
-                Ok(offload::run(copied as usize, fold))
+                Ok(offload::run(bytes, fold))
             }
         }
     }

@@ -107,9 +107,11 @@ impl Store for MemoryStore {
             if page.is_full() {
                 break;
             }
-            // The folded task needs no permit: it is freed before the next await, so each thread holds one at most.
+            let folded = source.folded_bytes(query.view.artifacts);
+            permit.charge(folded)?;
             let task = source.render(sort_key.id, query.view.artifacts)?;
             page.push(sort_key, task, |bytes| permit.charge(bytes))?;
+            permit.refund(folded);
         }
         Ok(page.finish(found, total))
     }

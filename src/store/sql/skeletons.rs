@@ -73,7 +73,7 @@ pub async fn read(
                 }),
             },
             None => match pieces::events_of(backend, id, &row).await {
-                Ok(events) => offload::run(events.len(), || Skeleton::loaded(events, end)),
+                Ok(events) => offload::run(events.len(), || Skeleton::loaded(events, end, permit))?,
                 Err(error) if error.kind == ErrorKind::TaskNotFound => return Err(fell_behind()),
                 Err(error) => return Err(error),
             },

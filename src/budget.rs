@@ -275,8 +275,9 @@ impl Permit {
         if !self.is_counted() {
             return bytes;
         }
-        // The permit lasts until the memory is freed.
-        offload::freed_apart(Bytes::from_owner(Held(bytes, Arc::new(self))))
+        // The permit does not go to the other thread. A load that drops these and then charges for what it has made of
+        // them would find no room, and start over again and again.
+        Bytes::from_owner(Held(offload::freed_apart(bytes), Arc::new(self)))
     }
 
     /// Keeps the whole permit until all of `pieces` are dropped.
@@ -340,6 +341,20 @@ mod tests {
         assert!(waiter.as_mut().now_or_never().is_none());
         drop(slice);
         assert!(waiter.now_or_never().is_some());
+    }
+
+    #[test]
+    fn room_comes_back_at_once_though_another_thread_frees_the_bytes() {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime = builder.max_blocking_threads(1).build().unwrap();
+        let _entered = runtime.enter();
+        let (_keeps_thread_busy, never) = std::sync::mpsc::channel::<()>();
+        runtime.spawn_blocking(move || never.recv());
+
+        let budget = Budget::new(4 * MIB, SMALL_BYTES, "");
+        let permit = charged(&budget, "", 3 * MIB).unwrap();
+        drop(permit.attach(vec![0; 3 * MIB].into()));
+        assert!(charged(&budget, "", 3 * MIB).is_some());
     }
 
     #[test]

@@ -102,8 +102,7 @@ pub fn withhold_credentials(
     variables.retain(|name, value| {
         let name = name.to_string_lossy();
         // Without its proxy an agent reaches nothing. Behind a2ad's own, it does not get that password.
-        let has_password = !name.to_ascii_uppercase().ends_with("_PROXY")
-            && password_in(&value.to_string_lossy()).is_some();
+        let has_password = !name.to_ascii_uppercase().ends_with("_PROXY") && holds_password(value);
         let is_kept = own.contains(&*name) || !(has_password || looks_like_credential(&name));
         withheld.extend((!is_kept).then(|| name.into_owned()));
         is_kept
@@ -114,6 +113,13 @@ pub fn withhold_credentials(
             withheld.join(", ")
         ));
     }
+}
+
+/// Whether a variable's value has a URL with a password. The value may be a whole config in JSON, with an `@` elsewhere.
+pub fn holds_password(value: &OsStr) -> bool {
+    let value = value.to_string_lossy();
+    let mut words = value.split(|c: char| c.is_whitespace() || c == '"');
+    words.any(|word| password_in(word).is_some())
 }
 
 /// Whether the name of a variable or an option is a usual one for a credential.

@@ -44,7 +44,7 @@ pub mod sources;
 pub mod options;
 
 pub use self::builder::{Builder, StartError};
-pub use self::environment::looks_like_credential;
+pub use self::environment::{holds_password, looks_like_credential};
 pub use self::homes::is_usual_login;
 pub use self::load::{Config, listen_address, load, reload, wants_json_logs};
 pub use self::memory::container_limit;

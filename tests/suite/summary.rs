@@ -138,7 +138,7 @@ fn it_names_credentials_and_shows_none() {
     let config = "tokens = 'tokens'
         [agents.tool]
         command = ['/bin/echo', 'postgres://me:hunter2@db/x', '--api-key=hunter2', '--token', 'hunter2', 'last']
-        env = ['DB_PASSWORD=hunter2']
+        env = ['DB_PASSWORD=hunter2', 'DB_URL=postgres://me:hunter2@db/x']
         secret = { GH_TOKEN = 'api.example.test' }
         [agents.coder]
         command = ['/bin/cat']
@@ -156,7 +156,7 @@ fn it_names_credentials_and_shows_none() {
         "{command}"
     );
     let readable = summary.row("Agent tool", "variables");
-    assert!(readable.contains("DB_PASSWORD"), "{readable}");
+    assert!(readable.contains("DB_PASSWORD, DB_URL"), "{readable}");
     assert!(
         !readable.contains("GH_TOKEN") && !readable.contains("XAI_API_KEY"),
         "{readable}"
@@ -171,6 +171,28 @@ fn it_names_credentials_and_shows_none() {
             .contains("XAI_API_KEY, as a placeholder that works only at api.x.ai:443")
     );
     assert_eq!(summary.row("Agent far", "headers"), "authorization");
+}
+
+#[test]
+fn a_credential_inside_an_argument_is_hidden_and_the_rest_is_shown() {
+    for (given, shown) in [
+        ("Authorization: Bearer hunter2", "Authorization: Bearer ***"),
+        ("x-api-key:hunter2", "x-api-key:***"),
+        (
+            "https://a.test/?api_key=hunter2&b=é",
+            "https://a.test/?api_key=***&b=é",
+        ),
+        ("TOKEN=hunter2; rm x", "TOKEN=***; rm x"),
+        (
+            "curl -u me:hunter2 --token \"hunter2\" a",
+            "curl -u *** --token \"***\" a",
+        ),
+        ("TOKEN=$1; tool --key $KEY", "TOKEN=$1; tool --key $KEY"),
+    ] {
+        let summary = Summary::of(&Launch::new(), &["--name", "a", "--", "/bin/echo", given]);
+        let runs = summary.row("Agent a", "runs");
+        assert_eq!(runs.replace('\'', ""), format!("/bin/echo {shown}"));
+    }
 }
 
 #[tokio::test]

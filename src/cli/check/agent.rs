@@ -1,14 +1,11 @@
 //! The summary's lines on one agent: what it runs, who may call it, and which agents it may call.
 
-use std::borrow::Cow;
-
+use super::command;
 use super::program::Process;
 use super::section::{Section, list};
 use super::server::names_callers;
 use crate::agent::acp::Approve;
-use crate::agent::process::{Program, python};
 use crate::agent::{Access, AgentKind, AgentSettings};
-use crate::config::looks_like_credential;
 use crate::server::Settings;
 
 /// What the agent runs, and the calls that it takes and makes.
@@ -19,7 +16,7 @@ pub fn describe(agent: &AgentSettings, settings: &Settings) -> Section {
             section.add("remote", &remote.target().url);
             section.add("headers", list(remote.target().headers.keys()));
         }
-        (_, Some(program)) => section.add("runs", command_line(program)),
+        (_, Some(program)) => section.add("runs", command::line(program)),
         (_, None) => section.add("runs", "the built-in demo agent"),
     }
     section.add("callers", callers(agent, settings));
@@ -38,47 +35,6 @@ pub fn processes(agent: &AgentSettings, settings: &Settings) -> Option<Section> 
     let mut section = Section::of("mode", mode(&agent.kind, process.names_callers));
     process.describe(&mut section);
     Some(section)
-}
-
-/// People paste a summary into tickets, so this hides the arguments that look like credentials.
-fn command_line(program: &Program) -> String {
-    let path = program.path.as_os_str();
-    if let Some(target) = python::target(program) {
-        return format!("{}, with {}", target.display(), path.display());
-    }
-    let mut shown = vec![quoted(&path.to_string_lossy())];
-    let mut follows_credential_option = false;
-    for argument in program.args.iter().map(|word| word.to_string_lossy()) {
-        let is_option = argument.starts_with('-');
-        shown.push(match argument.split_once('=') {
-            _ if follows_credential_option && !is_option => "***".to_owned(),
-            Some((name, _)) if !name.contains([' ', ':']) && looks_like_credential(name) => {
-                format!("{name}=***")
-            }
-            _ => quoted(&without_passwords(&argument)),
-        });
-        follows_credential_option =
-            is_option && !argument.contains('=') && looks_like_credential(&argument);
-    }
-    shown.join(" ")
-}
-
-fn quoted(word: &str) -> String {
-    shlex::try_quote(word).map_or_else(|_| word.to_owned(), Cow::into_owned)
-}
-
-/// Hides the user and the password of each URL in an argument, which may be a whole script.
-fn without_passwords(argument: &str) -> String {
-    let mut pieces = argument.split("://");
-    let mut shown = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        let authority = piece.split(['/', ' ', '\n']).next().unwrap_or_default();
-        shown += &match authority.rfind('@') {
-            Some(at) => format!("://***{}", &piece[at..]),
-            None => format!("://{piece}"),
-        };
-    }
-    shown
 }
 
 fn mode(kind: &AgentKind, names_callers: bool) -> String {

@@ -4,6 +4,7 @@
 //! shows the defaults that one option turns on for another.
 
 mod agent;
+mod command;
 mod program;
 mod section;
 mod server;

@@ -8,7 +8,7 @@ use super::section::{Section, list};
 use crate::agent::process::os::{Confinement, Sandbox, real_path};
 use crate::agent::process::{Program, WorkDir};
 use crate::agent::{AgentKind, AgentSettings};
-use crate::config::{is_usual_login, looks_like_credential, usual_devices};
+use crate::config::{holds_password, is_usual_login, looks_like_credential, usual_devices};
 use crate::proxy::Network;
 
 /// An agent that is another program.
@@ -152,12 +152,10 @@ impl Process<'_> {
 
     /// A model's key or a cloud's is easily inherited by mistake, and no option shows that.
     fn readable_credentials(&self) -> String {
-        let names = self
-            .program
-            .variables
-            .keys()
-            .map(|name| name.to_string_lossy());
-        let names = list(names.filter(|name| looks_like_credential(name)));
+        let names = list(self.program.variables.iter().filter_map(|(name, value)| {
+            let name = name.to_string_lossy();
+            (looks_like_credential(&name) || holds_password(value)).then_some(name)
+        }));
         if names.is_empty() {
             return names;
         }

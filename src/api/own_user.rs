@@ -4,20 +4,15 @@ use std::net::SocketAddr;
 
 use http::header::{CONNECTION, ORIGIN};
 use http::request::Parts;
-use http::{HeaderMap, Version};
+use http::{HeaderMap, HeaderName, Version};
 
-use super::headers;
 use crate::error::{ErrorKind, Result};
 
 /// A proxy adds these, and then the program at the other end speaks for someone else.
-const SIGNS_OF_A_PROXY: [&str; 6] = [
-    "forwarded",
-    "via",
-    "x-forwarded-for",
-    "x-forwarded-host",
-    "x-forwarded-proto",
-    "x-real-ip",
-];
+fn is_sign_of_a_proxy(name: &HeaderName) -> bool {
+    let name = name.as_str();
+    matches!(name, "forwarded" | "via" | "x-real-ip") || name.starts_with("x-forwarded-")
+}
 
 /// Whether a browser has sent the request for a web page. [`refuse_proxy`] has kept out what other programs relay.
 pub fn is_relayed(headers: &HeaderMap) -> bool {
@@ -32,7 +27,7 @@ pub fn refuse_proxy(head: &Parts) -> Result<()> {
             .headers
             .get(CONNECTION)
             .is_some_and(|value| value == "close");
-    if !(is_like_nginx || headers::find(&head.headers, &SIGNS_OF_A_PROXY).is_some()) {
+    if !(is_like_nginx || head.headers.keys().any(is_sign_of_a_proxy)) {
         return Ok(());
     }
     let cause = ErrorKind::Forbidden.error(

@@ -14,6 +14,15 @@ pub const OPTIONS: [Key; 5] = [
     Key::AllowCommands,
 ];
 
+/// Whether the operator counts on the agent to ask before it acts.
+pub fn must_ask(resolver: &Resolver<'_>) -> bool {
+    let mut policy = resolver
+        .given(Key::Approve)
+        .into_iter()
+        .flat_map(|setting| &setting.items);
+    resolver.is_given(Key::Approvers) || policy.any(|one| one.trim().eq_ignore_ascii_case("deny"))
+}
+
 pub fn read(
     resolver: &mut Resolver<'_>,
     size: PoolSize,

@@ -54,6 +54,14 @@ const CREDENTIALS: &[&str] = &[
     ".terraform.d",
     ".vault-token",
 ];
+/// The files in which coding agents keep a login, beside their settings.
+const MODEL_LOGINS: &[&str] = &[
+    ".claude/.credentials.json",
+    ".codex/auth.json",
+    ".gemini/oauth_creds.json",
+    ".local/share/opencode/auth.json",
+    ".qwen/oauth_creds.json",
+];
 
 /// Whether each caller gets a HOME of its own, given that no process serves two. It does not if the operator has named
 /// one for all.
@@ -92,9 +100,21 @@ pub fn read(
         Ok(path) if server.secrets.files.iter().any(|(secret, _)| real_path(secret).starts_with(&path)) => {
             Err("every caller would get a copy of the server's secrets or its store; use a folder of its own")
         }
+        Ok(path) if server.is_shared && servers_home().is_some_and(|home| real_path(&home).starts_with(&path)) => {
+            Err("every caller would get a copy of the server's HOME, with its logins; use a folder that has only the agent's settings")
+        }
         Ok(path) if path.is_dir() => Ok(path),
         _ => Err("name a folder that exists"),
     });
+    if let Some(template) = template.as_ref().filter(|_| server.is_shared && is_acp) {
+        let logins = MODEL_LOGINS.iter().map(|name| template.join(name));
+        for login in logins.filter(|path| path.exists()) {
+            resolver.warn(format!(
+                "every caller gets a copy of the login {}, and can read it; remove it, and give the server a model key, which it hides",
+                login.display()
+            ));
+        }
+    }
     let hidden = server.secrets.paths();
     let own = servers_home().filter(|_| sandbox == Sandbox::Basic && !is_acp);
     Some(Homes {

@@ -162,6 +162,17 @@ fn check_folders(resolver: &mut Resolver<'_>, program: &Program, mode: Mode, wor
     if mode == Mode::Acp && program.original.is_some() {
         resolver.needs(Key::CopyWorkDir, Key::ContextDir);
     }
+    // In a worktree or a submodule, `.git` only names the repository, and so does its copy. The sandbox refuses writes there.
+    if let Some(Original { path, .. }) = &program.original
+        && program.confinement.sandbox == Sandbox::Off
+        && (path.join(".git").symlink_metadata()).is_ok_and(|found| !found.is_dir())
+    {
+        let problem = format!(
+            "{} has its git repository elsewhere, as a worktree or a submodule does, so git in the copy would change the original; serve a clone, or add --sandbox=basic",
+            path.display()
+        );
+        resolver.fault(Key::CopyWorkDir, problem);
+    }
     for argument in program.args.iter().map(|one| one.to_string_lossy()) {
         let has_input = argument.contains(INPUT_PLACEHOLDER);
         if mode != Mode::Text && (has_input || argument.contains(OUTPUT_PLACEHOLDER)) {
@@ -328,7 +339,13 @@ fn read_program(
     if mode == Mode::Acp && server.is_shared {
         environment::withhold_credentials(resolver, &mut variables);
     }
-    if mode == Mode::Acp && resolver.is_given(Key::Approvers) {
+    if mode == Mode::Acp && sandbox == Sandbox::Off && resolver.is_given(Key::Approvers) {
+        resolver.warn(
+            "with no sandbox, one allowed command can read or change the server's credentials, and so act as an approver from then on; add --sandbox=basic"
+                .to_owned(),
+        );
+    }
+    if mode == Mode::Acp && acp::must_ask(resolver) {
         for (name, value) in ASKING_VARIABLES {
             variables.entry(name.into()).or_insert_with(|| value.into());
         }

@@ -14,6 +14,7 @@ const LAUNCHERS: &[(&[&str], &[&str], usize)] = &[
 const SWITCHES: &[&str] = &[
     "--", "-d", "-i", "-it", "-q", "-t", "-ti", "-y", "--frozen", "--init", "--interactive", "--isolated", "--locked",
     "--no-project", "--no-sync", "--offline", "--quiet", "--read-only", "--rm", "--script", "--tty", "--yes",
+    "--active", "--all-extras", "--all-groups", "--module", "--no-cache", "--no-dev",
 ];
 /// After each of these words, the program that is named first runs a command.
 const MARKERS: &[(&str, &[&str])] = &[
@@ -100,6 +101,9 @@ fn launched(
     found: &mut Vec<usize>,
 ) -> Option<usize> {
     let (mut option, mut has_image, mut has_entrypoint) = (None, false, false);
+    // uv's `-m` says that the program is a module. Docker's has a value.
+    let takes_image = operands > 1;
+    let is_switch = |word: &str| SWITCHES.contains(&word) || (word == "-m" && !takes_image);
     for (index, word) in command.iter().enumerate().skip(start) {
         let sets_variable = match option.take() {
             Some(option) => ["-e", "--env"].contains(&option) && is_assignment(word),
@@ -107,8 +111,7 @@ fn launched(
             None if has_image && (has_entrypoint || word.starts_with('-')) => return None,
             None if word.starts_with('-') => {
                 has_entrypoint |= word.starts_with("--entrypoint");
-                option =
-                    Some(&**word).filter(|word| !SWITCHES.contains(word) && !word.contains('='));
+                option = Some(&**word).filter(|word| !is_switch(word) && !word.contains('='));
                 word.strip_prefix("--env=").is_some_and(is_assignment)
             }
             None if operands == 1 => return Some(index),

@@ -157,6 +157,7 @@ async fn a_proxy_does_not_open_a_server_for_one_user_to_others() {
         let server = Server::start(options);
         for (route, rest) in [
             ("/tasks?contextId=c", "HTTP/1.0"),
+            ("/tasks?contextId=c", "HTTP/1.1\r\nx-forwarded-port: 443"),
             ("/@a2ad/session", "HTTP/1.1\r\nx-forwarded-for: 192.0.2.1"),
         ] {
             let mut socket = std::net::TcpStream::connect(&server.address).unwrap();

@@ -399,6 +399,10 @@ async fn a_shared_acp_agent_inherits_only_the_credentials_that_it_is_given() {
             "has <|npm|9|{bash:ask,edit:ask}>",
         ),
         ("--tokens tokens --context-dir contexts", "has <|npm|9|>"),
+        (
+            "--approve deny",
+            "has <ghawsdb://ann:word@db|npm|9|{bash:ask,edit:ask}>",
+        ),
         ("--workers 1", "has <ghawsdb://ann:word@db|npm|9|>"),
     ] {
         let launch = launch().file("tokens", "ann:ann-secret\n");
@@ -408,7 +412,8 @@ async fn a_shared_acp_agent_inherits_only_the_credentials_that_it_is_given() {
         let launch = launch
             .env("DATABASE_URL", "db://ann:word@db")
             .env("NPM_TOKEN", "npm")
-            .env("MAX_TOKENS", "9");
+            .env("MAX_TOKENS", "9")
+            .env("SETTINGS", r#"{"url":"https://a.test","npm":"@a/b"}"#);
         let rest = [
             "--env",
             "NPM_TOKEN",
@@ -426,6 +431,7 @@ async fn a_shared_acp_agent_inherits_only_the_credentials_that_it_is_given() {
             server.log().contains("does not inherit"),
             options.contains("--tokens")
         );
+        assert!(!server.log().contains("SETTINGS"), "{}", server.log());
     }
 }
 

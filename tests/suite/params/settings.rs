@@ -73,6 +73,7 @@ fn a_free_string_is_refused_where_it_would_be_code() {
         "env\ndocker\nrun\nimage\n--name\n{}",
         "env\ndocker\nrun\n--entrypoint\ntool\nimage\n{}",
         "env\ndocker\nlogs\n{}",
+        "env\nuv\nrun\n--no-dev\n-m\npytest\n-k\n{}",
         "env\nuv\nrun\n--with\nrich\n--frozen\ntool.py\n{}",
         "find\n.\n-name\n{}\n-exec\ngrep\n-e\n{}\n;",
         "echo\n-Dname={}",
@@ -95,6 +96,8 @@ fn a_free_string_is_refused_where_a_wrapper_would_run_it() {
     for command in [
         "env\n{}",
         "env\n{}=1\ntool",
+        "env\nuv\nrun\n-m\n{}",
+        "env\ndocker\nrun\n-m\n1g\nimage\n{}",
         "env\n-u\nHOME\nA=1\n./tools/{}",
         "xargs\n-n\n1\n{}",
         "timeout\n-s\nKILL\n5\n{}",

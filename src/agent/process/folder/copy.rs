@@ -69,16 +69,7 @@ impl Copying {
                 FileType::Symlink => {
                     let text = readlinkat(folder, name, Vec::new())?;
                     let text = Path::new(OsStr::from_bytes(text.as_bytes()));
-                    // A relative link that leaves the folder would lead nowhere from the copy.
-                    let ups = text
-                        .components()
-                        .take_while(|one| *one == Component::ParentDir);
-                    let base = if ups.count() > depth {
-                        from
-                    } else {
-                        Path::new("")
-                    };
-                    symlink(base.join(text), target)?;
+                    symlink(text_in_copy(text, from, depth), target)?;
                 }
                 FileType::Directory | FileType::RegularFile => {
                     self.entry(folder, &source, &target, depth)?
@@ -124,5 +115,22 @@ impl Copying {
         self.hidden_ids.contains(&(found.dev(), found.ino()))
             || self.hidden.iter().any(|hidden| hidden == path)
             || (!found.is_dir() && self.hidden.iter().any(is_copy))
+    }
+}
+
+/// What a link must say in the copy. It lies in the folder `from`, which is `depth` levels inside the original.
+fn text_in_copy(text: &Path, from: &Path, depth: usize) -> PathBuf {
+    let is_up = |one: &Component<'_>| *one == Component::ParentDir;
+    let original = from.ancestors().nth(depth).unwrap_or(from);
+    match text.strip_prefix(original) {
+        // A write through an absolute link would change the original. The copy may be renamed, so this one is relative.
+        Ok(inside) if !inside.components().any(|one| is_up(&one)) => {
+            let ups = std::iter::repeat_n(Component::ParentDir, depth);
+            let steps = [Component::CurDir].into_iter().chain(ups);
+            steps.chain(inside.components()).collect()
+        }
+        // A relative link that leaves the folder would lead nowhere from the copy.
+        _ if text.components().take_while(is_up).count() > depth => from.join(text),
+        _ => text.to_owned(),
     }
 }

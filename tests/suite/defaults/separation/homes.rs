@@ -211,6 +211,52 @@ async fn a_copied_script_works_beside_itself_and_its_links_still_lead_somewhere(
 }
 
 #[tokio::test]
+async fn a_copy_cannot_change_its_original_through_a_link_or_git() {
+    let launch = with_files(Launch::new(), &[("project/src/a.c", "old")]);
+    let project = launch.path("project").canonicalize().unwrap();
+    symlink(project.join("src/a.c"), project.join("src/file")).unwrap();
+    symlink(&project, project.join("top")).unwrap();
+    let options = ["--work-dir", "project", "--copy-work-dir"];
+
+    fs::write(project.join(".git"), "gitdir: ../elsewhere").unwrap();
+    let refused = cli::summary(&launch, &[&options[..], &SH].concat());
+    assert_eq!(refused.code, 2, "{refused:?}");
+    assert!(refused.stderr.contains("serve a clone"), "{refused:?}");
+    fs::remove_file(project.join(".git")).unwrap();
+
+    let server = start(launch, &options);
+    let script = "printf ne >src/file; printf w >>top/src/a.c; cat src/a.c";
+    assert_eq!(run(&server.client(), "c", script).await, "new");
+    assert_eq!(fs::read_to_string(project.join("src/a.c")).unwrap(), "old");
+}
+
+#[test]
+fn settings_that_give_a_login_to_callers_are_reported() {
+    let files = [
+        ("home/.ssh/id", ""),
+        ("login/.codex/auth.json", ""),
+        ("plain/.codex/config.toml", ""),
+    ];
+    let launch = with_home(shared(Launch::new()), &files);
+    let phrases = [
+        "a copy of the server's HOME",
+        "a copy of the login",
+        "act as an approver",
+    ];
+    for (options, code, expected) in [
+        ("--home home", 2, Some(phrases[0])),
+        ("--home login", 0, Some(phrases[1])),
+        ("--approvers ann --sandbox=off", 0, Some(phrases[2])),
+        ("--home plain --sandbox=off", 0, None),
+    ] {
+        let options = format!("{options} --context-dir contexts --mode acp -- cat");
+        let ran = cli::summary(&launch, &Vec::from_iter(options.split(' ')));
+        let found = phrases.into_iter().find(|one| ran.stderr.contains(one));
+        assert_eq!((ran.code, found), (code, expected), "{ran:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_variable_that_one_agent_names_reaches_no_other() {
     let config = r#"
         [agents.own]

@@ -167,7 +167,7 @@ fn has_reason(status: &Status, kind: ErrorKind) -> bool {
 }
 
 /// The layers above it only say "transport error".
-pub(super) fn root_cause(mut error: &(dyn std::error::Error + 'static)) -> String {
+pub fn root_cause(mut error: &(dyn std::error::Error + 'static)) -> String {
     while let Some(cause) = error.source() {
         error = cause;
     }

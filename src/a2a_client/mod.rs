@@ -24,7 +24,7 @@ use tonic::{Status, Streaming};
 pub use self::bounds::ANY_SIZE;
 use self::bounds::Bounds;
 pub use self::card::Card;
-pub use self::error::{CallError, Result, is_unsupported};
+pub use self::error::{CallError, Result, is_unsupported, root_cause};
 use self::json_call::{Dialect, JsonEndpoint, JsonResponses};
 pub use self::method::Method;
 pub use self::target::{Target, Tls, parse_header, parse_url};

@@ -45,7 +45,7 @@ pub fn command() -> Command {
     let address = Arg::new("addr")
         .long("addr")
         .value_name("HOST:PORT")
-        .help("The server to ask; by default the address in A2AD_LISTEN, or in the file that A2AD_CONFIG names");
+        .help("The server to ask; by default the address in A2AD_LISTEN, or in the file that A2AD_CONFIG names, or else 127.0.0.1:50051");
     let full = Arg::new("full")
         .long("full")
         .action(ArgAction::SetTrue)

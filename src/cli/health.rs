@@ -10,8 +10,9 @@ use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
 use super::Failure;
+use crate::a2a_client::root_cause;
+use crate::config;
 use crate::config::sources::Layer;
-use crate::{config, error};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -42,7 +43,7 @@ pub async fn ask(address: Option<String>, variables: Layer) -> Result<(), Failur
             return Ok(());
         }
         Ok(Ok(status)) => format!("says {}", status.as_str_name()),
-        Ok(Err(cause)) => format!("cannot be reached: {}", error::chain(&*cause)),
+        Ok(Err(cause)) => format!("cannot be reached: {}", root_cause(&*cause)),
         Err(_) => format!("did not answer within {TIMEOUT:?}"),
     };
     Err(Failure::Other(format!("{address} {problem}")))

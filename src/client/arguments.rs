@@ -140,8 +140,8 @@ pub fn commands() -> [Command; 7] {
 #[rustfmt::skip]
 fn command(name: &'static str, about: &'static str) -> Command {
     let connection = [
-        option("addr", "HOST:PORT", "The server, or an agent's URL; by default A2AD_CLIENT_ADDR, or 127.0.0.1:50051"),
-        option("agent", "NAME", "The agent, on a server that has several"),
+        option("addr", "ADDRESS", "HOST:PORT, or the URL of a server or an agent; by default A2AD_CLIENT_ADDR, or 127.0.0.1:50051"),
+        option("agent", "NAME", "The agent, on a server that has several; by default its first, or the one that has the named task"),
         option("token", "TOKEN", "A bearer token; by default A2AD_CLIENT_TOKEN"),
         option("header", "NAME:VALUE", "Another header to send; may be repeated").action(ArgAction::Append),
         switch("tls", "Use TLS, as an https:// address and the other TLS options also do"),

@@ -18,7 +18,7 @@ pub type Result<T> = std::result::Result<T, Failure>;
 pub enum Failure {
     #[error("{0}")]
     Usage(String),
-    #[error("cannot reach {address}: {cause}; is a server running there? Name another with --addr")]
+    #[error("cannot reach {address}: {}", with_advice(.cause))]
     Unreachable { address: String, cause: String },
     #[error("{}", describe(.0))]
     Refused(tonic::Status),
@@ -55,6 +55,30 @@ impl Failure {
             _ => CALL_FAILED.into(),
         }
     }
+}
+
+/// Why there is no connection, and what may help. Only its text is left of a TLS error by now, and for most
+/// faults of a certificate that is Rust's debug output.
+fn with_advice(cause: &str) -> String {
+    const BAD_CERTIFICATE: &str = "invalid peer certificate: ";
+    let Some((_, fault)) = cause.split_once(BAD_CERTIFICATE) else {
+        return format!("{cause}; is a server running there? Name another with --addr");
+    };
+    let is_any_of = |words: &[&str]| words.iter().any(|word| fault.contains(word));
+    let advice = if is_any_of(&["not valid for name", "NotValidForName"]) {
+        let names = fault.replace("DnsName(", "").replace("IpAddress(", "");
+        let names = names.replace(')', "");
+        format!("{names}; give the name that it has with --tls-name")
+    } else if is_any_of(&["expired", "Expired", "not valid yet", "NotValidYet"]) {
+        "it has expired or is not valid yet; renew it, or check this machine's clock".to_owned()
+    } else if is_any_of(&["CaUsedAsEndEntity"]) {
+        "it is an authority's (CA:TRUE), which no server may use; issue one with CA:FALSE, and trust it with --tls-ca".to_owned()
+    } else if is_any_of(&["UnknownIssuer", "Signature"]) {
+        "no trusted authority has signed it; give the authority's certificate, or a self-signed one itself, with --tls-ca".to_owned()
+    } else {
+        fault.to_owned()
+    };
+    format!("{BAD_CERTIFICATE}{advice}")
 }
 
 fn describe(status: &tonic::Status) -> String {

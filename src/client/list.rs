@@ -2,11 +2,12 @@
 
 use std::cmp::Reverse;
 use std::process::ExitCode;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use clap::ArgMatches;
 use serde_json::{Value, json};
 
+use super::connection::Connection;
 use super::failure::{Result, plain};
 use super::matches::{self, Matches};
 use super::printer::{self, state_name};
@@ -14,6 +15,8 @@ use crate::pb::TaskState;
 
 const TITLE_CHARACTERS: usize = 48;
 const QUESTION_CHARACTERS: usize = 120;
+/// How long a listing waits to learn of other agents. A server that is no a2ad may never answer.
+const AGENTS_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A column's heading, and how a task fills it.
 type Column = (&'static str, fn(&Value) -> String);
@@ -79,6 +82,9 @@ pub async fn list(arguments: &ArgMatches) -> Result<ExitCode> {
     {
         tasks.push(task);
     }
+    if !matches.across_agents && matches.connection.tenant.is_empty() {
+        note_other_agents(&matches.connection).await;
+    }
     // A task that changed during the listing was found last.
     tasks.sort_by_cached_key(|task| Reverse(matches::changed_at(task)));
     if arguments.get_flag("json") {
@@ -107,6 +113,22 @@ pub async fn list(arguments: &ArgMatches) -> Result<ExitCode> {
         ));
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A listing that names no agent has only the first one's tasks, and would pass for all of them.
+async fn note_other_agents(connection: &Connection) {
+    let session = tokio::time::timeout(AGENTS_TIMEOUT, connection.get_json("session"));
+    let Ok(Ok(session)) = session.await else {
+        return;
+    };
+    let agents = session["agents"].as_array().into_iter().flatten();
+    let names = Vec::from_iter(agents.filter_map(|agent| agent["name"].as_str()));
+    if names.len() > 1 {
+        printer::note(&format!(
+            "only the first agent's tasks are listed; --agent picks one of: {}",
+            names.join(", ")
+        ));
+    }
 }
 
 fn table(columns: &[Column], tasks: &[Value]) -> String {

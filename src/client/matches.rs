@@ -25,7 +25,7 @@ const CHOSEN_BY_AGENT: &str = "agent";
 pub struct Matches {
     pub connection: Connection,
     /// Whether to read a2ad's own listing, whose rows name their agent and caller.
-    across_agents: bool,
+    pub across_agents: bool,
     /// Whether that listing is the one of the caller's approvals.
     pub of_approvals: bool,
     /// For the next page. It has no token at the start of a pass, and is `None` once the listing has ended.

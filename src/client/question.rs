@@ -29,7 +29,8 @@ pub async fn find_asking(connection: &mut Connection, id: &str) -> Result<Task> 
     let found = connection.find_task(id).await;
     if found.is_err() && session(connection).await["approver"] == true {
         printer::note(
-            "an approver can see another caller's task only while it waits for approval, so someone else may have answered first",
+            "an approver can see another caller's task only while it waits for approval, and never its parent; \
+             find the task that asks with `a2ad list --approvals`, and if it is not there, someone else may have answered first",
         );
     }
     found

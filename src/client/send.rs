@@ -78,6 +78,7 @@ async fn send_message(arguments: &ArgMatches) -> Result<ExitCode> {
             fields.insert(ANSWER_TO_KEY.into(), time.into());
         }
     }
+    let answers_approval = labels::is_for_others(printer.status_message(), None);
     if let Some(id) = arguments.get_one::<String>("refine") {
         let earlier = connection.find_task(id).await?;
         message.context_id = earlier.context_id;
@@ -101,6 +102,12 @@ async fn send_message(arguments: &ArgMatches) -> Result<ExitCode> {
         Ok(canceled) => canceled,
         Err(failure) => return printer.finish_after(Err(failure)),
     };
+    // A denial often fails the task, which would read as if the answer had failed.
+    if answers_approval && printer.state().is_terminal() && printer.state() != TaskState::Completed
+    {
+        printer.end_line();
+        printer::note("your answer was accepted, and the task has ended");
+    }
     let id = printer.task_id.borrow().clone();
     if let Some(task) = canceled {
         printer.snapshot(task)?;

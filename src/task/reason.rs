@@ -20,7 +20,7 @@ impl Reason {
             Self::Spawn =>      ("spawn",      Failed,   "The agent could not be started."),
             Self::Protocol =>   ("protocol",   Failed,   "The agent broke the protocol."),
             Self::Limit =>      ("limit",      Failed,   "The task passed a limit."),
-            Self::Sandbox =>    ("sandbox",    Failed,   "The sandbox refused the agent a write, so its result cannot be trusted. The server's log has the path, and the option that helps."),
+            Self::Sandbox =>    ("sandbox",    Failed,   "The sandbox refused the agent a write, so its result cannot be trusted."),
             Self::Shutdown =>   ("shutdown",   Failed,   "The server shut down before the task ended. Send it again, with a new messageId."),
             Self::Restart =>    ("restart",    Failed,   "The server that ran the task was lost. Send it again, with a new messageId."),
             Self::Damaged =>    ("damaged",    Failed,   "The task's record in the store was damaged, so it cannot go on."),

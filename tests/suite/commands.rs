@@ -230,6 +230,32 @@ fn in_a_terminal_it_asks_the_agents_questions() {
 }
 
 #[test]
+fn a_list_says_when_it_leaves_out_other_agents() {
+    let config = "[agents.one]\ncommand = ['cat']\n[agents.two]\ncommand = ['cat']";
+    let server = Launch::new()
+        .file("a.toml", config)
+        .start(&["--config", "a.toml"]);
+    let listed = run(&server, &["list"]);
+    assert!(listed.stderr.contains("one of: one, two"), "{listed:?}");
+    assert_eq!(run(&server, &["list", "--agent", "one"]).stderr, "");
+    assert_eq!(run(&Server::start(&[]), &["list"]).stderr, "");
+}
+
+#[test]
+fn an_approver_is_led_to_the_question_and_told_that_a_denial_counted() {
+    let launch = Launch::new().file("tokens", "ci:ci-token\nann:ann-token");
+    let server = launch.start(&["--tokens", "tokens", "--approvers", "ann"]);
+    let send =
+        |token, args: &[&str]| run(&server, &[&["send", "-q", "--token", token], args].concat());
+    let lost = send("ann-token", &["--task", "unknown", "fail"]);
+    assert!(lost.stderr.contains("a2ad list --approvals"), "{lost:?}");
+    let asked = send("ci-token", &["--json", "ask"]).json();
+    let denied = send("ann-token", &["--task", id(&asked), "fail"]);
+    assert_eq!(denied.code, 1, "{denied:?}");
+    assert!(denied.stderr.contains("answer was accepted"), "{denied:?}");
+}
+
+#[test]
 fn tls_with_a_client_certificate() {
     let [own, client] = ["server.test", "ann"].map(|name| {
         let mut params = rcgen::CertificateParams::new([name.to_owned()]).unwrap();
@@ -256,9 +282,14 @@ fn tls_with_a_client_certificate() {
         ),
         ("--tls-ca cert", 6, "not valid for name"),
         (
+            "--tls-ca cert",
+            6,
+            "\"server.test\"; give the name that it has with --tls-name",
+        ),
+        (
             "--tls-ca ann --tls-name server.test",
             6,
-            "invalid peer certificate",
+            "invalid peer certificate: no trusted authority has signed it",
         ),
         ("--quiet", 6, "TLS"),
     ] {

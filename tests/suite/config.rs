@@ -372,6 +372,18 @@ async fn health_is_0_only_while_the_server_takes_work() {
 }
 
 #[test]
+fn health_names_the_cause_once() {
+    let address = Server::start(&[]).address.clone();
+    let ran = run(&format!("health --addr {address}"), &[], &[]);
+    assert_has(&ran.stderr, &["cannot be reached: Connection refused"]);
+}
+
+#[test]
+fn check_writes_days_as_words() {
+    assert_has(&run("check", &[], &[]).stdout, &["kept for up to 1 day"]);
+}
+
+#[test]
 fn health_fails_on_a_port_that_does_not_answer() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let ran = run(

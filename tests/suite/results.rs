@@ -385,14 +385,15 @@ fn refine_starts_a_task_that_refers_to_the_earlier_one() {
     assert_eq!(run(&server, &both).code, 2);
 }
 
-#[test]
-fn a_repeated_id_gives_the_same_task() {
+#[tokio::test]
+async fn a_repeated_id_gives_the_same_task() {
     let server = Server::start(&["--", "sh", "-c", "echo ran >>runs; cat runs"]);
     let send = |id| run(&server, &["send", "--id", id, "go"]);
     let (first, repeat) = (send("x"), send("x"));
     assert_eq!((first.text(), repeat.text()), ("ran\n", "ran\n"));
     assert_eq!((repeat.code, task_in(&repeat)), (0, task_in(&first)));
     assert_eq!(send("y").text(), "ran\nran\n");
+    server.logs(&["message repeated"]).await;
 }
 
 #[test]

@@ -72,6 +72,10 @@ fn store(settings: &Settings) -> String {
         Location::Postgres(url) => without_secrets(url),
     };
     let retain = Duration::from_micros(settings.policy.retain.unsigned_abs());
-    let retain = humantime::format_duration(retain);
+    // `humantime` writes "1day", with no space before the units that are whole words.
+    let retain = ["year", "month", "day"].into_iter().fold(
+        humantime::format_duration(retain).to_string(),
+        |text, unit| text.replace(unit, &format!(" {unit}")),
+    );
     format!("{place}; finished tasks are kept for up to {retain}")
 }

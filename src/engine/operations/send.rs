@@ -189,7 +189,7 @@ impl Engine {
                 answered_by = message.and_then(|message| message.answered_by.as_ref()),
                 peer = client.as_ref().map(|client| &client.address),
                 traceparent = message.and_then(|message| message.details.traceparent.as_ref()),
-                "message accepted"
+                "message {}", if committed.is_repeat { "repeated" } else { "accepted" }
             );
             let is_new_context = message.is_some_and(|message| message.creates_context);
             // The message may be large, so it is not kept for as long as the turn runs.

@@ -72,6 +72,7 @@ async fn each_kind_of_refused_write_fails_the_task_and_only_the_operator_gets_th
             assert_eq!(ending(&task), ("FAILED", "sandbox"), "{script}");
             assert_eq!(stdout(&task), "kept\n");
             assert!(!task["status"].to_string().contains(path), "{task}");
+            assert!(note(&task).contains("log has the path"), "{task}");
             let (id, path) = (task["id"].as_str().unwrap(), shell.server.path(path));
             let words = [
                 "WARN",
@@ -129,6 +130,7 @@ async fn git_reads_a_worktree_and_its_refused_add_names_the_lock() {
         note(&task).contains(&format!("refused a write to {lock:?}")),
         "{task}"
     );
+    assert!(!note(&task).contains("log has the path"), "{task}");
     assert_eq!(task["status"]["message"]["metadata"]["a2ad.exitCode"], 128);
 }
 

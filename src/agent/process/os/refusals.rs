@@ -24,8 +24,9 @@ const MAX_RECORD_BYTES: usize = 4096;
 /// What SQLite says when it has to write to a database that it could only open for reading.
 const SQLITE_COMPLAINT: &str = "readonly database";
 
-const WARNING: &str = "The sandbox refused the agent a write, so its result may be wrong. \
-    The server's log has the path.";
+const WARNING: &str = "The sandbox refused the agent a write, so its result may be wrong.";
+/// For a caller who is not shown the paths.
+const SEE_THE_LOG: &str = " The server's log has the path, and the option that helps.";
 
 /// The value of `--on-refusal`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -151,10 +152,17 @@ impl<'a> Refusals<'a> {
             ending = ending.with_details(stderr);
         }
         let paths = lines.join("\n");
+        let pointer = if self.turn.input.show_stderr {
+            ""
+        } else {
+            SEE_THE_LOG
+        };
         if self.program.on_refusal == OnRefusal::Warn {
-            return with_warnings(ending, &[WARNING.to_owned()]).with_details(&paths);
+            let warning = format!("{WARNING}{pointer}");
+            return with_warnings(ending, &[warning]).with_details(&paths);
         }
-        let mut failure = Ending::fault(Reason::Sandbox, Reason::Sandbox.explanation());
+        let explanation = format!("{}{pointer}", Reason::Sandbox.explanation());
+        let mut failure = Ending::fault(Reason::Sandbox, explanation);
         // What the agent said at its end is part of its output.
         if !matches!(ending.kind, EndingKind::Fault(_))
             && let (Some(ours), Some(its)) = (&mut failure.message, ending.message)

@@ -5,7 +5,7 @@ use super::*;
 /// An agent that writes `line`, and then completes with the line that it gets.
 fn writer(line: &Value) -> Server {
     let script = r#"read -r turn; cat line.json; read -r line; echo '{"type":"status","state":"completed","data":'"$line"'}'"#;
-    let launch = Launch::new().file("line.json", &format!("{line}\n"));
+    let launch = Launch::new().file("line.json", format!("{line}\n"));
     let agent = [
         "--name", "demo", "--mode", "jsonl", "--", "sh", "-c", script,
     ];

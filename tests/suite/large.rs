@@ -276,6 +276,36 @@ async fn a_reader_that_takes_nothing_is_dropped_and_gives_its_room_back() {
     assert!(received.len() < STALLED_LEN);
 }
 
+#[tokio::test]
+async fn a_blocking_send_gets_a_result_that_is_purged_while_it_waits_for_room() {
+    let options = "--max-sending-bytes 16MB --write-timeout 10m --max-task-bytes 13MB --max-request-bytes 1MB --retain-bytes 25MB";
+    let shell = Shell::text(Launch::new(), &Vec::from_iter(options.split(' ')));
+    let (stalled, _) = stall_a_download(&shell).await;
+    let script = format!("yes | head -c {STALLED_LEN}");
+    let push_it_out = async {
+        for count in 3..=6 {
+            if count > 3 {
+                shell.submit(&script).await;
+            }
+            eventually("the task ends", async || {
+                let metrics = get(&shell.server, "/metrics", &[]).await.text;
+                let mut ended = metrics
+                    .lines()
+                    .filter(|line| line.starts_with("a2ad_tasks_ended_total"));
+                ended
+                    .any(|line| line.ends_with(&format!(" {count}")))
+                    .then_some(())
+            })
+            .await;
+        }
+        drop(stalled);
+    };
+    let (task, ()) = tokio::join!(shell.run(&script), push_it_out);
+    assert_eq!(text(artifact(&task, "output")).len(), STALLED_LEN);
+    let gone = get(&shell.server, &format!("/tasks/{}", id(&task)), &[]).await;
+    assert_eq!(gone.status, 404);
+}
+
 /// With no room for its task in the budget, the range can be served only if the task is not loaded.
 async fn a_range_does_not_load_its_artifact(store: Store) {
     let options = ["--max-sending-bytes", "16MB", "--write-timeout", "10m"];

@@ -234,6 +234,8 @@ impl Cursor {
     }
 
     async fn render_current(&mut self, view: View, form: Form) -> Result<Bytes> {
+        // The store may purge the task while this waits for room, and the call must still get its result.
+        let _result = (form != Form::Snapshot).then(|| self.log.final_task());
         let mut permit = self.recipient.permit();
         loop {
             let task = self.render(view, form, &mut permit).await;

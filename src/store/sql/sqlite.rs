@@ -42,6 +42,8 @@ const SHRINK_STEP: &str = "PRAGMA incremental_vacuum(256)";
 struct Sqlite {
     /// It also does the reads of [`Route::Writer`], whose pages it has in its cache.
     writer: Arc<Mutex<Connection>>,
+    /// Does those reads while the writer is busy, so that a small write waits for a large one's piece only once.
+    stand_in: Arc<Mutex<Connection>>,
     readers: Vec<Arc<Mutex<Connection>>>,
     write_ahead_log: PathBuf,
     /// Locked for as long as this server runs, which keeps a second one out.
@@ -111,10 +113,12 @@ impl Sqlite {
         let readers = (0..SHARED_CONNECTIONS)
             .map(|_| connect_reader(&path).map(shared))
             .collect::<Result<_, _>>()?;
+        let stand_in = shared(connect_reader(&path)?);
         let mut write_ahead_log = path.into_os_string();
         write_ahead_log.push("-wal");
         Ok(Self {
             writer: shared(writer),
+            stand_in,
             readers,
             write_ahead_log: write_ahead_log.into(),
             lock,
@@ -263,7 +267,10 @@ impl Database for Sqlite {
         statements: Vec<Statement>,
     ) -> Result<Vec<Vec<Row>>, DatabaseError> {
         let connection = match route {
-            Route::Writer | Route::LargeWriter => self.writer().await,
+            Route::Writer | Route::LargeWriter => match self.writer.clone().try_lock_owned() {
+                Ok(writer) => writer,
+                Err(_) => self.stand_in.clone().lock_owned().await,
+            },
             Route::Shared | Route::LargeRead => self.reader().await,
         };
         run(connection, move |connection| {

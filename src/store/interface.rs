@@ -1,8 +1,8 @@
 //! What every store does, and the types that its calls take and give.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -17,6 +17,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::offload;
 use crate::pb::TaskState;
 use crate::task::{Command, EndedBy, Head, Micros, Output, Owner, TaskId, TaskKey, snapshot};
+
+/// See [`Log::hold_result`].
+pub type ResultHold = Arc<OnceLock<Bytes>>;
 
 /// The most that one read of a log may give without a charge. Any report of small outputs fits.
 pub const READ_AHEAD_BYTES: usize = 512 << 10;
@@ -161,6 +164,11 @@ pub trait Log: Send + Sync {
 
     /// The skeleton of each segment of a [`prefix`](Self::prefix), where `position` is a head's `log_len`.
     async fn skeletons(&self, position: u64, permit: &mut Permit) -> Result<Vec<Skeleton>>;
+
+    /// Keeps the [`final_task`](Self::final_task) at hand, once there is one, for as long as the hold lasts.
+    fn hold_result(&self) -> ResultHold {
+        ResultHold::default()
+    }
 
     /// Where the newest compacted prefix ends, or 0. A reader that fell behind can go on from there.
     async fn compacted_to(&self) -> Result<u64>;

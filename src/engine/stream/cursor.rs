@@ -304,6 +304,8 @@ impl Cursor {
 
     /// An encoded `SendMessageResponse`, which is also a `StreamResponse`.
     pub async fn response(&mut self, view: View, wait: Option<Until>) -> Result<Bytes> {
+        // The store may purge the task the moment that it ends.
+        let _result = wait.map(|_| self.log.hold_result());
         if self.may_be_reply
             && let Some(reply) = self.bare_reply().await?
         {

@@ -15,6 +15,7 @@ use crate::budget::Permit;
 use crate::error::{Error, ErrorKind, Result};
 use crate::offload;
 use crate::store::Log;
+use crate::store::interface::ResultHold;
 use crate::store::skeleton::Skeleton;
 use crate::store::weak_bytes::WeakBytes;
 use crate::task::Head;
@@ -64,6 +65,8 @@ pub struct MemoryLog {
     segments: Mutex<Option<Segments>>,
     /// The encoded `Task`, once it has ended. A large one goes when the table drops it, and readers then fold the events.
     final_task: OnceLock<WeakBytes>,
+    /// What the calls that wait for the task's end hold together.
+    hold: Mutex<Weak<OnceLock<Bytes>>>,
     grown: Notify,
 }
 
@@ -73,6 +76,7 @@ impl MemoryLog {
         Arc::new(Self {
             segments: Mutex::new(Some(Segments::default())),
             final_task: final_task.unwrap_or_default(),
+            hold: Mutex::default(),
             grown: Notify::new(),
         })
     }
@@ -91,6 +95,9 @@ impl MemoryLog {
     pub fn finish(&self, task: Bytes) -> Bytes {
         let (task, weak) = WeakBytes::share(task, DetachedLogs::SMALLEST as usize);
         self.final_task.get_or_init(|| weak);
+        if let Some(hold) = self.hold.lock().upgrade() {
+            hold.get_or_init(|| task.clone());
+        }
         task
     }
 
@@ -223,6 +230,16 @@ impl Log for MemoryLog {
         }
     }
 
+    fn hold_result(&self) -> ResultHold {
+        let mut shared = self.hold.lock();
+        let hold = shared.upgrade().unwrap_or_default();
+        *shared = Arc::downgrade(&hold);
+        if let Some(task) = self.final_task() {
+            hold.get_or_init(|| task);
+        }
+        hold
+    }
+
     fn final_task(&self) -> Option<Bytes> {
         self.final_task.get()?.upgrade()
     }
@@ -269,5 +286,20 @@ impl DetachedLogs {
                 *log.segments.lock() = None;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_result_outlasts_its_purge_only_while_a_call_holds_it() {
+        let log = MemoryLog::new(None);
+        let hold = log.hold_result();
+        drop(log.finish(vec![0; 1 << 20].into()));
+        assert_eq!(log.final_task().map(|task| task.len()), Some(1 << 20));
+        drop(hold);
+        assert_eq!(log.final_task(), None);
     }
 }

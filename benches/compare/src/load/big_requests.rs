@@ -30,7 +30,7 @@ const BUDGETS: [&str; 6] = [
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The most resident memory allowed. The default is a tenth above the optimized build's peak in docs/performance.md
+    /// The most resident memory allowed. The default leaves room for what the allocator keeps spare
     #[arg(long, default_value_t = 712)]
     cap_mib: u64,
 }

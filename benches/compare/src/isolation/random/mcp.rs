@@ -136,7 +136,7 @@ async fn result(response: Response<Incoming>) -> Result<Value> {
         // MCP has no code for these, so only the words tell: they name the bound, or the task that was evicted.
         let words = result["content"].to_string();
         ensure!(
-            words.contains("(--max-") || words.contains("purged"),
+            words.contains("--max-") || words.contains("purged"),
             "the call failed: {words:.300}"
         );
         bail!(refusal(words));

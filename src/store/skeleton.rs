@@ -11,7 +11,7 @@ use tonic::async_trait;
 use crate::budget::Permit;
 use crate::error::Result;
 use crate::offload;
-use crate::task::log::{damaged, events};
+use crate::task::log::{damaged, events, put_header};
 use crate::wire::{self, tag};
 
 /// Three numbers of 8 bytes each, low byte first: the segment, the start and the length.
@@ -131,8 +131,7 @@ fn skeleton(segment: &[u8], end: u64) -> Vec<u8> {
             wire::replace(artifact, tag::ARTIFACT_PARTS, of_part)
         });
         let body = stripped.as_deref().unwrap_or(event.body);
-        skeleton.push(event.kind as u8);
-        wire::put_len(&mut skeleton, body.len());
+        put_header(&mut skeleton, event.kind, body.len());
         skeleton.extend_from_slice(body);
     }
     skeleton

@@ -89,7 +89,7 @@ pub fn events(mut segment: &[u8]) -> impl Iterator<Item = Event<'_>> {
 }
 
 /// Starts an event whose body the caller appends.
-pub(super) fn put_header(segment: &mut Vec<u8>, kind: EventKind, body_len: usize) {
+pub fn put_header(segment: &mut Vec<u8>, kind: EventKind, body_len: usize) {
     segment.reserve(body_len + 8);
     segment.push(kind as u8);
     wire::put_len(segment, body_len);

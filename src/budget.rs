@@ -114,6 +114,15 @@ impl Budget {
         self.taken.get() as usize
     }
 
+    pub fn taken_by(&self, caller: &Arc<str>) -> usize {
+        let holder = Holder::Caller(caller.clone());
+        self.state
+            .lock()
+            .by_holder
+            .get(&holder)
+            .map_or(0, |own| *own)
+    }
+
     /// An empty one.
     pub fn permit(self: &Arc<Self>, caller: &Arc<str>) -> Permit {
         self.permit_for(Holder::Caller(caller.clone()))
@@ -129,6 +138,13 @@ impl Budget {
             is_overdrawn: false,
             wanted: 0,
         }
+    }
+
+    /// Counts `bytes` until they are dropped, in a budget that is too large to refuse any.
+    pub fn count(self: &Arc<Self>, caller: &Arc<str>, bytes: Bytes) -> Bytes {
+        let mut permit = self.permit(caller);
+        let _ = permit.charge(bytes.len());
+        permit.attach(bytes)
     }
 
     /// For one item, such as a stream.
@@ -166,6 +182,14 @@ impl Permit {
     /// Comes before `amount` more is loaded, and never waits. After an error, [`is_short`](Self::is_short) holds.
     pub fn charge(&mut self, amount: usize) -> Result<()> {
         self.charge_up_to(self.used.saturating_add(amount))
+    }
+
+    /// Like [`charge`](Self::charge), for a holder that gives up after an error. It first gives back what it has, or
+    /// two that each need the whole share could refuse each other.
+    pub fn charge_afresh(&mut self, amount: usize) -> Result<()> {
+        let total = self.used.saturating_add(amount);
+        self.shrink_to(0);
+        self.charge(total)
     }
 
     pub fn charge_up_to(&mut self, total: usize) -> Result<()> {
@@ -355,6 +379,14 @@ mod tests {
         let permit = charged(&budget, "", 3 * MIB).unwrap();
         drop(permit.attach(vec![0; 3 * MIB].into()));
         assert!(charged(&budget, "", 3 * MIB).is_some());
+    }
+
+    #[test]
+    fn of_two_that_each_need_the_whole_share_the_later_one_gets_it() {
+        let budget = Budget::new(4 * MIB, 0, "");
+        let [mut first, mut second] = [(); 2].map(|()| charged(&budget, "ann", 100).unwrap());
+        assert!(first.charge_afresh(9 * MIB).is_err());
+        assert!(second.charge_afresh(9 * MIB).is_ok());
     }
 
     #[test]

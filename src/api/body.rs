@@ -225,7 +225,7 @@ fn admit_values(permit: &mut Permit, count: ValueCount) -> Result<()> {
     match count.decoded_bytes() {
         _ if count.values > json::MAX_VALUES => Err(json::too_many_values()),
         ..=budget::SMALL_BYTES => Ok(()),
-        decoded => permit.charge(decoded),
+        decoded => permit.charge_afresh(decoded),
     }
 }
 

@@ -34,6 +34,9 @@ pub async fn answer(
     check(&root, &send)?;
     // Its sender may have read the question of another child.
     approvals::refuse_if_unclear(engine, scope.call, &root, &mut send).await?;
+    if send.wait.is_some() {
+        cursor.keep_result();
+    }
     let follow = engine.follow_for(&mut send, key);
     pass_on(engine, scope, parent, send, &root, asker).await?;
     // The root still shows the question, until its turn has heard of the answer.

@@ -32,7 +32,7 @@ mod contract;
 pub use self::context::ContextKey;
 use self::interface::take_turns;
 pub use self::interface::{
-    Committed, Log, READ_AHEAD_BYTES, Store, StoredTask, TaskCounts, Timer, Write,
+    Committed, Log, READ_AHEAD_BYTES, ResultHold, Store, StoredTask, TaskCounts, Timer, Write,
 };
 pub use self::jobs::{Job, JobKind};
 pub use self::limits::Limits;

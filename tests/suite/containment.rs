@@ -170,6 +170,26 @@ async fn an_agent_has_no_controlling_terminal() {
     let launch = Launch::started_by(&["setsid", "sh", "-c", &script, env!("CARGO_BIN_EXE_a2ad")]);
     let shell = Shell::text(launch, &[]);
     assert_eq!(ending(&shell.run("cat /dev/tty").await), ("FAILED", "exit"));
+    assert_shares_only_the_session(&shell).await;
+}
+
+/// A session for each agent would be a share of the CPU for each. The server's group gets the terminal's signals.
+async fn assert_shares_only_the_session(shell: &Shell) {
+    let server = shell.server.pid();
+    let script = format!("for pid in {server} $PPID $$; do cut -d' ' -f5,6 /proc/$pid/stat; done");
+    let ids = output(shell, &script).await;
+    let ids = Vec::from_iter(ids.lines().filter_map(|line| line.split_once(' ')));
+    let [server, keeper, agent] = ids[..] else {
+        panic!("{ids:?}")
+    };
+    assert_eq!([keeper.1, agent.1], [server.1; 2]);
+    assert!(server.0 != keeper.0 && keeper.0 != agent.0 && agent.0 != server.0);
+}
+
+#[tokio::test]
+async fn an_agent_stays_in_the_session_of_a_server_with_no_terminal() {
+    let launch = Launch::started_by(&["setsid", env!("CARGO_BIN_EXE_a2ad")]);
+    assert_shares_only_the_session(&Shell::text(launch, &[])).await;
 }
 
 #[tokio::test]

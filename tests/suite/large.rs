@@ -1,21 +1,18 @@
-//! Large results and unusual text: joined chunks, downloads, and the budgets for memory.
+//! Large results and unusual text: joined chunks, links and downloads.
 
 use a2ad::pb::stream_response::Payload;
 use a2ad::pb::{self, part::Content};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpSocket, TcpStream};
 
+use crate::budgets::{STALLED_LEN, stall_a_download};
 use crate::support::common::*;
 use crate::support::fleet::on_every_store;
 use crate::support::probes::*;
-use crate::support::shell::{Shell, ending};
+use crate::support::shell::Shell;
 
 on_every_setup!(
     the_text_of_chunk_lines_is_one_part,
     a_large_artifact_becomes_a_link
 );
-
-const STALLED_LEN: usize = 12_000_000;
 
 on_every_store!(
     a_range_does_not_load_its_artifact,
@@ -232,80 +229,6 @@ async fn any_text_survives_a_request_and_any_way_of_cutting_a_stream_into_lines(
     );
 }
 
-/// Runs two tasks of `STALLED_LEN` bytes, and starts a download of the first that takes nothing. Gives that, and the path of
-/// the second.
-async fn stall_a_download(shell: &Shell) -> (TcpStream, String) {
-    let mut paths = Vec::new();
-    for _ in 0..2 {
-        let id = shell.submit(&format!("yes | head -c {STALLED_LEN}")).await;
-        eventually("the task ends", async || {
-            let page = get(&shell.server, "/tasks?status=TASK_STATE_COMPLETED", &[])
-                .await
-                .json();
-            (page["totalSize"] == paths.len() + 1).then_some(())
-        })
-        .await;
-        paths.push(format!("/tasks/{id}/artifacts/output"));
-    }
-    let socket = TcpSocket::new_v4().unwrap();
-    socket.set_recv_buffer_size(4096).unwrap();
-    let mut stalled = socket
-        .connect(shell.server.address.parse().unwrap())
-        .await
-        .unwrap();
-    let request = format!("GET {} HTTP/1.1\r\nHost: localhost\r\n\r\n", paths[0]);
-    stalled.write_all(request.as_bytes()).await.unwrap();
-    let mut received = vec![0; 12];
-    stalled.read_exact(&mut received).await.unwrap();
-    assert_eq!(received, b"HTTP/1.1 200");
-    (stalled, paths.remove(1))
-}
-
-/// The budget holds one such task, so the second reader is served only once the first has been dropped.
-#[tokio::test]
-async fn a_reader_that_takes_nothing_is_dropped_and_gives_its_room_back() {
-    let shell = Shell::text(
-        Launch::new(),
-        &["--max-sending-bytes", "16MB", "--write-timeout", "3s"],
-    );
-    let (mut stalled, path) = stall_a_download(&shell).await;
-    assert_eq!(ending(&shell.run("echo quiet").await), ("COMPLETED", ""));
-    assert_eq!(get(&shell.server, &path, &[]).await.text.len(), STALLED_LEN);
-    let mut received = Vec::new();
-    let _ = stalled.read_to_end(&mut received).await;
-    assert!(received.len() < STALLED_LEN);
-}
-
-#[tokio::test]
-async fn a_blocking_send_gets_a_result_that_is_purged_while_it_waits_for_room() {
-    let options = "--max-sending-bytes 16MB --write-timeout 10m --max-task-bytes 13MB --max-request-bytes 1MB --retain-bytes 25MB";
-    let shell = Shell::text(Launch::new(), &Vec::from_iter(options.split(' ')));
-    let (stalled, _) = stall_a_download(&shell).await;
-    let script = format!("yes | head -c {STALLED_LEN}");
-    let push_it_out = async {
-        for count in 3..=6 {
-            if count > 3 {
-                shell.submit(&script).await;
-            }
-            eventually("the task ends", async || {
-                let metrics = get(&shell.server, "/metrics", &[]).await.text;
-                let mut ended = metrics
-                    .lines()
-                    .filter(|line| line.starts_with("a2ad_tasks_ended_total"));
-                ended
-                    .any(|line| line.ends_with(&format!(" {count}")))
-                    .then_some(())
-            })
-            .await;
-        }
-        drop(stalled);
-    };
-    let (task, ()) = tokio::join!(shell.run(&script), push_it_out);
-    assert_eq!(text(artifact(&task, "output")).len(), STALLED_LEN);
-    let gone = get(&shell.server, &format!("/tasks/{}", id(&task)), &[]).await;
-    assert_eq!(gone.status, 404);
-}
-
 /// With no room for its task in the budget, the range can be served only if the task is not loaded.
 async fn a_range_does_not_load_its_artifact(store: Store) {
     let options = ["--max-sending-bytes", "16MB", "--write-timeout", "10m"];
@@ -375,121 +298,6 @@ async fn every_range_is_that_range_of_the_whole(store: Store) {
     })
     .await;
     compare().await;
-}
-
-#[tokio::test]
-async fn a_turn_waits_for_room_for_its_references_and_can_be_canceled_meanwhile() {
-    let shell = Shell::jsonl(
-        Launch::new(),
-        &[
-            &["--max-input-bytes", "1MB"][..],
-            &crate::support::shell::LONG_GRACE,
-        ]
-        .concat(),
-    );
-    let large = shell
-        .run(r#"chunk a "$(seq -s, 60000)"; status completed"#)
-        .await;
-    let submit = async |script| {
-        let request = demo::with(
-            shell.request(script),
-            "message.referenceTaskIds",
-            [id(&large)],
-        );
-        shell.client.submit(request).await.unwrap()
-    };
-    submit("echo >first; await go; status completed").await;
-    shell.written("first").await;
-    let canceled = submit("echo >canceled").await;
-    let waiting = submit("echo ${#line} >waited; status completed").await;
-
-    assert_eq!(
-        ending(&shell.run("status completed").await),
-        ("COMPLETED", "")
-    );
-    assert_eq!(
-        state(&shell.client.cancel(&canceled).await.unwrap()),
-        "CANCELED"
-    );
-    assert_eq!(shell.read("canceled") + &shell.read("waited"), "");
-    shell.release("go");
-    shell.client.wait_for(&waiting, "COMPLETED").await;
-    assert!(shell.read("waited").trim().parse::<usize>().unwrap() > 300_000);
-}
-
-#[tokio::test]
-async fn a_task_that_may_get_a_bare_reply_shows_while_it_waits_for_room() {
-    let server = Server::start(&["--max-input-bytes", "1MB"]);
-    let client = server.client();
-    let filler = "x".repeat(400_000);
-    let submit = async |word| {
-        let request = say(&format!("{word} {filler}"));
-        client.submit(request).await.unwrap()
-    };
-    let held = submit("hold").await;
-    let (canceled, replied) = (submit("reply").await, submit("reply").await);
-
-    assert_eq!(state(&client.get(&replied).await.unwrap()), "WORKING");
-    assert_eq!(state(&client.cancel(&canceled).await.unwrap()), "CANCELED");
-    client.cancel(&held).await.unwrap();
-    let task = client.wait_for(&replied, "COMPLETED").await;
-    assert!(text(&task["status"]["message"]) == filler);
-}
-
-#[tokio::test]
-async fn a_request_counts_by_what_it_decodes_to() {
-    let server = Server::start(&["--max-buffered-bytes", "2MB", "--max-request-bytes", "1MB"]);
-    let records = vec![json!({"a": 1}); 5000];
-    let request = |word| {
-        demo::with(
-            say(word),
-            "message.parts",
-            json!([{"text": word}, {"data": records}]),
-        )
-    };
-    let holder = Client::new(Binding::Rest, &server.address);
-    let held = request("hold");
-    let _holding = tokio::spawn(async move { holder.send(held).await });
-    eventually("the first is stored", async || {
-        (get(&server, "/tasks?historyLength=0", &[]).await.json()["totalSize"] == 1).then_some(())
-    })
-    .await;
-    for binding in [Binding::Grpc, Binding::JsonRpc] {
-        let refused = Client::new(binding, &server.address)
-            .send(request("echo"))
-            .await;
-        assert!(
-            refused
-                .unwrap_err()
-                .message
-                .contains("--max-buffered-bytes")
-        );
-    }
-    assert_eq!(state(&server.client().run("echo small").await), "COMPLETED");
-}
-
-#[tokio::test]
-async fn a_full_memory_store_cuts_the_large_task_and_spares_the_small_one() {
-    let shell = Shell::text(Launch::new(), &["--max-unfinished-bytes", "1MB"]);
-    let small = shell.submit("await go; echo hello").await;
-    let large = shell.run("yes").await;
-    assert_eq!(ending(&large), ("FAILED", "limit"));
-    assert!(crate::support::shell::note(&large).contains("--max-unfinished-bytes"));
-    assert!((900_000..1_500_000).contains(&text(artifact(&large, "output")).len()));
-    shell.release("go");
-    shell.client.wait_for(&small, "COMPLETED").await;
-}
-
-#[tokio::test]
-async fn one_callers_output_takes_only_half_of_the_memory_store() {
-    let launch = Launch::new().file("tokens", "ann:token-of-ann-0123456789\n");
-    let options = ["--tokens", "tokens", "--max-unfinished-bytes", "4MB"];
-    let mut shell = Shell::text(launch, &options);
-    shell.client = shell.client.with_token("token-of-ann-0123456789");
-    let large = shell.run("yes").await;
-    assert_eq!(ending(&large), ("FAILED", "limit"));
-    assert!(crate::support::shell::note(&large).contains("half of --max-unfinished-bytes"));
-    assert!((1_900_000..2_500_000).contains(&text(artifact(&large, "output")).len()));
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ mod support;
 mod access;
 mod acp_mode;
 mod auth;
+mod budgets;
 mod builder;
 mod caller_limits;
 mod cancel;

@@ -97,6 +97,7 @@ impl Engine {
             .and_then(|turn| turn.stop.as_ref());
         let ending = stop.map_or(TaskState::Canceled, |stop| stop.reason.state());
         let mut cursor = Cursor::after(committed, self.recipient(scope));
+        cursor.keep_result();
         cursor.skip(Until::TaskEnds).await?;
         if ending != TaskState::Canceled {
             // A limit or a shutdown had already decided how the task ends.

@@ -10,7 +10,7 @@ use super::recipient::Recipient;
 use crate::budget::{Permit, SMALL_BYTES};
 use crate::error::{ErrorKind, Result};
 use crate::offload;
-use crate::store::{Committed, Log, READ_AHEAD_BYTES, StoredTask};
+use crate::store::{Committed, Log, READ_AHEAD_BYTES, ResultHold, StoredTask};
 use crate::task::log::{Event, EventKind, UpdateEncoder, damaged, events, split_event};
 use crate::task::snapshot::{self, View};
 use crate::task::{Head, TaskId};
@@ -43,6 +43,8 @@ pub struct Cursor {
     may_be_reply: bool,
     /// Tells the store which events a stream still needs.
     needs_from: Option<Arc<AtomicU64>>,
+    /// See [`keep_result`](Self::keep_result).
+    result: Option<ResultHold>,
     /// The task's head when the cursor was made.
     pub head: Arc<Head>,
 }
@@ -85,6 +87,7 @@ impl Cursor {
             status: task.head.phase.event_kind(),
             may_be_reply: task.head.listed_state().is_none(),
             needs_from: None,
+            result: None,
             head: task.head,
         }
     }
@@ -110,6 +113,12 @@ impl Cursor {
         let position = Arc::new(AtomicU64::new(self.position));
         self.log.keep_from(&position);
         self.needs_from = Some(position);
+    }
+
+    /// For a call that must answer with the task. The store may purge that the moment that it ends, or while the call
+    /// waits for room.
+    pub fn keep_result(&mut self) {
+        self.result.get_or_insert_with(|| self.log.hold_result());
     }
 
     pub fn update_encoder(&self) -> UpdateEncoder {
@@ -234,8 +243,6 @@ impl Cursor {
     }
 
     async fn render_current(&mut self, view: View, form: Form) -> Result<Bytes> {
-        // The store may purge the task while this waits for room, and the call must still get its result.
-        let _result = (form != Form::Snapshot).then(|| self.log.final_task());
         let mut permit = self.recipient.permit();
         loop {
             let task = self.render(view, form, &mut permit).await;
@@ -304,8 +311,9 @@ impl Cursor {
 
     /// An encoded `SendMessageResponse`, which is also a `StreamResponse`.
     pub async fn response(&mut self, view: View, wait: Option<Until>) -> Result<Bytes> {
-        // The store may purge the task the moment that it ends.
-        let _result = wait.map(|_| self.log.hold_result());
+        if wait.is_some() {
+            self.keep_result();
+        }
         if self.may_be_reply
             && let Some(reply) = self.bare_reply().await?
         {

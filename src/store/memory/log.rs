@@ -14,10 +14,9 @@ use tonic::async_trait;
 use crate::budget::Permit;
 use crate::error::{Error, ErrorKind, Result};
 use crate::offload;
-use crate::store::Log;
-use crate::store::interface::ResultHold;
 use crate::store::skeleton::Skeleton;
 use crate::store::weak_bytes::WeakBytes;
+use crate::store::{Log, ResultHold};
 use crate::task::Head;
 use crate::task::compaction::{self, KEPT_BYTES};
 use crate::task::log::fell_behind;
@@ -91,12 +90,13 @@ impl MemoryLog {
         self.grown.notify_waiters();
     }
 
-    /// Offers the readers what the whole log folds to, for as long as the bytes that this gives back are held.
-    pub fn finish(&self, task: Bytes) -> Bytes {
+    /// Offers the readers what the whole log folds to, for as long as the bytes that this gives back are held. The
+    /// calls that wait for it get a copy of the reference, which `count` attaches a permit to.
+    pub fn finish(&self, task: Bytes, count: impl FnOnce(Bytes) -> Bytes) -> Bytes {
         let (task, weak) = WeakBytes::share(task, DetachedLogs::SMALLEST as usize);
         self.final_task.get_or_init(|| weak);
         if let Some(hold) = self.hold.lock().upgrade() {
-            hold.get_or_init(|| task.clone());
+            hold.get_or_init(|| count(task.clone()));
         }
         task
     }
@@ -297,7 +297,7 @@ mod tests {
     fn a_large_result_outlasts_its_purge_only_while_a_call_holds_it() {
         let log = MemoryLog::new(None);
         let hold = log.hold_result();
-        drop(log.finish(vec![0; 1 << 20].into()));
+        drop(log.finish(vec![0; 1 << 20].into(), |task| task));
         assert_eq!(log.final_task().map(|task| task.len()), Some(1 << 20));
         drop(hold);
         assert_eq!(log.final_task(), None);

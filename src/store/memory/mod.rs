@@ -39,12 +39,16 @@ pub struct MemoryStore {
     max_lag: u64,
     /// Bounds the memory of the events that are kept from compaction only because slow readers still need them.
     lags: Arc<Budget>,
+    /// Counts the results that calls have waited for and not yet sent.
+    unsent: Arc<Budget>,
 }
 
 impl MemoryStore {
     pub fn new(limits: Limits, signals: Arc<Signals>) -> Self {
+        let unsent = Budget::new(usize::MAX, SMALL_BYTES, "");
         Self {
-            table: Mutex::new(Table::new(limits, signals.clone())),
+            table: Mutex::new(Table::new(limits, signals.clone(), unsent.clone())),
+            unsent,
             signals,
             max_lag: limits.max_task_bytes,
             lags: Budget::new(limits.kept_for_readers() as usize, SMALL_BYTES, ""),
@@ -73,7 +77,9 @@ impl Store for MemoryStore {
                     let events = log.before(head.log_len).unwrap_or_default();
                     let task = snapshot::fold(write.key.id, &head.context_id, &events, true);
                     (
-                        log.finish(task),
+                        log.finish(task, |task| {
+                            self.unsent.count(&write.key.owner.caller, task)
+                        }),
                         FinishedTimeline::of(&events, growth.stderr),
                     )
                 });

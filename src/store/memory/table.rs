@@ -13,6 +13,7 @@ use super::index::{Index, Matches};
 use super::log::{DetachedLogs, MemoryLog};
 use super::queue::Queue;
 use super::retention::{Holding, Retention};
+use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::store::limits::Usage;
 use crate::store::page::{Query, SortKey};
@@ -41,6 +42,8 @@ pub struct Table {
     unfinished: Usage,
     /// Has only the authenticated callers that have an unfinished task.
     unfinished_by_caller: HashMap<Arc<str>, Usage>,
+    /// A result counts as unfinished while a call holds it, because no purge can free it.
+    unsent: Arc<Budget>,
     retention: Retention,
     detached_logs: DetachedLogs,
 }
@@ -116,14 +119,16 @@ impl Records for Table {
                 .unwrap_or_default()
         };
         let mut usage = caller.map_or(self.unfinished, of_caller);
-        usage.bytes += self.retention.pinned(caller);
+        let unsent = caller.map_or(self.unsent.taken(), |caller| self.unsent.taken_by(caller));
+        usage.bytes += self.retention.pinned(caller) + unsent as u64;
         usage
     }
 }
 
 impl Table {
-    pub fn new(limits: Limits, signals: Arc<Signals>) -> Self {
+    pub fn new(limits: Limits, signals: Arc<Signals>, unsent: Arc<Budget>) -> Self {
         Self {
+            unsent,
             limits,
             by_owner: BTreeMap::new(),
             queue: Queue::default(),

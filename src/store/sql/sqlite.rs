@@ -42,8 +42,9 @@ const SHRINK_STEP: &str = "PRAGMA incremental_vacuum(256)";
 struct Sqlite {
     /// It also does the reads of [`Route::Writer`], whose pages it has in its cache.
     writer: Arc<Mutex<Connection>>,
-    /// Does those reads while the writer is busy, so that a small write waits for a large one's piece only once.
-    stand_in: Arc<Mutex<Connection>>,
+    /// Moves each large write from the write-ahead log into the file. SQLite would otherwise have the writer do that
+    /// for several at once, while small writes wait.
+    checkpointer: Arc<Mutex<Connection>>,
     readers: Vec<Arc<Mutex<Connection>>>,
     write_ahead_log: PathBuf,
     /// Locked for as long as this server runs, which keeps a second one out.
@@ -113,12 +114,12 @@ impl Sqlite {
         let readers = (0..SHARED_CONNECTIONS)
             .map(|_| connect_reader(&path).map(shared))
             .collect::<Result<_, _>>()?;
-        let stand_in = shared(connect_reader(&path)?);
+        let checkpointer = shared(connect_reader(&path)?);
         let mut write_ahead_log = path.into_os_string();
         write_ahead_log.push("-wal");
         Ok(Self {
             writer: shared(writer),
-            stand_in,
+            checkpointer,
             readers,
             write_ahead_log: write_ahead_log.into(),
             lock,
@@ -139,6 +140,15 @@ impl Sqlite {
 
     async fn writer(&self) -> OwnedMutexGuard<Connection> {
         self.writer.clone().lock_owned().await
+    }
+
+    /// Runs `empty` on the writer, once no other checkpoint is under way. SQLite would refuse it beside one.
+    async fn emptying<T: Send + 'static>(
+        &self,
+        empty: fn(&mut Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, DatabaseError> {
+        let _idle = self.checkpointer.lock().await;
+        run(self.writer().await, empty).await
     }
 
     async fn reader(&self) -> OwnedMutexGuard<Connection> {
@@ -239,7 +249,12 @@ fn transact(
     Ok(rows)
 }
 
-/// Moves the write-ahead log into the file, and gives its space back.
+/// Moves the write-ahead log into the file, as far as it can without waiting. Writes go on meanwhile.
+fn checkpoint(connection: &mut Connection) -> rusqlite::Result<()> {
+    execute(connection, &statement!("PRAGMA wal_checkpoint(PASSIVE)")).map(drop)
+}
+
+/// Moves the whole write-ahead log into the file, and gives its space back.
 fn empty_log(connection: &mut Connection) -> rusqlite::Result<()> {
     // Writes must not wait for a long reader, such as a backup. The next purge tries again.
     connection.busy_timeout(Duration::ZERO)?;
@@ -267,10 +282,7 @@ impl Database for Sqlite {
         statements: Vec<Statement>,
     ) -> Result<Vec<Vec<Row>>, DatabaseError> {
         let connection = match route {
-            Route::Writer | Route::LargeWriter => match self.writer.clone().try_lock_owned() {
-                Ok(writer) => writer,
-                Err(_) => self.stand_in.clone().lock_owned().await,
-            },
+            Route::Writer | Route::LargeWriter => self.writer().await,
             Route::Shared | Route::LargeRead => self.reader().await,
         };
         run(connection, move |connection| {
@@ -280,19 +292,26 @@ impl Database for Sqlite {
     }
 
     /// SQLite takes one transaction at a time, so they go in the order in which they came.
-    async fn write(&self, _: Route, statements: Vec<Statement>) -> Result<(), DatabaseError> {
+    async fn write(&self, route: Route, statements: Vec<Statement>) -> Result<(), DatabaseError> {
         run(self.writer().await, move |connection| {
             transact(connection, TransactionBehavior::Immediate, &statements)?;
             Ok(())
         })
-        .await
+        .await?;
+        if route == Route::LargeWriter
+            && let Err(cause) = run(self.checkpointer.clone().lock_owned().await, checkpoint).await
+        {
+            // The write is on disk all the same.
+            tracing::debug!(%cause, "could not move the write-ahead log into the file");
+        }
+        Ok(())
     }
 
     async fn reclaim(&self) -> Result<(), DatabaseError> {
         while run(self.writer().await, shrink).await? {
             self.free_space(1).await;
         }
-        run(self.writer().await, empty_log).await
+        self.emptying(empty_log).await
     }
 
     /// Only a rewrite will do: even with `secure_delete`, a page keeps copies of rows that have moved out of it.
@@ -302,7 +321,7 @@ impl Database for Sqlite {
         let empty_log = |connection: &mut Connection| {
             connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))
         };
-        match run(self.writer().await, empty_log).await? {
+        match self.emptying(empty_log).await? {
             0_i64 => Ok(()),
             _ => Err(DatabaseError::Down(
                 "a reader, such as a backup, holds the write-ahead log".into(),
@@ -315,7 +334,7 @@ impl Database for Sqlite {
         if space >= wanted {
             return space;
         }
-        if let Err(cause) = run(self.writer().await, empty_log).await {
+        if let Err(cause) = self.emptying(empty_log).await {
             tracing::debug!(%cause, "could not empty the write-ahead log");
         }
         self.measure_space()

@@ -13,7 +13,7 @@ use clap::{Args, ValueEnum};
 use tempfile::TempDir;
 
 use self::heavy::{Heavy, Load};
-use self::quiet::QuietCaller;
+use self::quiet::{Delays, QuietCaller};
 use crate::cases::or_all;
 use crate::cgroup::MemoryCap;
 use crate::database::{Database, Store};
@@ -25,6 +25,7 @@ use crate::server::{Server, Variant, script};
 const MAX_RATIO: f64 = 10.0;
 const ALWAYS_FINE: Duration = Duration::from_millis(100);
 const IDLE_TIME: Duration = Duration::from_secs(1);
+const MAX_IDLE_TRIES: usize = 20;
 const LIMIT: Duration = Duration::from_secs(300);
 
 /// The message is the script that `sh` or `python` runs. Few slots make a queue easy to fill.
@@ -79,7 +80,7 @@ pub struct Options {
 /// What one heavy caller did to one server.
 struct Outcome {
     idle_p99: Duration,
-    p99: Duration,
+    delays: Delays,
     /// How long the heavy caller took.
     time: Duration,
     peak_bytes: u64,
@@ -89,9 +90,9 @@ struct Outcome {
 
 pub async fn run(options: &Options) -> Result<()> {
     println!(
-        "| Heavy caller | Store | Size | Quiet p99, ms | To idle | Heavy, s | Refused | Peak, MiB | Result |"
+        "| Heavy caller | Store | Size | Quiet p99, ms | To idle | Longest, ms | Heavy, s | Refused | Peak, MiB | Result |"
     );
-    println!("|---|---|---|---|---|---|---|---|---|");
+    println!("|---|---|---|---|---|---|---|---|---|---|");
     let mut failures = 0;
     for &heavy in or_all(&options.cases) {
         for &store in or_all(&options.stores) {
@@ -101,7 +102,7 @@ pub async fn run(options: &Options) -> Result<()> {
                 let is_fine = match measure(heavy, store, percent, options).await {
                     Ok(outcome) => outcome.print(options),
                     Err(error) => {
-                        println!("| | | | | **FAILED**: {error:#} |");
+                        println!("| | | | | | **FAILED**: {error:#} |");
                         false
                     }
                 };
@@ -116,14 +117,16 @@ pub async fn run(options: &Options) -> Result<()> {
 impl Outcome {
     /// Ends the table's row, and returns whether time and memory were within their bounds.
     fn print(&self, options: &Options) -> bool {
-        let ratio = self.p99.div_duration_f64(self.idle_p99);
-        let is_quick = options.outcomes_only || ratio <= MAX_RATIO || self.p99 <= ALWAYS_FINE;
+        let Delays { p99, longest } = self.delays;
+        let ratio = p99.div_duration_f64(self.idle_p99);
+        let is_quick = options.outcomes_only || ratio <= MAX_RATIO || p99 <= ALWAYS_FINE;
         let is_small = options
             .max_peak_mib
             .is_none_or(|most| self.peak_bytes <= most * MIB);
         println!(
-            "{:.1} | {ratio:.1} × | {:.1} | {} | {} | {} |",
-            self.p99.as_secs_f64() * 1000.0,
+            "{:.1} | {ratio:.1} × | {} | {:.1} | {} | {} | {} |",
+            p99.as_secs_f64() * 1000.0,
+            longest.as_millis(),
             self.time.as_secs_f64(),
             self.refused,
             self.peak_bytes / MIB,
@@ -163,33 +166,44 @@ async fn measure(heavy: Heavy, store: Store, percent: usize, options: &Options) 
     }
     let mut server = Server::start(command).await?;
 
-    let idle_time = if options.outcomes_only {
-        Duration::ZERO
-    } else {
-        IDLE_TIME
-    };
-    let outcome = within(LIMIT, press(&server, heavy, percent, idle_time)).await;
+    let outcome = within(LIMIT, press(&server, heavy, percent, options)).await;
     server.explain(outcome)
+}
+
+/// A disk stays slow for a while after the last case's files were deleted, and a slow idle server would excuse a slow busy
+/// one. So this tries until the result is too low to excuse anything, and gives the lowest.
+async fn idle_p99(server: &Server) -> Result<Duration> {
+    let mut lowest = Duration::MAX;
+    for _ in 0..MAX_IDLE_TRIES {
+        let idle = QuietCaller::start(server.addr).await?;
+        tokio::time::sleep(IDLE_TIME).await;
+        lowest = lowest.min(idle.finish().await?.p99);
+        if lowest.mul_f64(MAX_RATIO) <= ALWAYS_FINE {
+            break;
+        }
+    }
+    Ok(lowest)
 }
 
 async fn press(
     server: &Server,
     heavy: Heavy,
     percent: usize,
-    idle_time: Duration,
+    options: &Options,
 ) -> Result<Outcome> {
-    let idle = QuietCaller::start(server.addr).await?;
-    tokio::time::sleep(idle_time).await;
-    let idle_p99 = idle.finish().await?;
+    let idle_p99 = match options.outcomes_only {
+        true => QuietCaller::start(server.addr).await?.finish().await?.p99,
+        false => idle_p99(server).await?,
+    };
 
     let quiet = QuietCaller::start(server.addr).await?;
     let started = Instant::now();
     let refused = Load::run(heavy, server.addr, percent).await;
     let time = started.elapsed();
-    let p99 = quiet.finish().await?;
+    let delays = quiet.finish().await?;
     Ok(Outcome {
         idle_p99,
-        p99,
+        delays,
         time,
         peak_bytes: procfs::peak_rss(server.pid)?,
         refused: refused?,

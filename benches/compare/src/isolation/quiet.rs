@@ -19,7 +19,14 @@ const IDLE_TURNS: usize = 5;
 /// heavy caller's work in this process does not count as the server's delay.
 pub struct QuietCaller {
     stop: oneshot::Sender<()>,
-    thread: JoinHandle<Result<Duration>>,
+    thread: JoinHandle<Result<Delays>>,
+}
+
+/// How long its echoes took.
+pub struct Delays {
+    pub p99: Duration,
+    /// It sends one echo at a time, so a stall of any length delays only one, which the p99 does not show.
+    pub longest: Duration,
 }
 
 impl QuietCaller {
@@ -38,8 +45,8 @@ impl QuietCaller {
         Ok(Self { stop, thread })
     }
 
-    /// The p99 of its echoes. An error if any call or any of its turns has failed.
-    pub async fn finish(self) -> Result<Duration> {
+    /// An error if any call or any of its turns has failed.
+    pub async fn finish(self) -> Result<Delays> {
         drop(self.stop);
         self.thread.await?.context("the quiet caller")
     }
@@ -49,7 +56,7 @@ async fn call(
     addr: SocketAddr,
     ready: oneshot::Sender<()>,
     mut stopped: oneshot::Receiver<()>,
-) -> Result<Duration> {
+) -> Result<Delays> {
     let client = Client::connect(addr).await?.with_token("quiet");
     let mut held = Vec::new();
     for _ in 0..IDLE_TURNS {
@@ -70,5 +77,8 @@ async fn call(
         check::in_state(&client.get(&id).await?, TaskState::Working)?;
         check::in_state(&client.cancel("", &id).await?, TaskState::Canceled)?;
     }
-    Ok(percentile(&mut times, 99))
+    Ok(Delays {
+        p99: percentile(&mut times, 99),
+        longest: percentile(&mut times, 100),
+    })
 }

@@ -350,7 +350,7 @@ async fn no_caller_reads_changes_or_stops_anothers_work() {
     fs::write(server.path("go"), "").unwrap();
     let has_ended = async || Some(get().await).filter(|task| state(task) != "WORKING");
     let task = eventually("her turn ends", has_ended).await;
-    let niceness = rustix::process::getpriority_process(None).unwrap();
+    let niceness = (rustix::process::getpriority_process(None).unwrap() + 5).min(19);
     assert_eq!(state(&task), "COMPLETED", "{task}");
     assert_eq!(stdout(&task), format!("{begun}ANN\nANN\nANN\n{niceness}\n"));
 }

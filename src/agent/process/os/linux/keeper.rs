@@ -6,6 +6,7 @@
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
@@ -19,8 +20,8 @@ use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::{
     DumpableBehavior, Pid, Resource, Signal, WaitOptions, getpid, getrlimit, kill_process,
-    kill_process_group, set_child_subreaper, set_dumpable_behavior, setrlimit, setsid,
-    test_kill_process_group, wait,
+    kill_process_group, nice, set_child_subreaper, set_dumpable_behavior, setpgid, setrlimit,
+    setsid, test_kill_process_group, wait,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
@@ -32,10 +33,13 @@ use super::messages::{CLEAR, MAX_DESCRIPTORS, Notice, RELEASE, START, Start, TER
 use super::rules::ReadRules;
 use super::sockets::Sockets;
 use super::watcher::Watcher;
-use super::{helper, rules, sandbox, tree};
+use super::{helper, rules, sandbox, sys, tree};
 
 /// How long to wait for a process that SIGKILL does not end: one of another user, or one that is stuck in the kernel.
 const DYING_TIME: Duration = Duration::from_millis(500);
+/// Agents run this much nicer than the server, which must answer however busy they keep the machine. More than this
+/// would starve them while the server is busy.
+const NICENESS: i32 = 5;
 const POLL: Duration = Duration::from_millis(1);
 
 /// Its stdin is the socket to the server. Its arguments are the soft limit on open files for agents, and perhaps
@@ -55,7 +59,9 @@ pub fn main(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
 }
 
 async fn run(file_limit: Option<u64>, filter: Filter) -> io::Result<()> {
-    setsid()?;
+    leave_terminal()?;
+    // An agent can do its work without this, so a system that forbids it is no error.
+    let _ = nice(NICENESS);
     // For a moment, one of its threads is in the same sandbox as the agent.
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     set_child_subreaper(Some(getpid()))?;
@@ -91,6 +97,19 @@ async fn run(file_limit: Option<u64>, filter: Filter) -> io::Result<()> {
         keeper.kill_tree().await;
     }
     keeper.forget_agent();
+    Ok(())
+}
+
+/// Takes the keeper and its agents out of reach of the server's terminal, and of the signals for its process group.
+///
+/// A new session does that too. But many kernels give each session an equal share of the CPU, so a hundred busy agents
+/// would leave the server a hundredth.
+fn leave_terminal() -> io::Result<()> {
+    match File::open("/dev/tty").and_then(|terminal| sys::give_up_terminal(&terminal)) {
+        // This error means that there is none. After any other, only a new session is sure to leave it.
+        Err(error) if Errno::from_io_error(&error) != Some(Errno::NXIO) => _ = setsid()?,
+        _ => setpgid(None, None)?,
+    }
     Ok(())
 }
 

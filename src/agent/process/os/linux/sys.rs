@@ -1,6 +1,7 @@
 //! The system calls that have no safe wrapper. This is the only module with `unsafe`.
 #![allow(unsafe_code)]
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
@@ -131,6 +132,12 @@ impl Listener {
         // SAFETY: this request reads one `seccomp_notif_addfd`, which outlives the call, as does the file.
         checked(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw const answer) }).map(drop)
     }
+}
+
+/// Leaves this process, and those that it starts, with no controlling terminal. It must not lead its session.
+pub fn give_up_terminal(terminal: &File) -> io::Result<()> {
+    // SAFETY: this request takes no argument.
+    checked(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY) }).map(drop)
 }
 
 /// Lets the socket send and receive only on the loopback device. It takes a capability to undo that.

@@ -33,8 +33,8 @@ pub struct Authenticated {
     authority: Option<Authority>,
     local: SocketAddr,
     is_behind_tls: bool,
-    /// An MCP call that came through a proxy or from a web page.
-    is_relayed: bool,
+    /// An MCP call that a browser has sent for a web page.
+    is_from_page: bool,
     credential: Credential,
     active_extensions: Option<ActiveExtensions>,
 }
@@ -94,7 +94,7 @@ impl Dispatcher {
             authority: headers::authority(head),
             local: peer.local,
             is_behind_tls: headers::is_behind_tls(&head.headers),
-            is_relayed: !binding.is_a2a() && own_user::is_relayed(&head.headers),
+            is_from_page: !binding.is_a2a() && own_user::is_from_page(&head.headers),
             credential: identity.credential,
             active_extensions: active_extensions.cloned(),
         })
@@ -159,7 +159,7 @@ impl Authenticated {
 
     /// Fails unless the call comes straight from a program of the server's own user. This blocks.
     pub(super) fn require_own_user(&self) -> Result<()> {
-        let client = self.call.client.as_ref().filter(|_| !self.is_relayed);
+        let client = self.call.client.as_ref().filter(|_| !self.is_from_page);
         own_user::require(client.and_then(|one| one.address.parse().ok()), self.local)
     }
 

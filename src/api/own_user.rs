@@ -15,7 +15,7 @@ fn is_sign_of_a_proxy(name: &HeaderName) -> bool {
 }
 
 /// Whether a browser has sent the request for a web page. [`refuse_proxy`] has kept out what other programs relay.
-pub fn is_relayed(headers: &HeaderMap) -> bool {
+pub fn is_from_page(headers: &HeaderMap) -> bool {
     headers.contains_key(ORIGIN)
 }
 

@@ -3,7 +3,7 @@
 use super::tally::TallyChange;
 use crate::budget::share_of;
 use crate::error::{ErrorKind, Result};
-use crate::task::{Command, Head, Micros, Output, Reason, Report};
+use crate::task::{Command, Ending, Head, Micros, Output, Reason, Report};
 
 /// However many tasks there are, each may hold this much.
 const SMALLEST_SHARE: u64 = 64 << 10;
@@ -101,15 +101,7 @@ impl Limits {
         let explanation = format!(
             "The rest of this task was cut, because {problem}. Send it again later, with a new messageId."
         );
-        // After the fault no content is kept, so none is copied.
-        let acts = |output: &&Output| matches!(output, Output::End(_)) || output.size() == 0;
-        let mut outputs = vec![Output::Fault(Reason::Limit, explanation)];
-        outputs.extend(report.outputs.iter().filter(acts).cloned());
-        Some(Command::Report(Report {
-            outputs,
-            known_memo: report.known_memo.clone(),
-            ..*report
-        }))
+        Some(with_outputs(report, without_content(report, explanation)))
     }
 
     pub(super) fn admit_bytes(&self, load: Load<'_>) -> Result<()> {
@@ -131,6 +123,29 @@ impl Limits {
             None
         }
     }
+}
+
+/// The same report, with other outputs.
+pub(super) fn with_outputs(report: &Report, outputs: Vec<Output>) -> Command {
+    Command::Report(Report {
+        outputs,
+        known_memo: report.known_memo.clone(),
+        ..*report
+    })
+}
+
+/// Outputs that take no room and fail the task, and still do to its turn what those of `report` would.
+pub(super) fn without_content(report: &Report, explanation: String) -> Vec<Output> {
+    let mut kept = vec![Output::Fault(Reason::Limit, explanation)];
+    for output in &report.outputs {
+        match output {
+            // The fault has decided how the task ends.
+            Output::End(_) => kept.push(Output::End(Ending::canceled())),
+            _ if output.size() == 0 => kept.push(output.clone()),
+            _ => {}
+        }
+    }
+    kept
 }
 
 fn no_room(problem: String) -> Result<()> {

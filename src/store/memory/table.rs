@@ -3,6 +3,7 @@
 mod finished;
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem::take;
 use std::sync::Arc;
@@ -51,8 +52,8 @@ pub struct Table {
 /// One owner's tasks.
 #[derive(Default)]
 struct OwnerTasks {
-    /// By the id as a number, which compares faster than its bytes.
-    tasks: BTreeMap<u128, Box<Entry>>,
+    /// By the id as a number, which compares faster than its bytes. Most lookups are for the newest, so those come first.
+    tasks: BTreeMap<Reverse<u128>, Box<Entry>>,
     index: Index,
     holding: Holding,
 }
@@ -154,7 +155,12 @@ impl Table {
     }
 
     pub fn entry(&self, owner: &Owner, id: TaskId) -> Option<&Entry> {
-        Some(self.by_owner.get(owner)?.tasks.get(&id.as_u128())?)
+        Some(
+            self.by_owner
+                .get(owner)?
+                .tasks
+                .get(&Reverse(id.as_u128()))?,
+        )
     }
 
     /// The task's head and log. For a task that is only archived, they are made anew from the archive.
@@ -256,7 +262,7 @@ impl Table {
         } = effects;
         let (owner, id) = (&key.owner, key.id);
         let owned = self.by_owner.entry(owner.clone()).or_default();
-        let entry = owned.tasks.entry(id.as_u128()).or_default();
+        let entry = owned.tasks.entry(Reverse(id.as_u128())).or_default();
         let old_bytes = entry.retained_bytes();
         let old = entry.live.take();
         let (before, after) = (old.as_ref().map(|live| &*live.head), &*change.head);
@@ -314,7 +320,10 @@ impl Table {
         };
         let Matches { newest, total } = owned.index.find(query);
         let with_source = |sort_key: SortKey| {
-            Some((sort_key, owned.tasks.get(&sort_key.id.as_u128())?.source()?))
+            Some((
+                sort_key,
+                owned.tasks.get(&Reverse(sort_key.id.as_u128()))?.source()?,
+            ))
         };
         let newest = newest.into_iter().filter_map(with_source).collect();
         Matches { newest, total }
@@ -343,7 +352,7 @@ impl Table {
     pub fn unfinished(&self) -> Vec<TaskKey> {
         let mut keys = Vec::new();
         for (owner, owned) in &self.by_owner {
-            for (id, entry) in &owned.tasks {
+            for (Reverse(id), entry) in owned.tasks.iter().rev() {
                 if entry.archived.is_none() {
                     keys.push(owner.key(TaskId::from_u128(*id)));
                 }

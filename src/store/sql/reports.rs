@@ -12,8 +12,8 @@ use super::compaction;
 use super::lanes::Request;
 use super::writer::{self, lacked_space};
 use crate::error::Result;
-use crate::store::{Committed, Write};
-use crate::task::{Command, Ending, Output, Reason, Report};
+use crate::store::{Committed, Write, limits};
+use crate::task::Report;
 
 /// How long output waits for a purge to make room. A call that waits for the task so ends within 30 s.
 const SPACE_PATIENCE: Duration = Duration::from_secs(20);
@@ -37,14 +37,8 @@ pub async fn submit_report(
     write: &Arc<Write>,
     report: &Report,
 ) -> Result<Committed> {
-    let with_outputs = |outputs| {
-        let command = Command::Report(Report {
-            outputs,
-            known_memo: report.known_memo.clone(),
-            ..*report
-        });
-        Write::new(write.key.clone(), command)
-    };
+    let with_outputs =
+        |outputs| Write::new(write.key.clone(), limits::with_outputs(report, outputs));
     let give_up = Instant::now() + SPACE_PATIENCE;
     loop {
         let is_large = writer::is_large(write);
@@ -74,22 +68,9 @@ pub async fn submit_report(
             .turn_of(report.lease)
             .is_some_and(|turn| turn.stop.is_none());
         if !goes_on || Instant::now() >= give_up {
-            return submit(lanes, &with_outputs(without_content(&report.outputs))).await;
+            let cut = limits::without_content(report, NO_SPACE.into());
+            return submit(lanes, &with_outputs(cut)).await;
         }
         sleep(SPACE_PAUSE).await;
     }
-}
-
-/// Outputs that fail the task, and still do to its turn what `outputs` would.
-fn without_content(outputs: &[Output]) -> Vec<Output> {
-    let mut kept = vec![Output::Fault(Reason::Limit, NO_SPACE.into())];
-    for output in outputs {
-        match output {
-            // The fault has decided how the task ends.
-            Output::End(_) => kept.push(Output::End(Ending::canceled())),
-            _ if output.size() == 0 => kept.push(output.clone()),
-            _ => {}
-        }
-    }
-    kept
 }

@@ -1,5 +1,7 @@
 //! What becomes of finished tasks: they are archived, and later evicted, purged or erased.
 
+use std::cmp::Reverse;
+
 use bytes::Bytes;
 
 use super::Table;
@@ -20,7 +22,7 @@ impl Table {
         let Some(owned) = self.by_owner.get_mut(&key.owner) else {
             return;
         };
-        let Some(entry) = owned.tasks.get_mut(&key.id.as_u128()) else {
+        let Some(entry) = owned.tasks.get_mut(&Reverse(key.id.as_u128())) else {
             return;
         };
         let Some(LiveTask { head, log }) = entry.live.as_deref() else {
@@ -96,7 +98,7 @@ impl Table {
         let Some(owned) = self.by_owner.get_mut(owner) else {
             return;
         };
-        let Some(entry) = owned.tasks.remove(&id.as_u128()) else {
+        let Some(entry) = owned.tasks.remove(&Reverse(id.as_u128())) else {
             return;
         };
         let mut freed = entry.retained_bytes();
@@ -109,8 +111,8 @@ impl Table {
             owned.index.remove(context_id, archived.state, sort_key);
             self.by_state[archived.state as usize] -= 1;
             let name = String::from_utf8_lossy(context_id);
-            let is_in_context = |id| {
-                owned.tasks[id]
+            let is_in_context = |id: &u128| {
+                owned.tasks[&Reverse(*id)]
                     .live
                     .as_ref()
                     .is_some_and(|live| live.head.context_id == name)

@@ -114,6 +114,13 @@ impl Budget {
         self.taken.get() as usize
     }
 
+    /// What all have taken, if none counts for more than its share of `max`.
+    pub fn taken_within_shares(&self, max: usize) -> usize {
+        let state = self.state.lock();
+        let counted = |(holder, own): (&Holder, &usize)| holder.share_of(max).min(*own);
+        state.by_holder.iter().map(counted).sum()
+    }
+
     pub fn taken_by(&self, caller: &Arc<str>) -> usize {
         let holder = Holder::Caller(caller.clone());
         self.state
@@ -387,6 +394,17 @@ mod tests {
         let [mut first, mut second] = [(); 2].map(|()| charged(&budget, "ann", 100).unwrap());
         assert!(first.charge_afresh(9 * MIB).is_err());
         assert!(second.charge_afresh(9 * MIB).is_ok());
+    }
+
+    #[test]
+    fn one_caller_fills_only_its_half_however_much_it_is_counted_for() {
+        let budget = Budget::new(usize::MAX, 0, "");
+        let count = |caller: &str, len| budget.count(&caller.into(), vec![0; len].into());
+        let held = [count("ann", 900), count("ann", 70), count("bob", 10)];
+        assert_eq!(budget.taken_by(&"ann".into()), 970);
+        assert_eq!(budget.taken_within_shares(100), 60);
+        drop(held);
+        assert_eq!(budget.taken_within_shares(100), 0);
     }
 
     #[test]

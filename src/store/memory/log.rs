@@ -91,7 +91,7 @@ impl MemoryLog {
     }
 
     /// Offers the readers what the whole log folds to, for as long as the bytes that this gives back are held. The
-    /// calls that wait for it get a copy of the reference, which `count` attaches a permit to.
+    /// calls that wait for it hold it too, and `count` attaches a permit to what they hold.
     pub fn finish(&self, task: Bytes, count: impl FnOnce(Bytes) -> Bytes) -> Bytes {
         let (task, weak) = WeakBytes::share(task, DetachedLogs::SMALLEST as usize);
         self.final_task.get_or_init(|| weak);

@@ -120,7 +120,12 @@ impl Records for Table {
                 .unwrap_or_default()
         };
         let mut usage = caller.map_or(self.unfinished, of_caller);
-        let unsent = caller.map_or(self.unsent.taken(), |caller| self.unsent.taken_by(caller));
+        // A task's last output is never refused, so one caller's results can pass its half. That must stop no other.
+        let max = self.limits.max_unfinished_bytes as usize;
+        let unsent = match caller {
+            Some(caller) => self.unsent.taken_by(caller),
+            None => self.unsent.taken_within_shares(max),
+        };
         usage.bytes += self.retention.pinned(caller) + unsent as u64;
         usage
     }

@@ -114,12 +114,13 @@ impl Sqlite {
         let readers = (0..SHARED_CONNECTIONS)
             .map(|_| connect_reader(&path).map(shared))
             .collect::<Result<_, _>>()?;
-        let checkpointer = shared(connect_reader(&path)?);
+        let checkpointer = connect_reader(&path)?;
+        checkpointer.pragma_update(None, "synchronous", "FULL")?;
         let mut write_ahead_log = path.into_os_string();
         write_ahead_log.push("-wal");
         Ok(Self {
             writer: shared(writer),
-            checkpointer,
+            checkpointer: shared(checkpointer),
             readers,
             write_ahead_log: write_ahead_log.into(),
             lock,

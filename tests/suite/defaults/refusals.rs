@@ -212,6 +212,14 @@ async fn assert_others_are_left_alone(shell: &Shell) {
             assert!(stdout(&task).contains("not permitted"), "{change}: {task}");
         }
     }
+    let server = rustix::process::Pid::from_raw(shell.server.pid() as i32);
+    let group = rustix::process::getpgid(server).unwrap().as_raw_pid();
+    let join = format!("perl -e 'print setpgrp(0, {group}) ? q(joined) : q(refused)'");
+    assert_eq!(stdout(&shell.run(&join).await), "refused");
+    // A shell with job control does this for a pipeline.
+    let join_own = "perl -e '$child = fork or sleep 120, exit; setpgrp($child, $child);
+        print setpgrp(0, $child) ? q(joined) : q(refused); kill 9, $child'";
+    assert_eq!(stdout(&shell.run(join_own).await), "joined");
     let own = "ulimit -c 0 && nice ionice -c 3 true";
     assert_unhindered(&shell.run(own).await, own);
 }

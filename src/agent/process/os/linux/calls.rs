@@ -46,7 +46,7 @@ pub enum FileCall {
     Bind,
 }
 
-/// A call that changes a process's limits or its share of the machine. Landlock has no say in these.
+/// A call that changes a process's limits, its share of the machine or its group. Landlock has no say in these.
 #[derive(Clone, Copy)]
 pub enum ProcessCall {
     /// The first argument is the process.
@@ -55,6 +55,9 @@ pub enum ProcessCall {
     Limit,
     /// The first argument tells whether the second is a process, a group or a user. This value means a process.
     Priority(u32),
+    /// The second argument is the group to join. One that joins a group of the server's session and leaves it again can
+    /// have the kernel hang up on all its members.
+    JoinGroup,
 }
 
 /// A call that the watcher sees under `--allow-net`.
@@ -80,7 +83,7 @@ pub enum Call {
 use Call::{File, Process, Send, Socket, SocketPair, Unavailable};
 use FileCall::{Bind, Link, Make, MakeFolder, Open, Remove, Rename};
 use Flags::{Argument, Behind, Fixed};
-use ProcessCall::{Limit, Priority, Schedule};
+use ProcessCall::{JoinGroup, Limit, Priority, Schedule};
 
 const NICENESS: Call = Process(Priority(0));
 const IO_PRIORITY: Call = Process(Priority(1));
@@ -104,6 +107,7 @@ const COMMON: &[(c_long, Call)] = &[
     (libc::SYS_sched_setscheduler, Process(Schedule)),
     (libc::SYS_setpriority,        NICENESS),
     (libc::SYS_ioprio_set,         IO_PRIORITY),
+    (libc::SYS_setpgid,            Process(JoinGroup)),
     (libc::SYS_io_uring_setup,     Unavailable),
 ];
 
@@ -167,6 +171,7 @@ const ARCHITECTURES: &[Architecture] = &[
 const ARCHITECTURES: &[Architecture] = &[];
 
 const COMMON_32_BIT: &[(c_long, Call)] = &[
+    (57, Process(JoinGroup)),
     (97, NICENESS),
     (154, Process(Schedule)),
     (156, Process(Schedule)),
@@ -255,6 +260,9 @@ fn decide(call: Call, has_watcher: bool) -> Vec<sock_filter> {
             ]
         }
         File(_) => vec![ask],
+        // A keeper with no watcher has a session of its own.
+        Process(JoinGroup) if !has_watcher => vec![allow],
+        Process(JoinGroup) => [allow_if(&[(argument(1), 0)]), vec![ask]].concat(),
         Process(Schedule) => [own, vec![ask_or_refuse]].concat(),
         Process(Limit) => {
             let only_reads = allow_if(&[(argument(2), 0), (argument(2) + 4, 0)]);

@@ -1,7 +1,7 @@
 //! The keeper: a small process that is the parent of one agent process at a time.
 //!
 //! It is a subreaper, so an orphan of the agent becomes its child, and nothing that the agent starts can stop being its
-//! descendant. It has a session of its own, so the agent has no controlling terminal. And it outlives a server that is
+//! descendant. It gives up the controlling terminal, so the agent has none. And it outlives a server that is
 //! killed, just long enough to kill the agent.
 
 use std::collections::HashSet;
@@ -59,7 +59,6 @@ pub fn main(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
 }
 
 async fn run(file_limit: Option<u64>, filter: Filter) -> io::Result<()> {
-    leave_terminal()?;
     // An agent can do its work without this, so a system that forbids it is no error.
     let _ = nice(NICENESS);
     // For a moment, one of its threads is in the same sandbox as the agent.
@@ -91,6 +90,9 @@ async fn run(file_limit: Option<u64>, filter: Filter) -> io::Result<()> {
             Filter::Sandbox | Filter::Network => Watcher::start(filter)?,
         },
     };
+    // In a shared session, only a watcher can keep a sandboxed agent out of the others' process groups.
+    let may_share = filter == Filter::None || keeper.watcher.is_some();
+    leave_terminal(may_share)?;
     if keeper.obey().await.is_ok() {
         keeper.kill_group().await;
     } else {
@@ -104,13 +106,17 @@ async fn run(file_limit: Option<u64>, filter: Filter) -> io::Result<()> {
 ///
 /// A new session does that too. But many kernels give each session an equal share of the CPU, so a hundred busy agents
 /// would leave the server a hundredth.
-fn leave_terminal() -> io::Result<()> {
-    match File::open("/dev/tty").and_then(|terminal| sys::give_up_terminal(&terminal)) {
-        // This error means that there is none. After any other, only a new session is sure to leave it.
-        Err(error) if Errno::from_io_error(&error) != Some(Errno::NXIO) => _ = setsid()?,
-        _ => setpgid(None, None)?,
+fn leave_terminal(may_share_session: bool) -> io::Result<()> {
+    let has_left = match File::open("/dev/tty") {
+        Ok(terminal) => sys::give_up_terminal(&terminal).is_ok(),
+        // This error means that there is none.
+        Err(error) => Errno::from_io_error(&error) == Some(Errno::NXIO),
+    };
+    if has_left && may_share_session {
+        Ok(setpgid(None, None)?)
+    } else {
+        Ok(setsid().map(drop)?)
     }
-    Ok(())
 }
 
 struct Keeper {

@@ -156,6 +156,7 @@ fn check_target(call: ProcessCall, notice: &seccomp_notif) -> Verdict {
         // The next value means a group, which has the id of the process that began it.
         ProcessCall::Priority(process) if [process, process + 1].contains(&first) => second,
         ProcessCall::Priority(_) => 0,
+        ProcessCall::JoinGroup => second,
     };
     // Here 0 is a user, or the caller's group, which may be the keeper's by the time that the call goes on.
     if target == 0 {

@@ -24,8 +24,10 @@ use crate::server::{Server, Variant, script};
 /// The quiet caller's p99 may be this many times that on an idle server, or else this long.
 const MAX_RATIO: f64 = 10.0;
 const ALWAYS_FINE: Duration = Duration::from_millis(100);
-const IDLE_TIME: Duration = Duration::from_secs(1);
-const MAX_IDLE_TRIES: usize = 20;
+/// A case on a disk begins after so many seconds in which no echo of the idle server took as long as `STALL`.
+const CALM_SECONDS: usize = 5;
+const STALL: Duration = Duration::from_millis(30);
+const MAX_IDLE_SECONDS: usize = 30;
 const LIMIT: Duration = Duration::from_secs(300);
 
 /// The message is the script that `sh` or `python` runs. Few slots make a queue easy to fill.
@@ -166,19 +168,27 @@ async fn measure(heavy: Heavy, store: Store, percent: usize, options: &Options) 
     }
     let mut server = Server::start(command).await?;
 
-    let outcome = within(LIMIT, press(&server, heavy, percent, options)).await;
+    let outcome = within(LIMIT, press(&server, heavy, store, percent, options)).await;
     server.explain(outcome)
 }
 
-/// A disk stays slow for a while after the last case's files were deleted, and a slow idle server would excuse a slow busy
-/// one. So this tries until the result is too low to excuse anything, and gives the lowest.
-async fn idle_p99(server: &Server) -> Result<Duration> {
-    let mut lowest = Duration::MAX;
-    for _ in 0..MAX_IDLE_TRIES {
+/// The lowest p99 of an idle server, once its store has been calm for a while. A virtual disk stalls now and then for
+/// seconds after the last case has written and deleted gigabytes. Those stalls would count against this case, or else
+/// excuse it by making the idle server slow.
+async fn idle_p99(server: &Server, store: Store) -> Result<Duration> {
+    let wanted = if store == Store::Memory {
+        1
+    } else {
+        CALM_SECONDS
+    };
+    let (mut lowest, mut calm) = (Duration::MAX, 0);
+    for _ in 0..MAX_IDLE_SECONDS {
         let idle = QuietCaller::start(server.addr).await?;
-        tokio::time::sleep(IDLE_TIME).await;
-        lowest = lowest.min(idle.finish().await?.p99);
-        if lowest.mul_f64(MAX_RATIO) <= ALWAYS_FINE {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let delays = idle.finish().await?;
+        lowest = lowest.min(delays.p99);
+        calm = if delays.longest < STALL { calm + 1 } else { 0 };
+        if calm == wanted {
             break;
         }
     }
@@ -188,12 +198,13 @@ async fn idle_p99(server: &Server) -> Result<Duration> {
 async fn press(
     server: &Server,
     heavy: Heavy,
+    store: Store,
     percent: usize,
     options: &Options,
 ) -> Result<Outcome> {
     let idle_p99 = match options.outcomes_only {
         true => QuietCaller::start(server.addr).await?.finish().await?.p99,
-        false => idle_p99(server).await?,
+        false => idle_p99(server, store).await?,
     };
 
     let quiet = QuietCaller::start(server.addr).await?;

@@ -126,9 +126,9 @@ impl Outcome {
             .max_peak_mib
             .is_none_or(|most| self.peak_bytes <= most * MIB);
         println!(
-            "{:.1} | {ratio:.1} × | {} | {:.1} | {} | {} | {} |",
+            "{:.1} | {ratio:.1} × | {:.0} | {:.1} | {} | {} | {} |",
             p99.as_secs_f64() * 1000.0,
-            longest.as_millis(),
+            longest.as_secs_f64() * 1000.0,
             self.time.as_secs_f64(),
             self.refused,
             self.peak_bytes / MIB,

@@ -120,7 +120,7 @@ impl Records for Table {
                 .unwrap_or_default()
         };
         let mut usage = caller.map_or(self.unfinished, of_caller);
-        // A task's last output is never refused, so one caller's results can pass its half. That must stop no other.
+        // A task's last output is never refused, so one caller's results can pass its half. The total counts only that half.
         let max = self.limits.max_unfinished_bytes as usize;
         let unsent = match caller {
             Some(caller) => self.unsent.taken_by(caller),

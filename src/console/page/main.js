@@ -100,7 +100,8 @@ async function start() {
 }
 
 guardHistory();
-addEventListener("hashchange", guardHistory);
+// This comes with each new step. `hashchange` comes later, when the tab may have made another, and left this one unmarked.
+addEventListener("popstate", guardHistory);
 connection.addEventListener("offline", () => (offline.hidden = false));
 connection.addEventListener("online", () => (offline.hidden = true));
 skip.addEventListener("click", () => pane.focus());

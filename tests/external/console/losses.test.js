@@ -130,7 +130,10 @@ test("Back shows the next user nothing of the last one's", async (t) => {
   await server.send("demo", "echo merger", { token: "ann-secret" });
   const page = await server.open(t);
   await signIn(page, "ann-secret");
-  for (const words of ["layoffs", "echo", "merger"]) await search(page, words);
+  await search(page, "layoffs");
+  // A busy page hears `hashchange` only after several steps have been made.
+  await page.evaluate(() => ["salaries", "echo"].forEach((words) => (location.hash = `find=${words}`)));
+  await search(page, "merger");
   await lists(page, ["echo merger"]);
   await page.locator("#tasks a").click();
   await press(page, "Sign out");
@@ -142,6 +145,5 @@ test("Back shows the next user nothing of the last one's", async (t) => {
   await goBack();
   await signIn(page, "bob-secret");
   await sees(page, "#caller", "bob");
-  await goBack();
-  await goBack();
+  for (let steps = 0; steps < 3; steps++) await goBack();
 });

@@ -114,22 +114,6 @@ impl Budget {
         self.taken.get() as usize
     }
 
-    /// What all have taken, if none counts for more than its share of `max`.
-    pub fn taken_within_shares(&self, max: usize) -> usize {
-        let state = self.state.lock();
-        let counted = |(holder, own): (&Holder, &usize)| holder.share_of(max).min(*own);
-        state.by_holder.iter().map(counted).sum()
-    }
-
-    pub fn taken_by(&self, caller: &Arc<str>) -> usize {
-        let holder = Holder::Caller(caller.clone());
-        self.state
-            .lock()
-            .by_holder
-            .get(&holder)
-            .map_or(0, |own| *own)
-    }
-
     /// An empty one.
     pub fn permit(self: &Arc<Self>, caller: &Arc<str>) -> Permit {
         self.permit_for(Holder::Caller(caller.clone()))
@@ -145,13 +129,6 @@ impl Budget {
             is_overdrawn: false,
             wanted: 0,
         }
-    }
-
-    /// Counts `bytes` until they are dropped, in a budget that is too large to refuse any.
-    pub fn count(self: &Arc<Self>, caller: &Arc<str>, bytes: Bytes) -> Bytes {
-        let mut permit = self.permit(caller);
-        let _ = permit.charge(bytes.len());
-        permit.attach(bytes)
     }
 
     /// For one item, such as a stream.
@@ -394,17 +371,6 @@ mod tests {
         let [mut first, mut second] = [(); 2].map(|()| charged(&budget, "ann", 100).unwrap());
         assert!(first.charge_afresh(9 * MIB).is_err());
         assert!(second.charge_afresh(9 * MIB).is_ok());
-    }
-
-    #[test]
-    fn one_caller_fills_only_its_half_however_much_it_is_counted_for() {
-        let budget = Budget::new(usize::MAX, 0, "");
-        let count = |caller: &str, len| budget.count(&caller.into(), vec![0; len].into());
-        let held = [count("ann", 900), count("ann", 70), count("bob", 10)];
-        assert_eq!(budget.taken_by(&"ann".into()), 970);
-        assert_eq!(budget.taken_within_shares(100), 60);
-        drop(held);
-        assert_eq!(budget.taken_within_shares(100), 0);
     }
 
     #[test]

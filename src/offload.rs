@@ -46,24 +46,31 @@ pub fn discard(bytes: usize, value: impl Send + 'static) {
 
 /// The same bytes, which are [discarded](discard) when the last slice of them is dropped.
 pub fn freed_apart(bytes: Bytes) -> Bytes {
-    struct Owner(Bytes);
+    if bytes.len() < BULK_BYTES {
+        return bytes;
+    }
+    on_drop(bytes, |bytes| discard(bytes.len(), bytes))
+}
 
-    impl AsRef<[u8]> for Owner {
+/// The same bytes, which are handed to `last` when the last slice of them is dropped.
+pub fn on_drop(bytes: Bytes, last: impl FnOnce(Bytes) + Send + 'static) -> Bytes {
+    struct Owner<F: FnOnce(Bytes)>(Bytes, Option<F>);
+
+    impl<F: FnOnce(Bytes)> AsRef<[u8]> for Owner<F> {
         fn as_ref(&self) -> &[u8] {
             &self.0
         }
     }
 
-    impl Drop for Owner {
+    impl<F: FnOnce(Bytes)> Drop for Owner<F> {
         fn drop(&mut self) {
-            discard(self.0.len(), std::mem::take(&mut self.0));
+            if let Some(last) = self.1.take() {
+                last(std::mem::take(&mut self.0));
+            }
         }
     }
 
-    if bytes.len() < BULK_BYTES {
-        return bytes;
-    }
-    Bytes::from_owner(Owner(bytes))
+    Bytes::from_owner(Owner(bytes, Some(last)))
 }
 
 /// Runs `work`, which may take long.

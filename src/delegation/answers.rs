@@ -4,7 +4,7 @@ use super::reader::{TreeReader, pass_status};
 use super::relay::asker_key;
 use crate::agent::labels;
 use crate::approvals;
-use crate::engine::{Accepted, Call, CheckedSend, Cursor, Engine, Scope, log_failure};
+use crate::engine::{Accepted, Call, CheckedSend, Cursor, Engine, Scope, Until, log_failure};
 use crate::error::{Error, ErrorKind, Result};
 use crate::media_types;
 use crate::pb::{Message, Role};
@@ -34,7 +34,7 @@ pub async fn answer(
     check(&root, &send)?;
     // Its sender may have read the question of another child.
     approvals::refuse_if_unclear(engine, scope.call, &root, &mut send).await?;
-    if send.wait.is_some() {
+    if send.wait == Some(Until::ClientIsNeeded) {
         cursor.keep_result();
     }
     let follow = engine.follow_for(&mut send, key);

@@ -9,6 +9,7 @@ pub mod sql;
 
 pub mod memory;
 
+mod ledger;
 mod plan;
 
 mod interface;

@@ -231,6 +231,31 @@ async fn a_full_memory_store_cuts_the_large_task_and_spares_the_small_one() {
     shell.client.wait_for(&small, "COMPLETED").await;
 }
 
+/// A small task's output is never refused, so together these hold more than the whole budget.
+#[tokio::test]
+async fn a_caller_who_is_past_its_half_leaves_the_other_half_free() {
+    let tokens = "ann:token-of-ann-0123456789\nbob:token-of-bob-0123456789\n";
+    let options = ["--tokens", "tokens", "--max-unfinished-bytes", "200KB"];
+    let mut shell = Shell::text(Launch::new().file("tokens", tokens), &options);
+    shell.client = shell.client.with_token("token-of-ann-0123456789");
+    let mut ids = Vec::new();
+    for _ in 0..5 {
+        let script = "await go; yes | head -c 50000; await never";
+        ids.push(shell.submit(script).await);
+    }
+    shell.release("go");
+    for id in &ids {
+        eventually("all of its output is stored", async || {
+            (shell.produced(id, "output").await.len() == 50_000).then_some(())
+        })
+        .await;
+    }
+    let refused = shell.client.send(say("echo more")).await.unwrap_err();
+    assert!(refused.message.contains("half of --max-unfinished-bytes"));
+    let bob = shell.server.client().with_token("token-of-bob-0123456789");
+    assert_eq!(state(&bob.run("echo hello").await), "COMPLETED");
+}
+
 #[tokio::test]
 async fn one_callers_output_takes_only_half_of_the_memory_store() {
     let launch = Launch::new().file("tokens", "ann:token-of-ann-0123456789\n");

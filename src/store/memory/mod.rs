@@ -19,6 +19,7 @@ use tonic::async_trait;
 
 pub use self::index::Matches;
 use self::table::Table;
+use super::ledger::Ledger;
 use super::plan::lock_for;
 use super::timeline::FinishedTimeline;
 use super::{
@@ -39,16 +40,15 @@ pub struct MemoryStore {
     max_lag: u64,
     /// Bounds the memory of the events that are kept from compaction only because slow readers still need them.
     lags: Arc<Budget>,
-    /// Counts the results that calls have waited for and not yet sent.
-    unsent: Arc<Budget>,
+    ledger: Arc<Ledger>,
 }
 
 impl MemoryStore {
     pub fn new(limits: Limits, signals: Arc<Signals>) -> Self {
-        let unsent = Budget::new(usize::MAX, SMALL_BYTES, "");
+        let ledger = Ledger::new(limits.max_unfinished_bytes);
         Self {
-            table: Mutex::new(Table::new(limits, signals.clone(), unsent.clone())),
-            unsent,
+            table: Mutex::new(Table::new(limits, signals.clone(), ledger.clone())),
+            ledger,
             signals,
             max_lag: limits.max_task_bytes,
             lags: Budget::new(limits.kept_for_readers() as usize, SMALL_BYTES, ""),
@@ -78,7 +78,7 @@ impl Store for MemoryStore {
                     let task = snapshot::fold(write.key.id, &head.context_id, &events, true);
                     (
                         log.finish(task, |task| {
-                            self.unsent.count(&write.key.owner.caller, task)
+                            self.ledger.count_unsent(&write.key.owner.caller, task)
                         }),
                         FinishedTimeline::of(&events, growth.stderr),
                     )

@@ -1,8 +1,9 @@
 //! Ranks the owners by size and by age, so that evicting and purging need not search them all for a task to remove.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crate::store::ledger::Ledger;
 use crate::task::{Micros, Owner};
 
 /// What one owner keeps beyond its unfinished tasks.
@@ -25,41 +26,36 @@ impl Holding {
     }
 }
 
-/// The sums of the [`Holding`]s, and two rankings of the owners that have a finished task.
-#[derive(Default)]
+/// The sum of the [`Holding`]s, and two rankings of the owners that have a finished task.
 pub struct Retention {
     /// The bytes of the owners that have a finished task. This is what `--retain-bytes` bounds.
     pub bytes: u64,
-    /// The bytes of the other owners, which are all in the contexts of unfinished tasks. No eviction can free those, so
-    /// they count toward the limit on unfinished tasks' bytes instead.
-    pinned: u64,
-    pinned_by_caller: HashMap<Arc<str>, u64>,
+    /// Counts the bytes of the other owners, which are all in the contexts of unfinished tasks. No eviction can free those.
+    ledger: Arc<Ledger>,
     by_bytes: BTreeSet<(u64, Owner)>,
     by_age: BTreeSet<(Micros, Owner)>,
 }
 
 impl Retention {
+    pub fn new(ledger: Arc<Ledger>) -> Self {
+        Self {
+            bytes: 0,
+            ledger,
+            by_bytes: BTreeSet::new(),
+            by_age: BTreeSet::new(),
+        }
+    }
+
     pub fn update(&mut self, owner: &Owner, before: Holding, after: Holding) {
         let (old, new) = (before.evictable(), after.evictable());
         self.bytes = self.bytes + new.unwrap_or(0) - old.unwrap_or(0);
         if before.pinned() != after.pinned() {
-            self.pinned = self.pinned + after.pinned() - before.pinned();
-            let caller = &owner.caller;
-            match self.pinned(Some(caller)) + after.pinned() - before.pinned() {
-                0 => self.pinned_by_caller.remove(caller),
-                bytes => self.pinned_by_caller.insert(caller.clone(), bytes),
-            };
+            self.ledger.update(&owner.caller, |usage| {
+                usage.bytes = usage.bytes + after.pinned() - before.pinned();
+            });
         }
         rerank(&mut self.by_bytes, owner, old, new);
         rerank(&mut self.by_age, owner, before.oldest, after.oldest);
-    }
-
-    /// The bytes that no eviction can free: one caller's, or with `None` everyone's.
-    pub fn pinned(&self, caller: Option<&Arc<str>>) -> u64 {
-        match caller {
-            Some(caller) => self.pinned_by_caller.get(caller).copied().unwrap_or(0),
-            None => self.pinned,
-        }
     }
 
     pub fn largest(&self) -> Option<Owner> {

@@ -14,8 +14,8 @@ use super::index::{Index, Matches};
 use super::log::{DetachedLogs, MemoryLog};
 use super::queue::Queue;
 use super::retention::{Holding, Retention};
-use crate::budget::Budget;
 use crate::error::{Error, Result};
+use crate::store::ledger::Ledger;
 use crate::store::limits::Usage;
 use crate::store::page::{Query, SortKey};
 use crate::store::plan::{Effects, Plan, Records, Rehearsal, plan};
@@ -40,11 +40,7 @@ pub struct Table {
     /// The tasks that have a [`Head::due_at`], soonest first.
     timers: BTreeMap<(Micros, TaskId), Owner>,
     receipts: Receipts,
-    unfinished: Usage,
-    /// Has only the authenticated callers that have an unfinished task.
-    unfinished_by_caller: HashMap<Arc<str>, Usage>,
-    /// A result counts as unfinished while a call holds it, because no purge can free it.
-    unsent: Arc<Budget>,
+    ledger: Arc<Ledger>,
     retention: Retention,
     detached_logs: DetachedLogs,
 }
@@ -113,28 +109,13 @@ impl Records for Table {
     }
 
     fn usage(&self, caller: Option<&Arc<str>>) -> Usage {
-        let of_caller = |caller| {
-            self.unfinished_by_caller
-                .get(caller)
-                .copied()
-                .unwrap_or_default()
-        };
-        let mut usage = caller.map_or(self.unfinished, of_caller);
-        // A task's last output is never refused, so one caller's results can pass its half. The total counts only that half.
-        let max = self.limits.max_unfinished_bytes as usize;
-        let unsent = match caller {
-            Some(caller) => self.unsent.taken_by(caller),
-            None => self.unsent.taken_within_shares(max),
-        };
-        usage.bytes += self.retention.pinned(caller) + unsent as u64;
-        usage
+        self.ledger.usage(caller)
     }
 }
 
 impl Table {
-    pub fn new(limits: Limits, signals: Arc<Signals>, unsent: Arc<Budget>) -> Self {
+    pub fn new(limits: Limits, signals: Arc<Signals>, ledger: Arc<Ledger>) -> Self {
         Self {
-            unsent,
             limits,
             by_owner: BTreeMap::new(),
             queue: Queue::default(),
@@ -144,9 +125,8 @@ impl Table {
             by_state: [0; 9],
             timers: BTreeMap::new(),
             receipts: HashMap::new(),
-            unfinished: Usage::default(),
-            unfinished_by_caller: HashMap::new(),
-            retention: Retention::default(),
+            retention: Retention::new(ledger.clone()),
+            ledger,
             detached_logs: DetachedLogs::new(limits.kept_in_detached_logs()),
         }
     }
@@ -292,17 +272,8 @@ impl Table {
         }
         let context_bytes = self.contexts.update(key, &after.context_id, change.context);
 
-        self.unfinished.update(tally);
-        if !owner.caller.is_empty() {
-            let usage = self
-                .unfinished_by_caller
-                .entry(owner.caller.clone())
-                .or_default();
-            usage.update(tally);
-            if usage.tasks == 0 {
-                self.unfinished_by_caller.remove(&owner.caller);
-            }
-        }
+        self.ledger
+            .update(&owner.caller, |usage| usage.update(tally));
         if let Some(receipt) = receipt {
             entry.receipts = [&entry.receipts[..], &[receipt.key]].concat().into();
             self.receipts.insert(receipt.key, (id, receipt));

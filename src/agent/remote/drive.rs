@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tonic::Code;
 
 use super::link::{Link, Standing, Step};
+use super::mirror::Overlap;
 use super::send::{self, Sent};
 use super::{Aftermath, PATIENCE, Remote, request};
 use crate::a2a_client::{self, CallError, Client, Method, Responses};
@@ -261,7 +262,10 @@ impl<'a> Drive<'a> {
             // Without the task to begin with, nothing says which updates are new.
             _ => return Ok(false),
         };
+        // An update that may be a repeat ends the subscription, and the next read tells what is new.
+        let mut overlap = Overlap::default();
         while let Some(next) = event
+            && !overlap.may_repeat(&next)
             && let Standing::Active = self.link.take(next, false).await?
         {
             event = self.event(stream.next().await)?;

@@ -53,6 +53,45 @@ async fn a_broken_stream_leaves_no_gap_and_no_repeat() {
 }
 
 #[tokio::test]
+async fn a_chunk_that_is_in_the_snapshot_and_follows_it_is_passed_on_once() {
+    let far = Scripted::agent(|call, out| match (&*call.method, call.number) {
+        ("SendStreamingMessage", _) => events(out, &[snapshot("WORKING", &["a"])]),
+        ("GetTask", 0) => result(out, task("WORKING", &["a"])),
+        ("SubscribeToTask", 0) => events(
+            out,
+            &[
+                snapshot("WORKING", &["a", "b", "c"]),
+                chunk("b"),
+                chunk("c"),
+            ],
+        ),
+        // This one looks like a repeat, and is none.
+        ("GetTask", 1) => result(out, task("WORKING", &["a", "b", "c"])),
+        ("SubscribeToTask", 1) => events(out, &[snapshot("WORKING", &["a", "b", "c"]), chunk("c")]),
+        // After a new one, nothing is in doubt.
+        ("GetTask", 2) => result(out, task("WORKING", &["a", "b", "c", "c"])),
+        ("SubscribeToTask", _) => events(
+            out,
+            &[
+                snapshot("WORKING", &["a", "b", "c", "c"]),
+                chunk("d"),
+                chunk("a"),
+            ],
+        ),
+        _ => result(out, task("COMPLETED", &["abccda", "e"])),
+    });
+    let front = front_of(&far);
+    let stream = front
+        .client()
+        .stream("SendStreamingMessage", say("go"))
+        .await;
+    let all = stream.unwrap().rest().await;
+    let updates = all.iter().filter_map(|it| it.get("artifactUpdate"));
+    let texts: Vec<_> = updates.map(|it| text(&it["artifact"])).collect();
+    assert_eq!(texts, ["a", "bc", "c", "d", "a", "e"]);
+}
+
+#[tokio::test]
 async fn an_artifact_that_was_replaced_meanwhile_is_replaced() {
     for last in ["new", "newer, and longer"] {
         let far = Scripted::agent(move |call, out| match &*call.method {

@@ -220,6 +220,10 @@ async fn assert_others_are_left_alone(shell: &Shell) {
     let join_own = "perl -e '$child = fork or sleep 120, exit; setpgrp($child, $child);
         print setpgrp(0, $child) ? q(joined) : q(refused); kill 9, $child'";
     assert_eq!(stdout(&shell.run(join_own).await), "joined");
+    let join_leaderless = "perl -e '@children = map { fork or sleep 120, exit } 1, 2;
+        setpgrp($_, $children[0]) for @children; kill 9, $children[0]; wait;
+        print setpgrp(0, $children[0]) ? q(joined) : q(refused); kill 9, $children[1]'";
+    assert_eq!(stdout(&shell.run(join_leaderless).await), "joined");
     let own = "ulimit -c 0 && nice ionice -c 3 true";
     assert_unhindered(&shell.run(own).await, own);
 }

@@ -172,6 +172,13 @@ fn check_target(call: ProcessCall, notice: &seccomp_notif) -> Verdict {
     match tree::is_descendant(target as i32) {
         Some(true) => Verdict::Continue,
         Some(false) => Verdict::Fail(libc::EPERM),
+        // A group outlives the process that began it, and no other process gets that id meanwhile.
+        None if tree::descendants()
+            .iter()
+            .any(|one| one.group == target as i32) =>
+        {
+            Verdict::Continue
+        }
         None => Verdict::Fail(libc::ESRCH),
     }
 }

@@ -1,4 +1,6 @@
-//! What counts toward `--max-tasks` and `--max-unfinished-bytes` in memory: unfinished tasks, their contexts, and unsent results.
+//! What the memory store counts toward `--max-tasks` and `--max-unfinished-bytes`: all that no purge can free.
+//!
+//! That is unfinished tasks, their contexts, and the purged tasks that calls have yet to send.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,10 +12,12 @@ use super::limits::Usage;
 use crate::budget::{SMALL_BYTES, share_of};
 use crate::offload;
 
-/// It has a lock of its own, because a call lets go of its result without the table's.
+/// It has locks of its own, because a call lets go of a task without the table's.
 pub struct Ledger {
     max_bytes: u64,
     counts: Mutex<Counts>,
+    /// The large finished tasks that are in memory, by their address. A purged one has the caller that it counts for.
+    finished: Mutex<HashMap<usize, Option<Arc<str>>>>,
 }
 
 #[derive(Default)]
@@ -25,8 +29,12 @@ struct Counts {
 
 impl Ledger {
     pub fn new(max_bytes: u64) -> Arc<Self> {
-        let counts = Mutex::default();
-        Arc::new(Self { max_bytes, counts })
+        let (counts, finished) = Default::default();
+        Arc::new(Self {
+            max_bytes,
+            counts,
+            finished,
+        })
     }
 
     /// One caller's, or with `None` everyone's.
@@ -54,16 +62,28 @@ impl Ledger {
         }
     }
 
-    /// Counts a large result until it is dropped, because no purge can free it while a call holds it.
-    pub fn count_unsent(self: &Arc<Self>, caller: &Arc<str>, task: Bytes) -> Bytes {
+    /// Gives back a task that has just ended, and from now on knows whether anyone holds it.
+    pub fn track(self: &Arc<Self>, task: Bytes) -> Bytes {
         if task.len() <= SMALL_BYTES {
             return task;
         }
-        let (ledger, caller, len) = (self.clone(), caller.clone(), task.len() as u64);
-        ledger.update(&caller, |usage| usage.bytes += len);
-        offload::on_drop(task, move |_| {
-            ledger.update(&caller, |usage| usage.bytes -= len)
+        self.finished.lock().insert(task.as_ptr().addr(), None);
+        let ledger = self.clone();
+        offload::on_drop(task, move |task| {
+            let purged = ledger.finished.lock().remove(&task.as_ptr().addr());
+            if let Some(Some(caller)) = purged {
+                ledger.update(&caller, |usage| usage.bytes -= task.len() as u64);
+            }
+            offload::discard(task.len(), task);
         })
+    }
+
+    /// Drops the table's reference to a [tracked](Self::track) task, which counts for as long as a call has another.
+    pub fn purge(&self, caller: &Arc<str>, task: Bytes) {
+        if let Some(counts_for) = self.finished.lock().get_mut(&task.as_ptr().addr()) {
+            *counts_for = Some(caller.clone());
+            self.update(caller, |usage| usage.bytes += task.len() as u64);
+        }
     }
 }
 
@@ -71,37 +91,44 @@ impl Ledger {
 mod tests {
     use super::*;
 
+    const MAX: u64 = 2 << 20;
+
     #[test]
-    fn whatever_one_caller_holds_the_total_counts_at_most_its_half() {
-        const MAX: u64 = 4 << 20;
+    fn only_a_purged_task_that_is_held_counts_and_the_total_has_at_most_half_from_each_caller() {
         let callers = ["ann", "bob"].map(Arc::<str>::from);
-        let zeros = Bytes::from(vec![0; MAX as usize]);
         for seed in 0..100 {
             let (mut random, ledger) = (fastrand::Rng::with_seed(seed), Ledger::new(MAX));
-            let (mut stored, mut unsent) = ([0; 2], [vec![], vec![]]);
-            for _ in 0..50 {
-                let (who, len) = (random.usize(..2), random.u64(1 << 19..MAX));
+            let (mut stored, mut held, mut retained) = ([0; 2], [vec![], vec![]], vec![]);
+            for _ in 0..30 {
+                let (who, len) = (random.usize(..2), random.u64(MAX / 4..MAX));
                 let caller = &callers[who];
-                match random.u8(..4) {
-                    0 => unsent[who].push(ledger.count_unsent(caller, zeros.slice(..len as usize))),
-                    1 => {
+                let task = ledger.track(vec![0; len as usize].into());
+                match random.u8(..5) {
+                    0 => retained.push(task),
+                    1 => ledger.purge(caller, task),
+                    2 => {
+                        held[who].push(task.clone());
+                        ledger.purge(caller, task);
+                    }
+                    3 => drop(held[who].pop()),
+                    _ => {
                         let old = std::mem::replace(&mut stored[who], len);
                         ledger.update(caller, |usage| usage.bytes = usage.bytes + len - old);
                     }
-                    _ => drop(unsent[who].pop()),
                 }
-                let held = [0, 1].map(|who| {
-                    stored[who] + unsent[who].iter().map(Bytes::len).sum::<usize>() as u64
-                });
-                assert_eq!(ledger.usage(Some(caller)).bytes, held[who], "seed {seed}");
-                let total = held[0].min(MAX / 2) + held[1].min(MAX / 2);
+                let own = |who: usize| {
+                    stored[who] + held[who].iter().map(Bytes::len).sum::<usize>() as u64
+                };
+                assert_eq!(ledger.usage(Some(caller)).bytes, own(who), "seed {seed}");
+                let total = own(0).min(MAX / 2) + own(1).min(MAX / 2);
                 assert_eq!(ledger.usage(None).bytes, total, "seed {seed}");
             }
-            drop(unsent);
+            drop((held, retained));
             for (caller, bytes) in callers.iter().zip(stored) {
                 ledger.update(caller, |usage| usage.bytes -= bytes);
             }
             assert!(ledger.counts.lock().by_caller.is_empty(), "seed {seed}");
+            assert!(ledger.finished.lock().is_empty(), "seed {seed}");
         }
     }
 }

@@ -109,23 +109,48 @@ async fn a_cancel_gets_a_result_that_is_purged_while_it_waits_for_room() {
     assert_outlasts_a_purge(&shell, cancel).await;
 }
 
-#[tokio::test]
-async fn a_result_that_waits_for_room_still_counts_as_unfinished() {
-    let shell = with_little_room("--max-unfinished-bytes 20MB");
+/// The budget has room for the stalled download's task and one more. The call's task takes that once it is purged.
+async fn assert_counts_after_its_purge(is_repeat: bool) {
+    let shell = with_little_room("--max-unfinished-bytes 30MB --dedupe 1h");
     let (stalled, _) = stall_a_download(&shell).await;
     let script = format!("yes | head -c {STALLED_LEN}");
-    let add_another = async {
+    let request = shell.request(&script);
+    if is_repeat {
+        shell.client.submit(request.clone()).await.unwrap();
         until_tasks_have_ended(&shell, 3).await;
-        let id = shell.submit(&script).await;
-        until_tasks_have_ended(&shell, 4).await;
+    }
+    let push_it_out = async {
+        if is_repeat {
+            shell.server.logs(&["message repeated"]).await;
+        }
+        until_tasks_have_ended(&shell, 3).await;
+        let mut ids = Vec::new();
+        for count in 4..=6 {
+            ids.push(shell.submit(&script).await);
+            until_tasks_have_ended(&shell, count).await;
+        }
         drop(stalled);
-        id
+        ids
     };
-    let (waited, other) = tokio::join!(shell.run(&script), add_another);
-    assert_eq!(text(artifact(&waited, "output")).len(), STALLED_LEN);
-    let other = shell.client.get(&other).await.unwrap();
-    assert_eq!(ending(&other), ("FAILED", "limit"));
+    let (task, ids) = tokio::join!(shell.client.send(request), push_it_out);
+    assert_eq!(text(artifact(&task.unwrap(), "output")).len(), STALLED_LEN);
+    for (id, expected) in ids[1..]
+        .iter()
+        .zip([("COMPLETED", ""), ("FAILED", "limit")])
+    {
+        assert_eq!(ending(&shell.client.get(id).await.unwrap()), expected);
+    }
     assert_eq!(ending(&shell.run(&script).await), ("COMPLETED", ""));
+}
+
+#[tokio::test]
+async fn a_purged_task_counts_while_its_send_waits_for_room() {
+    assert_counts_after_its_purge(false).await;
+}
+
+#[tokio::test]
+async fn a_purged_task_counts_while_a_later_call_waits_for_room() {
+    assert_counts_after_its_purge(true).await;
 }
 
 #[tokio::test]

@@ -91,12 +91,12 @@ impl MemoryLog {
     }
 
     /// Offers the readers what the whole log folds to, for as long as the bytes that this gives back are held. The
-    /// calls that wait for it hold it too, and `count` attaches a permit to what they hold.
-    pub fn finish(&self, task: Bytes, count: impl FnOnce(Bytes) -> Bytes) -> Bytes {
+    /// calls that wait for it hold it too.
+    pub fn finish(&self, task: Bytes) -> Bytes {
         let (task, weak) = WeakBytes::share(task, DetachedLogs::SMALLEST as usize);
         self.final_task.get_or_init(|| weak);
         if let Some(hold) = self.hold.lock().upgrade() {
-            hold.get_or_init(|| count(task.clone()));
+            hold.get_or_init(|| task.clone());
         }
         task
     }
@@ -297,7 +297,7 @@ mod tests {
     fn a_large_result_outlasts_its_purge_only_while_a_call_holds_it() {
         let log = MemoryLog::new(None);
         let hold = log.hold_result();
-        drop(log.finish(vec![0; 1 << 20].into(), |task| task));
+        drop(log.finish(vec![0; 1 << 20].into()));
         assert_eq!(log.final_task().map(|task| task.len()), Some(1 << 20));
         drop(hold);
         assert_eq!(log.final_task(), None);

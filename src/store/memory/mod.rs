@@ -77,9 +77,7 @@ impl Store for MemoryStore {
                     let events = log.before(head.log_len).unwrap_or_default();
                     let task = snapshot::fold(write.key.id, &head.context_id, &events, true);
                     (
-                        log.finish(task, |task| {
-                            self.ledger.count_unsent(&write.key.owner.caller, task)
-                        }),
+                        log.finish(self.ledger.track(task)),
                         FinishedTimeline::of(&events, growth.stderr),
                     )
                 });

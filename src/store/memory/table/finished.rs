@@ -98,11 +98,11 @@ impl Table {
         let Some(owned) = self.by_owner.get_mut(owner) else {
             return;
         };
-        let Some(entry) = owned.tasks.remove(&Reverse(id.as_u128())) else {
+        let Some(mut entry) = owned.tasks.remove(&Reverse(id.as_u128())) else {
             return;
         };
         let mut freed = entry.retained_bytes();
-        if let Some(archived) = &entry.archived {
+        if let Some(archived) = entry.archived.take() {
             let sort_key = SortKey {
                 status_at: archived.status_at,
                 id,
@@ -129,6 +129,7 @@ impl Table {
                 }
                 self.contexts.0.remove(&key);
             }
+            self.ledger.purge(&owner.caller, archived.task);
         }
         owned.rank(owner, -(freed as i64), &mut self.retention);
         if owned.tasks.is_empty() {

@@ -58,5 +58,10 @@ export function leadTo(anchor, changes) {
   const aim = () => void (anchor.href = link(changes));
   aim();
   for (const event of ["focus", "pointerdown", "click"]) anchor.addEventListener(event, aim);
+  // Firefox would replace this step with one that lacks the mark of `guardHistory`, and send no event.
+  anchor.addEventListener("click", (event) => {
+    const opensElsewhere = event.ctrlKey || event.metaKey || event.shiftKey;
+    if (anchor.href === location.href && !opensElsewhere) event.preventDefault();
+  });
   return anchor;
 }

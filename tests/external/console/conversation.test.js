@@ -74,6 +74,7 @@ test("Markdown is shown, fetches nothing and can be copied, and a log stays as i
   assert.equal(await page.locator(".markdown :is(i, img, a[href^=javascript])").count(), 0);
   assert.deepEqual(await page.locator(".artifact pre:visible").allTextContents(), [log]);
   await page.locator(".artifact").getByRole("button", { name: "Copy" }).first().click();
+  await sees(page, ".artifact", "Copied");
   assert.equal(await page.evaluate(() => navigator.clipboard.readText()), text);
   await press(page, "Plain text");
   assert.deepEqual(await page.locator(".artifact pre:visible").allTextContents(), [text, log]);

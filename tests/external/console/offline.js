@@ -10,7 +10,7 @@ import { test } from "node:test";
 // An older Playwright, because the newer ones send commands that Firefox ESR does not have.
 import { firefox } from "playwright-for-firefox";
 
-import { Server, lists, path, press, reaches, say, screenshot, sees } from "./harness.js";
+import { Server, lists, path, press, reaches, say, screenshot, search, sees, signIn } from "./harness.js";
 
 test("three approvals in a row from the real Claude agent", async (t) => {
   const model = spawn("python3", ["-B", path("../acp/model.py")]);
@@ -33,12 +33,16 @@ test("three approvals in a row from the real Claude agent", async (t) => {
   assert.deepEqual(["one", "two", "three"].map((name) => existsSync(join(server.folder, name))), [true, false, true]);
 });
 
-test("the main path, in Firefox", async (t) => {
-  const server = await Server.start(t);
+async function openInFirefox(t, server, fragment) {
   const env = { ...process.env, HOME: server.folder };
   const inBrowser = await firefox.launch({ channel: "moz-firefox", executablePath: process.env.FIREFOX, env });
-  const page = await server.open(t, "to=release", { inBrowser });
+  const page = await server.open(t, fragment, { inBrowser });
   t.after(() => inBrowser.close());
+  return page;
+}
+
+test("the main path, in Firefox", async (t) => {
+  const page = await openInFirefox(t, await Server.start(t), "to=release");
   await say(page, "What is new?");
   await sees(page, ".markdown strong", "Exports");
   await say(page, "Release");
@@ -50,4 +54,22 @@ test("the main path, in Firefox", async (t) => {
   await press(page, "Cancel task");
   await reaches(page, "Canceled");
   await lists(page, ["What is new?"]);
+});
+
+test("in Firefox, Back shows the next user nothing of a step whose link was clicked twice", async (t) => {
+  const server = await Server.start(t, "--tokens", "tokens");
+  await server.send("demo", "echo merger", { token: "ann-secret" });
+  const page = await openInFirefox(t, server, "");
+  await signIn(page, "ann-secret");
+  await search(page, "merger");
+  await page.locator("#tasks a").click();
+  await reaches(page, "Completed");
+  await page.locator("#tasks a").click();
+  await search(page, "other");
+  await lists(page, []);
+  await press(page, "Sign out");
+  await signIn(page, "bob-secret");
+  await sees(page, "#caller", "bob");
+  await page.evaluate(() => new Promise((resolve) => addEventListener("hashchange", () => resolve(), { once: true }) ?? history.back()));
+  assert.equal(await page.evaluate(() => location.hash + document.querySelector("[name=find]").value), "");
 });

@@ -34,6 +34,7 @@ pub async fn answer(
     check(&root, &send)?;
     // Its sender may have read the question of another child.
     approvals::refuse_if_unclear(engine, scope.call, &root, &mut send).await?;
+    // A stream sends events, and so has no use for the result.
     if send.wait == Some(Until::ClientIsNeeded) {
         cursor.keep_result();
     }

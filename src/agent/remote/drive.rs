@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tonic::Code;
 
 use super::link::{Link, Standing, Step};
-use super::mirror::Overlap;
+use super::overlap::Overlap;
 use super::send::{self, Sent};
 use super::{Aftermath, PATIENCE, Remote, request};
 use crate::a2a_client::{self, CallError, Client, Method, Responses};
@@ -20,7 +20,7 @@ use crate::agent::Turn;
 use crate::pb::stream_response::Payload;
 use crate::pb::{
     ListTasksRequest, ListTasksResponse, Message, SendMessageRequest, StreamResponse,
-    SubscribeToTaskRequest, Task, TaskState,
+    SubscribeToTaskRequest, Task, TaskArtifactUpdateEvent, TaskState,
 };
 use crate::task::{Ending, Reason};
 
@@ -42,6 +42,7 @@ pub struct Drive<'a> {
     remote: &'a Arc<Remote>,
     turn: &'a Turn,
     link: Link<'a>,
+    overlap: Overlap,
     /// Set while a message is on its way.
     sending: Option<oneshot::Receiver<a2a_client::Result<Sent>>>,
 }
@@ -52,6 +53,7 @@ impl<'a> Drive<'a> {
             remote,
             turn,
             link: Link::new(remote, turn),
+            overlap: Overlap::default(),
             sending: None,
         }
     }
@@ -262,15 +264,34 @@ impl<'a> Drive<'a> {
             // Without the task to begin with, nothing says which updates are new.
             _ => return Ok(false),
         };
-        // An update that may be a repeat ends the subscription, and the next read tells what is new.
-        let mut overlap = Overlap::default();
-        while let Some(next) = event
-            && !overlap.may_repeat(&next)
-            && let Standing::Active = self.link.take(next, false).await?
-        {
+        while let Some(next) = event {
+            match next {
+                Payload::Task(ref task) => self.overlap.begin(&task.artifacts),
+                Payload::ArtifactUpdate(update) if self.overlap.may_repeat(&update) => {
+                    return self.settle_by_reading(update).await.map(|()| true);
+                }
+                _ => {}
+            }
+            let Standing::Active = self.link.take(next, false).await? else {
+                break;
+            };
             event = self.event(stream.next().await)?;
         }
         Ok(true)
+    }
+
+    /// Leaves the content of an update that may be a repeat to the next read. No read tells that an artifact is
+    /// closed, so a last chunk is passed on, empty, after a read of its own.
+    async fn settle_by_reading(&mut self, mut update: TaskArtifactUpdateEvent) -> Step<()> {
+        if update.last_chunk {
+            let task = self.read(Some(0)).await?;
+            self.link.take_artifacts(task.artifacts, false, false).await;
+            update.artifact.iter_mut().for_each(|it| it.parts.clear());
+            self.link
+                .take(Payload::ArtifactUpdate(update), false)
+                .await?;
+        }
+        Ok(())
     }
 
     /// Reads the remote task, and waits for its server if that is away.

@@ -5,13 +5,11 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 
 use aws_lc_rs::digest::{Context, SHA256};
 use prost::Message as _;
 
 use crate::pb::part::Content;
-use crate::pb::stream_response::Payload;
 use crate::pb::{Artifact, Part};
 use crate::task::Output;
 use crate::task::artifacts::PARTIAL_KEY;
@@ -32,11 +30,6 @@ pub struct Difference {
     /// The snapshot is older than what has been passed on, so the updates that follow it would be repeats.
     pub is_behind: bool,
 }
-
-/// The hashes of the parts in a subscription's snapshot. A server that subscribes first and then reads the task, as the
-/// Python SDK does, may send its last parts again.
-#[derive(Default)]
-pub struct Overlap(Vec<u64>);
 
 impl Mirror {
     /// For a task that has these artifacts already.
@@ -107,31 +100,6 @@ impl Mirror {
     }
 }
 
-impl Overlap {
-    /// Is shown each event of one subscription. Repeats come before all that is new, so only the first update is in doubt.
-    pub fn may_repeat(&mut self, event: &Payload) -> bool {
-        match event {
-            Payload::Task(task) => {
-                self.0 = task.artifacts.iter().flat_map(hashes_of_parts).collect();
-                false
-            }
-            Payload::ArtifactUpdate(update) => {
-                let first = update.artifact.iter().flat_map(hashes_of_parts).next();
-                first.is_some_and(|first| std::mem::take(&mut self.0).contains(&first))
-            }
-            _ => false,
-        }
-    }
-}
-
-fn hashes_of_parts(artifact: &Artifact) -> impl Iterator<Item = u64> {
-    artifact.parts.iter().map(|part| {
-        let mut hasher = DefaultHasher::new();
-        (&artifact.artifact_id, bytes_of(part)).hash(&mut hasher);
-        hasher.finish()
-    })
-}
-
 impl Fingerprint {
     fn of(parts: &[Part]) -> Self {
         let digest = Context::new(&SHA256);
@@ -174,7 +142,7 @@ impl Fingerprint {
     }
 }
 
-fn bytes_of(part: &Part) -> Cow<'_, [u8]> {
+pub fn bytes_of(part: &Part) -> Cow<'_, [u8]> {
     match &part.content {
         Some(Content::Text(text) | Content::Url(text)) => text.as_bytes().into(),
         Some(Content::Raw(bytes)) => bytes.into(),

@@ -4,6 +4,7 @@ mod cancel;
 mod drive;
 mod link;
 mod mirror;
+mod overlap;
 mod request;
 mod send;
 

@@ -91,6 +91,54 @@ async fn a_chunk_that_is_in_the_snapshot_and_follows_it_is_passed_on_once() {
     assert_eq!(texts, ["a", "bc", "c", "d", "a", "e"]);
 }
 
+/// The task that results if each subscription has the part `a` and then `update`, and the remote task then fails.
+async fn after_doubtful(update: Value, parts: &'static [&str]) -> Value {
+    let far = Scripted::agent(move |call, out| match (&*call.method, call.number) {
+        ("SendStreamingMessage", _) => events(out, &[snapshot("WORKING", &["a"])]),
+        ("GetTask", 0) => result(out, task("WORKING", &["a"])),
+        ("SubscribeToTask", _) => events(out, &[snapshot("WORKING", &["a"]), update.clone()]),
+        _ => result(out, task("FAILED", parts)),
+    });
+    front_of(&far).client().run("go").await
+}
+
+#[tokio::test]
+async fn an_update_that_looks_like_a_repeat_still_closes_or_renames_its_artifact() {
+    let mut last = chunk("a");
+    last["artifactUpdate"]["lastChunk"] = true.into();
+    for parts in [&["a"][..], &["a", "a"]] {
+        let done = after_doubtful(last.clone(), parts).await;
+        assert_eq!(text(artifact(&done, "output")), parts.concat());
+        assert!(crate::support::shell::partial(&done).is_empty(), "{done}");
+    }
+    last["artifactUpdate"]["append"] = false.into();
+    last["artifactUpdate"]["artifact"]["name"] = "final".into();
+    let done = after_doubtful(last, &["a"]).await;
+    assert_eq!(done["artifacts"][0]["name"], "final");
+}
+
+#[tokio::test]
+async fn an_agent_that_repeats_itself_is_followed_by_a_stream_again() {
+    let far = Scripted::agent(|call, out| match (&*call.method, call.number) {
+        ("SendStreamingMessage", _) => events(out, &[snapshot("WORKING", &["a"])]),
+        ("GetTask", count @ ..6) => result(out, task("WORKING", &vec!["a"; count + 1])),
+        ("SubscribeToTask", count) => {
+            let first = snapshot("WORKING", &vec!["a"; count + 1]);
+            events(out, &[first, chunk("a"), chunk("b")]);
+        }
+        _ => result(out, task("COMPLETED", &["aaaaaaabc"])),
+    });
+    let front = front_of(&far);
+    let stream = front
+        .client()
+        .stream("SendStreamingMessage", say("go"))
+        .await;
+    let all = stream.unwrap().rest().await;
+    let updates = all.iter().filter_map(|it| it.get("artifactUpdate"));
+    let texts: Vec<_> = updates.map(|it| text(&it["artifact"])).collect();
+    assert_eq!(texts.join(" "), "a a a a a a a b c");
+}
+
 #[tokio::test]
 async fn an_artifact_that_was_replaced_meanwhile_is_replaced() {
     for last in ["new", "newer, and longer"] {

@@ -9,7 +9,7 @@ import { forgetDrafts } from "./drafts.js";
 import { keepFocus } from "./focus.js";
 import { explain } from "./format.js";
 import { ConversationList } from "./list.js";
-import { forgetHistory, guardHistory, here, leadTo } from "./place.js";
+import { forgetHistory, guardHistory, here, keepMark, leadTo } from "./place.js";
 
 const SESSION_MILLISECONDS = 3000;
 const CALLER_KEY = storageKey("caller");
@@ -102,6 +102,7 @@ async function start() {
 guardHistory();
 // This comes with each new step. `hashchange` comes later, when the tab may have made another, and left this one unmarked.
 addEventListener("popstate", guardHistory);
+addEventListener("click", keepMark);
 connection.addEventListener("offline", () => (offline.hidden = false));
 connection.addEventListener("online", () => (offline.hidden = true));
 skip.addEventListener("click", () => pane.focus());

@@ -39,6 +39,13 @@ export function guardHistory() {
   history.replaceState(visit, "", (history.state ?? visit) === visit ? location.href : "#");
 }
 
+/** @param {MouseEvent} click For a link to this very place, Firefox would replace the step with an unmarked one, and send no event. */
+export function keepMark(click) {
+  const anchor = click.target instanceof Element ? click.target.closest("a") : null;
+  const opensElsewhere = click.ctrlKey || click.metaKey || click.shiftKey || anchor?.target;
+  if (anchor?.href === location.href && !opensElsewhere) click.preventDefault();
+}
+
 /** Makes all steps so far another user's. */
 export function forgetHistory() {
   sessionStorage.removeItem(VISIT_KEY);
@@ -58,10 +65,5 @@ export function leadTo(anchor, changes) {
   const aim = () => void (anchor.href = link(changes));
   aim();
   for (const event of ["focus", "pointerdown", "click"]) anchor.addEventListener(event, aim);
-  // Firefox would replace this step with one that lacks the mark of `guardHistory`, and send no event.
-  anchor.addEventListener("click", (event) => {
-    const opensElsewhere = event.ctrlKey || event.metaKey || event.shiftKey;
-    if (anchor.href === location.href && !opensElsewhere) event.preventDefault();
-  });
   return anchor;
 }

@@ -1,38 +1,49 @@
 //! Spots a chunk that a subscription may send twice, once in its snapshot and once after it.
 //!
 //! A server that subscribes first and then reads the task does that, as the Python SDK can. Such repeats come before all
-//! that is new, so only the first update is in doubt.
+//! that is new, so only each artifact's first update is in doubt.
 
+use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::mirror::bytes_of;
 use crate::pb::{Artifact, Part, TaskArtifactUpdateEvent};
 
 /// An agent that says the same again and again would otherwise never be followed by a stream.
-const MAX_DOUBTS_IN_A_ROW: u8 = 5;
+const MAX_DOUBTS: u8 = 5;
 
 #[derive(Default)]
 pub struct Overlap {
-    /// The hashes of the snapshot's parts, until the first update has come.
-    snapshot: Option<Vec<u64>>,
+    /// The hashes of the snapshot's parts, by the ids of the artifacts that have had no update since.
+    snapshot: HashMap<String, Vec<u64>>,
+    /// How many subscriptions in a row have ended in a doubt, and whether the latest has.
     doubts: u8,
+    has_doubted: bool,
 }
 
 impl Overlap {
     pub fn begin(&mut self, snapshot: &[Artifact]) {
-        self.snapshot = Some(snapshot.iter().flat_map(hashes_of_parts).collect());
+        if !std::mem::take(&mut self.has_doubted) {
+            self.doubts = 0;
+        }
+        let entry = |one: &Artifact| (one.artifact_id.clone(), hashes_of_parts(one).collect());
+        self.snapshot = snapshot.iter().map(entry).collect();
     }
 
     /// An update that replaces its artifact is never in doubt, because doing that twice does no harm.
     pub fn may_repeat(&mut self, update: &TaskArtifactUpdateEvent) -> bool {
-        let Some(snapshot) = self.snapshot.take() else {
+        let Some(artifact) = &update.artifact else {
             return false;
         };
-        let first = update.artifact.iter().flat_map(hashes_of_parts).next();
+        let Some(snapshot) = self.snapshot.remove(&artifact.artifact_id) else {
+            return false;
+        };
+        let first = hashes_of_parts(artifact).next();
         let is_in_doubt = update.append
-            && self.doubts < MAX_DOUBTS_IN_A_ROW
+            && self.doubts < MAX_DOUBTS
             && first.is_some_and(|first| snapshot.contains(&first));
-        self.doubts = if is_in_doubt { self.doubts + 1 } else { 0 };
+        self.doubts += u8::from(is_in_doubt);
+        self.has_doubted = is_in_doubt;
         is_in_doubt
     }
 }
@@ -41,7 +52,7 @@ impl Overlap {
 fn hashes_of_parts(artifact: &Artifact) -> impl Iterator<Item = u64> {
     let hash = |part: &Part| {
         let (bytes, mut hasher) = (bytes_of(part), DefaultHasher::new());
-        (&artifact.artifact_id, &bytes).hash(&mut hasher);
+        bytes.hash(&mut hasher);
         (!bytes.is_empty()).then(|| hasher.finish())
     };
     artifact.parts.iter().filter_map(hash)

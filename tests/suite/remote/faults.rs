@@ -18,6 +18,18 @@ fn front_of(far: &Scripted) -> Server {
     ])
 }
 
+/// The texts of the artifact updates that a client of the front server gets, with spaces between them.
+async fn streamed(far: &Scripted) -> String {
+    let front = front_of(far);
+    let stream = front
+        .client()
+        .stream("SendStreamingMessage", say("go"))
+        .await;
+    let all = stream.unwrap().rest().await;
+    let updates = all.iter().filter_map(|it| it.get("artifactUpdate"));
+    Vec::from_iter(updates.map(|it| text(&it["artifact"]))).join(" ")
+}
+
 fn snapshot(state: &str, parts: &[&str]) -> Value {
     json!({"task": task(state, parts)})
 }
@@ -80,15 +92,22 @@ async fn a_chunk_that_is_in_the_snapshot_and_follows_it_is_passed_on_once() {
         ),
         _ => result(out, task("COMPLETED", &["abccda", "e"])),
     });
-    let front = front_of(&far);
-    let stream = front
-        .client()
-        .stream("SendStreamingMessage", say("go"))
-        .await;
-    let all = stream.unwrap().rest().await;
-    let updates = all.iter().filter_map(|it| it.get("artifactUpdate"));
-    let texts: Vec<_> = updates.map(|it| text(&it["artifact"])).collect();
-    assert_eq!(texts, ["a", "bc", "c", "d", "a", "e"]);
+    assert_eq!(streamed(&far).await, "a bc c d a e");
+}
+
+#[tokio::test]
+async fn a_repeat_is_found_after_an_update_of_another_artifact() {
+    let far = Scripted::agent(|call, out| match (&*call.method, call.number) {
+        ("SendStreamingMessage", _) => events(out, &[snapshot("WORKING", &["a"])]),
+        ("GetTask", 0) => result(out, task("WORKING", &["a"])),
+        ("SubscribeToTask", _) => {
+            let mut other = chunk("x");
+            other["artifactUpdate"]["artifact"]["artifactId"] = "other".into();
+            events(out, &[snapshot("WORKING", &["a"]), other, chunk("a")]);
+        }
+        _ => result(out, task("COMPLETED", &["a"])),
+    });
+    assert_eq!(streamed(&far).await, "a x");
 }
 
 /// The task that results if each subscription has the part `a` and then `update`, and the remote task then fails.
@@ -128,15 +147,7 @@ async fn an_agent_that_repeats_itself_is_followed_by_a_stream_again() {
         }
         _ => result(out, task("COMPLETED", &["aaaaaaabc"])),
     });
-    let front = front_of(&far);
-    let stream = front
-        .client()
-        .stream("SendStreamingMessage", say("go"))
-        .await;
-    let all = stream.unwrap().rest().await;
-    let updates = all.iter().filter_map(|it| it.get("artifactUpdate"));
-    let texts: Vec<_> = updates.map(|it| text(&it["artifact"])).collect();
-    assert_eq!(texts.join(" "), "a a a a a a a b c");
+    assert_eq!(streamed(&far).await, "a a a a a a a b c");
 }
 
 #[tokio::test]

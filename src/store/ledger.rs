@@ -1,6 +1,6 @@
 //! What the memory store counts toward `--max-tasks` and `--max-unfinished-bytes`: all that no purge can free.
 //!
-//! That is unfinished tasks, their contexts, and the purged tasks that calls have yet to send.
+//! That is unfinished tasks, their contexts, and the purged tasks that a call or a turn still holds.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use super::limits::Usage;
 use crate::budget::{SMALL_BYTES, share_of};
 use crate::offload;
 
-/// It has locks of its own, because a call lets go of a task without the table's.
+/// It has locks of its own, because a call or a turn lets go of a task without the table's.
 pub struct Ledger {
     max_bytes: u64,
     counts: Mutex<Counts>,
@@ -78,7 +78,7 @@ impl Ledger {
         })
     }
 
-    /// Drops the table's reference to a [tracked](Self::track) task, which counts for as long as a call has another.
+    /// Drops the table's reference to a [tracked](Self::track) task, which counts for as long as anything else has one.
     pub fn purge(&self, caller: &Arc<str>, task: Bytes) {
         if let Some(counts_for) = self.finished.lock().get_mut(&task.as_ptr().addr()) {
             *counts_for = Some(caller.clone());

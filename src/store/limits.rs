@@ -111,12 +111,12 @@ impl Limits {
     fn lack_of_bytes(&self, Load { caller, all, own }: Load<'_>) -> Option<String> {
         if all.bytes >= self.max_unfinished_bytes {
             Some(format!(
-                "unfinished tasks and unsent results hold {} bytes (--max-unfinished-bytes)",
+                "unfinished tasks, and purged ones that are still in use, hold {} bytes (--max-unfinished-bytes)",
                 all.bytes
             ))
         } else if own.bytes as usize > share_of(self.max_unfinished_bytes as usize, caller) {
             Some(format!(
-                "your unfinished tasks and unsent results hold {} bytes (half of --max-unfinished-bytes)",
+                "your unfinished tasks, and purged ones that are still in use, hold {} bytes (half of --max-unfinished-bytes)",
                 own.bytes
             ))
         } else {

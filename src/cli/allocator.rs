@@ -1,5 +1,7 @@
 //! How soon freed memory goes back to the system. The formula in `docs/limits.md` counts only what is in use.
 
+use std::time::Duration;
+
 use mimalloc::sys::{mi_option_allow_thp, mi_option_purge_delay};
 
 use crate::config;
@@ -24,5 +26,16 @@ pub fn configure() {
         // Keepers turn them on again for agents.
         #[cfg(target_os = "linux")]
         let _ = rustix::thread::disable_transparent_huge_pages(true);
+    }
+}
+
+/// How long a spare thread waits for work before it ends.
+///
+/// Each thread keeps about 1 MiB of freed memory for itself, and a burst of large work leaves dozens of them. So where
+/// freed memory must go back at once, they end at once too.
+pub fn idle_thread_life() -> Duration {
+    match mimalloc::option_get(mi_option_purge_delay) {
+        0 => Duration::from_millis(5),
+        _ => Duration::from_secs(10),
     }
 }

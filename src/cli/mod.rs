@@ -114,7 +114,10 @@ fn serve_and_log(config: Result<Config, Failure>, layers: &[sources::Layer]) -> 
 }
 
 fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let runtime = tokio::runtime::Runtime::new()
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_keep_alive(allocator::idle_thread_life())
+        .build()
         .map_err(|error| Failure::Other(format!("cannot start: {error}")))?;
     let result = runtime.block_on(work.boxed_local());
     // Dropping the tasks kills the workers. A name lookup that hangs must not hold up the exit.

@@ -277,6 +277,8 @@ impl<'a> Drive<'a> {
             };
             event = self.event(stream.next().await)?;
         }
+        // This subscription has ended in no doubt, so their count starts over.
+        self.overlap = Overlap::default();
         Ok(true)
     }
 

@@ -16,16 +16,12 @@ const MAX_DOUBTS: u8 = 5;
 pub struct Overlap {
     /// The hashes of the snapshot's parts, by the ids of the artifacts that have had no update since.
     snapshot: HashMap<String, Vec<u64>>,
-    /// How many subscriptions in a row have ended in a doubt, and whether the latest has.
+    /// How many subscriptions in a row have ended in a doubt.
     doubts: u8,
-    has_doubted: bool,
 }
 
 impl Overlap {
     pub fn begin(&mut self, snapshot: &[Artifact]) {
-        if !std::mem::take(&mut self.has_doubted) {
-            self.doubts = 0;
-        }
         let entry = |one: &Artifact| (one.artifact_id.clone(), hashes_of_parts(one).collect());
         self.snapshot = snapshot.iter().map(entry).collect();
     }
@@ -43,7 +39,6 @@ impl Overlap {
             && self.doubts < MAX_DOUBTS
             && first.is_some_and(|first| snapshot.contains(&first));
         self.doubts += u8::from(is_in_doubt);
-        self.has_doubted = is_in_doubt;
         is_in_doubt
     }
 }

@@ -175,6 +175,12 @@ export async function search(page, words) {
   await page.keyboard.press("Enter");
 }
 
+/** Goes one step back, and fails if the URL or the search box then has anything in it. */
+export async function backShowsNothing(page) {
+  await page.evaluate(() => new Promise((resolve) => addEventListener("hashchange", () => resolve(), { once: true }) ?? history.back()));
+  assert.equal(await page.evaluate(() => location.hash + document.querySelector("[name=find]").value), "");
+}
+
 export const screenshot = (page, name) =>
   page.screenshot({ path: path(`../../../target/console-screenshots/${name}.png`), animations: "disabled" });
 

@@ -5,7 +5,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { Server, box, download, eventually, freePort, lists, press, reaches, say, search, sees, signIn, usersWords } from "./harness.js";
+import { Server, backShowsNothing, box, download, eventually, freePort, lists, press, reaches, say, search, sees, signIn, usersWords } from "./harness.js";
 
 test("output that turns from text to bytes is downloaded whole, without a reload", async (t) => {
   const script = "printf 'name\\n'; until [ -e go ]; do sleep 0.05; done; printf 'caf\\351\\n'; sleep 0.3; printf 'end\\n'";
@@ -137,13 +137,9 @@ test("Back shows the next user nothing of the last one's", async (t) => {
   await lists(page, ["echo merger"]);
   await page.locator("#tasks a").click();
   await press(page, "Sign out");
-  const goBack = async () => {
-    await page.evaluate(() => new Promise((resolve) => addEventListener("hashchange", () => resolve(), { once: true }) ?? history.back()));
-    assert.equal(await page.evaluate(() => location.hash + document.querySelector("[name=find]").value), "");
-  };
   await page.getByLabel("Token").waitFor();
-  await goBack();
+  await backShowsNothing(page);
   await signIn(page, "bob-secret");
   await sees(page, "#caller", "bob");
-  for (let steps = 0; steps < 3; steps++) await goBack();
+  for (let steps = 0; steps < 3; steps++) await backShowsNothing(page);
 });

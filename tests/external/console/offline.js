@@ -10,7 +10,7 @@ import { test } from "node:test";
 // An older Playwright, because the newer ones send commands that Firefox ESR does not have.
 import { firefox } from "playwright-for-firefox";
 
-import { Server, lists, path, press, reaches, say, screenshot, search, sees, signIn } from "./harness.js";
+import { Server, backShowsNothing, lists, path, press, reaches, say, screenshot, search, sees, signIn } from "./harness.js";
 
 test("three approvals in a row from the real Claude agent", async (t) => {
   const model = spawn("python3", ["-B", path("../acp/model.py")]);
@@ -70,6 +70,5 @@ test("in Firefox, Back shows the next user nothing of a step whose link was clic
   await press(page, "Sign out");
   await signIn(page, "bob-secret");
   await sees(page, "#caller", "bob");
-  await page.evaluate(() => new Promise((resolve) => addEventListener("hashchange", () => resolve(), { once: true }) ?? history.back()));
-  assert.equal(await page.evaluate(() => location.hash + document.querySelector("[name=find]").value), "");
+  await backShowsNothing(page);
 });
